@@ -1,0 +1,108 @@
+import * as z from 'zod';
+import { inSubnet } from './ipv4.ts';
+import { addressRange, cron, dnsLabel, durationMs, ipv4, subnet, timeWindow } from './values.ts';
+
+const path = z.string().min(1);
+
+const network = z
+  .strictObject({
+    interface: z
+      .string()
+      .regex(/^[^\s/:]{1,15}$/, 'expected the name of a network interface, such as eth1')
+      .describe('The interface that reaches the machines.'),
+    subnet: subnet.optional().describe("A network behind a DHCP relay. Default: the interface's own."),
+    dhcp: z
+      .enum(['proxy', 'server', 'none'])
+      .default('proxy')
+      .describe('proxy: another server gives the leases. server: pxelet does. none: TFTP and HTTP only.'),
+    range: addressRange
+      .optional()
+      .describe('The pool of leases, as FIRST-LAST. Without it, only machines with an address get one.'),
+    router: ipv4.optional().describe('The default gateway, for leases and templates.'),
+    dns: z.array(ipv4).max(8).default([]).describe('Name servers, for leases and templates.'),
+    ntp: z.array(ipv4).max(8).default([]).describe('Time servers, for leases.'),
+    leaseTime: durationMs.prefault('12h').describe('How long a lease lasts.'),
+  })
+  .superRefine(({ dhcp, range, subnet }, context) => {
+    const refuse = (message: string): void => context.addIssue({ code: 'custom', path: ['range'], message });
+    if (range && dhcp !== 'server') refuse('a range needs "dhcp: server"');
+    if (range && subnet && !(inSubnet(range.first, subnet) && inSubnet(range.last, subnet))) {
+      refuse(`lies outside ${subnet.address}/${subnet.prefix}`);
+    }
+  })
+  .transform(({ leaseTime, ...rest }) => ({ ...rest, leaseTimeMs: leaseTime }));
+
+const networks = z.array(network).superRefine((list, context) => {
+  const keys = list.map((entry) => JSON.stringify([entry.interface, entry.subnet]));
+  keys.forEach((key, index) => {
+    if (keys.indexOf(key) === index) return;
+    context.addIssue({ code: 'custom', path: [index], message: `repeats networks[${keys.indexOf(key)}]` });
+  });
+});
+
+const listenAddress = z
+  .string()
+  .regex(/^(\[[\da-fA-F:]+\]|[\w.-]*):\d{1,5}$/, 'expected HOST:PORT, such as 127.0.0.1:8070')
+  .transform((text) => {
+    const colon = text.lastIndexOf(':');
+    return {
+      host: text.slice(0, colon).replace(/[[\]]/g, '') || '0.0.0.0',
+      port: Number(text.slice(colon + 1)),
+    };
+  })
+  .refine(({ port }) => port <= 65535, 'the port is above 65535');
+
+const cluster = z.strictObject({
+  kubeconfig: path.optional().describe('How to reach the local k3s. Without it, the agent runs alone.'),
+  namespace: dnsLabel.default('pxelet').describe('The one namespace that this agent serves.'),
+  allowKinds: z
+    .array(z.string().regex(/^(\*|[A-Z]\w*(\.[a-z0-9.-]+)?)$/, 'expected Kind, Kind.group or "*"'))
+    .default(['ConfigMap', 'Secret', 'Service'])
+    .describe('The kinds that spec.manifests may hold, as Kind.group; "*" for all.'),
+  allowNamespaces: z
+    .array(z.union([z.literal('*'), dnsLabel]))
+    .default([])
+    .describe('Where spec.manifests may write beyond the namespace; "*" for all.'),
+  resync: cron.default('*/10 * * * *').describe('When to check every object and path asset for drift.'),
+});
+
+const hub = z.strictObject({
+  kubeconfig: path.describe('How to reach the hub: a bootstrap file from "hub enroll", or any kubeconfig.'),
+  site: dnsLabel.describe("This site's name, which is also its namespace at the hub."),
+});
+
+export const configSchema = z.strictObject({
+  stateDir: path.default('/var/lib/pxelet').describe('Holds the store, the assets and the control socket.'),
+  assetDirs: z
+    .array(path)
+    .default(['/srv/pxelet'])
+    .describe("The only folders that an asset's path may name."),
+  networks: networks.default([]).describe('Where to serve. The agent never picks an interface itself.'),
+  http: z
+    .strictObject({
+      port: z.int().min(1).max(65535).default(8069).describe('The port that machines fetch from.'),
+    })
+    .prefault({})
+    .describe('The HTTP boot service.'),
+  admin: z
+    .strictObject({ listen: listenAddress.prefault('127.0.0.1:8070').describe('HOST:PORT to listen on.') })
+    .prefault({})
+    .describe('The read-only port: /healthz, /readyz, /metrics and the status page.'),
+  cluster: cluster.prefault({}).describe('The local k3s.'),
+  hub: hub.optional().describe('The hub, if the site has one.'),
+  downloads: z
+    .strictObject({
+      window: timeWindow.optional().describe('When downloads may run. Default: any time.'),
+      bytesPerSecond: z
+        .int()
+        .min(1)
+        .optional()
+        .describe('The rate of all downloads together. Default: no limit.'),
+    })
+    .prefault({})
+    .describe('How assets are fetched by URL.'),
+  logLevel: z.enum(['debug', 'info', 'warn', 'error']).default('info').describe('The least that is logged.'),
+});
+
+export type Config = z.output<typeof configSchema>;
+export type Network = Config['networks'][number];

@@ -1,0 +1,20 @@
+const UNIT_MS = { d: 86_400_000, h: 3_600_000, m: 60_000, s: 1000 };
+
+export const DURATION_PATTERN = '^([0-9]{1,6}(\\.[0-9]{1,3})?[dhms]){1,4}$';
+const duration = new RegExp(DURATION_PATTERN);
+
+/** Reads `90s`, `1h30m` or `1.5d` as milliseconds. Zero is no duration. */
+export function parseDurationMs(text: string): number | undefined {
+  if (!duration.test(text)) return undefined;
+  let totalMs = 0;
+  for (const [, amount, unit] of text.matchAll(/([\d.]+)([dhms])/g)) {
+    totalMs += Math.round(Number(amount) * UNIT_MS[unit as keyof typeof UNIT_MS]);
+  }
+  return totalMs || undefined;
+}
+
+/** The largest whole unit, as kubectl prints ages: `45s`, `12m`, `3h`, `9d`. */
+export function formatDuration(ms: number): string {
+  const [unit, size] = Object.entries(UNIT_MS).find(([, size]) => ms >= 2 * size) ?? ['s', 1000];
+  return `${Math.max(0, Math.floor(ms / size))}${unit}`;
+}

@@ -1,0 +1,33 @@
+/** Lower case with colons: `52:54:00:12:34:56`. */
+export type Mac = string & { readonly brand: 'Mac' };
+
+const HEX = '[0-9A-Fa-f]';
+const SPELLINGS = [
+  `${HEX}{12}`,
+  `${HEX}{1,2}(:${HEX}{1,2}){5}`, // BSD's arp drops leading zeros
+  `${HEX}{2}([-. ]${HEX}{2}){5}`,
+  `${HEX}{4}([-.: ]${HEX}{4}){2}`, // Cisco, Huawei
+  `${HEX}{6}[-:]${HEX}{6}`, // HP switches
+];
+
+/** In the syntax that JavaScript and the API server's RE2 share. */
+export const MAC_PATTERN = `^\\s*(${SPELLINGS.join('|')})\\s*$`;
+const spelling = new RegExp(MAC_PATTERN);
+
+export function parseMac(text: string): Mac | undefined {
+  if (!spelling.test(text)) return undefined;
+  const groups = text
+    .trim()
+    .toLowerCase()
+    .split(/[-.: ]/);
+  const digits = groups.map((group) => group.padStart(2, '0')).join('');
+  return digits.replace(/..(?!$)/g, '$&:') as Mac;
+}
+
+export function macFromBytes(bytes: Uint8Array): Mac {
+  return Array.from(bytes.subarray(0, 6), (byte) => byte.toString(16).padStart(2, '0')).join(':') as Mac;
+}
+
+export function macToBytes(mac: Mac): Buffer {
+  return Buffer.from(mac.replaceAll(':', ''), 'hex');
+}

@@ -1,0 +1,67 @@
+import { validate as isCron } from 'node-cron';
+import * as z from 'zod';
+import { DURATION_PATTERN, parseDurationMs } from './duration.ts';
+import { parseAddressRange, parseIpv4, parseSubnet } from './ipv4.ts';
+import { MAC_PATTERN, parseMac } from './mac.ts';
+
+/** A string that is read into a value type. `hints` go into the generated CRDs and JSON Schemas. */
+function parsed<T>(
+  parse: (text: string) => T | undefined,
+  expected: string,
+  hints: Record<string, unknown> = {},
+): z.ZodType<T, string> {
+  return z
+    .string({ error: ({ input }) => (input === undefined ? undefined : `expected ${expected}, in quotes`) })
+    .meta(hints)
+    .transform((text, context) => {
+      const value = parse(text);
+      if (value !== undefined) return value;
+      context.addIssue({ code: 'custom', message: `${JSON.stringify(text)} is not ${expected}` });
+      return z.NEVER;
+    });
+}
+
+function isTimeZone(timeZone: string): boolean {
+  try {
+    return Boolean(new Intl.DateTimeFormat('en', { timeZone }));
+  } catch {
+    return false;
+  }
+}
+
+export const mac = parsed(parseMac, 'a MAC address such as 52:54:00:12:34:56', { pattern: MAC_PATTERN });
+export const ipv4 = parsed(parseIpv4, 'an IPv4 address such as 192.0.2.1', { format: 'ipv4' });
+export const subnet = parsed(parseSubnet, 'a subnet such as 198.51.100.0/24');
+export const addressRange = parsed(parseAddressRange, 'a range such as 192.0.2.100-192.0.2.200');
+export const durationMs = parsed(parseDurationMs, 'a duration such as 90s, 45m or 1h30m', {
+  pattern: DURATION_PATTERN,
+});
+export const cron = z.string().refine(isCron, 'expected a cron expression such as "0 2 * * *"');
+
+const LABEL = '[a-z0-9]([-a-z0-9]*[a-z0-9])?';
+
+/** A name that Kubernetes takes for a namespace. */
+export const dnsLabel = z
+  .string()
+  .max(63)
+  .regex(new RegExp(`^${LABEL}$`), 'use lower-case letters, digits and "-"');
+
+/** A name that Kubernetes takes for most objects. */
+export const dnsName = z
+  .string()
+  .max(253)
+  .regex(new RegExp(`^${LABEL}(\\.${LABEL})*$`), 'use lower-case letters, digits, "-" and "."');
+
+export const timeWindow = z
+  .strictObject({
+    start: cron.describe('When the window opens, as a cron expression.'),
+    duration: durationMs.describe('How long it stays open, such as 3h.'),
+    timeZone: z
+      .string()
+      .refine(isTimeZone, 'expected a time zone such as Europe/Vienna')
+      .optional()
+      .describe("The IANA time zone of start. Default: the node's own."),
+  })
+  .transform(({ duration, ...rest }) => ({ ...rest, durationMs: duration }));
+
+export type TimeWindow = z.output<typeof timeWindow>;

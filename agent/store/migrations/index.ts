@@ -1,0 +1,5 @@
+import leases from './001-leases.ts';
+import assets from './002-assets.ts';
+
+/** The store's format is the count of these that it has run. A released one never changes. */
+export const MIGRATIONS: readonly string[] = [leases, assets];
