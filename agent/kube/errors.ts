@@ -1,0 +1,37 @@
+/** The server's refusal of one request. */
+export class ApiError extends Error {
+  override readonly name = 'ApiError';
+  readonly status: number;
+  /** The `reason` of the server's Status, such as `AlreadyExists`, or `KIND_NOT_SERVED`. */
+  readonly reason: string;
+  /** The paths of the fields that the server objects to, where it names them. */
+  readonly fields: readonly string[];
+
+  constructor(status: number, reason: string, message: string, fields: readonly string[] = []) {
+    super(message);
+    this.status = status;
+    this.reason = reason;
+    this.fields = fields;
+  }
+}
+
+/** No answer: a network or TLS error, a timeout, an unusable kubeconfig, or a closed client. */
+export class ConnectionError extends Error {
+  override readonly name = 'ConnectionError';
+}
+
+/** The reason of a 404 that is about the kind or its version, and says nothing of the object. */
+export const KIND_NOT_SERVED = 'KindNotServed';
+
+export function isStatus(error: unknown, ...statuses: number[]): boolean {
+  return error instanceof ApiError && statuses.includes(error.status);
+}
+
+export function isKindNotServed(error: unknown): boolean {
+  return error instanceof ApiError && error.reason === KIND_NOT_SERVED;
+}
+
+/** Whether the trouble is with the peer as a whole, not with the object that was asked for. */
+export function isUnreachable(error: unknown): boolean {
+  return error instanceof ConnectionError || isStatus(error, 401, 502, 503, 504);
+}
