@@ -1,0 +1,110 @@
+/** The socket calls that Node lacks. This is the only file that calls into the C library. */
+import { createSocket, type Socket } from 'node:dgram';
+import { once } from 'node:events';
+import { closeSync } from 'node:fs';
+import type { Server } from 'node:net';
+import { getSystemErrorName } from 'node:util';
+import koffi from 'koffi';
+import type { Ipv4 } from '../api/ipv4.ts';
+import { codeOf } from '../base/errors.ts';
+
+export interface Binding {
+  interface: string;
+  port: number;
+  /** Default: any, which a socket needs to hear broadcasts. */
+  address?: Ipv4;
+}
+
+// Linux's values, which amd64 and arm64 share.
+const AF_INET = 2;
+const SOCK_STREAM = 1;
+const SOCK_DGRAM = 2;
+const SOCK_NONBLOCK = 0o4000;
+const SOCK_CLOEXEC = 0o2000000;
+const SOL_SOCKET = 1;
+const SO_REUSEADDR = 2;
+const SO_BROADCAST = 6;
+const SO_RCVBUF = 8;
+const SO_BINDTODEVICE = 25;
+const SO_RCVBUFFORCE = 33;
+
+/** Room for a request from each of a few thousand machines that power on together. */
+const RECEIVE_BUFFER_BYTES = 4 << 20;
+const LISTEN_BACKLOG = 4096;
+
+type Call = (...values: (number | Uint8Array)[]) => number;
+
+const libc = koffi.load(null);
+const socket = libc.func('int socket(int, int, int)') as Call;
+const setsockopt = libc.func('int setsockopt(int, int, int, const void *, uint32_t)') as Call;
+const bind = libc.func('int bind(int, const void *, uint32_t)') as Call;
+
+const ADVICE: Record<string, string> = {
+  EADDRINUSE: 'another program has the port; stop it, or take this interface out of its config',
+  EACCES: 'a port below 1024 needs root or CAP_NET_BIND_SERVICE',
+  ENODEV: 'there is no such interface',
+  EADDRNOTAVAIL: 'this host does not have the address',
+  EMFILE: 'the process is out of file descriptors',
+};
+
+/** A UDP socket that hears, and sends on, one interface only. It may broadcast. */
+export async function bindUdp(binding: Binding): Promise<Socket> {
+  const fd = openBound('UDP', binding);
+  setOption(fd, SOL_SOCKET, SO_BROADCAST, 1);
+  // Forcing needs CAP_NET_ADMIN. Without it, net.core.rmem_max caps the size.
+  if (!setOption(fd, SOL_SOCKET, SO_RCVBUFFORCE, RECEIVE_BUFFER_BYTES)) {
+    setOption(fd, SOL_SOCKET, SO_RCVBUF, RECEIVE_BUFFER_BYTES);
+  }
+  const udp = createSocket('udp4');
+  const listening = once(udp, 'listening');
+  udp.bind({ fd, exclusive: true });
+  await listening;
+  // libuv turns this on, which would let a second server share the port unnoticed.
+  setOption(fd, SOL_SOCKET, SO_REUSEADDR, 0);
+  return udp;
+}
+
+/** Makes the server accept connections from one interface only. */
+export async function listenTcp(server: Server, binding: Binding): Promise<void> {
+  const listening = once(server.listen({ fd: openBound('TCP', binding) }, LISTEN_BACKLOG), 'listening');
+  await listening.catch((error: unknown) => Promise.reject(bindError('TCP', binding, codeOf(error))));
+}
+
+function openBound(protocol: 'UDP' | 'TCP', binding: Binding): number {
+  const type = protocol === 'UDP' ? SOCK_DGRAM : SOCK_STREAM;
+  const fd = socket(AF_INET, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  if (fd < 0) throw bindError(protocol, binding, lastError());
+  // A restart must not wait for the last run's connections to leave TIME_WAIT.
+  if (protocol === 'TCP') setOption(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+  const name = Buffer.from(`${binding.interface}\0`);
+  const address = socketAddress(binding.address, binding.port);
+  if (setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, name, name.length) || bind(fd, address, address.length)) {
+    const code = lastError();
+    closeSync(fd);
+    throw bindError(protocol, binding, code);
+  }
+  return fd;
+}
+
+function setOption(fd: number, level: number, name: number, value: number): boolean {
+  return setsockopt(fd, level, name, new Uint8Array(Int32Array.of(value).buffer), 4) === 0;
+}
+
+/** A `struct sockaddr_in`. */
+function socketAddress(address: Ipv4 | undefined, port: number): Buffer {
+  const bytes = Buffer.alloc(16);
+  bytes.writeUInt16LE(AF_INET, 0);
+  bytes.writeUInt16BE(port, 2);
+  if (address) bytes.set(address.split('.').map(Number), 4);
+  return bytes;
+}
+
+function lastError(): string {
+  return getSystemErrorName(-koffi.errno());
+}
+
+function bindError(protocol: string, binding: Binding, code = 'EINVAL'): Error {
+  const cause = ADVICE[code] ? `${ADVICE[code]} (${code})` : code;
+  const message = `cannot listen on ${protocol} port ${binding.port} of ${binding.interface}: ${cause}`;
+  return Object.assign(new Error(message), { code });
+}
