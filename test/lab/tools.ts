@@ -1,0 +1,58 @@
+/** The real parts that the tests and the demo run, and where to find them. */
+import { existsSync } from 'node:fs';
+import { homedir } from 'node:os';
+import { delimiter, isAbsolute, join } from 'node:path';
+
+/** Debian packages, each with a program or file that shows it is there. */
+export type Packages = Record<string, string>;
+
+export const NETBOOT_IMAGES = '/usr/lib/debian-installer/images/12';
+
+export const DEMO_PACKAGES: Packages = {
+  'busybox-static': 'busybox',
+  cpio: 'cpio',
+  curl: 'curl',
+  'debian-installer-12-netboot-amd64': `${NETBOOT_IMAGES}/amd64`,
+  ethtool: 'ethtool',
+  iproute2: 'ip',
+  ipxe: '/usr/lib/ipxe/undionly.kpxe',
+  'ipxe-qemu': '/usr/lib/ipxe/qemu/efi-virtio.rom',
+  ovmf: '/usr/share/OVMF/OVMF_CODE_4M.fd',
+  'qemu-system-x86': 'qemu-system-x86_64',
+  'util-linux': 'setpriv',
+};
+
+export const TEST_PACKAGES: Packages = {
+  ...DEMO_PACKAGES,
+  atftp: 'atftp',
+  chromium: 'chromium',
+  'cloud-init': 'cloud-init',
+  'debian-installer-12-netboot-arm64': `${NETBOOT_IMAGES}/arm64`,
+  'dnsmasq-base': 'dnsmasq',
+  'etcd-server': 'etcd',
+  'isc-dhcp-client': 'dhclient',
+  'isc-dhcp-relay': 'dhcrelay',
+  nftables: 'nft',
+  openssl: 'openssl',
+  'qemu-efi-aarch64': '/usr/share/AAVMF/AAVMF_CODE.fd',
+  'qemu-system-arm': 'qemu-system-aarch64',
+};
+
+export const CACHE = join(homedir(), '.cache', 'pxelet');
+
+export function searchPath(): string[] {
+  const { KUBEBUILDER_ASSETS, PATH = '' } = process.env;
+  const dirs = [KUBEBUILDER_ASSETS, ...PATH.split(delimiter), '/usr/sbin', '/sbin', join(CACHE, 'kube/bin')];
+  return dirs.filter((dir): dir is string => Boolean(dir));
+}
+
+export function findTool(name: string): string | undefined {
+  return (isAbsolute(name) ? [name] : searchPath().map((dir) => join(dir, name))).find(existsSync);
+}
+
+/** The path of a program or file that a test cannot do without. */
+export function tool(name: string): string {
+  const path = findTool(name);
+  if (!path) throw new Error(`${name} is missing. "npm test" installs it, or says how to.`);
+  return path;
+}
