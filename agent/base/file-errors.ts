@@ -1,0 +1,8 @@
+import { getSystemErrorMap } from 'node:util';
+import { messageOf } from './errors.ts';
+
+/** A system error in words alone, such as "permission denied", for a message that names the file itself. */
+export function reasonOf(error: unknown): string {
+  const errno = (error as { errno?: unknown } | null | undefined)?.errno;
+  return (typeof errno === 'number' && getSystemErrorMap().get(errno)?.[1]) || messageOf(error);
+}

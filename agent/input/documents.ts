@@ -1,0 +1,109 @@
+import type { ParsedNode } from 'yaml';
+import { leadingJson } from './json.ts';
+import { TextError, checkSize } from './limits.ts';
+import { formatProblem, type Path, type Problem } from './problems.ts';
+import { lineAt } from './text.ts';
+import { locate, parseYaml } from './yaml-syntax.ts';
+import { valueReader } from './yaml-values.ts';
+
+export { decodeText } from './text.ts';
+export { toYaml } from './to-yaml.ts';
+
+export interface Document {
+  value: unknown;
+  file: string;
+  /** `FILE:LINE: FIELD: CAUSE`. */
+  explain(problem: Problem): string;
+}
+
+/** A file that cannot be read as YAML or JSON. The message is `FILE:LINE: REASON`. */
+export class DocumentError extends Error {
+  readonly line: number;
+  readonly reason: string;
+
+  constructor(file: string, line: number, reason: string) {
+    super(`${file}:${line}: ${reason}`);
+    this.line = line;
+    this.reason = reason;
+  }
+}
+
+interface Parsed {
+  value: unknown;
+  /** Where the text that `tree` describes starts in the file. */
+  start: number;
+  tree: () => ParsedNode | undefined;
+}
+
+/** Reads YAML or JSON as kubectl does. Empty documents are dropped, and a `List` gives its items. */
+export function parseDocuments(source: string, file: string): Document[] {
+  checkSize(source.length, file);
+  // kubectl reads by lines, so a last line always has its end.
+  const text = source.replace(/^\uFEFF/, '').replace(/\r\n?|(?<!\n)$/g, '\n');
+  let yamlStart = 0;
+  try {
+    const json = leadingJson(text);
+    yamlStart = json.at(-1)?.end ?? 0;
+    const parsed = [
+      ...json.map(({ value, start, end }) => ({ value, start, tree: jsonTree(text.slice(start, end)) })),
+      ...readYaml(text.slice(yamlStart), yamlStart),
+    ];
+    return parsed.flatMap((one) =>
+      itemsOf(one.value, []).map(({ value, path }) => ({
+        value,
+        file,
+        explain: (problem: Problem) =>
+          `${file}:${lineOf(text, one, path, problem)}: ${formatProblem(problem)}`,
+      })),
+    );
+  } catch (error) {
+    if (!(error instanceof TextError)) throw error;
+    const offset = Math.min(yamlStart + error.offset, text.length - 1);
+    throw new DocumentError(file, lineAt(text, offset), error.message);
+  }
+}
+
+function readYaml(text: string, start: number): Parsed[] {
+  const unreadable = text.search(/[^\P{Cc}\t\n]|[\u2028\u2029\uFFFE\uFFFF]/u);
+  if (unreadable !== -1) {
+    const code = text.charCodeAt(unreadable).toString(16).padStart(4, '0');
+    throw new TextError(unreadable, `a control character: remove it, or write \\u${code} in double quotes`);
+  }
+  const read = valueReader();
+  return Array.from(parseYaml(text), (root) => ({ value: read(root), start, tree: () => root }));
+}
+
+/** JSON is YAML too. That slower reader is only asked when there is a line to find. */
+function jsonTree(json: string): Parsed['tree'] {
+  let tree: ParsedNode | undefined;
+  return () => {
+    try {
+      return (tree ??= [...parseYaml(json)][0]);
+    } catch {
+      return undefined;
+    }
+  };
+}
+
+function itemsOf(value: unknown, path: Path): { value: unknown; path: Path }[] {
+  if (value === null) return [];
+  const { apiVersion, kind, items } = value as Record<string, unknown>;
+  if (typeof kind !== 'string' || !kind.endsWith('List') || !(Array.isArray(items) || items === null)) {
+    return [{ value, path }];
+  }
+  return (items ?? []).flatMap((item: unknown, index) => {
+    // The API server leaves the type out of the items of a typed list, such as a SecretList.
+    const untyped =
+      kind !== 'List' && typeof item === 'object' && item && !('kind' in item || 'apiVersion' in item);
+    const typed = untyped ? { apiVersion, kind: kind.slice(0, -'List'.length), ...item } : item;
+    return itemsOf(typed, [...path, 'items', index]);
+  });
+}
+
+function lineOf(text: string, { start, tree }: Parsed, prefix: Path, { path, line }: Problem): number {
+  const root = tree();
+  if (!root) return lineAt(text, start);
+  const { offset, blockOffset } = locate(root, [...prefix, ...path]);
+  if (line === undefined || blockOffset === undefined) return lineAt(text, start + offset);
+  return lineAt(text, start + blockOffset) + line;
+}

@@ -1,0 +1,77 @@
+import { Composer, Lexer, Parser, isMap, isScalar, isSeq } from 'yaml';
+import type { CST, ErrorCode, ParsedNode } from 'yaml';
+import { MAX_NESTING, TOO_DEEP, TextError } from './limits.ts';
+import type { Path } from './problems.ts';
+import { keyText, resolvePlain } from './scalars.ts';
+
+/** Our own words, since the library's may quote the source, and that may be a Secret. */
+const CAUSES: Partial<Record<ErrorCode, string>> = {
+  BAD_DQ_ESCAPE: 'unknown escape in double quotes: write \\\\ for a backslash, or use single quotes',
+  BAD_INDENT: 'wrong indentation, or a bracket that is not closed',
+  BAD_SCALAR_START: 'a value that starts with this character needs quotes',
+  BLOCK_AS_IMPLICIT_KEY: 'wrong indentation, or a value with ": " in it that needs quotes',
+  MISSING_CHAR: 'a closing quote, a comma, a colon, a dash or a space is missing',
+  MULTILINE_IMPLICIT_KEY: 'a key lacks its ": ", or the indentation is wrong',
+  TAB_AS_INDENT: 'indent with spaces, not tabs',
+  UNEXPECTED_TOKEN: 'unexpected text: check the indentation, and quote a value that starts with { or [',
+};
+
+/** The syntax tree of each document, with every scalar still text. */
+export function* parseYaml(text: string): Generator<ParsedNode> {
+  const composer = new Composer({ schema: 'failsafe', uniqueKeys: false, resolveKnownTags: false });
+  let first = true;
+  for (const { errors, contents, directives, range } of composer.compose(tokens(text))) {
+    const [error] = errors;
+    if (error) throw new TextError(error.pos[0], `not valid YAML: ${CAUSES[error.code] ?? 'bad syntax'}`);
+    if (!first && !directives.docStart) {
+      throw new TextError(range[0], 'kubectl ignores what follows "...": start the document with "---"');
+    }
+    first = false;
+    if (contents) yield contents;
+  }
+}
+
+/** Stops at the limit while reading, before anything recurses. */
+function* tokens(text: string): Generator<CST.Token> {
+  const parser = new Parser();
+  for (const lexeme of new Lexer().lex(text)) {
+    yield* parser.next(lexeme);
+    // The stack also holds the document and the scalar being read.
+    if (parser.stack.length > MAX_NESTING + 2) throw new TextError(parser.offset, TOO_DEEP);
+  }
+  yield* parser.end();
+}
+
+export interface Place {
+  offset: number;
+  /** Where the `|` is, if the field is a block of text whose lines are the file's lines. */
+  blockOffset?: number;
+}
+
+/** Where a field is written or, if it is not, the nearest field around it. */
+export function locate(root: ParsedNode, path: Path): Place {
+  let node: ParsedNode | null = root;
+  let offset = root.range[0];
+  for (const step of path) {
+    const child = childOf(node, step);
+    if (!child) return { offset };
+    offset = child.key.range[0];
+    node = child.value;
+  }
+  return isScalar(node) && node.type === 'BLOCK_LITERAL'
+    ? { offset, blockOffset: node.range[0] }
+    : { offset };
+}
+
+function childOf(
+  node: ParsedNode | null,
+  step: string | number,
+): { key: ParsedNode; value: ParsedNode | null } | undefined {
+  if (isMap(node)) {
+    return node.items.findLast(
+      ({ key }) => isScalar(key) && (key.source === step || keyText(resolvePlain(key.source) ?? '') === step),
+    );
+  }
+  const item = isSeq(node) ? node.items[Number(step)] : undefined;
+  return item && { key: item, value: item };
+}
