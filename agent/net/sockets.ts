@@ -1,4 +1,4 @@
-/** The socket calls that Node lacks. This is the only file that calls into the C library. */
+/** The socket calls that Node lacks. This is the only file that uses koffi. */
 import { createSocket, type Socket } from 'node:dgram';
 import { once } from 'node:events';
 import { closeSync } from 'node:fs';
@@ -32,12 +32,26 @@ const SO_RCVBUFFORCE = 33;
 const RECEIVE_BUFFER_BYTES = 4 << 20;
 const LISTEN_BACKLOG = 4096;
 
-type Call = (...values: (number | Uint8Array)[]) => number;
+type Call = (...values: (number | Uint8Array | Uint32Array | BigInt64Array)[]) => number;
 
-const libc = koffi.load(null);
-const socket = libc.func('int socket(int, int, int)') as Call;
-const setsockopt = libc.func('int setsockopt(int, int, int, const void *, uint32_t)') as Call;
-const bind = libc.func('int bind(int, const void *, uint32_t)') as Call;
+const library = koffi.load(null);
+const declare = (prototype: string): Call => library.func(prototype) as Call;
+
+/** Each returns -1 when it fails, and `lastError` then says why. */
+export const libc = {
+  socket: declare('int socket(int, int, int)'),
+  setsockopt: declare('int setsockopt(int, int, int, const void *, uint32_t)'),
+  bind: declare('int bind(int, const void *, uint32_t)'),
+  connect: declare('int connect(int, const void *, uint32_t)'),
+  send: declare('long send(int, const void *, size_t, int)'),
+  recv: declare('long recv(int, void *, size_t, int)'),
+  recvmsg: declare('long recvmsg(int, void *, int)'),
+  sendfile: declare('long sendfile(int, int, void *, size_t)'),
+  epollCreate: declare('int epoll_create1(int)'),
+  epollControl: declare('int epoll_ctl(int, int, int, const void *)'),
+  epollWait: declare('int epoll_wait(int, void *, int, int)'),
+  getrlimit: declare('int getrlimit(int, void *)'),
+};
 
 const ADVICE: Record<string, string> = {
   EADDRINUSE: 'another program has the port; stop it, or take this interface out of its config',
@@ -51,10 +65,7 @@ const ADVICE: Record<string, string> = {
 export async function bindUdp(binding: Binding): Promise<Socket> {
   const fd = openBound('UDP', binding);
   setOption(fd, SOL_SOCKET, SO_BROADCAST, 1);
-  // Forcing needs CAP_NET_ADMIN. Without it, net.core.rmem_max caps the size.
-  if (!setOption(fd, SOL_SOCKET, SO_RCVBUFFORCE, RECEIVE_BUFFER_BYTES)) {
-    setOption(fd, SOL_SOCKET, SO_RCVBUF, RECEIVE_BUFFER_BYTES);
-  }
+  growReceiveBuffer(fd);
   const udp = createSocket('udp4');
   const listening = once(udp, 'listening');
   udp.bind({ fd, exclusive: true });
@@ -70,15 +81,18 @@ export async function listenTcp(server: Server, binding: Binding): Promise<void>
   await listening.catch((error: unknown) => Promise.reject(bindError('TCP', binding, codeOf(error))));
 }
 
-function openBound(protocol: 'UDP' | 'TCP', binding: Binding): number {
+export function openBound(protocol: 'UDP' | 'TCP', binding: Binding): number {
   const type = protocol === 'UDP' ? SOCK_DGRAM : SOCK_STREAM;
-  const fd = socket(AF_INET, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  const fd = libc.socket(AF_INET, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
   if (fd < 0) throw bindError(protocol, binding, lastError());
   // A restart must not wait for the last run's connections to leave TIME_WAIT.
   if (protocol === 'TCP') setOption(fd, SOL_SOCKET, SO_REUSEADDR, 1);
   const name = Buffer.from(`${binding.interface}\0`);
   const address = socketAddress(binding.address, binding.port);
-  if (setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, name, name.length) || bind(fd, address, address.length)) {
+  if (
+    libc.setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, name, name.length) ||
+    libc.bind(fd, address, address.length)
+  ) {
     const code = lastError();
     closeSync(fd);
     throw bindError(protocol, binding, code);
@@ -86,12 +100,34 @@ function openBound(protocol: 'UDP' | 'TCP', binding: Binding): number {
   return fd;
 }
 
-function setOption(fd: number, level: number, name: number, value: number): boolean {
-  return setsockopt(fd, level, name, new Uint8Array(Int32Array.of(value).buffer), 4) === 0;
+export function setOption(fd: number, level: number, name: number, value: number): boolean {
+  return libc.setsockopt(fd, level, name, new Uint8Array(Int32Array.of(value).buffer), 4) === 0;
+}
+
+export function growReceiveBuffer(fd: number): void {
+  // Forcing needs CAP_NET_ADMIN. Without it, net.core.rmem_max caps the size.
+  if (setOption(fd, SOL_SOCKET, SO_RCVBUFFORCE, RECEIVE_BUFFER_BYTES)) return;
+  setOption(fd, SOL_SOCKET, SO_RCVBUF, RECEIVE_BUFFER_BYTES);
+}
+
+/** Calls back on each turn of the event loop while the descriptor is readable. Returns how to stop. */
+export function whileReadable(fd: number, callback: () => void): () => void {
+  let turn: NodeJS.Immediate | undefined;
+  // koffi calls from outside Node's callback scope, where promises would not run and errors be lost.
+  const poll = koffi.node.poll(fd, { readable: true }, () => (turn = setImmediate(callback)));
+  return () => {
+    clearImmediate(turn);
+    poll.close();
+  };
+}
+
+/** For a C struct that points into the buffer, which must outlive it. */
+export function pointerTo(buffer: Buffer): bigint {
+  return koffi.address(buffer);
 }
 
 /** A `struct sockaddr_in`. */
-function socketAddress(address: Ipv4 | undefined, port: number): Buffer {
+export function socketAddress(address: Ipv4 | undefined, port: number): Buffer {
   const bytes = Buffer.alloc(16);
   bytes.writeUInt16LE(AF_INET, 0);
   bytes.writeUInt16BE(port, 2);
@@ -99,8 +135,13 @@ function socketAddress(address: Ipv4 | undefined, port: number): Buffer {
   return bytes;
 }
 
-function lastError(): string {
+export function lastError(): string {
   return getSystemErrorName(-koffi.errno());
+}
+
+/** The error of the call that has just failed, with a `code` as Node's own have. */
+export function systemError(call: string, code = lastError()): Error {
+  return Object.assign(new Error(`${call}: ${code}`), { code });
 }
 
 function bindError(protocol: string, binding: Binding, code = 'EINVAL'): Error {

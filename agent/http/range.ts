@@ -1,0 +1,22 @@
+/** From `start` up to, but without, `end`. */
+export interface ByteRange {
+  start: number;
+  end: number;
+}
+
+/**
+ * The one range that a Range header asks for (RFC 9110, 14.1). Nothing for a header that is invalid or
+ * asks for several: a server may ignore those, and send the whole file.
+ */
+export function parseRange(header: string, size: number): ByteRange | 'unsatisfiable' | undefined {
+  const [, first, last] = /^bytes=[ \t]*(\d*)-(\d*)$/i.exec(header) ?? [];
+  if (first) {
+    if (last && BigInt(last) < BigInt(first)) return undefined;
+    if (Number(first) >= size) return 'unsatisfiable';
+    return { start: Number(first), end: last ? Math.min(size, Number(last) + 1) : size };
+  }
+  if (!last) return undefined;
+  if (Number(last) === 0) return 'unsatisfiable';
+  // Content-Range cannot describe an empty file.
+  return size === 0 ? undefined : { start: Math.max(0, size - Number(last)), end: size };
+}

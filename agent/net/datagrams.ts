@@ -1,0 +1,145 @@
+/**
+ * UDP below node:dgram, which cannot say what address a datagram was sent to, and which spends more on
+ * each datagram than the kernel does.
+ */
+import { closeSync } from 'node:fs';
+import { ipv4FromNumber, type Ipv4 } from '../api/ipv4.ts';
+import type { Poller } from './poller.ts';
+import {
+  growReceiveBuffer,
+  lastError,
+  libc,
+  openBound,
+  pointerTo,
+  setOption,
+  socketAddress,
+  systemError,
+  type Binding,
+} from './sockets.ts';
+
+/** Who sent a datagram, and to which of our addresses. */
+export interface Route {
+  interface: string;
+  local: Ipv4;
+  client: Ipv4;
+  clientPort: number;
+}
+
+/** A socket of its own to one client. What it cannot send is lost, as it might be on the wire. */
+export interface Channel {
+  send(datagram: Buffer): void;
+  /** Sends the first `length` bytes as datagrams of `size` bytes; the last may be shorter. */
+  sendEach(bytes: Buffer, length: number, size: number): void;
+  /** Hands the listener one waiting datagram. False if there was none. */
+  read(): boolean;
+  close(): void;
+}
+
+export interface ChannelListener {
+  /** The buffer is used again after the call. */
+  datagram(bytes: Buffer, length: number): void;
+  /** The client's host says that nobody has that port any more. */
+  refused(): void;
+}
+
+const IPPROTO_IP = 0;
+const IP_PKTINFO = 8;
+const IPPROTO_UDP = 17;
+const UDP_SEGMENT = 103;
+
+/** Requests are read ahead of the transfers' own traffic, but only so many at a time. */
+const REQUESTS_PER_TURN = 16;
+
+// One buffer holds all that recvmsg fills in: a msghdr, its iovec, a sockaddr_in, a cmsghdr and the data.
+const [CONTROL_LENGTH, VECTOR, SENDER, CONTROL, DATA, END] = [40, 64, 80, 96, 128, 2176];
+const [REPLY_FROM, SENT_TO] = [CONTROL + 20, CONTROL + 24];
+const message = Buffer.allocUnsafeSlow(END).fill(0);
+const at = (offset: number): bigint => pointerTo(message) + BigInt(offset);
+[at(SENDER), 16n, at(VECTOR), 1n, at(CONTROL), 0n, 0n, 0n, at(DATA), BigInt(END - DATA)].forEach(
+  (field, index) => message.writeBigUInt64LE(field, index * 8),
+);
+const inbox = message.subarray(DATA);
+
+/** Hears datagrams sent to any address of one interface, but no broadcasts. Returns how to close. */
+export function listenUdp(
+  poller: Poller,
+  binding: Binding,
+  onDatagram: (datagram: Buffer, route: Route) => void,
+): () => void {
+  const fd = openBound('UDP', binding);
+  growReceiveBuffer(fd);
+  setOption(fd, IPPROTO_IP, IP_PKTINFO, 1);
+  return own(poller, fd, () => {
+    for (let count = 0; count < REQUESTS_PER_TURN; count++) {
+      message.writeUInt32LE(DATA - CONTROL, CONTROL_LENGTH);
+      const length = libc.recvmsg(fd, message, 0);
+      if (length < 0) return;
+      if (message.readUInt32BE(SENT_TO) !== message.readUInt32BE(REPLY_FROM)) continue;
+      onDatagram(Buffer.from(inbox.subarray(0, length)), {
+        interface: binding.interface,
+        local: ipv4FromNumber(message.readUInt32BE(SENT_TO)),
+        client: ipv4FromNumber(message.readUInt32BE(SENDER + 4)),
+        clientPort: message.readUInt16BE(SENDER + 2),
+      });
+    }
+  });
+}
+
+/** Answers from a new port of the address that was asked: firmware drops a reply from any other. */
+export function openChannel(poller: Poller, route: Route, listener: ChannelListener): Channel {
+  const fd = openBound('UDP', { interface: route.interface, address: route.local, port: 0 });
+  const client = socketAddress(route.client, route.clientPort);
+  if (libc.connect(fd, client, client.length) < 0) {
+    const error = systemError('connect');
+    closeSync(fd);
+    throw error;
+  }
+
+  // With UDP_SEGMENT the kernel cuts up what is longer than this, so a burst crosses its stack once.
+  let segmentSize = 0;
+  let canSegment = true;
+  const segmentAt = (size: number): boolean => {
+    if (size !== segmentSize && setOption(fd, IPPROTO_UDP, UDP_SEGMENT, size)) segmentSize = size;
+    return size === segmentSize;
+  };
+  const sendOne = (bytes: Buffer, length: number): void => {
+    if (length > segmentSize) segmentAt(0);
+    libc.send(fd, bytes, length, 0);
+  };
+
+  const read = (): boolean => {
+    const length = libc.recv(fd, inbox, inbox.length, 0);
+    if (length >= 0) listener.datagram(inbox, length);
+    else if (lastError() === 'ECONNREFUSED') listener.refused();
+    return length >= 0;
+  };
+
+  return {
+    send: (datagram) => sendOne(datagram, datagram.length),
+    sendEach(bytes, length, size) {
+      if (length <= size) return sendOne(bytes, length);
+      if (canSegment && segmentAt(size) && libc.send(fd, bytes, length, 0) >= 0) return;
+      // An old kernel, a device without checksum offload, or a path with a smaller MTU.
+      canSegment = false;
+      for (let start = 0; start < length; start += size) {
+        sendOne(bytes.subarray(start), Math.min(size, length - start));
+      }
+    },
+    read,
+    close: own(poller, fd, read),
+  };
+}
+
+/** Watches a socket until the returned function closes it. */
+function own(poller: Poller, fd: number, onReadable: () => void): () => void {
+  try {
+    const stop = poller.watch(fd, 'readable', onReadable);
+    return () => {
+      stop();
+      closeSync(fd);
+    };
+  } catch (error) {
+    closeSync(fd);
+    throw error;
+  }
+}

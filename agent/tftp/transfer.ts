@@ -1,0 +1,84 @@
+/** The sending side of one read (RFC 1350, RFC 7440). It does no I/O and reads no clock. */
+import type { SendBlocks } from './blocks.ts';
+import type { Terms } from './request.ts';
+import { roundTrip } from './round-trip.ts';
+
+export interface TransferParts {
+  fileBytes: number;
+  terms: Terms;
+  sendOptions: () => void;
+  sendBlocks: SendBlocks;
+  beforeLastByte: () => void;
+}
+
+/** Its methods throw what the parts throw, and the transfer is then over. */
+export interface Transfer {
+  readonly progress: {
+    /** The highest block acknowledged, without wrapping. The options count as block 0. */
+    acked: number;
+    answered: boolean;
+    /** When the client last acknowledged something new, or else asked. */
+    activeAtMs: number;
+    /** When to call `timeOut`. */
+    dueAtMs: number;
+  };
+  /** True once the whole file is acknowledged. */
+  acknowledge(block: number, nowMs: number): boolean;
+  /** Sends the window again. False if the client has been silent for too long. */
+  timeOut(nowMs: number): boolean;
+}
+
+/** GRUB stops acknowledging while it works on what it has. */
+const GIVE_UP_MS = 30_000;
+
+export function startTransfer(parts: TransferParts, startMs: number): Transfer {
+  const { fileBytes, terms } = parts;
+  // A file that fills its last block is ended by an empty one, so these two can differ.
+  const finalBlock = Math.floor(fileBytes / terms.blockBytes) + 1;
+  const lastByteBlock = Math.max(1, Math.ceil(fileBytes / terms.blockBytes));
+  const giveUpMs = Math.max(GIVE_UP_MS, 3 * (terms.timeoutMs ?? 0));
+  const timer = roundTrip(terms.timeoutMs);
+  const progress = {
+    acked: terms.accepted.size > 0 ? -1 : 0,
+    answered: false,
+    activeAtMs: startMs,
+    dueAtMs: 0,
+  };
+  const flight = { highest: progress.acked, sentAtMs: startMs, repeated: false };
+
+  const sendFrom = (first: number, nowMs: number): void => {
+    const last = first === 0 ? 0 : Math.min(finalBlock, progress.acked + terms.windowBlocks);
+    if (flight.highest < lastByteBlock && last >= lastByteBlock) parts.beforeLastByte();
+    if (first === 0) parts.sendOptions();
+    else if (first <= last) parts.sendBlocks(first, last);
+    flight.repeated = first <= flight.highest || first > last;
+    flight.highest = last;
+    flight.sentAtMs = nowMs;
+    progress.dueAtMs = nowMs + timer.waitMs();
+  };
+
+  sendFrom(progress.acked + 1, startMs);
+  return {
+    progress,
+    acknowledge(block, nowMs) {
+      const acked = progress.acked + ((block - progress.acked) & 0xffff);
+      // Answering a repeated ACK would double all that follows: the Sorcerer's Apprentice (RFC 1123, 4.2.3.1).
+      if (acked === progress.acked || acked > flight.highest) return false;
+      if (acked === flight.highest && !flight.repeated) timer.measured(nowMs - flight.sentAtMs);
+      progress.acked = acked;
+      progress.answered = true;
+      progress.activeAtMs = nowMs;
+      if (acked === finalBlock) return true;
+      // An ACK from inside the window reports a gap. But after a repeat it may only be the echo of a block
+      // that came twice, with the rest on its way, and going back would keep the echoes coming.
+      sendFrom((flight.repeated ? flight.highest : acked) + 1, nowMs);
+      return false;
+    },
+    timeOut(nowMs) {
+      if (nowMs - progress.activeAtMs > giveUpMs) return false;
+      timer.timedOut();
+      sendFrom(progress.acked + 1, nowMs);
+      return true;
+    },
+  };
+}
