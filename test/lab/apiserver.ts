@@ -78,7 +78,7 @@ export async function startApiServer(options: ApiServerOptions = {}) {
     ]);
     processes = [store, server];
     const probe = ['curl', '-fsS', '--noproxy', '*', '-m', '5', '--cacert', ca.cert, `${url}/readyz`];
-    await eventually(() => !store.running() || !server.running() || host.run(probe), 110_000);
+    await eventually(async () => !store.running() || !server.running() || host.run(probe), 110_000);
     const dead = processes.find((process) => !process.running());
     if (dead) throw new Error(`the API server did not start:\n${dead.output().slice(-3000)}`);
     if (!options.controllerManager) return;

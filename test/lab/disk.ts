@@ -1,0 +1,47 @@
+/** Disks for QEMU machines. */
+import { readFileSync, truncateSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { tempDir } from './cleanup.ts';
+import { consoleArgs } from './guest.ts';
+import { local } from './process.ts';
+import { tool } from './tools.ts';
+
+/** A kernel argument that only the disk image passes. */
+export const FROM_DISK = 'guest.from=disk';
+
+const DISK_BYTES = 18 * 2 ** 20;
+const PARTITION_OFFSET = 2 ** 20;
+
+export function blankDisk(): string {
+  const file = join(tempDir('disk'), 'disk.img');
+  writeFileSync(file, '');
+  truncateSync(file, DISK_BYTES);
+  return file;
+}
+
+/** Writes `disk.img` beside an amd64 guest. It starts that guest: by SYSLINUX, or by shim and GRUB. */
+export async function buildDiskImage(guestDir: string): Promise<string> {
+  const image = join(guestDir, 'disk.img');
+  const volume = `${image}@@${PARTITION_OFFSET}`;
+  const args = [...consoleArgs('amd64'), FROM_DISK].join(' ');
+  const run = (argv: string[], stdin?: string) => local.run(argv, { cwd: guestDir, stdin });
+  const copy = (from: string, to: string, text?: string) => run(['mcopy', '-i', volume, from, `::${to}`], text);
+
+  writeFileSync(image, readFileSync(tool('/usr/lib/syslinux/mbr/mbr.bin')));
+  truncateSync(image, DISK_BYTES);
+  await run([tool('sfdisk'), '--quiet', image], `start=${PARTITION_OFFSET / 512}, type=ef, bootable\n`);
+  const sectors = (DISK_BYTES - PARTITION_OFFSET) / 512;
+  await run(['mformat', '-i', volume, '-T', String(sectors), '-h', '64', '-s', '32', '-c', '8', '::']);
+  await run(['syslinux', '--install', '--offset', String(PARTITION_OFFSET), image]);
+
+  // Debian's netboot GRUB reads its config from this fixed folder, on a disk too.
+  const folders = ['EFI', 'EFI/BOOT', 'debian-installer', 'debian-installer/amd64', 'debian-installer/amd64/grub'];
+  await run(['mmd', '-i', volume, ...folders.map((folder) => `::${folder}`)]);
+  await copy('linux', 'linux');
+  await copy('initrd.gz', 'initrd.gz');
+  await copy('shim.efi', 'EFI/BOOT/BOOTX64.EFI');
+  await copy('grub.efi', 'EFI/BOOT/grubx64.efi');
+  await copy('-', 'debian-installer/amd64/grub/grub.cfg', `linux /linux ${args}\ninitrd /initrd.gz\nboot\n`);
+  await copy('-', 'syslinux.cfg', `default guest\nlabel guest\nlinux linux\ninitrd initrd.gz\nappend ${args}\n`);
+  return image;
+}
