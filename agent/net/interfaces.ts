@@ -3,10 +3,10 @@
  * carrier and knows no MTU, and /sys/class/net shows the namespace of whoever mounted it.
  * Integers are in the host's order, which is little-endian on amd64 and arm64.
  */
-import { closeSync, readSync, writeSync } from 'node:fs';
+import { closeSync, constants as fileFlags, readSync, writeSync } from 'node:fs';
 import { constants } from 'node:os';
 import { type Ipv4, ipv4FromNumber } from '../api/ipv4.ts';
-import { openNetlink } from './sockets.ts';
+import { lastError, libc } from './sockets.ts';
 
 export interface InterfaceAddress {
   address: Ipv4;
@@ -21,6 +21,9 @@ export interface Interface {
   addresses: InterfaceAddress[];
 }
 
+const AF_NETLINK = 16;
+const NETLINK_ROUTE = 0;
+const SOCK_RAW = 3;
 const NLMSG_ERROR = 2;
 const NLMSG_DONE = 3;
 const RTM_GETLINK = 18;
@@ -41,7 +44,8 @@ const received = Buffer.allocUnsafe(65_536);
 
 /** Nothing if there is no such interface. Throws if the kernel cannot be asked. */
 export function readInterface(name: string): Interface | undefined {
-  const fd = openNetlink();
+  const fd = libc.socket(AF_NETLINK, SOCK_RAW | fileFlags.O_NONBLOCK, NETLINK_ROUTE);
+  if (fd < 0) throw new Error(`cannot open a netlink socket (AF_NETLINK): ${lastError()}`);
   try {
     const [link] = ask(fd, RTM_GETLINK, 0, linkQuery(name));
     if (!link) return undefined;
