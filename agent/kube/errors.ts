@@ -35,3 +35,24 @@ export function isKindNotServed(error: unknown): boolean {
 export function isUnreachable(error: unknown): boolean {
   return error instanceof ConnectionError || isStatus(error, 401, 502, 503, 504);
 }
+
+interface Status {
+  reason?: string;
+  message?: string;
+  details?: { name?: string; causes?: { field?: string }[] };
+}
+
+/** `body` is the server's Status, or the text of whatever answered in its place. */
+export function apiErrorOf(status: number, body: unknown): ApiError {
+  const { reason, message, details }: Status =
+    typeof body === 'string' ? { message: `HTTP ${status}: ${body.trim().slice(0, 200)}` } : (body ?? {});
+  // A 404 for an object names it. Any other is for the path, and must never be read as a deletion.
+  const aboutPath = status === 404 && !details?.name;
+  const fields = details?.causes?.flatMap(({ field }) => field ?? []);
+  return new ApiError(
+    status,
+    aboutPath ? KIND_NOT_SERVED : (reason ?? ''),
+    message ?? `HTTP ${status}`,
+    fields,
+  );
+}

@@ -1,0 +1,177 @@
+import { createDiscovery, type Discovery, type Kind, type Resource } from './discovery.ts';
+import { ApiError, apiErrorOf, isKindNotServed, isStatus, KIND_NOT_SERVED } from './errors.ts';
+import { garbled, type Timeouts } from './exchange.ts';
+import { FIELD_MANAGER, refOf, type Collection, type KubeObject, type ObjectRef } from './object.ts';
+import { collectionPath, objectPath, withQuery, type Query } from './paths.ts';
+import { openTransport, type StreamOptions } from './transport.ts';
+
+export interface List {
+  items: KubeObject[];
+  resourceVersion: string;
+}
+
+export interface WatchEvent {
+  type: 'ADDED' | 'MODIFIED' | 'DELETED' | 'BOOKMARK';
+  object: KubeObject;
+}
+
+export interface Preconditions {
+  uid: string;
+  resourceVersion?: string;
+}
+
+/** Every call on a kind that is not served fails with `KIND_NOT_SERVED`, `get` and `delete` too. */
+export interface KubeClient extends Discovery {
+  server: string;
+  /** The cluster's CA, byte for byte as the kubeconfig has it. */
+  caPem: string | undefined;
+  /** Undefined if the server says that there is no such object. */
+  get(ref: ObjectRef): Promise<KubeObject | undefined>;
+  list(collection: Collection): Promise<List>;
+  create(object: KubeObject): Promise<KubeObject>;
+  update(object: KubeObject, subresource?: string): Promise<KubeObject>;
+  mergePatch(ref: ObjectRef, patch: object, subresource?: string): Promise<KubeObject>;
+  /** Server-side apply, forcing conflicts. */
+  apply(object: KubeObject, subresource?: string): Promise<KubeObject>;
+  /** With background propagation. Undefined means gone; an object may or may not be terminating still. */
+  delete(ref: ObjectRef, preconditions: Preconditions): Promise<KubeObject | undefined>;
+  /** For any other path. The body of a PATCH is a merge patch. */
+  request<T = unknown>(method: string, path: string, body?: object): Promise<T>;
+  /** One watch request, until the server ends it. `watch` is the one to use. */
+  events(collection: Collection, query: Query, options: StreamOptions): AsyncGenerator<WatchEvent>;
+}
+
+interface Page {
+  items?: KubeObject[] | null;
+  metadata?: { resourceVersion: string; continue?: string };
+}
+
+const TIMEOUTS: Timeouts = { connectMs: 5000, silenceMs: 10_000 };
+const PAGE_SIZE = 500;
+const WRITE = { fieldManager: FIELD_MANAGER, fieldValidation: 'Strict' };
+const APPLY_PATCH = 'application/apply-patch+yaml';
+const MERGE_PATCH = 'application/merge-patch+json';
+
+/** Reads the kubeconfig, and sends nothing yet. Aborting the signal ends every request and socket. */
+export async function connect(
+  kubeconfigPath: string,
+  signal: AbortSignal,
+  timeouts: Timeouts = TIMEOUTS,
+): Promise<KubeClient> {
+  const transport = await openTransport(kubeconfigPath, signal, timeouts);
+  const { server, caPem } = transport;
+  const { forget, ...discovery } = createDiscovery((path) => request('GET', path));
+
+  async function request<T>(method: string, path: string, body?: object, type?: string): Promise<T> {
+    const contentType = type ?? (method === 'PATCH' ? MERGE_PATCH : 'application/json');
+    return (await transport.send({
+      method,
+      path: body && method !== 'DELETE' ? withQuery(path, WRITE) : path,
+      headers: body ? { 'content-type': contentType } : { 'accept-encoding': 'gzip' },
+      body: body && Buffer.from(JSON.stringify(body)),
+    })) as T;
+  }
+
+  async function served({ apiVersion, kind }: Kind): Promise<Resource> {
+    const resource = await discovery.resource({ apiVersion, kind });
+    if (resource) return resource;
+    throw new ApiError(404, KIND_NOT_SERVED, `the server has no kind ${kind} in ${apiVersion}`);
+  }
+
+  async function onKind<T>(kind: Kind, call: (resource: Resource) => Promise<T>): Promise<T> {
+    try {
+      return await call(await served(kind));
+    } catch (error) {
+      if (isKindNotServed(error)) forget(kind.apiVersion);
+      throw error;
+    }
+  }
+
+  function onObject(
+    ref: ObjectRef,
+    method: string,
+    body?: object,
+    subresource?: string,
+  ): Promise<KubeObject> {
+    return onKind(ref, (resource) => request(method, objectPath(resource, ref, subresource), body));
+  }
+
+  async function listPages(resource: Resource, collection: Collection, limit?: number): Promise<List> {
+    const items: KubeObject[] = [];
+    for (let next: string | undefined; ;) {
+      const page = (await transport.send({
+        method: 'GET',
+        path: selectionPath(resource, collection, { limit, continue: next }),
+        headers: { accept: accepted(collection, 'PartialObjectMetadataList'), 'accept-encoding': 'gzip' },
+      })) as Page;
+      if (!page.metadata) throw garbled(server);
+      for (const item of page.items ?? []) items.push(typed(item, collection));
+      next = page.metadata.continue;
+      if (!next) return { items, resourceVersion: page.metadata.resourceVersion };
+    }
+  }
+
+  return {
+    ...discovery,
+    server,
+    caPem,
+    request,
+    get: (ref) => onObject(ref, 'GET').catch(unlessAbsent),
+    update: (object, subresource) => onObject(refOf(object), 'PUT', object, subresource),
+    mergePatch: (ref, patch, subresource) => onObject(ref, 'PATCH', patch, subresource),
+    create: (object) =>
+      onKind(object, (resource) =>
+        request('POST', collectionPath(resource, object.metadata.namespace), object),
+      ),
+    apply: (object, subresource) =>
+      onKind(object, (resource) =>
+        request(
+          'PATCH',
+          `${objectPath(resource, refOf(object), subresource)}?force=true`,
+          object,
+          APPLY_PATCH,
+        ),
+      ),
+    async delete(ref, preconditions) {
+      const options = { preconditions, propagationPolicy: 'Background' };
+      const answer = await onObject(ref, 'DELETE', options).catch(unlessAbsent);
+      return answer?.kind === 'Status' ? undefined : answer;
+    },
+    list: (collection) =>
+      onKind(collection, (resource) =>
+        listPages(resource, collection, PAGE_SIZE).catch((error: unknown) => {
+          // The snapshot was compacted away between two pages. A list in one piece cannot expire.
+          if (isStatus(error, 410)) return listPages(resource, collection);
+          throw error;
+        }),
+      ),
+    async *events(collection, query, options) {
+      const path = selectionPath(await served(collection), collection, { ...query, watch: 'true' });
+      const headers = { accept: accepted(collection, 'PartialObjectMetadata') };
+      for await (const line of transport.stream({ method: 'GET', path, headers }, options)) {
+        const event = line as WatchEvent | { type: 'ERROR'; object: { code: number } };
+        if (event.type === 'ERROR') throw apiErrorOf(event.object.code, event.object);
+        yield { type: event.type, object: typed(event.object, collection) };
+      }
+    },
+  };
+}
+
+function unlessAbsent(error: unknown): undefined {
+  if (isStatus(error, 404) && !isKindNotServed(error)) return undefined;
+  throw error;
+}
+
+function selectionPath(resource: Resource, collection: Collection, query: Query): string {
+  const { namespace, labelSelector, fieldSelector } = collection;
+  return withQuery(collectionPath(resource, namespace), { labelSelector, fieldSelector, ...query });
+}
+
+function accepted({ metadataOnly }: Collection, as: string): string {
+  return metadataOnly ? `application/json;as=${as};g=meta.k8s.io;v=v1,application/json` : 'application/json';
+}
+
+/** The items of a built-in list come without a kind, and metadata comes as a kind of its own. */
+function typed(object: KubeObject, { apiVersion, kind }: Kind): KubeObject {
+  return Object.assign(object, { apiVersion, kind });
+}

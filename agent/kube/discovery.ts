@@ -1,0 +1,110 @@
+import { isStatus } from './errors.ts';
+
+export interface Kind {
+  apiVersion: string;
+  kind: string;
+}
+
+/** How the server serves a kind. */
+export interface Resource extends Kind {
+  plural: string;
+  namespaced: boolean;
+  listable: boolean;
+}
+
+export interface Discovery {
+  /** Undefined if this version of the kind is not served. A miss always asks the server again. */
+  resource(kind: Kind): Promise<Resource | undefined>;
+  /** The kinds of an API group, each once, at the most preferred version that has it. Never cached. */
+  resourcesOf(group: string): Promise<Resource[]>;
+  /** The names of all API groups. That of the core group is empty. */
+  groups(): Promise<string[]>;
+}
+
+interface ResourceList {
+  resources?: { name: string; kind: string; namespaced: boolean; verbs?: string[] }[];
+}
+
+interface Group {
+  name: string;
+  /** The preferred one comes first. */
+  versions: { groupVersion: string }[];
+}
+
+/** Every server has these, so a connection that uses no others is spared the core group's 7 kB. */
+const BUILT_IN: readonly Resource[] = (
+  [
+    ['v1', 'ConfigMap', 'configmaps', true],
+    ['v1', 'Event', 'events', true],
+    ['v1', 'Namespace', 'namespaces', false],
+    ['v1', 'Node', 'nodes', false],
+    ['v1', 'Secret', 'secrets', true],
+    ['v1', 'Service', 'services', true],
+    ['coordination.k8s.io/v1', 'Lease', 'leases', true],
+    ['apiextensions.k8s.io/v1', 'CustomResourceDefinition', 'customresourcedefinitions', false],
+  ] as const
+).map(([apiVersion, kind, plural, namespaced]) => ({ apiVersion, kind, plural, namespaced, listable: true }));
+
+const API_VERSION = /^([a-z0-9][a-z0-9.-]*\/)?[a-z0-9][a-z0-9-]*$/;
+
+export function apiPath(apiVersion: string): string {
+  return `${apiVersion.includes('/') ? '/apis' : '/api'}/${apiVersion}`;
+}
+
+export function createDiscovery(
+  get: (path: string) => Promise<unknown>,
+): Discovery & { forget: (apiVersion: string) => void } {
+  const known = new Map<string, Resource[]>();
+  const asking = new Map<string, Promise<Resource[]>>();
+
+  async function find<T>(path: string): Promise<T | undefined> {
+    try {
+      return (await get(path)) as T;
+    } catch (error) {
+      if (isStatus(error, 404)) return undefined;
+      throw error;
+    }
+  }
+
+  async function ask(apiVersion: string): Promise<Resource[]> {
+    const list = await find<ResourceList>(apiPath(apiVersion));
+    const resources = (list?.resources ?? [])
+      .filter(({ name }) => !name.includes('/'))
+      .map(({ name, kind, namespaced, verbs }) => {
+        return { apiVersion, kind, plural: name, namespaced, listable: verbs?.includes('list') ?? false };
+      });
+    known.set(apiVersion, resources);
+    return resources;
+  }
+
+  function refresh(apiVersion: string): Promise<Resource[]> {
+    const answer = asking.get(apiVersion) ?? ask(apiVersion).finally(() => asking.delete(apiVersion));
+    asking.set(apiVersion, answer);
+    return answer;
+  }
+
+  return {
+    forget: (apiVersion) => void known.delete(apiVersion),
+
+    async resource({ apiVersion, kind }) {
+      const matches = (resource: Resource): boolean =>
+        resource.kind === kind && resource.apiVersion === apiVersion;
+      const cached = BUILT_IN.find(matches) ?? known.get(apiVersion)?.find(matches);
+      if (cached || !API_VERSION.test(apiVersion)) return cached;
+      return (await refresh(apiVersion)).find(matches);
+    },
+
+    async resourcesOf(group) {
+      const versions = group
+        ? ((await find<Group>(`/apis/${encodeURIComponent(group)}`))?.versions ?? [])
+        : [{ groupVersion: 'v1' }];
+      const all = (await Promise.all(versions.map(({ groupVersion }) => refresh(groupVersion)))).flat();
+      return all.filter((resource) => resource === all.find(({ kind }) => kind === resource.kind));
+    },
+
+    async groups() {
+      const { groups } = (await get('/apis')) as { groups: Group[] };
+      return ['', ...groups.map(({ name }) => name)];
+    },
+  };
+}
