@@ -1,11 +1,23 @@
+import { availableParallelism } from 'node:os';
 import { defineConfig } from 'vitest/config';
+
+/** Run one with `npm test -- --project NAME`. */
+const BOOT = ['test/e2e/boot/**/*.test.ts'];
+const CLUSTER = ['test/{apply,e2e,hub,kube,lab,sync}/**/*.test.ts'];
+
+const project = (name: string, include: string[], exclude: string[], testTimeout: number) => ({
+  test: { name, include, exclude, testTimeout, hookTimeout: 180_000, setupFiles: 'test/lab/each-file.ts' },
+});
 
 export default defineConfig({
   test: {
-    include: ['test/**/*.test.ts'],
     globalSetup: 'test/lab/build.ts',
-    setupFiles: 'test/lab/each-file.ts',
-    testTimeout: 60_000,
-    hookTimeout: 120_000,
+    // These tests spend much of their time waiting for firmware and servers.
+    maxWorkers: Math.min(8, availableParallelism() + 1),
+    projects: [
+      project('boot', BOOT, [], 600_000),
+      project('cluster', CLUSTER, BOOT, 120_000),
+      project('unit', ['test/**/*.test.ts'], CLUSTER, 60_000),
+    ],
   },
 });

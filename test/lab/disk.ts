@@ -25,7 +25,8 @@ export async function buildDiskImage(guestDir: string): Promise<string> {
   const volume = `${image}@@${PARTITION_OFFSET}`;
   const args = [...consoleArgs('amd64'), FROM_DISK].join(' ');
   const run = (argv: string[], stdin?: string) => local.run(argv, { cwd: guestDir, stdin });
-  const copy = (from: string, to: string, text?: string) => run(['mcopy', '-i', volume, from, `::${to}`], text);
+  const copy = (from: string, to: string, text?: string) =>
+    run(['mcopy', '-i', volume, from, `::${to}`], text);
 
   writeFileSync(image, readFileSync(tool('/usr/lib/syslinux/mbr/mbr.bin')));
   truncateSync(image, DISK_BYTES);
@@ -35,13 +36,23 @@ export async function buildDiskImage(guestDir: string): Promise<string> {
   await run(['syslinux', '--install', '--offset', String(PARTITION_OFFSET), image]);
 
   // Debian's netboot GRUB reads its config from this fixed folder, on a disk too.
-  const folders = ['EFI', 'EFI/BOOT', 'debian-installer', 'debian-installer/amd64', 'debian-installer/amd64/grub'];
+  const folders = [
+    'EFI',
+    'EFI/BOOT',
+    'debian-installer',
+    'debian-installer/amd64',
+    'debian-installer/amd64/grub',
+  ];
   await run(['mmd', '-i', volume, ...folders.map((folder) => `::${folder}`)]);
   await copy('linux', 'linux');
   await copy('initrd.gz', 'initrd.gz');
   await copy('shim.efi', 'EFI/BOOT/BOOTX64.EFI');
   await copy('grub.efi', 'EFI/BOOT/grubx64.efi');
   await copy('-', 'debian-installer/amd64/grub/grub.cfg', `linux /linux ${args}\ninitrd /initrd.gz\nboot\n`);
-  await copy('-', 'syslinux.cfg', `default guest\nlabel guest\nlinux linux\ninitrd initrd.gz\nappend ${args}\n`);
+  await copy(
+    '-',
+    'syslinux.cfg',
+    `default guest\nlabel guest\nlinux linux\ninitrd initrd.gz\nappend ${args}\n`,
+  );
   return image;
 }

@@ -22,6 +22,11 @@ find_disk() {
   until [ -b /dev/sda ]; do sleep 1; done
 }
 
+restart() {
+  say 'restarting'
+  reboot -f
+}
+
 echo
 say "Linux $(uname -r) on $(uname -m)"
 say "cmdline $(cat /proc/cmdline)"

@@ -1,11 +1,31 @@
 /** A Linux that boots in seconds: the kernel, busybox and drivers of Debian's netboot installer. */
-import { copyFileSync, cpSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import {
+  copyFileSync,
+  cpSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  realpathSync,
+  writeFileSync,
+} from 'node:fs';
 import { basename, join } from 'node:path';
 import { tempDir } from './cleanup.ts';
 import { local } from './process.ts';
 import { NETBOOT_IMAGES, tool } from './tools.ts';
 
 export type Arch = 'amd64' | 'arm64';
+
+const WANTED = [
+  'bin',
+  'lib',
+  'lib64',
+  '*bin/busybox',
+  '*/ld-*',
+  '*/libc.*',
+  '*/libresolv.*',
+  '*.ko',
+  '*.ko.xz',
+];
 
 // The installer's initrd has no driver for any disk but USB.
 const DRIVERS = { net: ['virtio_pci', 'virtio_net'], disk: ['xhci-pci', 'usb-storage', 'sd_mod'] };
@@ -23,10 +43,11 @@ export function consoleArgs(arch: Arch): string[] {
 /** Writes `linux`, `initrd.gz`, `shim.efi` and `grub.efi` into the folder. */
 export async function buildGuest(dir: string, arch: Arch = 'amd64'): Promise<void> {
   const [installer, root] = [tempDir('installer'), tempDir('guest')];
-  const unpack = 'zcat "$0" | cpio -id --quiet bin/busybox "lib*/ld-*" "*/libc.*" "*/libresolv.*" "*.ko"';
-  await local.run(['sh', '-c', unpack, netbootFile(arch, 'initrd.gz')], { cwd: installer });
+  const unpack = ['sh', '-c', 'zcat "$0" | cpio -id --quiet "$@"', netbootFile(arch, 'initrd.gz'), ...WANTED];
+  await local.run(unpack, { cwd: installer });
+  await local.run(['find', installer, '-name', '*.ko.xz', '-exec', 'unxz', '{}', '+']);
 
-  const modules = join(installer, 'lib/modules');
+  const modules = realpathSync(join(installer, 'lib/modules'));
   cpSync(installer, root, { recursive: true, verbatimSymlinks: true, filter: (path) => path !== modules });
   for (const folder of ['proc', 'dev']) mkdirSync(join(root, folder));
   for (const [group, names] of Object.entries(DRIVERS)) {

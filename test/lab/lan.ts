@@ -6,7 +6,16 @@ import { tool } from './tools.ts';
 
 export const BRIDGE = 'br0';
 export const AGENT_ADDRESS = '192.0.2.2';
-export const AGENT_INTERFACE = 'eth1';
+const AGENT_INTERFACE = 'eth1';
+
+/** Entries for `networks` in the agent's config. */
+export const SERVER_NETWORK = {
+  interface: AGENT_INTERFACE,
+  dhcp: 'server',
+  range: '192.0.2.100-192.0.2.200',
+  router: '192.0.2.1',
+};
+export const PROXY_NETWORK = { interface: AGENT_INTERFACE, dhcp: 'proxy' };
 
 export interface Lan {
   /** Holds the bridge and the machines, and is the router at 192.0.2.1. */

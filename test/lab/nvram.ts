@@ -15,7 +15,13 @@ const utf16 = (text: string) => Buffer.from(`${text}\0`, 'utf16le');
 const aligned = (offset: number) => (offset + 3) & ~3;
 
 // Device path nodes (UEFI 2.10, section 10.3).
-const node = (type: number, subtype: number, ...data: number[]) => [type, subtype, data.length + 4, 0, ...data];
+const node = (type: number, subtype: number, ...data: number[]) => [
+  type,
+  subtype,
+  data.length + 4,
+  0,
+  ...data,
+];
 const zeros = (count: number) => Array<number>(count).fill(0);
 const pci = (slot: number) => [...node(2, 1, 0xd0, 0x41, 0x03, 0x0a, ...zeros(4)), ...node(1, 1, 0, slot)];
 

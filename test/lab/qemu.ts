@@ -48,7 +48,7 @@ export interface Hardware {
 export interface Machine {
   /** The process's output is the serial console. */
   powerOn(): Process;
-  /** Runs until the guest powers off, and gives the lines that it printed. */
+  /** Runs until the guest powers off or restarts, and gives the lines that it printed. */
   boot(): Promise<string[]>;
 }
 
@@ -62,7 +62,7 @@ export async function plugIn(lan: Lan, hardware: Hardware): Promise<Machine> {
     async boot() {
       const qemu = powerOn();
       try {
-        await qemu.waitFor('guest: powering off', BOOT_TIMEOUT_MS);
+        await qemu.waitFor(/guest: (powering off|restarting)\s/, BOOT_TIMEOUT_MS);
       } finally {
         await qemu.stop();
       }
@@ -77,7 +77,9 @@ export function guestLines(serial: string): string[] {
 
 function qemuCommand({ firmware, mac, disk, memoryMiB = 512 }: Hardware, tap: string): string[] {
   const { command, flash } = FIRMWARE[firmware];
-  const argv = `${command} -accel tcg -m ${memoryMiB} -nodefaults -nographic -serial stdio`.split(' ');
+  const argv = `${command} -accel tcg -m ${memoryMiB} -nodefaults -no-reboot -nographic -serial stdio`.split(
+    ' ',
+  );
   const ownBootOrder = flash && disk;
   const bootIndex = (index: number) => (ownBootOrder ? '' : `,bootindex=${index}`);
 

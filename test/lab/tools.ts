@@ -1,18 +1,22 @@
 /** The real parts that the tests and the demo run, and where to find them. */
-import { existsSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { delimiter, isAbsolute, join } from 'node:path';
 
 /** Debian packages, each with a program or file that shows it is there. */
 export type Packages = Record<string, string>;
 
-export const NETBOOT_IMAGES = '/usr/lib/debian-installer/images/12';
+const OS_RELEASE = existsSync('/etc/os-release') ? readFileSync('/etc/os-release', 'utf8') : '';
+// Each Debian release packages its own installer only.
+const DEBIAN = /^VERSION_ID="(\d+)"$/m.exec(OS_RELEASE)?.[1] ?? '12';
+
+export const NETBOOT_IMAGES = `/usr/lib/debian-installer/images/${DEBIAN}`;
 
 export const DEMO_PACKAGES: Packages = {
-  'busybox-static': 'busybox',
   cpio: 'cpio',
   curl: 'curl',
-  'debian-installer-12-netboot-amd64': `${NETBOOT_IMAGES}/amd64`,
+  [`debian-installer-${DEBIAN}-netboot-amd64`]: `${NETBOOT_IMAGES}/amd64`,
+  'dnsmasq-base': 'dnsmasq',
   ethtool: 'ethtool',
   iproute2: 'ip',
   ipxe: '/usr/lib/ipxe/undionly.kpxe',
@@ -25,17 +29,22 @@ export const DEMO_PACKAGES: Packages = {
 export const TEST_PACKAGES: Packages = {
   ...DEMO_PACKAGES,
   atftp: 'atftp',
+  busybox: 'busybox',
   chromium: 'chromium',
   'cloud-init': 'cloud-init',
-  'debian-installer-12-netboot-arm64': `${NETBOOT_IMAGES}/arm64`,
-  'dnsmasq-base': 'dnsmasq',
+  [`debian-installer-${DEBIAN}-netboot-arm64`]: `${NETBOOT_IMAGES}/arm64`,
   'etcd-server': 'etcd',
+  fdisk: 'sfdisk',
+  ignition: 'ignition-validate',
   'isc-dhcp-client': 'dhclient',
   'isc-dhcp-relay': 'dhcrelay',
+  mtools: 'mcopy',
   nftables: 'nft',
   openssl: 'openssl',
   'qemu-efi-aarch64': '/usr/share/AAVMF/AAVMF_CODE.fd',
   'qemu-system-arm': 'qemu-system-aarch64',
+  syslinux: 'syslinux',
+  'syslinux-common': '/usr/lib/syslinux/mbr/mbr.bin',
 };
 
 export const CACHE = join(homedir(), '.cache', 'pxelet');

@@ -1,0 +1,16 @@
+/** `npm test`: installs what is missing, then runs vitest with this command's arguments. */
+import { installKubernetes, installPackages, shortfall } from './install.ts';
+import { handOverTo, isolated, isRoot } from './privileged.ts';
+import { TEST_PACKAGES } from './tools.ts';
+
+installPackages(TEST_PACKAGES);
+await installKubernetes();
+
+const missing = shortfall(TEST_PACKAGES);
+if (missing) {
+  console.error(`${missing}\nThe tests that need them fail.\n`);
+  if (process.env.CI) process.exit(1);
+}
+
+const vitest = [process.execPath, 'node_modules/vitest/vitest.mjs', 'run', ...process.argv.slice(2)];
+await handOverTo(isRoot ? vitest : isolated(vitest));
