@@ -43,6 +43,7 @@ export const TEST_PACKAGES: Packages = {
   openssl: 'openssl',
   'qemu-efi-aarch64': '/usr/share/AAVMF/AAVMF_CODE.fd',
   'qemu-system-arm': 'qemu-system-aarch64',
+  'tinyproxy-bin': 'tinyproxy',
   syslinux: 'syslinux',
   'syslinux-common': '/usr/lib/syslinux/mbr/mbr.bin',
 };
