@@ -1,5 +1,6 @@
-import { access, constants, rm } from 'node:fs/promises';
+import { rm } from 'node:fs/promises';
 import { basename } from 'node:path';
+import { Readable } from 'node:stream';
 import type { Clock } from '../base/clock.ts';
 import { messageOf } from '../base/errors.ts';
 import type { Log } from '../base/log.ts';
@@ -15,8 +16,9 @@ import { keptImport, readSource } from './import.ts';
 import { listAssets, type AssetInfo } from './list.ts';
 import type { Environment } from './proxy.ts';
 import { createResolver, keyOf } from './resolve.ts';
-import { Absent, scanFile, scanPath } from './scan.ts';
+import { Absent, checkReadable, scanFile, scanPath } from './scan.ts';
 import type { LoaderArch, LoaderFirmware } from './system-ipxe.ts';
+import { parseUrlSource } from './url.ts';
 
 export type { AssetInfo } from './list.ts';
 
@@ -107,10 +109,9 @@ export function openAssets(options: AssetsOptions): Assets {
     resolve: resolver.resolve,
     systemIpxe: resolver.systemIpxe,
     async check(source) {
-      if (!('path' in source)) return undefined;
       try {
-        const { files } = await scanPath(source.path, settings.assetDirs);
-        for (const { realPath } of files) await access(realPath, constants.R_OK);
+        if ('path' in source) await checkReadable(await scanPath(source.path, settings.assetDirs));
+        else parseUrlSource(source);
         return undefined;
       } catch (error) {
         return error instanceof Absent && (await keptImport(shelf, keyOf(source)))
@@ -142,12 +143,15 @@ export function openAssets(options: AssetsOptions): Assets {
       const file = await scanFile(path);
       return importByHand(path, file.size, () => readSource(file, (handle) => blobs.write(chunksOf(handle))));
     },
-    importStream: (bytes, name, size) =>
-      importByHand(name, size, async () => {
+    importStream(bytes, name, size) {
+      // An error before reading starts would end the process. Reading reports it later.
+      if (bytes instanceof Readable) bytes.on('error', () => undefined);
+      return importByHand(name, size, async () => {
         const content = await blobs.write(bytes);
         if (size === undefined || content.size === size) return content;
         throw new Error(`${name} ended after ${content.size} of ${size} bytes: import it again`);
-      }),
+      });
+    },
     list: () => listAssets(store, downloader, resolver.outcomes()),
     reconfigure(next) {
       settings = next;

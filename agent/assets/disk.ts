@@ -11,16 +11,15 @@ const SYNC_EVERY_BYTES = 8 * MIB;
 
 export class NoRoom extends Error {}
 
-export function isNoRoom(error: unknown): boolean {
-  return error instanceof NoRoom || codeOf(error) === 'ENOSPC' || codeOf(error) === 'EDQUOT';
+function noRoom(folder: string, needed: string): NoRoom {
+  return new NoRoom(`not enough free space in ${folder}: it needs ${needed}; free some, or move stateDir`);
 }
 
 export async function checkRoom(folder: string, neededBytes: number): Promise<void> {
   const { bavail, blocks, bsize } = await statfs(folder);
   const spareBytes = bavail * bsize - Math.min(RESERVE_BYTES, (blocks * bsize) / 20);
   if (neededBytes <= spareBytes) return;
-  const needed = neededBytes > 0 ? `${Math.ceil(neededBytes / MIB)} MiB` : 'more';
-  throw new NoRoom(`not enough free space in ${folder}: it needs ${needed}; free some, or move stateDir`);
+  throw noRoom(folder, neededBytes > 0 ? `${Math.ceil(neededBytes / MIB)} MiB` : 'more');
 }
 
 /** Appends durably, and stops before the disk is full. */
@@ -30,15 +29,19 @@ export async function appendAll(
   chunks: AsyncIterable<Uint8Array>,
 ): Promise<void> {
   let unsyncedBytes = 0;
-  for await (const chunk of chunks) {
-    await file.appendFile(chunk);
-    unsyncedBytes += chunk.length;
-    if (unsyncedBytes < SYNC_EVERY_BYTES) continue;
-    unsyncedBytes = 0;
-    await file.datasync();
-    await checkRoom(folder, 0);
+  try {
+    for await (const chunk of chunks) {
+      await file.appendFile(chunk);
+      unsyncedBytes += chunk.length;
+      if (unsyncedBytes < SYNC_EVERY_BYTES) continue;
+      unsyncedBytes = 0;
+      await file.datasync();
+      await checkRoom(folder, 0);
+    }
+    await file.sync();
+  } catch (error) {
+    throw ['ENOSPC', 'EDQUOT'].includes(codeOf(error) ?? '') ? noRoom(folder, 'more') : error;
   }
-  await file.sync();
 }
 
 /** Each chunk is valid only until the next is asked for: one buffer serves a file of any size. */

@@ -84,11 +84,10 @@ export function createDownloader(options: DownloaderOptions): Downloader {
         pace: pacer(stop),
         progress,
       });
-      await blobs.holding(async () => {
-        await blobs.adopt(blobs.partialOf(sha256), sha256);
-        await blobs.sync();
-        store.add({ sha256, size, name: fileNameOf(url), folder: false });
-      });
+      // The record comes first: if the store cannot take it, the next attempt still has the bytes.
+      store.add({ sha256, size, name: fileNameOf(url), folder: false });
+      await blobs.adopt(blobs.partialOf(sha256), sha256);
+      await blobs.sync();
       downloads.delete(sha256);
       log.info({ ...fields, size }, 'downloaded an asset');
       changed();

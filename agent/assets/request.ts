@@ -29,7 +29,11 @@ export async function get<T>(
   let url = first;
   for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
     const dispatcher = await dispatcherFor(url, options);
+    // A request that is still connecting heeds no signal.
+    const hangUp = (): void => void dispatcher.destroy();
+    options.signal.addEventListener('abort', hangUp);
     try {
+      options.signal.throwIfAborted();
       // The credentials are for the server that the user named, not for wherever it points.
       const authorization =
         basicAuthorization(url) ?? (url.origin === first.origin && basicAuthorization(first));
@@ -42,6 +46,7 @@ export async function get<T>(
     } catch (error) {
       throw inPlainWords(error, options.stallMs);
     } finally {
+      options.signal.removeEventListener('abort', hangUp);
       await dispatcher.destroy();
     }
   }
@@ -72,31 +77,23 @@ async function send(
   dispatcher: Dispatcher,
   url: URL,
   authorization: string | false | undefined,
-  { fromByte, stallMs, signal }: RequestOptions,
+  { fromByte, stallMs }: RequestOptions,
 ): Promise<Answer> {
-  // A request that is still connecting does not heed its signal.
-  const hangUp = (): void => void dispatcher.destroy();
-  signal.addEventListener('abort', hangUp);
-  try {
-    const { statusCode, headers, body } = await dispatcher.request({
-      origin: url.origin,
-      path: url.pathname + url.search,
-      method: 'GET',
-      headers: {
-        'user-agent': 'pxelet',
-        'accept-encoding': 'identity',
-        ...(fromByte > 0 && { range: `bytes=${fromByte}-` }),
-        ...(authorization && { authorization }),
-      },
-      headersTimeout: stallMs,
-      bodyTimeout: stallMs,
-      signal,
-    });
-    body.on('error', () => undefined); // A body that nobody reads fails when its connection is closed.
-    return { status: statusCode, header: (name) => [headers[name]].flat()[0], body };
-  } finally {
-    signal.removeEventListener('abort', hangUp);
-  }
+  const { statusCode, headers, body } = await dispatcher.request({
+    origin: url.origin,
+    path: url.pathname + url.search,
+    method: 'GET',
+    headers: {
+      'user-agent': 'pxelet',
+      'accept-encoding': 'identity',
+      ...(fromByte > 0 && { range: `bytes=${fromByte}-` }),
+      ...(authorization && { authorization }),
+    },
+    headersTimeout: stallMs,
+    bodyTimeout: stallMs,
+  });
+  body.on('error', () => undefined); // A body that nobody reads fails when its connection is closed.
+  return { status: statusCode, header: (name) => [headers[name]].flat()[0], body };
 }
 
 function inPlainWords(error: unknown, stallMs: number): unknown {

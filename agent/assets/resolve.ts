@@ -9,7 +9,7 @@ import { importSource, isStored, type Shelf } from './import.ts';
 import type { Outcome } from './list.ts';
 import { Absent, scanFile, scanPath, type Scan } from './scan.ts';
 import { findSystemIpxe, type LoaderArch, type LoaderFirmware } from './system-ipxe.ts';
-import { fileNameOf, parseHttpUrl, publicUrl } from './url.ts';
+import { fileNameOf, parseHttpUrl, parseUrlSource, publicUrl } from './url.ts';
 
 const SYSTEM = 'system:';
 
@@ -76,16 +76,14 @@ export function createResolver(options: ResolverOptions): Resolver {
     return found.size;
   }
 
-  async function resolveUrl(key: string, text: string, sha256: string): Promise<AssetState> {
-    const url = parseHttpUrl(text);
-    if (!url) throw new Error('the url is not an http or https URL');
-    if (!/^[\da-f]{64}$/.test(sha256)) throw new Error('the sha256 is not 64 hexadecimal digits');
+  async function resolveUrl(key: string, source: { url: string; sha256: string }): Promise<AssetState> {
+    const { url, sha256 } = parseUrlSource(source);
     collector.touch(sha256);
     const name = fileNameOf(url);
     const downloading = downloader.has(sha256);
     const size = await blobs.holding(() => storedSize(sha256, name));
     // It may have finished just after we looked.
-    if (size === undefined && downloading && !downloader.has(sha256)) return resolveUrl(key, text, sha256);
+    if (size === undefined && downloading && !downloader.has(sha256)) return resolveUrl(key, source);
     if (size === undefined) return downloader.want(url, sha256);
     await downloader.cancel((digest) => digest === sha256);
     const state: AssetState = { state: 'ready', asset: { sha256, size, name, folder: false } };
@@ -97,7 +95,7 @@ export function createResolver(options: ResolverOptions): Resolver {
     resolve(source) {
       const key = keyOf(source);
       if ('path' in source) return resolveFiles(key, source.path, () => scanPath(source.path, assetDirs()));
-      return shared(key, () => resolveUrl(key, source.url, source.sha256.toLowerCase()));
+      return shared(key, () => resolveUrl(key, source));
     },
     async systemIpxe(arch, firmware) {
       const key = `${SYSTEM}${arch}/${firmware}`;

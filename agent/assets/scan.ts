@@ -1,5 +1,5 @@
 import type { BigIntStats } from 'node:fs';
-import { readdir, realpath, stat } from 'node:fs/promises';
+import { access, constants, readdir, realpath, stat } from 'node:fs/promises';
 import { basename, join, resolve, sep } from 'node:path';
 import { codeOf } from '../base/errors.ts';
 import { reasonOf } from '../base/file-errors.ts';
@@ -61,6 +61,10 @@ export async function scanFile(path: string): Promise<SourceFile> {
   const realPath = await realPathOf(path);
   if (realPath === undefined) throw new Absent(`${path} does not exist`);
   return sourceFile('', realPath, await stat(realPath, { bigint: true }));
+}
+
+export async function checkReadable({ files }: Scan): Promise<void> {
+  for (const { realPath } of files) await access(realPath, constants.R_OK);
 }
 
 async function scanFolder(

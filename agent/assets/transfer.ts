@@ -1,6 +1,6 @@
 import { rm, truncate } from 'node:fs/promises';
 import type { Blobs } from './blobs.ts';
-import { NoRoom, appendAll, digestOf, isNoRoom, sizeOf, withFile } from './disk.ts';
+import { NoRoom, appendAll, digestOf, sizeOf, withFile } from './disk.ts';
 import { get, refusal, type Answer, type RequestOptions } from './request.ts';
 
 export interface Transfer extends Omit<RequestOptions, 'fromByte'> {
@@ -64,11 +64,10 @@ async function receive(
   try {
     await withFile(partial, 'a', (file) => appendAll(file, blobs.root, paced()));
   } catch (error) {
-    if (!isNoRoom(error)) throw error;
+    if (!(error instanceof NoRoom)) throw error;
     // The store needs the room more than a download that cannot finish.
     await rm(partial, { force: true });
-    const reason = error instanceof NoRoom ? error.message : `not enough free space in ${blobs.root}`;
-    throw new Wasted(reason, receivedBytes);
+    throw new Wasted(error.message, receivedBytes);
   }
   if (receivedBytes < (totalBytes ?? 0)) throw new Error('the server sent only a part');
   return {

@@ -5,6 +5,14 @@ export function parseHttpUrl(text: string, base?: URL): URL | undefined {
   return url && /^https?:$/.test(url.protocol) ? url : undefined;
 }
 
+/** The schema has checked a PXE's fields, but the digest becomes a file's name, so it is checked here too. */
+export function parseUrlSource(source: { url: string; sha256: string }): { url: URL; sha256: string } {
+  const url = parseHttpUrl(source.url);
+  if (!url) throw new Error('the url is not an http or https URL');
+  if (!/^[\da-f]{64}$/i.test(source.sha256)) throw new Error('the sha256 is not 64 hexadecimal digits');
+  return { url, sha256: source.sha256.toLowerCase() };
+}
+
 /** Without credentials or query, either of which may be a secret. */
 export function publicUrl(url: URL): string {
   return url.origin + url.pathname;
