@@ -41,6 +41,7 @@ export const TEST_PACKAGES: Packages = {
   mtools: 'mcopy',
   nftables: 'nft',
   openssl: 'openssl',
+  procps: 'ps',
   'qemu-efi-aarch64': '/usr/share/AAVMF/AAVMF_CODE.fd',
   'qemu-system-arm': 'qemu-system-aarch64',
   'tinyproxy-bin': 'tinyproxy',
