@@ -7,6 +7,8 @@ import type { Link } from '../net/link.ts';
 import type { Hold, Holds } from './holds.ts';
 import { addressesFor, inRange, isHostAddress, rangeOf } from './range.ts';
 
+type Machine = NonNullable<ReturnType<DhcpBoot['machine']>>;
+
 export type Choice = { address: Ipv4; leaseTimeMs: number } | { reason: string };
 
 export interface Pool {
@@ -82,13 +84,16 @@ export function newPool(holds: Holds, boot: Pick<DhcpBoot, 'machine' | 'isReserv
   }
 
   /** Why a machine cannot have its reserved address just now. */
-  function obstacle(address: Ipv4, machine: { name: string; macs: readonly Mac[] }): string | undefined {
+  function obstacle(address: Ipv4, mac: Mac, machine: Machine): string | undefined {
     const hold = holds.at(address);
     if (!hold || hold.kind === 'offer') return undefined;
-    if (hold.kind === 'declined') return `another host answers at the reserved address ${address}`;
     // By name too: replacement hardware does not wait for the lease of the box that it replaces.
-    if (hold.machine === machine.name || machine.macs.includes(hold.mac)) return undefined;
-    return `the reserved address ${address} is still leased to ${hold.mac}`;
+    const itsOwn = hold.machine === machine.name || machine.macs.includes(hold.mac);
+    if (hold.kind === 'lease') {
+      return itsOwn ? undefined : `the reserved address ${address} is still leased to ${hold.mac}`;
+    }
+    // The host that one of its cards heard may be its other card, which must be able to renew.
+    return itsOwn && hold.mac !== mac ? undefined : `another host answers at the reserved address ${address}`;
   }
 
   function choose(mac: Mac, link: Link, wanted?: Ipv4): Choice {
@@ -96,7 +101,7 @@ export function newPool(holds: Holds, boot: Pick<DhcpBoot, 'machine' | 'isReserv
     let { leaseTimeMs } = link.network;
     let reason: string | undefined;
     if (machine?.address && isHostAddress(machine.address, link)) {
-      reason = obstacle(machine.address, machine);
+      reason = obstacle(machine.address, mac, machine);
       if (!reason) return { address: machine.address, leaseTimeMs };
       leaseTimeMs = Math.min(leaseTimeMs, STOPGAP_LEASE_MS);
     } else if (machine?.address) {
