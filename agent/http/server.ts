@@ -51,8 +51,10 @@ export function httpService(options: HttpOptions): Service {
 async function listen(context: Context, attachment: Attachment): Promise<() => void> {
   // Firmware may leave out Host. `connections` times silence, so Node's timer for that is off.
   const server = createServer({ requireHostHeader: false, keepAliveTimeout: 0 });
-  // A client may shut its sending side after the request, as busybox wget does, and still want the answer.
+  // A client may shut its sending side after the request, and still want the answer.
   Object.assign(server, { httpAllowHalfOpen: true });
+  // Node takes a connection for idle while an answer's last byte still waits for room.
+  server.closeIdleConnections = () => {};
   server.on('connection', (socket) => context.connections.admit(socket));
   server.on('request', (request, response) => receive(context, attachment, request, response));
   server.on('clientError', (error: NodeJS.ErrnoException, socket) => {

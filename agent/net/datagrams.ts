@@ -121,6 +121,7 @@ export function openChannel(poller: Poller, route: Route, listener: ChannelListe
       if (canSegment && segmentAt(size) && libc.send(fd, bytes, length, 0) >= 0) return;
       // An old kernel, a device without checksum offload, or a path with a smaller MTU.
       canSegment = false;
+      segmentAt(0);
       for (let start = 0; start < length; start += size) {
         sendOne(bytes.subarray(start), Math.min(size, length - start));
       }

@@ -3,17 +3,19 @@ export interface RoundTrip {
   waitMs(): number;
   /** Only for what was sent once: an ACK does not say which copy it answers. */
   measured(elapsedMs: number): void;
-  timedOut(): void;
+  /** Doubles the wait. False if it is at its longest already. */
+  backOff(): boolean;
 }
 
 const FIRST_WAIT_MS = 200;
-/** Firmware polls its NIC, at worst on a 10 ms tick. */
+/** Firmware polls its NIC, and may do so only on a timer's tick. */
 const MIN_WAIT_MS = 20;
+const MAX_WAIT_MS = 1000;
 
-export function roundTrip(maxWaitMs = 2000): RoundTrip {
+export function roundTrip(): RoundTrip {
   const estimate = { meanMs: -1, deviationMs: 0, waitMs: FIRST_WAIT_MS };
   return {
-    waitMs: () => Math.min(maxWaitMs, estimate.waitMs),
+    waitMs: () => Math.min(MAX_WAIT_MS, estimate.waitMs),
     measured(elapsedMs) {
       if (estimate.meanMs < 0) {
         estimate.meanMs = elapsedMs;
@@ -23,8 +25,10 @@ export function roundTrip(maxWaitMs = 2000): RoundTrip {
       estimate.meanMs += (elapsedMs - estimate.meanMs) / 8;
       estimate.waitMs = estimate.meanMs + Math.max(MIN_WAIT_MS, 4 * estimate.deviationMs);
     },
-    timedOut() {
-      estimate.waitMs = Math.min(maxWaitMs, estimate.waitMs * 2);
+    backOff() {
+      if (estimate.waitMs >= MAX_WAIT_MS) return false;
+      estimate.waitMs *= 2;
+      return true;
     },
   };
 }

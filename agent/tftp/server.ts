@@ -94,7 +94,7 @@ function reception(
     if (earlier?.asked.equals(asked)) {
       // A second transfer would confuse the client, and count as a second delivery.
       const { busy, activeAtMs } = earlier.session;
-      if (!busy || performance.now() - activeAtMs < STALLED_MS) return;
+      if (!busy || performance.now() - activeAtMs < STALLED_MS) return earlier.session.askedAgain();
     }
     earlier?.session.evict();
 

@@ -27,6 +27,7 @@ export interface SessionParts {
 export interface Session extends Seat {
   /** Takes in what the client has sent and the poller has not yet reached. */
   catchUp(): void;
+  askedAgain(): void;
   /** Sends again, or gives up, if it is time to. */
   tick(nowMs: number): void;
 }
@@ -101,6 +102,7 @@ export function openSession({ poller, route, file, options, mtu, ended }: Sessio
     },
     evict: () => end({ outcome: 'evicted' }),
     catchUp,
+    askedAgain: () => transfer.askedAgain(performance.now()),
     tick(nowMs) {
       // When it is the agent that was slow, the ACK is here already.
       if (nowMs >= transfer.progress.dueAtMs) catchUp();

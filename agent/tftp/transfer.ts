@@ -26,18 +26,25 @@ export interface Transfer {
   acknowledge(block: number, nowMs: number): boolean;
   /** Sends the window again. False if the client has been silent for too long. */
   timeOut(nowMs: number): boolean;
+  /** The request came again, so the first answer may be lost. */
+  askedAgain(nowMs: number): void;
 }
 
 /** GRUB stops acknowledging while it works on what it has. */
 const GIVE_UP_MS = 30_000;
+/** A request that comes again this soon was sent before its answer could arrive. */
+const CROSSING_MS = 100;
 
 export function startTransfer(parts: TransferParts, startMs: number): Transfer {
   const { fileBytes, terms } = parts;
   // A file that fills its last block is ended by an empty one, so these two can differ.
   const finalBlock = Math.floor(fileBytes / terms.blockBytes) + 1;
   const lastByteBlock = Math.max(1, Math.ceil(fileBytes / terms.blockBytes));
-  const giveUpMs = Math.max(GIVE_UP_MS, 3 * (terms.timeoutMs ?? 0));
-  const timer = roundTrip(terms.timeoutMs);
+  // atftp aborts at a second OACK, and answers only the first repeat of a block while each one restarts its
+  // timer. So after the options, and once quick repeats have failed, the client's timer gets to run out first.
+  const quietMs = 1.2 * terms.timeoutMs;
+  const giveUpMs = Math.max(GIVE_UP_MS, 3 * quietMs);
+  const timer = roundTrip();
   const progress = {
     acked: terms.accepted.size > 0 ? -1 : 0,
     answered: false,
@@ -54,7 +61,7 @@ export function startTransfer(parts: TransferParts, startMs: number): Transfer {
     flight.repeated = first <= flight.highest || first > last;
     flight.highest = last;
     flight.sentAtMs = nowMs;
-    progress.dueAtMs = nowMs + timer.waitMs();
+    progress.dueAtMs = nowMs + (first === 0 ? quietMs : timer.waitMs());
   };
 
   sendFrom(progress.acked + 1, startMs);
@@ -76,9 +83,13 @@ export function startTransfer(parts: TransferParts, startMs: number): Transfer {
     },
     timeOut(nowMs) {
       if (nowMs - progress.activeAtMs > giveUpMs) return false;
-      timer.timedOut();
+      const quick = progress.acked < 0 || timer.backOff();
       sendFrom(progress.acked + 1, nowMs);
+      if (!quick) progress.dueAtMs = nowMs + quietMs;
       return true;
+    },
+    askedAgain(nowMs) {
+      if (!progress.answered && nowMs - flight.sentAtMs > CROSSING_MS) progress.dueAtMs = nowMs;
     },
   };
 }
