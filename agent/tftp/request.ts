@@ -5,13 +5,14 @@ import { DATA_HEADER_BYTES, type Options } from './codec.ts';
 export interface Terms {
   blockBytes: number;
   windowBlocks: number;
-  /** How long the client waits before it sends again. */
+  /** How long the client may wait before it sends again. */
   timeoutMs: number;
   /** The options to acknowledge. With none, the first block is the answer. */
   accepted: Options;
 }
 
 const DEFAULT_BLOCK_BYTES = 512;
+/** atftp waits this long even when it has asked for less. */
 const DEFAULT_TIMEOUT_SECONDS = 5;
 const MAX_BLOCK_BYTES = 65464;
 const IP_AND_UDP_HEADER_BYTES = 28;
@@ -52,7 +53,7 @@ export function negotiate(asked: Options, fileBytes: number, mtu: number): Terms
   return {
     blockBytes: accepted.has('blksize') ? blockBytes : DEFAULT_BLOCK_BYTES,
     windowBlocks,
-    timeoutMs: (timeoutSeconds ?? DEFAULT_TIMEOUT_SECONDS) * 1000,
+    timeoutMs: Math.max(timeoutSeconds ?? 0, DEFAULT_TIMEOUT_SECONDS) * 1000,
     accepted,
   };
 }

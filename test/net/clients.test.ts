@@ -44,7 +44,7 @@ const tftpPackage = `require('tftp').createClient({ host: '192.0.2.1', windowSiz
   .get('kernel', process.argv[1], (error) => { if (error) throw error; })`;
 
 const CLIENTS = {
-  atftp: atftp('blksize 1428', 'timeout 1'),
+  atftp: atftp('blksize 1428'),
   'atftp with a window': atftp('blksize 1468', 'windowsize 4', 'tsize 0'),
   'curl by TFTP': curl('tftp://192.0.2.1/kernel', '--tftp-blksize', '1400'),
   'curl by HTTP': curl('http://192.0.2.1/kernel'),

@@ -83,9 +83,9 @@ test('a silent client is tried ever more rarely, and given up after 30 s', () =>
 });
 
 test('the options go again when the request does, and else only after the timeout of the client', () => {
-  const { askedAgain, progress } = start(10_000, { timeout: '2' });
+  const { askedAgain, progress } = start(10_000, { timeout: '10' });
   askedAgain(1);
-  expect(progress.dueAtMs).toBe(2400);
+  expect(progress.dueAtMs).toBe(12_000);
   askedAgain(2000);
   expect(progress.dueAtMs).toBe(2000);
 });
