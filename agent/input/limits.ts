@@ -1,4 +1,6 @@
 export const MAX_FILE_BYTES = 8 * 2 ** 20;
+/** Words, punctuation and spaces. Each costs the YAML parser some 250 bytes; a machine takes about 50. */
+export const MAX_YAML_TOKENS = 1_000_000;
 export const MAX_NESTING = 100;
 /** What the aliases of one file may expand to, counted in values and in characters. */
 export const MAX_ALIASED_VALUES = 200_000;

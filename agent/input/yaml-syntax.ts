@@ -1,6 +1,6 @@
 import { Composer, Lexer, Parser, isMap, isScalar, isSeq } from 'yaml';
-import type { CST, ErrorCode, ParsedNode } from 'yaml';
-import { MAX_NESTING, TOO_DEEP, TextError } from './limits.ts';
+import type { CST, ErrorCode, ParsedNode, YAMLError } from 'yaml';
+import { MAX_NESTING, MAX_YAML_TOKENS, TOO_DEEP, TextError } from './limits.ts';
 import type { Path } from './problems.ts';
 import { keyText, resolvePlain } from './scalars.ts';
 
@@ -16,13 +16,25 @@ const CAUSES: Partial<Record<ErrorCode, string>> = {
   UNEXPECTED_TOKEN: 'unexpected text: check the indentation, and quote a value that starts with { or [',
 };
 
+/** What pasting from a web page or a chat leaves in a line, and is hard to see. */
+const PASTED: [RegExp, string][] = [
+  [/^\s*```/, 'remove the Markdown fence (```)'],
+  [/^\s*\/[/*]/, 'a comment starts with "#", and JSON has none'],
+  [/[\u00A0\u202F\u3000]/, 'the line has a no-break or wide space: type a plain one'],
+];
+
+function causeOf({ code, pos: [offset] }: YAMLError, text: string): string {
+  const line = text.slice(text.lastIndexOf('\n', offset) + 1, text.indexOf('\n', offset));
+  return PASTED.find(([pattern]) => pattern.test(line))?.[1] ?? CAUSES[code] ?? 'bad syntax';
+}
+
 /** The syntax tree of each document, with every scalar still text. */
 export function* parseYaml(text: string): Generator<ParsedNode> {
   const composer = new Composer({ schema: 'failsafe', uniqueKeys: false, resolveKnownTags: false });
   let first = true;
   for (const { errors, contents, directives, range } of composer.compose(tokens(text))) {
     const [error] = errors;
-    if (error) throw new TextError(error.pos[0], `not valid YAML: ${CAUSES[error.code] ?? 'bad syntax'}`);
+    if (error) throw new TextError(error.pos[0], `not valid YAML: ${causeOf(error, text)}`);
     if (!first && !directives.docStart) {
       throw new TextError(range[0], 'kubectl ignores what follows "...": start the document with "---"');
     }
@@ -31,11 +43,21 @@ export function* parseYaml(text: string): Generator<ParsedNode> {
   }
 }
 
-/** Stops at the limit while reading, before anything recurses. */
+/** Stops at a limit while reading, before anything recurses. */
 function* tokens(text: string): Generator<CST.Token> {
   const parser = new Parser();
+  let count = 0;
   for (const lexeme of new Lexer().lex(text)) {
-    yield* parser.next(lexeme);
+    if (++count > MAX_YAML_TOKENS) {
+      throw new TextError(
+        parser.offset,
+        `more than the limit of ${MAX_YAML_TOKENS} YAML tokens: split the file`,
+      );
+    }
+    for (const token of parser.next(lexeme)) {
+      yield token;
+      if (token.type === 'error') return;
+    }
     // The stack also holds the document and the scalar being read.
     if (parser.stack.length > MAX_NESTING + 2) throw new TextError(parser.offset, TOO_DEEP);
   }
