@@ -24,11 +24,14 @@ export interface Timeouts {
 
 /** Node cannot see a body drain from the kernel's buffer, so it is given the time that 64 kbit/s takes. */
 const SLOWEST_BYTES_PER_MS = 8;
+const CANCELLED = 'the call was cancelled';
 
 /** Sends one request, and resolves when the answer's headers are in. */
 export function exchange(endpoint: Endpoint, call: Call, timeouts: Timeouts): Promise<IncomingMessage> {
   const url = new URL(endpoint.server);
   return new Promise<IncomingMessage>((resolve, reject) => {
+    // Merely making a request opens a socket, which would outlive a closed client.
+    if (call.signal?.aborted) throw new Error(CANCELLED);
     const request = (url.protocol === 'http:' ? http : https).request({
       ...urlToHttpOptions(url),
       path: url.pathname.replace(/\/$/, '') + call.path,
@@ -54,7 +57,7 @@ export function exchange(endpoint: Endpoint, call: Call, timeouts: Timeouts): Pr
     };
     const awaitAnswer = (): void =>
       allow(timeouts.silenceMs + (call.body?.length ?? 0) / SLOWEST_BYTES_PER_MS, 'answer');
-    const abort = (): void => fail(new Error('the call was cancelled'));
+    const abort = (): void => fail(new Error(CANCELLED));
 
     allow(timeouts.connectMs, 'connection');
     call.signal?.addEventListener('abort', abort);
@@ -74,8 +77,7 @@ export function exchange(endpoint: Endpoint, call: Call, timeouts: Timeouts): Pr
       reject(idleSocketClosed ? new IdleSocketClosed() : error);
     });
     request.on('close', () => call.signal?.removeEventListener('abort', abort));
-    if (call.signal?.aborted) abort();
-    else request.end(call.body);
+    request.end(call.body);
   }).catch((error: unknown) => {
     if (error instanceof IdleSocketClosed) return exchange(endpoint, call, timeouts);
     throw unreachable(endpoint.server, error);

@@ -1,5 +1,7 @@
+import { readFileSync } from 'node:fs';
 import type { Agent, OutgoingHttpHeaders } from 'node:http';
 import type { RequestOptions } from 'node:https';
+import { dirname, resolve } from 'node:path';
 import { messageOf } from '../base/errors.ts';
 import { ConnectionError } from './errors.ts';
 
@@ -16,7 +18,7 @@ export interface Endpoint {
 /** Node probes an idle socket every second unless told otherwise, which a metered link pays for. */
 export const KEEP_ALIVE_MS = 60_000;
 
-export async function readKubeconfig(path: string): Promise<Endpoint> {
+export async function readKubeconfig(path: string, timeoutMs: number): Promise<Endpoint> {
   // The package's own entry point would also load its informers, WebSockets and tar.
   const { KubeConfig, bufferFromFileOrString } = await import('@kubernetes/client-node/dist/config.js');
   try {
@@ -24,12 +26,14 @@ export async function readKubeconfig(path: string): Promise<Endpoint> {
     config.loadFromFile(path);
     const cluster = config.getCurrentCluster();
     if (!cluster) throw new Error('its current-context names no cluster');
-    if (!config.getCurrentUser()) throw new Error('its current-context names no user');
+    const user = config.getCurrentUser();
+    if (!user) throw new Error('its current-context names no user');
     if (!/^https?:\/\//.test(cluster.server) || !URL.canParse(cluster.server)) {
       throw new Error('its server is not a URL such as https://192.0.2.1:6443');
     }
-    const options: RequestOptions = {};
-    await config.applyToHTTPSOptions(options);
+    const token = await tokenFromFile(path, user.name);
+    const options: RequestOptions = { headers: token ? { Authorization: `Bearer ${token}` } : {} };
+    await withinPluginTime(config.applyToHTTPSOptions(options), timeoutMs);
     return {
       server: cluster.server,
       caPem: bufferFromFileOrString(cluster.caFile, cluster.caData)?.toString(),
@@ -41,4 +45,23 @@ export async function readKubeconfig(path: string): Promise<Endpoint> {
     // A YAML error goes on to quote the file, credentials and all.
     throw new ConnectionError(`cannot use the kubeconfig ${path}: ${messageOf(error).split('\n')[0]}`);
   }
+}
+
+/** client-node does not know kubectl's `tokenFile`, and would connect as nobody. */
+async function tokenFromFile(path: string, userName: string): Promise<string | undefined> {
+  const text = readFileSync(path, 'utf8');
+  if (!text.includes('tokenFile')) return undefined;
+  const { parse } = await import('yaml');
+  const { users } = parse(text) as { users: { name: string; user?: { tokenFile?: string } }[] };
+  const file = users.find(({ name }) => name === userName)?.user?.tokenFile;
+  return file && readFileSync(resolve(dirname(path), file), 'utf8').trim();
+}
+
+function withinPluginTime(authenticating: Promise<void>, timeoutMs: number): Promise<void> {
+  return new Promise((done, fail) => {
+    const giveUp = (): void =>
+      fail(new Error(`its credential plugin gave no answer within ${timeoutMs / 1000} s`));
+    const timer = setTimeout(giveUp, timeoutMs);
+    void authenticating.then(done, fail).finally(() => clearTimeout(timer));
+  });
 }

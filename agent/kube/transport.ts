@@ -31,7 +31,7 @@ export async function openTransport(
   closing: AbortSignal,
   timeouts: Timeouts,
 ): Promise<Transport> {
-  let endpoint = await readKubeconfig(kubeconfigPath);
+  let endpoint = await readKubeconfig(kubeconfigPath, timeouts.silenceMs);
   let rereading: Promise<void> | undefined;
   const { server, caPem } = endpoint;
   const agents = [endpoint.agent];
@@ -42,7 +42,7 @@ export async function openTransport(
 
   /** Takes new credentials, but not a new server: what the caller has learnt is true of this one only. */
   async function reread(): Promise<void> {
-    const fresh = await readKubeconfig(kubeconfigPath);
+    const fresh = await readKubeconfig(kubeconfigPath, timeouts.silenceMs);
     if (fresh.server !== server || fresh.caPem !== caPem) return;
     endpoint = fresh;
     agents.push(fresh.agent);

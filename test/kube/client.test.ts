@@ -29,8 +29,6 @@ beforeAll(async () => {
   admin = await connect(api.kubeconfig, done.signal, PATIENT);
 });
 
-const connectAs = async (user: string) =>
-  connect(await api.kubeconfigFor(user, ['system:masters']), testSignal());
 const errorOf = (promise: Promise<unknown>) => promise.then(expect.unreachable, (error) => error);
 
 describe('objects', () => {
@@ -175,18 +173,40 @@ describe('the connection', () => {
     });
     const client = await connect(await api.kubeconfigFor('eager'), testSignal());
     const review = () => client.request('POST', '/apis/authentication.k8s.io/v1/selfsubjectreviews', {});
-    const tookMs = await eventually(async () => {
+    const throttled = await eventually(async () => {
       const startedMs = performance.now();
       const results = await Promise.allSettled([review(), review(), review(), review()]);
       const elapsedMs = performance.now() - startedMs;
       return api.requests('eager').some(({ code }) => code === 429) && { elapsedMs, results };
     });
-    expect(tookMs).toMatchObject({ results: Array(4).fill({ status: 'fulfilled' }) });
-    expect(tookMs && tookMs.elapsedMs).toBeGreaterThanOrEqual(1000);
+    expect(throttled).toMatchObject({ results: Array(4).fill({ status: 'fulfilled' }) });
+    expect(throttled && throttled.elapsedMs).toBeGreaterThanOrEqual(1000);
   });
 });
 
 describe('the kubeconfig', () => {
+  function kubeconfigWith(user: object) {
+    const file = join(tempDir('kubeconfig'), 'config');
+    const config = JSON.parse(readFileSync(api.kubeconfig, 'utf8'));
+    writeFileSync(file, JSON.stringify({ ...config, users: [{ name: 'lab', user }] }));
+    return file;
+  }
+
+  test('may name a token file beside it', async () => {
+    const file = kubeconfigWith({ tokenFile: 'token' });
+    await api.kubectl(['create', 'serviceaccount', 'reader']);
+    writeFileSync(join(file, '../token'), `${await api.kubectl(['create', 'token', 'reader'])}\n`);
+    const client = await connect(file, testSignal());
+    const review = await client.request('POST', '/apis/authentication.k8s.io/v1/selfsubjectreviews', {});
+    expect(review).toHaveProperty('status.userInfo.username', 'system:serviceaccount:default:reader');
+  });
+
+  test('does not wait for ever on a credential plugin', async () => {
+    const file = kubeconfigWith({ exec: { command: 'sleep', args: ['2'] } });
+    const connecting = connect(file, testSignal(), { connectMs: 100, silenceMs: 100 });
+    await expect(connecting).rejects.toThrow('its credential plugin gave no answer');
+  });
+
   test('is read again on a 401', async () => {
     const file = api.kubeconfigForToken('expired');
     const client = await connect(file, testSignal());
@@ -227,7 +247,8 @@ describe('a watch', () => {
     const secret = (name: string) => ({ apiVersion: 'v1', kind: 'Secret', metadata: { namespace, name } });
     const first = await admin.create(secret('a'));
     const collection = { apiVersion: 'v1', kind: 'Secret', namespace };
-    const { seen, ended, stop, started } = follow(await connectAs('watcher'), collection, { renewMs: 400 });
+    const client = await connect(await api.kubeconfigFor('watcher', ['system:masters']), testSignal());
+    const { seen, ended, stop, started } = follow(client, collection, { renewMs: 400 });
     await started;
     await admin.create(secret('b'));
     await eventually(() => api.requests('watcher').filter(({ verb }) => verb === 'watch').length > 1);
