@@ -118,6 +118,19 @@ describe('pruning', () => {
     expect((await site.get('one'))?.metadata.labels).toBeUndefined();
   });
 
+  test('gives up a released object until it is applied in our name', async () => {
+    const site = await createSite(cluster);
+    const plan = [manifest({ apiVersion: 'v1', kind: 'Namespace', metadata: { name: 'returning' } })];
+    const applier = site.start();
+    await applier.run('a', plan);
+    await applier.run('a', []);
+    expect((await applier.run('a', plan)).failures).toHaveLength(1);
+    const metadata = { name: 'returning', labels: ownerLabels('a', site.namespace) };
+    const labelled = JSON.stringify({ ...plan[0].body(), metadata });
+    await cluster.api.kubectl(['apply', '--server-side', '--field-manager=pxelet', '-f', '-'], labelled);
+    expect((await applier.run('a')).failures).toEqual([]);
+  });
+
   test('keeps the row of a terminating object until it is gone', async () => {
     const site = await createSite(cluster);
     const applier = site.start();
