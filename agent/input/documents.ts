@@ -70,7 +70,7 @@ function readYaml(text: string, start: number): Parsed[] {
     throw new TextError(unreadable, `a control character: remove it, or write \\u${code} in double quotes`);
   }
   const read = valueReader();
-  return Array.from(parseYaml(text), (root) => ({ value: read(root), start, tree: () => root }));
+  return parseYaml(text).map((root) => ({ value: read(root), start, tree: () => root }));
 }
 
 /** JSON is YAML too. That slower reader is only asked when there is a line to find. */
@@ -78,7 +78,7 @@ function jsonTree(json: string): Parsed['tree'] {
   let tree: ParsedNode | undefined;
   return () => {
     try {
-      return (tree ??= [...parseYaml(json)][0]);
+      return (tree ??= parseYaml(json)[0]);
     } catch {
       return undefined;
     }

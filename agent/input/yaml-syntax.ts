@@ -1,8 +1,9 @@
-import { Composer, Lexer, Parser, isMap, isScalar, isSeq } from 'yaml';
-import type { CST, ErrorCode, ParsedNode, YAMLError } from 'yaml';
-import { MAX_NESTING, MAX_YAML_TOKENS, TOO_DEEP, TextError } from './limits.ts';
+import { Composer, Lexer, isMap, isScalar, isSeq } from 'yaml';
+import type { ErrorCode, ParsedNode, YAMLError } from 'yaml';
+import { TextError } from './limits.ts';
 import type { Path } from './problems.ts';
 import { keyText, resolvePlain } from './scalars.ts';
+import { looseLexer, tokensOf } from './yaml-tokens.ts';
 
 /** Our own words, since the library's may quote the source, and that may be a Secret. */
 const CAUSES: Partial<Record<ErrorCode, string>> = {
@@ -29,39 +30,28 @@ function causeOf({ code, pos: [offset] }: YAMLError, text: string): string {
 }
 
 /** The syntax tree of each document, with every scalar still text. */
-export function* parseYaml(text: string): Generator<ParsedNode> {
-  const composer = new Composer({ schema: 'failsafe', uniqueKeys: false, resolveKnownTags: false });
-  let first = true;
-  for (const { errors, contents, directives, range } of composer.compose(tokens(text))) {
-    const [error] = errors;
-    if (error) throw new TextError(error.pos[0], `not valid YAML: ${causeOf(error, text)}`);
-    if (!first && !directives.docStart) {
-      throw new TextError(range[0], 'kubectl ignores what follows "...": start the document with "---"');
-    }
-    first = false;
-    if (contents) yield contents;
-  }
+export function parseYaml(text: string): ParsedNode[] {
+  const strict = compose(text, new Lexer());
+  if (Array.isArray(strict)) return strict;
+  const loose = compose(text, looseLexer());
+  if (Array.isArray(loose)) return loose;
+  // The strict reading places a quote or bracket that is never closed; the loose one runs past it.
+  throw new TextError(strict.pos[0], `not valid YAML: ${causeOf(strict, text)}`);
 }
 
-/** Stops at a limit while reading, before anything recurses. */
-function* tokens(text: string): Generator<CST.Token> {
-  const parser = new Parser();
-  let count = 0;
-  for (const lexeme of new Lexer().lex(text)) {
-    if (++count > MAX_YAML_TOKENS) {
-      throw new TextError(
-        parser.offset,
-        `more than the limit of ${MAX_YAML_TOKENS} YAML tokens: split the file`,
-      );
+function compose(text: string, lexer: Lexer): ParsedNode[] | YAMLError {
+  const composer = new Composer({ schema: 'failsafe', uniqueKeys: false, resolveKnownTags: false });
+  const roots: ParsedNode[] = [];
+  for (const { errors, contents, directives, range } of composer.compose(tokensOf(text, lexer))) {
+    // kubectl needs no space between a closing quote or bracket and a comment.
+    const error = errors.find(({ message }) => !message.startsWith('Comments must be separated'));
+    if (error) return error;
+    if (roots.length > 0 && !directives.docStart) {
+      throw new TextError(range[0], 'kubectl ignores what follows "...": start the document with "---"');
     }
-    for (const token of parser.next(lexeme)) {
-      yield token;
-      if (token.type === 'error') return;
-    }
-    // The stack also holds the document and the scalar being read.
-    if (parser.stack.length > MAX_NESTING + 2) throw new TextError(parser.offset, TOO_DEEP);
+    if (contents) roots.push(contents);
   }
-  yield* parser.end();
+  return roots;
 }
 
 export interface Place {

@@ -71,6 +71,7 @@ test('broken JSON names its line', () => {
 test('what would be misread or lost is refused', () => {
   expect(() => parse('a: 9007199254740993')).toThrow(/:1: whole numbers are limited/);
   expect(() => parse('{"a":\n9007199254740993}')).toThrow(/:2: whole numbers are limited/);
+  for (const text of ['a: {b:}', 'a: [?b]']) expect(() => parse(text)).toThrow(/:1: within brackets/);
   expect(() => parse('a: 1\n...\nb: 2\n')).toThrow(/:3: kubectl ignores what follows/);
   expect(() => decodeText(Buffer.from('a: 1\nb: \xe9', 'latin1'), 'f.yaml')).toThrow(/:2: not valid UTF-8/);
 });

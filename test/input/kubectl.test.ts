@@ -52,6 +52,11 @@ test.each([
     'keys',
     `${HEAD}v: {1: a, on: b, 0x10: c, 1.5: d, 1e3: e, 1e7: f, 0.123456789: g, .inf: h, 1e-5: i, 1e6: j}`,
   ],
+  [
+    'loose indentation',
+    `${HEAD}v:\n  a: [\n  x,\n{b: c\nd}\n]\n  e: "one\ntwo"\n  f: g\n   h\n  i: |\n   j\n`,
+  ],
+  ['comments with no space', `${HEAD}v:\n- "a"#b\n- [c]#d\n- e#f\n`],
   ['duplicate keys', `${HEAD}v: {a: {x: 1}, b: 1, a: {z: 2}}`],
   ['merge keys', `${HEAD}x: &x {a: 2, b: 2}\nv: {a: 1, <<: [*x, {b: 3, c: 3, d: 3}], c: 4, "<<": 5}`],
   ['anchors set again', `${HEAD}v: [&a 1, &b [*a], &a 2, *b, *a, {&k key: *k }]`],
