@@ -1,0 +1,16 @@
+export const LIMITS = {
+  machinesPerPxe: 1000,
+  machinesPerSite: 10_000,
+  /** etcd takes 1.5 MiB an object, and the status and kubectl's copy of the spec share it. */
+  specBytes: 1024 * 1024,
+  /** All rendered files of one machine. They must fit a Secret. */
+  renderedBytes: 900 * 1024,
+  templateMs: 1000,
+  planMs: 120_000,
+  /** The smaller of what Linux takes on amd64 and arm64. */
+  kernelCommandLineBytes: 2047,
+  discoveredMachines: 1000,
+  revisionsPerPxe: 50,
+  stepsPerMachine: 100,
+  tombstones: 100,
+} as const;

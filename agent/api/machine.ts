@@ -1,0 +1,58 @@
+import * as z from 'zod';
+import { reinstallCounter } from './pxe.ts';
+import { mac } from './values.ts';
+
+export const PHASES = ['Pending', 'Installing', 'Installed', 'Failed', 'Ready', 'Booted'] as const;
+export type Phase = (typeof PHASES)[number];
+
+export const timestamp = z.iso.datetime({ offset: true });
+
+/** Not strict: a record that a later version wrote must still keep a disk from being wiped. */
+export const installRecord = z.object({
+  uid: z.string().describe('Tells this record from an earlier one of the same name that was forgotten.'),
+  macs: z.array(mac).describe('Every MAC that the record matches.'),
+  hardware: z.array(mac).describe('The MACs of the box that holds the install.'),
+  reinstall: reinstallCounter.describe('The highest value of reinstall that was acted on.'),
+  phase: z.enum(['Installing', 'Installed', 'Failed', 'Ready']).describe('How the install stands.'),
+  attempts: z.int().describe('How often the installer was delivered. 0: the machine was found installed.'),
+  startedAt: timestamp.optional().describe("The first attempt, by the site's clock."),
+  image: z.string().optional().describe('The id of the image that was installed.'),
+  reason: z.string().optional().describe('Why it failed.'),
+  replaced: z.boolean().optional().describe('True if it wiped an earlier install on the same box.'),
+  oldNode: z.string().optional().describe('The UID of the Node that the machine had before.'),
+});
+
+export type InstallRecord = z.output<typeof installRecord>;
+
+export const machineSpec = z.strictObject({
+  pxe: z.string().optional().describe('The PXE that lists it. A discovered machine has none.'),
+  macs: z.array(mac).describe('Its MACs.'),
+  address: z.string().optional().describe('Its reserved address.'),
+  arch: z.string().optional().describe('Its architecture.'),
+  uuid: z.string().optional().describe('The SMBIOS UUID of a discovered machine.'),
+  policy: z.string().optional().describe("Its PXE's policy."),
+  image: z.string().optional().describe('The id of the image that it would boot.'),
+  assets: z.record(z.string(), z.string()).optional().describe('The SHA-256 of each asset, by its field.'),
+});
+
+export const machineStatus = z.strictObject({
+  phase: z.enum([...PHASES, 'Discovered']).describe('Where it is in its life.'),
+  waiting: z.string().optional().describe('Why a pending install may not start now.'),
+  stall: z.string().optional().describe('Where its last boot stopped, and the likely cause.'),
+  lastStep: z
+    .strictObject({
+      at: timestamp.describe("When, by the site's clock."),
+      kind: z.string().describe('The kind of step.'),
+      message: z.string().describe('What happened.'),
+    })
+    .optional()
+    .describe('The newest step of its timeline.'),
+  firstSeen: timestamp.optional().describe('When a discovered machine first asked to boot.'),
+  lastSeen: timestamp.optional().describe('When it last did, to the hour.'),
+  install: installRecord
+    .optional()
+    .describe('The install record, which keeps the disk from being wiped again.'),
+});
+
+export type MachineSpec = z.output<typeof machineSpec>;
+export type MachineStatus = z.output<typeof machineStatus>;

@@ -1,0 +1,47 @@
+import type { KubeObject } from '../kube/object.ts';
+import { defineCrd } from './crd.ts';
+import { machineSpec, machineStatus } from './machine.ts';
+import { pxeSpec } from './pxe.ts';
+import { pxeStatus } from './status.ts';
+
+const conditionPath = (type: string, field: string): string =>
+  `.status.conditions[?(@.type=="${type}")].${field}`;
+
+/** The CRDs that every peer needs. */
+export function siteCrds(): KubeObject[] {
+  return [
+    defineCrd({
+      kind: 'PXE',
+      description: 'A group of machines and how they boot.',
+      scope: 'Namespaced',
+      spec: pxeSpec.describe('What the machines boot, and which they are. Only boot.kernel is required.'),
+      status: pxeStatus.describe("What the site's agent reports."),
+      statusSubresource: true,
+      columns: [
+        { name: 'Ready', jsonPath: conditionPath('Ready', 'status') },
+        { name: 'Synced', jsonPath: conditionPath('Synced', 'status') },
+        { name: 'Machines', jsonPath: '.status.machines.total', type: 'integer' },
+        { name: 'Failed', jsonPath: '.status.machines.failed', type: 'integer' },
+        { name: 'Status', jsonPath: conditionPath('Ready', 'message') },
+      ],
+    }),
+    defineCrd({
+      kind: 'PXEMachine',
+      description: 'A machine as the agent sees it. The agent writes it: edit the PXE instead.',
+      scope: 'Namespaced',
+      shortNames: ['pxem'],
+      spec: machineSpec.describe('What the machine is, and what it would boot.'),
+      status: machineStatus.describe('Where the machine is in its life.'),
+      // One writer owns both halves, so one write carries both: never a machine without its install record.
+      statusSubresource: false,
+      columns: [
+        { name: 'PXE', jsonPath: '.spec.pxe' },
+        { name: 'MAC', jsonPath: '.spec.macs[0]' },
+        { name: 'Address', jsonPath: '.spec.address' },
+        { name: 'Phase', jsonPath: '.status.phase' },
+        { name: 'Last step', jsonPath: '.status.lastStep.message' },
+        { name: 'Waiting', jsonPath: '.status.waiting', priority: 1 },
+      ],
+    }),
+  ];
+}

@@ -1,0 +1,19 @@
+export interface Emitter<T> {
+  emit: (value: T) => void;
+  /** Calls back until the signal, if there is one, aborts. */
+  on: (listener: (value: T) => void, signal?: AbortSignal) => void;
+}
+
+export function createEmitter<T = void>(): Emitter<T> {
+  const listeners = new Set<(value: T) => void>();
+  return {
+    emit(value) {
+      for (const listener of listeners) listener(value);
+    },
+    on(listener, signal) {
+      if (signal?.aborted) return;
+      listeners.add(listener);
+      signal?.addEventListener('abort', () => listeners.delete(listener), { once: true });
+    },
+  };
+}

@@ -1,0 +1,202 @@
+# Made by "npm run generate". Change the source, not this file.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: pxemachines.pxelet.dev
+  annotations:
+    pxelet.dev/revision: "1"
+spec:
+  group: pxelet.dev
+  scope: Namespaced
+  names:
+    kind: PXEMachine
+    singular: pxemachine
+    plural: pxemachines
+    shortNames:
+      - pxem
+    categories:
+      - pxelet
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - type: string
+          name: PXE
+          jsonPath: .spec.pxe
+        - type: string
+          name: MAC
+          jsonPath: .spec.macs[0]
+        - type: string
+          name: Address
+          jsonPath: .spec.address
+        - type: string
+          name: Phase
+          jsonPath: .status.phase
+        - type: string
+          name: Last step
+          jsonPath: .status.lastStep.message
+        - type: string
+          name: Waiting
+          jsonPath: .status.waiting
+          priority: 1
+        - type: date
+          name: Age
+          jsonPath: .metadata.creationTimestamp
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: "A machine as the agent sees it. The agent writes it: edit the PXE instead."
+          required:
+            - spec
+          properties:
+            apiVersion:
+              type: string
+            kind:
+              type: string
+            metadata:
+              type: object
+              properties:
+                name:
+                  type: string
+                  maxLength: 63
+            spec:
+              type: object
+              required:
+                - macs
+              description: What the machine is, and what it would boot.
+              properties:
+                pxe:
+                  description: The PXE that lists it. A discovered machine has none.
+                  type: string
+                macs:
+                  type: array
+                  description: Its MACs.
+                  items:
+                    type: string
+                    pattern: "^\\s*([0-9A-Fa-f]{12}|[0-9A-Fa-f]{1,2}(:[0-9A-Fa-f]{1,2}){5}|[0-9A-Fa-f]{2}([-. ][0-9A-Fa-f]{2}){5}|[0-9A-Fa-f]{4}([-.: ][0-9A-Fa-f]{4}){2}|[0-9A-Fa-f]{6}[-:][0-9A-Fa-f]{6})\\s*$"
+                address:
+                  description: Its reserved address.
+                  type: string
+                arch:
+                  description: Its architecture.
+                  type: string
+                uuid:
+                  description: The SMBIOS UUID of a discovered machine.
+                  type: string
+                policy:
+                  description: Its PXE's policy.
+                  type: string
+                image:
+                  description: The id of the image that it would boot.
+                  type: string
+                assets:
+                  description: The SHA-256 of each asset, by its field.
+                  type: object
+                  additionalProperties:
+                    type: string
+            status:
+              type: object
+              description: Where the machine is in its life.
+              properties:
+                phase:
+                  type: string
+                  enum:
+                    - Pending
+                    - Installing
+                    - Installed
+                    - Failed
+                    - Ready
+                    - Booted
+                    - Discovered
+                  description: Where it is in its life.
+                waiting:
+                  description: Why a pending install may not start now.
+                  type: string
+                stall:
+                  description: Where its last boot stopped, and the likely cause.
+                  type: string
+                lastStep:
+                  description: The newest step of its timeline.
+                  type: object
+                  required:
+                    - at
+                    - kind
+                    - message
+                  properties:
+                    at:
+                      type: string
+                      format: date-time
+                      description: When, by the site's clock.
+                    kind:
+                      type: string
+                      description: The kind of step.
+                    message:
+                      type: string
+                      description: What happened.
+                firstSeen:
+                  description: When a discovered machine first asked to boot.
+                  type: string
+                  format: date-time
+                lastSeen:
+                  description: When it last did, to the hour.
+                  type: string
+                  format: date-time
+                install:
+                  description: The install record, which keeps the disk from being wiped again.
+                  type: object
+                  required:
+                    - uid
+                    - macs
+                    - hardware
+                    - reinstall
+                    - phase
+                    - attempts
+                  properties:
+                    uid:
+                      type: string
+                      description: Tells this record from an earlier one of the same name that was forgotten.
+                    macs:
+                      type: array
+                      description: Every MAC that the record matches.
+                      items:
+                        type: string
+                        pattern: "^\\s*([0-9A-Fa-f]{12}|[0-9A-Fa-f]{1,2}(:[0-9A-Fa-f]{1,2}){5}|[0-9A-Fa-f]{2}([-. ][0-9A-Fa-f]{2}){5}|[0-9A-Fa-f]{4}([-.: ][0-9A-Fa-f]{4}){2}|[0-9A-Fa-f]{6}[-:][0-9A-Fa-f]{6})\\s*$"
+                    hardware:
+                      type: array
+                      description: The MACs of the box that holds the install.
+                      items:
+                        type: string
+                        pattern: "^\\s*([0-9A-Fa-f]{12}|[0-9A-Fa-f]{1,2}(:[0-9A-Fa-f]{1,2}){5}|[0-9A-Fa-f]{2}([-. ][0-9A-Fa-f]{2}){5}|[0-9A-Fa-f]{4}([-.: ][0-9A-Fa-f]{4}){2}|[0-9A-Fa-f]{6}[-:][0-9A-Fa-f]{6})\\s*$"
+                    reinstall:
+                      type: integer
+                      minimum: 0
+                      maximum: 2147483647
+                      description: The highest value of reinstall that was acted on.
+                    phase:
+                      type: string
+                      enum:
+                        - Installing
+                        - Installed
+                        - Failed
+                        - Ready
+                      description: How the install stands.
+                    attempts:
+                      type: integer
+                      description: "How often the installer was delivered. 0: the machine was found installed."
+                    startedAt:
+                      description: The first attempt, by the site's clock.
+                      type: string
+                      format: date-time
+                    image:
+                      description: The id of the image that was installed.
+                      type: string
+                    reason:
+                      description: Why it failed.
+                      type: string
+                    replaced:
+                      description: True if it wiped an earlier install on the same box.
+                      type: boolean
+                    oldNode:
+                      description: The UID of the Node that the machine had before.
+                      type: string

@@ -1,0 +1,537 @@
+# Made by "npm run generate". Change the source, not this file.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: pxes.pxelet.dev
+  annotations:
+    pxelet.dev/revision: "1"
+spec:
+  group: pxelet.dev
+  scope: Namespaced
+  names:
+    kind: PXE
+    singular: pxe
+    plural: pxes
+    categories:
+      - pxelet
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - type: string
+          name: Ready
+          jsonPath: .status.conditions[?(@.type=="Ready")].status
+        - type: string
+          name: Synced
+          jsonPath: .status.conditions[?(@.type=="Synced")].status
+        - type: integer
+          name: Machines
+          jsonPath: .status.machines.total
+        - type: integer
+          name: Failed
+          jsonPath: .status.machines.failed
+        - type: string
+          name: Status
+          jsonPath: .status.conditions[?(@.type=="Ready")].message
+        - type: date
+          name: Age
+          jsonPath: .metadata.creationTimestamp
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: A group of machines and how they boot.
+          required:
+            - spec
+          properties:
+            apiVersion:
+              type: string
+            kind:
+              type: string
+            metadata:
+              type: object
+              properties:
+                name:
+                  type: string
+                  maxLength: 63
+            spec:
+              type: object
+              required:
+                - boot
+              description: What the machines boot, and which they are. Only boot.kernel is required.
+              properties:
+                policy:
+                  description: "Once (default): install, then boot from disk. Always: boot from the network every time."
+                  type: string
+                  enum:
+                    - Once
+                    - Always
+                boot:
+                  type: object
+                  required:
+                    - kernel
+                  description: What the machines boot.
+                  properties:
+                    arch:
+                      description: "The image's architecture. Default: amd64."
+                      type: string
+                      enum:
+                        - amd64
+                        - arm64
+                    kernel:
+                      description: The Linux kernel.
+                      type: object
+                      x-kubernetes-validations:
+                        - rule: has(self.path) != has(self.url) && has(self.url) == has(self.sha256)
+                          message: give either a path, or a url with its sha256
+                      properties:
+                        url:
+                          description: Where to download it from.
+                          type: string
+                          maxLength: 2048
+                          pattern: ^https?:\/\/\S+$
+                        sha256:
+                          description: The SHA-256 of the download. Required with url.
+                          type: string
+                          pattern: ^[0-9a-fA-F]{64}$
+                        path:
+                          description: A file or folder in one of the agent's assetDirs.
+                          type: string
+                          minLength: 1
+                          maxLength: 1024
+                    initrds:
+                      description: The initial RAM disks, in load order.
+                      maxItems: 16
+                      type: array
+                      items:
+                        type: object
+                        x-kubernetes-validations:
+                          - rule: has(self.path) != has(self.url) && has(self.url) == has(self.sha256)
+                            message: give either a path, or a url with its sha256
+                        properties:
+                          url:
+                            description: Where to download it from.
+                            type: string
+                            maxLength: 2048
+                            pattern: ^https?:\/\/\S+$
+                          sha256:
+                            description: The SHA-256 of the download. Required with url.
+                            type: string
+                            pattern: ^[0-9a-fA-F]{64}$
+                          path:
+                            description: A file or folder in one of the agent's assetDirs.
+                            type: string
+                            minLength: 1
+                            maxLength: 1024
+                    args:
+                      description: Kernel arguments. Each is a Liquid template.
+                      type: array
+                      items:
+                        type: string
+                    grub:
+                      description: Boots UEFI machines through shim and GRUB, not iPXE, as Secure Boot needs.
+                      type: object
+                      required:
+                        - shim
+                        - image
+                      properties:
+                        shim:
+                          description: The signed shim.
+                          type: object
+                          x-kubernetes-validations:
+                            - rule: has(self.path) != has(self.url) && has(self.url) == has(self.sha256)
+                              message: give either a path, or a url with its sha256
+                          properties:
+                            url:
+                              description: Where to download it from.
+                              type: string
+                              maxLength: 2048
+                              pattern: ^https?:\/\/\S+$
+                            sha256:
+                              description: The SHA-256 of the download. Required with url.
+                              type: string
+                              pattern: ^[0-9a-fA-F]{64}$
+                            path:
+                              description: A file or folder in one of the agent's assetDirs.
+                              type: string
+                              minLength: 1
+                              maxLength: 1024
+                        image:
+                          description: The signed netboot GRUB.
+                          type: object
+                          x-kubernetes-validations:
+                            - rule: has(self.path) != has(self.url) && has(self.url) == has(self.sha256)
+                              message: give either a path, or a url with its sha256
+                          properties:
+                            url:
+                              description: Where to download it from.
+                              type: string
+                              maxLength: 2048
+                              pattern: ^https?:\/\/\S+$
+                            sha256:
+                              description: The SHA-256 of the download. Required with url.
+                              type: string
+                              pattern: ^[0-9a-fA-F]{64}$
+                            path:
+                              description: A file or folder in one of the agent's assetDirs.
+                              type: string
+                              minLength: 1
+                              maxLength: 1024
+                    ipxe:
+                      description: "Your own iPXE. Default: the system's iPXE package."
+                      type: object
+                      properties:
+                        bios:
+                          description: iPXE for BIOS, such as undionly.kpxe.
+                          type: object
+                          x-kubernetes-validations:
+                            - rule: has(self.path) != has(self.url) && has(self.url) == has(self.sha256)
+                              message: give either a path, or a url with its sha256
+                          properties:
+                            url:
+                              description: Where to download it from.
+                              type: string
+                              maxLength: 2048
+                              pattern: ^https?:\/\/\S+$
+                            sha256:
+                              description: The SHA-256 of the download. Required with url.
+                              type: string
+                              pattern: ^[0-9a-fA-F]{64}$
+                            path:
+                              description: A file or folder in one of the agent's assetDirs.
+                              type: string
+                              minLength: 1
+                              maxLength: 1024
+                        uefi:
+                          description: iPXE for UEFI, such as snponly.efi.
+                          type: object
+                          x-kubernetes-validations:
+                            - rule: has(self.path) != has(self.url) && has(self.url) == has(self.sha256)
+                              message: give either a path, or a url with its sha256
+                          properties:
+                            url:
+                              description: Where to download it from.
+                              type: string
+                              maxLength: 2048
+                              pattern: ^https?:\/\/\S+$
+                            sha256:
+                              description: The SHA-256 of the download. Required with url.
+                              type: string
+                              pattern: ^[0-9a-fA-F]{64}$
+                            path:
+                              description: A file or folder in one of the agent's assetDirs.
+                              type: string
+                              minLength: 1
+                              maxLength: 1024
+                assets:
+                  description: Further files or folders, served at {{ urls.assets.KEY }}.
+                  type: object
+                  maxProperties: 64
+                  additionalProperties:
+                    type: object
+                    x-kubernetes-validations:
+                      - rule: has(self.path) != has(self.url) && has(self.url) == has(self.sha256)
+                        message: give either a path, or a url with its sha256
+                    properties:
+                      url:
+                        description: Where to download it from.
+                        type: string
+                        maxLength: 2048
+                        pattern: ^https?:\/\/\S+$
+                      sha256:
+                        description: The SHA-256 of the download. Required with url.
+                        type: string
+                        pattern: ^[0-9a-fA-F]{64}$
+                      path:
+                        description: A file or folder in one of the agent's assetDirs.
+                        type: string
+                        minLength: 1
+                        maxLength: 1024
+                files:
+                  description: Liquid templates, rendered per machine and served under {{ urls.base }}.
+                  type: object
+                  additionalProperties:
+                    type: string
+                vars:
+                  description: Values for templates, as {{ vars.KEY }}.
+                  type: object
+                  additionalProperties:
+                    x-kubernetes-preserve-unknown-fields: true
+                secrets:
+                  description: Secrets of this namespace that templates may read, as {{ secrets.NAME.KEY }}.
+                  maxItems: 32
+                  type: array
+                  items:
+                    type: string
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                k3s:
+                  description: "Mints a join token for each machine: {{ k3s.server }} and {{ k3s.token }}."
+                  type: object
+                  required:
+                    - server
+                  properties:
+                    server:
+                      type: string
+                      maxLength: 2048
+                      pattern: ^https?:\/\/\S+$
+                      description: The URL of the k3s server.
+                install:
+                  description: Bounds on installs, for the policy Once.
+                  type: object
+                  properties:
+                    timeout:
+                      description: "How long an install may take from its first attempt. Default: 1h."
+                      type: string
+                      pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?[dhms]){1,4}$
+                    attempts:
+                      description: "How often a machine may get the installer. Default: 1."
+                      type: integer
+                      minimum: 1
+                      maximum: 100
+                    window:
+                      description: "When reinstalls may start. Default: any time."
+                      type: object
+                      required:
+                        - start
+                        - duration
+                      properties:
+                        start:
+                          type: string
+                          description: When the window opens, as a cron expression.
+                        duration:
+                          description: How long it stays open, such as 3h.
+                          type: string
+                          pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?[dhms]){1,4}$
+                        timeZone:
+                          description: "The IANA time zone of start. Default: the node's own."
+                          type: string
+                    maxUnavailable:
+                      description: "How many reinstalls may run at a time. Default: 1."
+                      type: integer
+                      minimum: 1
+                      maximum: 1000
+                machines:
+                  description: The machines that boot this way.
+                  maxItems: 1000
+                  type: array
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys:
+                    - name
+                  items:
+                    type: object
+                    required:
+                      - name
+                      - macs
+                    properties:
+                      name:
+                        type: string
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        description: Its host name, and the name of its Node.
+                      macs:
+                        minItems: 1
+                        maxItems: 16
+                        type: array
+                        description: The MAC of each NIC that it may boot from.
+                        items:
+                          type: string
+                          pattern: "^\\s*([0-9A-Fa-f]{12}|[0-9A-Fa-f]{1,2}(:[0-9A-Fa-f]{1,2}){5}|[0-9A-Fa-f]{2}([-. ][0-9A-Fa-f]{2}){5}|[0-9A-Fa-f]{4}([-.: ][0-9A-Fa-f]{4}){2}|[0-9A-Fa-f]{6}[-:][0-9A-Fa-f]{6})\\s*$"
+                      address:
+                        description: 'A reserved address. Only a network with "dhcp: server" can enforce it.'
+                        type: string
+                        format: ipv4
+                      vars:
+                        description: Overrides the PXE's vars for this machine.
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                      installed:
+                        description: "True: it already runs, so do not install it."
+                        type: boolean
+                      reinstall:
+                        description: Raise it to wipe and install the machine again.
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                      localBoot:
+                        description: "How an installed machine reaches its disk. Default: auto."
+                        type: string
+                        enum:
+                          - auto
+                          - exit
+                          - sanboot
+                          - no-offer
+                manifests:
+                  description: Liquid templates of further Kubernetes objects. Each may hold several documents.
+                  type: array
+                  items:
+                    type: string
+                suspend:
+                  description: "True: start no install, and apply and prune nothing."
+                  type: boolean
+            status:
+              type: object
+              description: What the site's agent reports.
+              properties:
+                observedGeneration:
+                  description: The generation that this status describes.
+                  type: integer
+                conditions:
+                  type: array
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys:
+                    - type
+                  description: Ready, AssetsReady and Synced.
+                  items:
+                    type: object
+                    required:
+                      - type
+                      - status
+                      - reason
+                      - message
+                    properties:
+                      type:
+                        type: string
+                        enum:
+                          - Ready
+                          - AssetsReady
+                          - Synced
+                        description: What the condition is about.
+                      status:
+                        type: string
+                        enum:
+                          - "True"
+                          - "False"
+                        description: Whether it holds.
+                      reason:
+                        type: string
+                        description: Why, in one word.
+                      message:
+                        type: string
+                        description: Why, in full.
+                      observedGeneration:
+                        description: The generation that it describes.
+                        type: integer
+                      lastTransitionTime:
+                        description: When its status last changed.
+                        type: string
+                        format: date-time
+                machines:
+                  type: object
+                  required:
+                    - total
+                    - pending
+                    - installing
+                    - installed
+                    - failed
+                    - ready
+                    - booted
+                  description: The machines, by phase.
+                  properties:
+                    total:
+                      type: integer
+                      description: Machines that are served.
+                    pending:
+                      type: integer
+                      description: Machines that are Pending.
+                    installing:
+                      type: integer
+                      description: Machines that are Installing.
+                    installed:
+                      type: integer
+                      description: Machines that are Installed.
+                    failed:
+                      type: integer
+                      description: Machines that are Failed.
+                    ready:
+                      type: integer
+                      description: Machines that are Ready.
+                    booted:
+                      type: integer
+                      description: Machines that are Booted.
+                image:
+                  type: object
+                  description: An image is a PXE's kernel, initrds and assets. Its id is the same at every site.
+                  properties:
+                    wanted:
+                      description: The id of the image that the spec names.
+                      type: string
+                    cached:
+                      description: The id of the image that is served.
+                      type: string
+                assets:
+                  type: array
+                  description: The assets that are not on site yet.
+                  items:
+                    type: object
+                    required:
+                      - field
+                      - state
+                    properties:
+                      field:
+                        type: string
+                        description: The field that names it.
+                      state:
+                        type: string
+                        enum:
+                          - downloading
+                          - waiting
+                          - failed
+                        description: How it stands.
+                      percent:
+                        description: How much has arrived, in steps of 10.
+                        type: integer
+                      reason:
+                        description: Why it waits or failed.
+                        type: string
+                conflicts:
+                  type: array
+                  description: The fields that two sides changed differently.
+                  items:
+                    type: object
+                    required:
+                      - field
+                      - peer
+                      - siteValue
+                      - peerValue
+                    properties:
+                      field:
+                        type: string
+                        description: The field that both sides changed.
+                      peer:
+                        type: string
+                        enum:
+                          - cluster
+                          - hub
+                        description: The peer that disagrees with the site.
+                      siteValue:
+                        type: string
+                        description: The site's value as JSON, or (absent).
+                      peerValue:
+                        type: string
+                        description: The peer's value as JSON, or (absent).
+                inventory:
+                  type: array
+                  description: The objects of this PXE that the agent has applied here, or has yet to prune.
+                  items:
+                    type: object
+                    required:
+                      - apiVersion
+                      - kind
+                      - name
+                    properties:
+                      apiVersion:
+                        type: string
+                        description: The object's API version.
+                      kind:
+                        type: string
+                        description: Its kind.
+                      namespace:
+                        description: Its namespace.
+                        type: string
+                      name:
+                        type: string
+                        description: Its name.
