@@ -1,0 +1,141 @@
+import { randomBytes } from 'node:crypto';
+import type { InstallRecord, MachineStatus } from '../api/machine.ts';
+import type { Clock } from '../base/clock.ts';
+import { createEmitter, type Emitter } from '../base/emitter.ts';
+import { messageOf } from '../base/errors.ts';
+import type { Log } from '../base/log.ts';
+import type { MachineFacts, NetworkFacts } from '../plan/facts.ts';
+import type { BootstrapToken } from '../plan/join-token.ts';
+import type { Step } from '../store/steps.ts';
+import type { Store } from '../store/store.ts';
+import type { BootContext, Surroundings } from './context.ts';
+import { decide, phaseOf } from './decision.ts';
+import { createDiscovery, type Discovery } from './discovery.ts';
+import { fileBoot } from './files.ts';
+import { deriveKeys } from './keys.ts';
+import { createLifeCycle } from './life-cycle.ts';
+import { dhcpBoot } from './offers.ts';
+import { factsOf, seedOf } from './passes.ts';
+import type { DhcpBoot, FileBoot } from './port.ts';
+import { exportedRecord, followMachines, mergeRecords, recordOf } from './records.ts';
+import { buildRoster, type Roster, type RosterSource, type Served } from './roster.ts';
+import { createStalls } from './stalls.ts';
+import { createTimeline, type Timeline } from './timeline.ts';
+
+export interface Boot extends DhcpBoot, FileBoot {
+  roster(): Roster;
+  /** Serves these PXEs from now on. */
+  serve(sources: RosterSource[]): void;
+  mergeRecords(theirs: Map<string, InstallRecord>): void;
+  /** Call when the store's Nodes have changed. */
+  reviewRecords(): void;
+  /** Call every second or so: it times installs out, names stalls and writes the timeline. */
+  tick(): void;
+  statusOf(served: Served): MachineStatus;
+  /** Changes when `facts` would give other tokens. */
+  seedOf(served: Served): string;
+  facts(served: Served, network: NetworkFacts): MachineFacts;
+  /** The token that the cluster must know for the machine to join, while it needs one. */
+  joinToken(served: Served): BootstrapToken | undefined;
+  timeline: Timeline;
+  discovery: Discovery;
+  /** Fires when the discovered machines have changed. */
+  onDiscovery: Emitter<void>['on'];
+}
+
+const MAX_STATUS_MESSAGE = 300;
+
+export function createBoot(store: Store, surroundings: Surroundings, clock: Clock, log: Log): Boot {
+  const siteKey = store.facts.get('siteKey') ?? randomBytes(32).toString('hex');
+  store.facts.set('siteKey', siteKey);
+
+  let roster = buildRoster([]);
+  let unreviewed = false;
+  const timeline = createTimeline(store.steps, clock, log);
+  const lifeCycle = createLifeCycle(store, clock, timeline);
+  const stalls = createStalls(clock, timeline);
+  const discovery = createDiscovery(store.discovered, clock);
+  const discoveries = createEmitter();
+  const context: BootContext = {
+    ...surroundings,
+    store,
+    clock,
+    siteKey,
+    lifeCycle,
+    timeline,
+    stalls,
+    discovery,
+    roster: () => roster,
+    reviewed: () => !unreviewed,
+    inTime: lifeCycle.inTime,
+  };
+
+  function reviewRecords(): void {
+    unreviewed = true;
+    followMachines(store.installs, store.nodes, roster.listed);
+    lifeCycle.advance(roster);
+    unreviewed = false;
+  }
+
+  function statusOf(served: Served): MachineStatus {
+    const phase = phaseOf(store, served);
+    const decision = phase === 'Pending' ? decide(context, served) : undefined;
+    const record = recordOf(store.installs, served.machine);
+    const step = timeline.last(served.machine.name);
+    return {
+      phase,
+      waiting: decision?.boot === 'disk' ? decision.reason : undefined,
+      stall: stalls.of(served.machine.name) ?? (step?.kind === 'stalled' ? step.message : undefined),
+      lastStep: step && summarize(step),
+      install: record && exportedRecord(record),
+    };
+  }
+
+  return {
+    ...dhcpBoot(context),
+    ...fileBoot(context),
+    roster: () => roster,
+    serve(sources) {
+      roster = buildRoster(sources);
+      discovery.remove((mac) => roster.byMac.has(mac));
+      try {
+        reviewRecords();
+      } catch (error) {
+        log.error(
+          { error: messageOf(error) },
+          'cannot update the install records; no install starts until they are',
+        );
+      }
+    },
+    mergeRecords(theirs) {
+      mergeRecords(store.installs, theirs);
+      reviewRecords();
+    },
+    reviewRecords,
+    tick() {
+      stalls.check();
+      if (unreviewed) reviewRecords();
+      else lifeCycle.advance(roster);
+      timeline.flush();
+      if (discovery.flush()) discoveries.emit();
+    },
+    statusOf,
+    seedOf: (served) => seedOf(context, served),
+    facts: (served, network) => factsOf(context, deriveKeys(siteKey, seedOf(context, served)), network),
+    joinToken(served) {
+      if (!served.plan.spec.k3s) return undefined;
+      const phase = phaseOf(store, served);
+      // A diskless machine joins anew at every boot. One that was found installed has no token of ours.
+      const joining = phase !== 'Ready' && recordOf(store.installs, served.machine)?.seed;
+      const needed = phase === 'Pending' || phase === 'Booted' || joining;
+      return needed ? deriveKeys(siteKey, seedOf(context, served)).join : undefined;
+    },
+    timeline,
+    discovery,
+    onDiscovery: discoveries.on,
+  };
+}
+
+function summarize({ at, kind, message }: Step): MachineStatus['lastStep'] {
+  return { at: new Date(at).toISOString(), kind, message: message.slice(0, MAX_STATUS_MESSAGE) };
+}
