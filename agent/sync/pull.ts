@@ -1,0 +1,94 @@
+/** Takes a peer's edits and deletions into the store. Each function is one commit, and does not wait. */
+import { isDeepStrictEqual as same } from 'node:util';
+import { type PeerName, RESOLVE_ANNOTATION } from '../api/names.ts';
+import { type RawSpec, specDigest } from '../api/spec.ts';
+import { digest } from '../base/digest.ts';
+import type { StoredPxe } from '../store/pxes.ts';
+import type { Store } from '../store/store.ts';
+import type { Agreement, Disagreement } from '../store/sync.ts';
+import type { Base, Copy } from './copy.ts';
+import { selects } from './fields.ts';
+import { advance, type Arbiter, merge } from './merge.ts';
+
+export interface Exchange {
+  store: Store;
+  peer: PeerName;
+  name: string;
+  copy: Copy;
+  base: Base | undefined;
+}
+
+export interface Pulled {
+  pxe: StoredPxe;
+  /** What the peer's spec should become. */
+  theirs: RawSpec;
+  /** What the copy, as it is, now agrees on with the site. */
+  agreement: Agreement;
+  agreed: RawSpec;
+  /** Whether the spec or the conflicts have changed. */
+  changed: boolean;
+}
+
+export function pull(exchange: Exchange): Pulled {
+  const { store, peer, name, copy, base } = exchange;
+  const sync = store.sync[peer];
+  return store.transaction(() => {
+    const local = store.pxes.get(name);
+    // A copy that shares nothing with a deleted PXE is a new PXE of the same name.
+    const isNew = !local || (local.deleted && !base);
+    const overrules: Disagreement[] = [];
+    const arbiter = arbiterFor(copy, sync.state(name).disagreements, overrules);
+    const { ours, theirs, conflicts } = merge(base?.spec, isNew ? copy.spec : local.spec, copy.spec, arbiter);
+
+    const keeps = local && !local.deleted && specDigest(ours) === specDigest(local.spec);
+    const pxe = keeps ? local : store.pxes.save(name, ours, peer);
+    const agreed = advance(base?.spec, ours, copy.spec);
+    const agreement = observe(exchange, agreed, isNew ? pxe.revision : (base?.revision ?? 0));
+    const disagreements = [...conflicts.map(({ path, theirs }) => ({ path, theirs })), ...overrules];
+    const changed = sync.updateState(name, { disagreements }) || !keeps;
+    return { pxe, theirs, agreement, agreed, changed };
+  });
+}
+
+/** Notes each overrule that it uses in `used`: those must last until the peer has the site's value. */
+function arbiterFor(copy: Copy, known: Disagreement[], used: Disagreement[]): Arbiter {
+  const claimed = copy.object.metadata.annotations?.[RESOLVE_ANNOTATION]?.split(',') ?? [];
+  return ({ path, theirs }) => {
+    const overrule = known.find((old) => old.overruled && same(old.path, path) && same(old.theirs, theirs));
+    if (overrule) used.push(overrule);
+    if (overrule) return 'ours';
+    return claimed.some((selector) => selects(selector, path)) ? 'theirs' : undefined;
+  };
+}
+
+function observe({ store, peer, name, copy, base }: Exchange, agreed: RawSpec, revision: number): Agreement {
+  const sync = store.sync[peer];
+  const { uid, stamp, generation, seen } = copy;
+  sync.bind(name, stamp, uid);
+  if (base?.exact && digest(base.spec) === digest(agreed)) return { ...base.exact, uid };
+  return sync.agree(name, { stamp, uid, generation, seen, written: false, revision }, agreed, stamp);
+}
+
+/** Whether the site has an edit that whoever deleted the copy had not been shown. */
+export function hasUnsharedEdit({ copy, base }: Exchange, local: StoredPxe): boolean {
+  if (!base || base.revision < local.born) return true;
+  const { theirs, conflicts } = merge(base.spec, local.spec, copy.spec);
+  return conflicts.length > 0 || specDigest(theirs) !== copy.seen;
+}
+
+/** Whether the copy holds an edit that the site had not seen when it deleted the PXE. */
+export function hasUnseenEdit({ store, peer, name, copy, base }: Exchange, tombstone: StoredPxe): boolean {
+  const agreements = store.sync[peer].agreements(name);
+  if (base) return !agreements.some(({ stamp, seen }) => stamp === copy.stamp && seen === copy.seen);
+  // A store that was refilled from the other peer has never met this copy, but knows its content.
+  return !(agreements.length === 0 && copy.stamp && copy.seen === specDigest(tombstone.spec));
+}
+
+export function honourDeletion(exchange: Exchange): void {
+  const { store, peer, name, copy } = exchange;
+  store.transaction(() => {
+    const tombstone = store.pxes.bury(name, copy.spec, peer);
+    // So that this deletion, if it is seen again, is known to be older than a PXE that is created later.
+    observe(exchange, advance(undefined, copy.spec, copy.spec), tombstone.revision);
+  });
+}
