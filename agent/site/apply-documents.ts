@@ -1,0 +1,70 @@
+import { isDeepStrictEqual as same } from 'node:util';
+import type { RawSpec } from '../api/spec.ts';
+import { PlanError } from '../plan/plan.ts';
+import { fieldName } from '../sync/fields.ts';
+import { merge } from '../sync/merge.ts';
+import { checkEdit, commitEdits, type Edit, type EditResult, livingPxe, previewEdit } from './edits.ts';
+import { type Finding, readResources } from './resources.ts';
+import type { Site } from './site.ts';
+
+export interface ApplyRequest {
+  documents: unknown[];
+  dryRun?: boolean;
+  /** From `pxelet edit`: the spec that the editor was opened on. What has changed since then is kept. */
+  base?: RawSpec;
+}
+
+export interface ApplyReply {
+  /** If there are any, nothing was stored. */
+  findings: Finding[];
+  pxes: (EditResult & { before?: RawSpec; after?: RawSpec })[];
+  secrets: Pick<EditResult, 'name' | 'change'>[];
+}
+
+/** Stores all of the documents, or none. */
+export async function applyDocuments(
+  site: Site,
+  { documents, dryRun, base }: ApplyRequest,
+): Promise<ApplyReply> {
+  const { store } = site;
+  const { cluster, hub } = site.config();
+  const { pxes, secrets, findings } = readResources(documents, [
+    cluster.namespace,
+    ...(hub ? [hub.site] : []),
+  ]);
+  for (const pxe of pxes) {
+    await checkEdit(site, pxe, secrets).catch((error: unknown) => {
+      if (!(error instanceof PlanError)) throw error;
+      findings.push({ ...error.problem, document: pxe.document });
+    });
+  }
+
+  const edits = pxes.map(({ document, ...edit }): Edit => {
+    if (!base) return edit;
+    const { ours, conflicts } = merge(base, edit.spec, livingPxe(site, edit.name)?.spec ?? base);
+    for (const { path, theirs } of conflicts) {
+      const message = `${fieldName(path)} was changed to ${JSON.stringify(theirs) ?? 'nothing'} while you edited it`;
+      findings.push({ document, path: ['spec'], message });
+    }
+    return { ...edit, spec: ours };
+  });
+  if (findings.length) return { findings, pxes: [], secrets: [] };
+
+  const secretResults = Object.entries(secrets).map(([name, data]) => {
+    const old = store.secrets.get(name);
+    return { name, change: !old ? 'created' : same(old, data) ? 'unchanged' : 'configured' } as const;
+  });
+  if (dryRun) {
+    const previews = edits.map((edit) => ({
+      ...previewEdit(site, edit),
+      before: livingPxe(site, edit.name)?.spec,
+      after: edit.spec,
+    }));
+    return { findings, pxes: previews, secrets: secretResults };
+  }
+  const committed = commitEdits(site, edits, () => {
+    for (const [name, data] of Object.entries(secrets)) store.secrets.saveLocal(name, data);
+  });
+  for (const name of Object.keys(secrets)) site.secretChanged(name);
+  return { findings, pxes: await committed, secrets: secretResults };
+}

@@ -1,0 +1,182 @@
+/** The reconciler's middle: store → plan → boot. Peers and commands change the store, and say so here. */
+import type { Config } from '../api/config.ts';
+import { LIMITS } from '../api/limits.ts';
+import type { PeerName } from '../api/names.ts';
+import type { Asset } from '../assets/asset.ts';
+import type { Assets } from '../assets/assets.ts';
+import type { Clock } from '../base/clock.ts';
+import { createEmitter, type Emitter } from '../base/emitter.ts';
+import { messageOf } from '../base/errors.ts';
+import type { Log } from '../base/log.ts';
+import { type Boot, createBoot } from '../boot/boot.ts';
+import type { Links } from '../net/link.ts';
+import type { StoredPxe } from '../store/pxes.ts';
+import type { Store } from '../store/store.ts';
+import { openConflicts, type PeerConflict } from '../sync/conflicts.ts';
+import { createNetworks, type Networks } from './networks.ts';
+import { newPeerState, type PeerState } from './peer-state.ts';
+import { createPlanner, type Planner } from './planner.ts';
+
+export interface SiteParts {
+  config: () => Config;
+  store: Store;
+  assets: Assets;
+  links: Links;
+  clock: Clock;
+  log: Log;
+  signal: AbortSignal;
+}
+
+export interface Site extends SiteParts {
+  boot: Boot;
+  networks: Networks;
+  planner: Planner;
+  /** Only those that are configured. */
+  peers: ReadonlyMap<PeerName, PeerState>;
+  conflicts(pxe: StoredPxe): PeerConflict[];
+  /** Call after a commit that changed these PXEs, their conflicts or their holds. Installs are disarmed on return. */
+  changed(...names: string[]): void;
+  /** Call after a commit that changed a Secret. */
+  secretChanged(name: string): void;
+  /** Call when the phases or tokens of any machines may have changed without a step. */
+  recordsChanged(): void;
+  /** Looks at everything again, as if it had changed. */
+  resync(): void;
+  /** Looks for the system's iPXE. Until the first call has ended, only a PXE's own loaders are offered. */
+  findLoaders(): Promise<void>;
+  /** A PXE's spec or plan has changed. */
+  changes: Emitter<string>;
+  /** Only the status of a PXE or of its machines has. */
+  progress: Emitter<string>;
+  resyncs: Emitter<void>;
+  /** Another agent has taken a peer's namespace, or given it back. */
+  displacements: Emitter<void>;
+}
+
+/** Serves the last good plans as soon as it returns. Nothing is planned until `resync` or `changed`. */
+export function createSite(parts: SiteParts): Site {
+  const { config, store, assets, links, clock, log, signal } = parts;
+  const { cluster, hub } = config();
+  const peers = new Map<PeerName, PeerState>();
+  if (cluster.kubeconfig) peers.set('cluster', newPeerState('cluster', cluster.namespace, clock.now()));
+  if (hub) peers.set('hub', newPeerState('hub', hub.site, clock.now()));
+
+  const [changes, progress, resyncs] = [createEmitter<string>(), createEmitter<string>(), createEmitter()];
+  const networks = createNetworks(config, links);
+  const loaders = new Map<string, Asset | undefined>();
+  const boot = createBoot(
+    store,
+    {
+      file: (asset, subpath) => assets.file(asset, subpath),
+      systemIpxe: (arch, firmware) => loaders.get(`${arch} ${firmware}`),
+      networkFacts: networks.factsOf,
+    },
+    clock,
+    log,
+  );
+  const conflicts = (pxe: StoredPxe): PeerConflict[] => openConflicts(store, [...peers.keys()], pxe);
+
+  /** The id of the plan that each PXE is served by. */
+  let serving = new Map<string, number>();
+
+  function serve(): void {
+    const plans = store.plans.current();
+    const living = store.pxes.list().filter(({ deleted }) => !deleted);
+    serving = new Map([...plans].map(([name, { id }]) => [name, id]));
+    boot.serve(
+      living.map((pxe) => ({
+        pxe,
+        plan: plans.get(pxe.name),
+        conflicts: conflicts(pxe).map(({ path }) => path),
+        holds: store.holds.peers(pxe.name).filter((peer) => peers.has(peer)),
+      })),
+    );
+  }
+
+  const planner = createPlanner({
+    store,
+    assets,
+    networks,
+    log,
+    signal,
+    namespace: cluster.namespace,
+    planned(name) {
+      if (store.plans.current().get(name)?.id !== serving.get(name)) serve();
+      changes.emit(name);
+    },
+    rested() {
+      collect().catch((error: unknown) =>
+        log.warn({ error: messageOf(error) }, 'cannot collect what is unused'),
+      );
+    },
+  });
+
+  async function collect(): Promise<void> {
+    const inventories = [...peers.keys()].map((peer) => new Set(store.inventory[peer].owners()));
+    for (const name of store.pxes.tombstones().slice(0, -LIMITS.tombstones)) {
+      const revision = store.pxes.revisionOf(name);
+      const confirmed = [...peers.keys()].every((peer) => store.sync[peer].state(name).revision === revision);
+      if (confirmed && !inventories.some((owners) => owners.has(name))) store.pxes.purge(name);
+    }
+    const used = store.plans.collect(store.installs.running().flatMap(({ grant }) => grant?.plan ?? []));
+    const outcomes = store.pxes
+      .list()
+      .flatMap(({ name, deleted }) => (deleted ? [] : [planner.outcome(name)]));
+    // Until every PXE has been read, it is not known which downloads are wanted.
+    if (outcomes.some((outcome) => !outcome?.sources.length)) return;
+    await assets.retain({ sources: outcomes.flatMap((outcome) => outcome?.sources ?? []), assets: used });
+  }
+
+  function planAll(): void {
+    for (const name of store.pxes.names()) planner.request(name);
+  }
+
+  serve();
+  links.onChange(planAll, signal);
+  signal.addEventListener(
+    'abort',
+    assets.onChange(() => planner.retry(({ awaited }) => awaited.length > 0)),
+  );
+  boot.timeline.onStep(({ machine }) => {
+    const pxe = boot.roster().byName.get(machine)?.plan.name;
+    if (pxe) progress.emit(pxe);
+  }, signal);
+
+  return {
+    ...parts,
+    boot,
+    networks,
+    planner,
+    peers,
+    conflicts,
+    changes,
+    progress,
+    resyncs,
+    displacements: createEmitter(),
+    changed(...names) {
+      serve();
+      for (const name of names) planner.request(name);
+    },
+    secretChanged(secret) {
+      for (const { name, spec } of store.pxes.list()) {
+        if (Array.isArray(spec.secrets) && spec.secrets.includes(secret)) planner.request(name);
+      }
+    },
+    recordsChanged() {
+      for (const name of serving.keys()) progress.emit(name);
+    },
+    resync() {
+      planAll();
+      resyncs.emit();
+    },
+    async findLoaders() {
+      const kinds = [
+        ['amd64', 'bios'],
+        ['amd64', 'uefi'],
+        ['arm64', 'uefi'],
+      ] as const;
+      for (const [arch, firmware] of kinds)
+        loaders.set(`${arch} ${firmware}`, await assets.systemIpxe(arch, firmware));
+    },
+  };
+}

@@ -1,0 +1,112 @@
+/** A PXE's status, as the CLI shows it and as the peers are told it. */
+import type { Phase } from '../api/machine.ts';
+import type { PeerName } from '../api/names.ts';
+import type { AwaitedAsset, Condition, PxeStatus } from '../api/status.ts';
+import { phaseOf } from '../boot/decision.ts';
+import { imageId } from '../plan/plan.ts';
+import type { StoredPxe } from '../store/pxes.ts';
+import { conflictStatus, type PeerConflict } from '../sync/conflicts.ts';
+import { fieldName } from '../sync/fields.ts';
+import type { PlanOutcome } from './plan-pxe.ts';
+import type { Site } from './site.ts';
+
+type Verdict = Pick<Condition, 'status' | 'reason' | 'message'>;
+
+const yes = (reason: string, message: string): Verdict => ({ status: 'True', reason, message });
+const no = (reason: string, message: string): Verdict => ({ status: 'False', reason, message });
+
+const MAX_CONFLICTS = 100;
+
+/** A message names the first few, so that status stays small. */
+function firstOf(messages: string[]): string {
+  const more = messages.length - 3;
+  return messages.slice(0, 3).join('; ') + (more > 0 ? `; and ${more} more` : '');
+}
+
+/** `reader` is who the status is for. A peer is not told that another is merely behind: that passes by itself. */
+export function pxeStatus(site: Site, pxe: StoredPxe, reader: PeerName | 'site'): PxeStatus {
+  const outcome = site.planner.outcome(pxe.name);
+  const plan = site.store.plans.current().get(pxe.name)?.plan;
+  const conflicts = site.conflicts(pxe);
+  const phases = (site.boot.roster().byPxe.get(pxe.name) ?? []).map((served) => phaseOf(site.store, served));
+  const count = (phase: Phase): number => phases.filter((other) => other === phase).length;
+  const inventory = site.store.inventory[reader === 'hub' ? 'hub' : 'cluster'].list(pxe.name);
+
+  return {
+    conditions: [
+      { type: 'Ready', ...readiness(site, pxe, outcome, phases.length) },
+      { type: 'AssetsReady', ...assetReadiness(outcome) },
+      { type: 'Synced', ...syncedness(site, pxe, conflicts, reader) },
+    ],
+    machines: {
+      total: phases.length,
+      pending: count('Pending'),
+      installing: count('Installing'),
+      installed: count('Installed'),
+      failed: count('Failed'),
+      ready: count('Ready'),
+      booted: count('Booted'),
+    },
+    image: { wanted: outcome?.wantedImage, cached: plan && imageId(plan.assets) },
+    assets: outcome?.awaited ?? [],
+    conflicts: conflicts.slice(0, MAX_CONFLICTS).map(conflictStatus),
+    inventory: inventory.flatMap(({ ref, uid }) => (uid ? ref : [])),
+  };
+}
+
+function describeAwaited({ field, state, percent, reason }: AwaitedAsset): string {
+  return state === 'downloading' ? `${field} is downloading (${percent}%)` : `${field}: ${reason}`;
+}
+
+function readiness(site: Site, pxe: StoredPxe, outcome: PlanOutcome | undefined, machines: number): Verdict {
+  const applyErrors = [...site.peers.values()].flatMap((peer) => peer.applyErrors.get(pxe.name) ?? []);
+  if (pxe.deleted) return no('Deleting', firstOf(['its objects are being pruned', ...applyErrors]));
+  if (outcome?.revision !== pxe.revision) return no('Planning', 'the newest revision is being planned');
+  if (outcome.problem) return no(outcome.problem.reason, outcome.problem.message);
+  if (outcome.awaited.length) return no('AssetsPending', firstOf(outcome.awaited.map(describeAwaited)));
+  if (outcome.clashes.length) return no('Claimed', firstOf(outcome.clashes));
+  if (pxe.spec.suspend)
+    return yes('Suspended', 'suspended: no install starts, and nothing is applied or pruned');
+  if (applyErrors.length) return no('ApplyFailed', firstOf(applyErrors));
+  return yes('Serving', `serving ${machines} ${machines === 1 ? 'machine' : 'machines'}`);
+}
+
+function assetReadiness(outcome: PlanOutcome | undefined): Verdict {
+  if (outcome?.awaited.length) {
+    const failed = outcome.awaited.some(({ state }) => state === 'failed');
+    return no(failed ? 'Failed' : 'Pending', firstOf(outcome.awaited.map(describeAwaited)));
+  }
+  return outcome?.wantedImage
+    ? yes('Stored', 'every asset is on site')
+    : no('NotPlanned', 'the assets have not been checked');
+}
+
+function syncedness(
+  site: Site,
+  pxe: StoredPxe,
+  conflicts: PeerConflict[],
+  reader: PeerName | 'site',
+): Verdict {
+  if (conflicts.length) {
+    return no(
+      'Conflict',
+      firstOf(conflicts.map(({ path, peer }) => `the site and the ${peer} both changed ${fieldName(path)}`)),
+    );
+  }
+  const peers = [...site.peers.values()];
+  const refusals = peers.flatMap(({ name, syncErrors }) =>
+    syncErrors.has(pxe.name) ? `the ${name}: ${syncErrors.get(pxe.name)}` : [],
+  );
+  if (refusals.length) return no('Refused', firstOf(refusals));
+  const behind = reader === 'site' ? peersBehind(site, pxe) : [];
+  if (behind.length)
+    return no('Pending', `revision ${pxe.revision} has yet to reach the ${behind.join(' and the ')}`);
+  return yes('InStep', peers.length ? 'no edit is in conflict' : 'the site has no peers');
+}
+
+/** The peers that are not known to have the newest revision, or to have confirmed the deletion. */
+export function peersBehind(site: Site, pxe: StoredPxe): PeerName[] {
+  return [...site.peers.keys()].filter(
+    (peer) => site.store.sync[peer].state(pxe.name).revision !== pxe.revision,
+  );
+}

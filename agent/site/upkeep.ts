@@ -1,0 +1,60 @@
+import { createTask } from 'node-cron';
+import { messageOf } from '../base/errors.ts';
+import type { Service } from '../base/service.ts';
+import { sleep } from '../base/wait.ts';
+import type { Site } from './site.ts';
+
+const TICK_MS = 1000;
+const RETRY_TICKS = 30;
+
+/** What the site does by the clock: timeouts and stalls, the resync, and another try after a full disk. */
+export function upkeep(site: Site): Service {
+  const { boot, planner, store, log } = site;
+  let failing = false;
+
+  function tick(): void {
+    try {
+      boot.tick();
+      failing = false;
+    } catch (error) {
+      if (!failing)
+        log.error(
+          { error: messageOf(error) },
+          'cannot write the store; machines boot on, and no install starts',
+        );
+      failing = true;
+    }
+  }
+
+  async function resync(): Promise<void> {
+    try {
+      await site.findLoaders();
+      site.resync();
+      store.steps.keepOnly([...boot.roster().byName.keys(), ...boot.roster().listed.map(({ name }) => name)]);
+    } catch (error) {
+      log.warn({ error: messageOf(error) }, 'the resync failed');
+    }
+  }
+
+  return async (signal, ready) => {
+    ready();
+    site.resync();
+    // Whoever is waiting to boot comes first: a schedule loads the time zone data.
+    await sleep(TICK_MS, signal);
+    const task = createTask(site.config().cluster.resync, resync, { suppressMissedWarning: true });
+    try {
+      await task.start();
+      for (let ticks = 1; !signal.aborted; ticks++) {
+        tick();
+        if (ticks % RETRY_TICKS === 0)
+          planner.retry(
+            ({ problem }) => problem?.reason === 'StoreFailed' || problem?.reason === 'AssetMissing',
+          );
+        await sleep(TICK_MS, signal);
+      }
+    } finally {
+      await task.destroy();
+      tick();
+    }
+  };
+}

@@ -1,0 +1,117 @@
+/** What `get`, `describe`, `status` and the status page show. Nothing here is secret. */
+import type { MachineSpec, MachineStatus } from '../api/machine.ts';
+import { API_VERSION, type PeerName } from '../api/names.ts';
+import type { RawSpec } from '../api/spec.ts';
+import type { ConflictStatus, PxeStatus } from '../api/status.ts';
+import type { Served } from '../boot/roster.ts';
+import type { Metadata, ObjectRef } from '../kube/object.ts';
+import { machineObject } from '../plan/objects.ts';
+import type { StoredPxe } from '../store/pxes.ts';
+import { conflictStatus } from '../sync/conflicts.ts';
+import type { PeerState } from './peer-state.ts';
+import type { Site } from './site.ts';
+import { peersBehind, pxeStatus } from './status.ts';
+
+export interface Resource<Spec, Status> {
+  apiVersion: string;
+  kind: string;
+  metadata: Metadata;
+  spec: Spec;
+  status: Status;
+}
+
+export type PxeView = Resource<RawSpec, PxeStatus>;
+export type MachineView = Resource<MachineSpec, MachineStatus>;
+
+const living = (site: Site): StoredPxe[] => site.store.pxes.list().filter(({ deleted }) => !deleted);
+
+/** On site, the generation is the revision. */
+export function pxeViews(site: Site): PxeView[] {
+  return living(site).map((pxe) => ({
+    apiVersion: API_VERSION,
+    kind: 'PXE',
+    metadata: {
+      name: pxe.name,
+      namespace: site.config().cluster.namespace,
+      generation: pxe.revision,
+      ...pxe.metadata,
+    },
+    spec: pxe.spec,
+    status: { observedGeneration: site.planner.outcome(pxe.name)?.revision, ...pxeStatus(site, pxe, 'site') },
+  }));
+}
+
+export function machineView(site: Site, served: Served): MachineView {
+  return machineObject(served.plan, served.machine, site.boot.statusOf(served)) as unknown as MachineView;
+}
+
+export function machineViews(site: Site): MachineView[] {
+  return [...site.boot.roster().byName.values()].map((served) => machineView(site, served));
+}
+
+export function conflictViews(site: Site): (ConflictStatus & { pxe: string })[] {
+  return living(site).flatMap((pxe) =>
+    site.conflicts(pxe).map((conflict) => ({ pxe: pxe.name, ...conflictStatus(conflict) })),
+  );
+}
+
+export function inventoryViews(site: Site): (ObjectRef & { peer: PeerName; pxe: string })[] {
+  return [...site.peers.keys()].flatMap((peer) =>
+    site.store.inventory[peer].list().map(({ owner, ref }) => ({ peer, pxe: owner, ...ref })),
+  );
+}
+
+export interface PeerView extends Omit<PeerState, 'syncErrors' | 'applyErrors'> {
+  /** The edits and deletions that have yet to reach it. */
+  waiting: string[];
+  errors: string[];
+}
+
+export interface SiteView {
+  /** The host that holds the cluster's namespace, if that is another. This agent then serves nothing. */
+  displacedBy?: string;
+  networks: { interface: string; dhcp: string; subnet?: string; address?: string }[];
+  peers: PeerView[];
+  pxes: (Pick<PxeStatus, 'conditions' | 'machines'> & { name: string; revision: number })[];
+  discovered: number;
+}
+
+export function siteView(site: Site): SiteView {
+  const pxes = site.store.pxes.list();
+  return {
+    displacedBy: site.peers.has('cluster') ? site.store.facts.get('displacedBy.cluster') : undefined,
+    networks: site.config().networks.map((network) => {
+      const link = site.links
+        .current()
+        .find(
+          (other) =>
+            other.network.interface === network.interface &&
+            other.network.subnet?.address === network.subnet?.address,
+        );
+      const subnet = link?.subnet ?? network.subnet;
+      return {
+        interface: network.interface,
+        dhcp: network.dhcp,
+        subnet: subnet && `${subnet.address}/${subnet.prefix}`,
+        address: link?.address,
+      };
+    }),
+    peers: [...site.peers.values()].map(({ syncErrors, applyErrors, ...peer }) => ({
+      ...peer,
+      waiting: pxes
+        .filter((pxe) => peersBehind(site, pxe).includes(peer.name))
+        .map(({ name, revision, deleted }) =>
+          deleted ? `the deletion of ${name}` : `revision ${revision} of ${name}`,
+        ),
+      errors: [...syncErrors, ...applyErrors].flatMap(([pxe, errors]) =>
+        [errors].flat().map((error) => `${pxe}: ${error}`),
+      ),
+    })),
+    pxes: pxes.flatMap((pxe) => {
+      if (pxe.deleted) return [];
+      const { conditions, machines } = pxeStatus(site, pxe, 'site');
+      return { name: pxe.name, revision: pxe.revision, conditions, machines };
+    }),
+    discovered: site.boot.discovery.list().length,
+  };
+}
