@@ -1,0 +1,48 @@
+/** The hub as a peer. It gets PXEs and PXEMachines, and never a Secret. */
+import type { Desired } from '../apply/desired.ts';
+import { forEachPaced } from '../base/pace.ts';
+import { connect } from '../kube/client.ts';
+import { DisplacedError } from '../peer/claim.ts';
+import { desiredMachine, machineCollection } from '../peer/machines.ts';
+import type { Role } from '../peer/role.ts';
+import type { Site } from '../site/site.ts';
+import { DISCOVERED_OWNER, discoveredObjects } from './discovered.ts';
+import { heartbeat } from './heartbeat.ts';
+
+/** A flood of unknown MACs must not become a flood on the uplink. */
+const DISCOVERY_DELAY_MS = 10_000;
+
+export function hubRole(site: Site): Role {
+  const { kubeconfig = '', site: namespace = '' } = site.config().hub ?? {};
+  return {
+    name: 'hub',
+    namespace,
+    // The longest wait leaves time to sync within 30 s of the link's return, and spreads a fleet over 8 s.
+    backoff: { firstMs: 2000, maxMs: 16_000 },
+    progressDelayMs: 5000,
+    allow: { kinds: [], namespaces: [] },
+    collections: [machineCollection(namespace)],
+    extras: { [DISCOVERED_OWNER]: () => discoveredObjects(site, namespace) },
+
+    async connect(signal) {
+      const holder = site.peers.has('cluster') && site.store.facts.get('displacedBy.cluster');
+      if (holder) throw new DisplacedError(`the agent on ${holder} serves this site`);
+      return connect(kubeconfig, signal);
+    },
+    follow(session, lease) {
+      session.spawn(heartbeat(session, lease, site.clock));
+      site.boot.onDiscovery(
+        () => session.touches.emit({ owner: DISCOVERED_OWNER, delayMs: DISCOVERY_DELAY_MS }),
+        session.signal,
+      );
+      return Promise.resolve();
+    },
+    async objectsOf({ plan }) {
+      const objects: Desired[] = [];
+      await forEachPaced(site.boot.roster().byPxe.get(plan.name) ?? [], (served) =>
+        objects.push(desiredMachine(site, served, namespace)),
+      );
+      return objects;
+    },
+  };
+}
