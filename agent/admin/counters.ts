@@ -1,0 +1,22 @@
+export type Protocol = 'dhcp' | 'tftp' | 'http';
+export type Count = (outcome: string, bytes?: number) => void;
+
+/** Plain numbers, so that counting costs the packet path nothing. The outcomes are a small fixed set. */
+export interface Counters {
+  counter(protocol: Protocol): Count;
+  outcomes: Record<Protocol, Record<string, number>>;
+  sentBytes: Record<Protocol, number>;
+}
+
+export function createCounters(): Counters {
+  const outcomes: Counters['outcomes'] = { dhcp: {}, tftp: {}, http: {} };
+  const sentBytes = { dhcp: 0, tftp: 0, http: 0 };
+  return {
+    outcomes,
+    sentBytes,
+    counter: (protocol) => (outcome, bytes) => {
+      outcomes[protocol][outcome] = (outcomes[protocol][outcome] ?? 0) + 1;
+      sentBytes[protocol] += bytes ?? 0;
+    },
+  };
+}

@@ -1,0 +1,42 @@
+import { open } from 'node:fs/promises';
+import { basename } from 'node:path';
+import type { Command } from 'commander';
+import type { Asset } from '../assets/asset.ts';
+import { clientOf, resultOf } from './shared/client.ts';
+import { examples } from './shared/options.ts';
+import { print, size } from './shared/output.ts';
+import { followDownloads } from './shared/progress.ts';
+
+export function assetsCommand(parent: Command): void {
+  const assets = parent
+    .command('assets')
+    .description('bring assets on site by hand, or wait for their downloads')
+    .addHelpText('after', examples('pxelet assets import /media/usb/live.iso', 'pxelet assets wait'));
+
+  assets
+    .command('import')
+    .description('copy files into the store; each stands in for any download with its SHA-256')
+    .argument('<files...>')
+    .addHelpText('after', examples('pxelet assets import /media/usb/live.iso'))
+    .action(async (files: string[], _options: object, command: Command) => {
+      const client = await clientOf(command);
+      for (const path of files) {
+        // The command reads the file, because the agent's sandbox may not reach it.
+        const file = await open(path);
+        const stats = await file.stat();
+        if (!stats.isFile())
+          throw new Error(`${path} is not a file: put a folder in assetDirs, and name it by path`);
+        const query = new URLSearchParams({ name: basename(path) }).toString();
+        const asset = await resultOf<Asset>(
+          await client.open(`/assets?${query}`, file.createReadStream(), { 'content-length': stats.size }),
+        );
+        print(`${asset.sha256}  ${asset.name} (${size(asset.size)})`);
+      }
+    });
+
+  assets
+    .command('wait')
+    .description('show the downloads until they have ended')
+    .addHelpText('after', examples('pxelet assets wait'))
+    .action(async (_options: object, command: Command) => followDownloads(await clientOf(command)));
+}

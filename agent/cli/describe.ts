@@ -1,0 +1,98 @@
+import { Argument, type Command } from 'commander';
+import { parseMac } from '../api/mac.ts';
+import { type Client, clientOf } from './shared/client.ts';
+import { examples } from './shared/options.ts';
+import { type Cell, print, table, time } from './shared/output.ts';
+
+export function describeCommand(parent: Command): void {
+  parent
+    .command('describe')
+    .description('show a machine with its timeline, or a PXE with its conditions')
+    .addArgument(new Argument('<kind>').choices(['machine', 'pxe']))
+    .argument('<name>', 'its name; for a machine, a MAC will do')
+    .addHelpText('after', examples('pxelet describe machine node-1', 'pxelet describe pxe workers'))
+    .action(async (kind: string, name: string, _options: object, command: Command) => {
+      await (kind === 'machine' ? describeMachine : describePxe)(await clientOf(command), name);
+    });
+}
+
+function fields(rows: Record<string, Cell>): void {
+  print(
+    table(
+      Object.entries(rows).flatMap(([label, value]) => (value === undefined ? [] : [[`${label}:`, value]])),
+    ),
+  );
+}
+
+function section(title: string, rows: Cell[][]): void {
+  if (rows.length) print(`\n${title}:\n${table(rows, '  ')}`);
+}
+
+async function describeMachine(client: Client, name: string): Promise<void> {
+  const mac = parseMac(name);
+  const machines = await client.call('machines');
+  const machine = machines.find(
+    ({ metadata, spec }) => metadata.name === name || (mac && spec.macs.includes(mac)),
+  );
+  if (!machine)
+    throw new Error(
+      `no machine ${name} is served: see "pxelet get machines", "get discovered" and "get pxes"`,
+    );
+  const { metadata, spec, status } = machine;
+  const { install } = status;
+  fields({
+    Name: metadata.name,
+    PXE: `${spec.pxe} (policy ${spec.policy}, ${spec.arch}, image ${spec.image})`,
+    MACs: spec.macs.join(', '),
+    Address: spec.address,
+    Phase: status.phase,
+    Waiting: status.waiting,
+    Stalled: status.stall,
+    Failure: install?.reason,
+    Install:
+      install &&
+      (install.attempts
+        ? `image ${install.image}, started ${install.startedAt}, attempts ${install.attempts}, reinstall ${install.reinstall}`
+        : `found installed, reinstall ${install.reinstall}`),
+  });
+  const steps = await client.call('steps', metadata.name);
+  section(
+    'Timeline',
+    steps.map(({ at, kind, message }) => [time(at), kind, message]),
+  );
+  if (steps.length === 0) print('\nIt has not asked to boot yet.');
+}
+
+async function describePxe(client: Client, name: string): Promise<void> {
+  const pxe = (await client.call('pxes')).find(({ metadata }) => metadata.name === name);
+  if (!pxe) throw new Error(`there is no PXE ${name}: "pxelet get pxes" lists them`);
+  const { conditions, image, conflicts, inventory } = pxe.status;
+  const machines = (await client.call('machines')).filter(({ spec }) => spec.pxe === name);
+  fields({
+    Name: name,
+    Revision: pxe.metadata.generation,
+    Image: image.cached,
+    'Wanted image': image.wanted === image.cached ? undefined : image.wanted,
+    Objects: inventory.length,
+  });
+  section(
+    'Conditions',
+    conditions.map(({ type, status, reason, message }) => [type, status, reason, message]),
+  );
+  section(
+    'Conflicts',
+    conflicts.map(({ field, peer, siteValue, peerValue }) => [
+      field,
+      `site: ${siteValue}`,
+      `${peer}: ${peerValue}`,
+    ]),
+  );
+  section(
+    'Machines',
+    machines.map(({ metadata, status }) => [
+      metadata.name,
+      status.phase,
+      status.stall ?? status.waiting ?? '',
+    ]),
+  );
+}

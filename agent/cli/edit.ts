@@ -1,0 +1,72 @@
+import { spawnSync } from 'node:child_process';
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { basename, dirname, join } from 'node:path';
+import type { Command } from 'commander';
+import { isRecord } from '../api/spec.ts';
+import { messageOf } from '../base/errors.ts';
+import { decodeText, DocumentError, parseDocuments, toYaml } from '../input/documents.ts';
+import type { PxeView } from '../site/views.ts';
+import { type Client, clientOf } from './shared/client.ts';
+import { FindingsError, submit } from './shared/documents.ts';
+import { examples, pxeName } from './shared/options.ts';
+import { print, printEdits } from './shared/output.ts';
+
+/** Below the text, so that the line numbers in an error stay true. */
+const ERROR_MARK = '\n# pxelet could not take this edit. Mend it, or save it unchanged to give up.\n';
+
+export function editCommand(parent: Command): void {
+  parent
+    .command('edit')
+    .description('change a PXE in $EDITOR')
+    .argument('<name...>', 'NAME, or pxe NAME')
+    .addHelpText('after', examples('pxelet edit pxe workers', 'EDITOR=nano pxelet edit workers'))
+    .action(async (words: string[], _options: object, command: Command) => {
+      const name = pxeName(words);
+      const client = await clientOf(command);
+      const pxe = (await client.call('pxes')).find(({ metadata }) => metadata.name === name);
+      if (!pxe) throw new Error(`there is no PXE ${name}: "pxelet get pxes" lists them`);
+
+      const file = join(mkdtempSync(join(tmpdir(), 'pxelet-')), `${name}.yaml`);
+      try {
+        await editUntilTaken(client, pxe, file);
+      } catch (error) {
+        throw new Error(`${messageOf(error)}\nyour edit is kept in ${file}`, { cause: error });
+      }
+      rmSync(dirname(file), { recursive: true });
+    });
+}
+
+async function editUntilTaken(client: Client, pxe: PxeView, file: string): Promise<void> {
+  const { apiVersion, kind, spec } = pxe;
+  const { generation, ...metadata } = pxe.metadata;
+  const original = toYaml({ apiVersion, kind, metadata, spec });
+  let [text, failure]: [string, Error | undefined] = [original, undefined];
+  for (;;) {
+    writeFileSync(file, text + (failure ? ERROR_MARK + failure.message.replace(/^/gm, '# ') + '\n' : ''));
+    const edited = runEditor(file).split(ERROR_MARK)[0] ?? '';
+    if (failure && edited === text) throw failure;
+    text = edited;
+    try {
+      const documents = parseDocuments(text, basename(file));
+      if (text === original || documents.length === 0) return print('Edit cancelled: nothing was changed.');
+      const names = documents.map(
+        ({ value }) => isRecord(value) && isRecord(value.metadata) && value.metadata.name,
+      );
+      if (names.join() !== metadata.name)
+        throw new FindingsError(`the file must hold the PXE ${metadata.name}, and nothing else`);
+      return printEdits((await submit(client, documents, { base: spec })).pxes);
+    } catch (error) {
+      if (!(error instanceof FindingsError || error instanceof DocumentError)) throw error;
+      failure = error;
+    }
+  }
+}
+
+function runEditor(file: string): string {
+  const editor = process.env.VISUAL || process.env.EDITOR || 'vi';
+  // The variable may hold arguments, so a shell reads it. The file's name stays an argument.
+  const { status } = spawnSync('/bin/sh', ['-c', `${editor} "$1"`, 'sh', file], { stdio: 'inherit' });
+  if (status !== 0) throw new Error(`the editor "${editor}" failed: set $EDITOR to one that works`);
+  return decodeText(readFileSync(file), file);
+}

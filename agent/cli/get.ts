@@ -1,0 +1,118 @@
+import type { Command } from 'commander';
+import type { Operations } from '../admin/operations.ts';
+import { formatDuration } from '../api/duration.ts';
+import type { PxeStatus } from '../api/status.ts';
+import { type Client, clientOf } from './shared/client.ts';
+import { examples, type Format, outputOption } from './shared/options.ts';
+import { age, type Cell, print, printAs, size, table, warn } from './shared/output.ts';
+import { percentOf } from './shared/progress.ts';
+
+type Kind = 'pxes' | 'machines' | 'discovered' | 'leases' | 'assets' | 'inventory' | 'conflicts';
+type Item<K extends Kind> = ReturnType<Operations[K]>[number];
+
+const condition = ({ conditions }: PxeStatus, type: string): PxeStatus['conditions'][number] | undefined =>
+  conditions.find((each) => each.type === type);
+
+/** The first column is the one that a name on the command line selects by. */
+const COLUMNS: { [K in Kind]: Record<string, (item: Item<K>) => Cell> } = {
+  pxes: {
+    NAME: ({ metadata }) => metadata.name,
+    READY: ({ status }) => condition(status, 'Ready')?.status,
+    SYNCED: ({ status }) => condition(status, 'Synced')?.status,
+    MACHINES: ({ status }) => status.machines.total,
+    FAILED: ({ status }) => status.machines.failed,
+    STATUS: ({ status }) => condition(status, 'Ready')?.message,
+  },
+  machines: {
+    NAME: ({ metadata }) => metadata.name,
+    PXE: ({ spec }) => spec.pxe,
+    MAC: ({ spec }) => spec.macs.join(','),
+    ADDRESS: ({ spec }) => spec.address,
+    PHASE: ({ status }) => status.phase,
+    STATUS: ({ status }) =>
+      (status.stall ?? status.waiting ?? status.install?.reason ?? status.lastStep?.message)?.slice(0, 160),
+  },
+  discovered: {
+    MAC: ({ mac }) => mac,
+    UUID: ({ uuid }) => uuid,
+    ARCH: ({ arch }) => arch,
+    FIRMWARE: ({ firmware }) => firmware,
+    INTERFACE: (machine) => machine.interface,
+    'FIRST SEEN': ({ firstSeen }) => age(firstSeen),
+    'LAST SEEN': ({ lastSeen }) => age(lastSeen),
+  },
+  leases: {
+    ADDRESS: ({ address }) => address,
+    MAC: ({ mac }) => mac,
+    MACHINE: ({ machine }) => machine ?? undefined,
+    'EXPIRES IN': ({ expiresAt }) =>
+      expiresAt > Date.now() ? formatDuration(expiresAt - Date.now()) : 'expired',
+  },
+  assets: {
+    NAME: ({ name }) => name,
+    SHA256: ({ sha256 }) => sha256?.slice(0, 12),
+    SIZE: (asset) =>
+      (asset.size ?? asset.totalBytes) === undefined ? undefined : size(asset.size ?? asset.totalBytes ?? 0),
+    SOURCE: ({ source }) => source,
+    STATE: (asset) =>
+      asset.state === 'downloading'
+        ? `downloading ${percentOf(asset)}%`
+        : [asset.state, asset.reason].filter(Boolean).join(': '),
+  },
+  inventory: {
+    PXE: ({ pxe }) => pxe,
+    PEER: ({ peer }) => peer,
+    KIND: ({ kind }) => kind,
+    NAMESPACE: ({ namespace }) => namespace,
+    NAME: ({ name }) => name,
+  },
+  conflicts: {
+    PXE: ({ pxe }) => pxe,
+    FIELD: ({ field }) => field,
+    PEER: ({ peer }) => peer,
+    'SITE VALUE': ({ siteValue }) => siteValue,
+    'PEER VALUE': ({ peerValue }) => peerValue,
+  },
+};
+
+export const KINDS = Object.keys(COLUMNS) as Kind[];
+
+export function getCommand(parent: Command): void {
+  parent
+    .command('get')
+    .description('list what the agent knows')
+    .argument('<kind>', KINDS.join(', '))
+    .argument('[name]', 'only this one')
+    .addOption(outputOption())
+    .addHelpText(
+      'after',
+      examples('pxelet get machines', 'pxelet get pxe workers -o yaml', 'pxelet get discovered -o json'),
+    )
+    .action(
+      async (typed: string, name: string | undefined, { output }: { output?: Format }, command: Command) => {
+        const word = typed.toLowerCase().replace(/^pxe(?=machine)/, '');
+        const kind = KINDS.find((known) => known === word || known === `${word}s`);
+        if (!kind) throw new Error(`there is no kind "${typed}": use ${KINDS.join(', ')}`);
+        await show(await clientOf(command), kind, name, output);
+      },
+    );
+}
+
+async function show(
+  client: Client,
+  kind: Kind,
+  name: string | undefined,
+  output: Format | undefined,
+): Promise<void> {
+  const columns = COLUMNS[kind] as Record<string, (item: unknown) => Cell>;
+  const rowOf = (item: unknown): Cell[] => Object.values(columns).map((cell) => cell(item));
+  const all: unknown[] = await client.call(kind);
+  const items = all.filter((item) => name === undefined || rowOf(item)[0] === name);
+  if (name !== undefined && items.length === 0) throw new Error(`there is no ${name} among the ${kind}`);
+
+  // As with kubectl, a resource that is asked for by name comes without a list around it.
+  const single = name !== undefined && (kind === 'pxes' || kind === 'machines');
+  if (output) printAs(output, single ? items[0] : { apiVersion: 'v1', kind: 'List', items });
+  else if (items.length) print(table([Object.keys(columns), ...items.map(rowOf)]));
+  else warn(`No ${kind} found.`);
+}

@@ -1,0 +1,42 @@
+import type { Command } from 'commander';
+import type { Revision } from '../store/pxes.ts';
+import { fieldName } from '../sync/fields.ts';
+import { changedFields } from '../sync/merge.ts';
+import { clientOf } from './shared/client.ts';
+import { examples, type Format, outputOption, pxeName, revisionArgument } from './shared/options.ts';
+import { print, printAs, table, time } from './shared/output.ts';
+
+export function historyCommand(parent: Command): void {
+  parent
+    .command('history')
+    .description("list a PXE's revisions, and where each came from")
+    .argument('<name...>', 'NAME, or pxe NAME')
+    .option('--revision <number>', "print that revision's spec", revisionArgument)
+    .addOption(outputOption())
+    .addHelpText('after', examples('pxelet history workers', 'pxelet history workers --revision 3'))
+    .action(async (words: string[], options: { revision?: number; output?: Format }, command: Command) => {
+      const items = await (await clientOf(command)).call('history', pxeName(words));
+      if (options.revision) {
+        const found = items.find(({ revision }) => revision === options.revision);
+        if (!found) throw new Error(`the history has no revision ${options.revision}`);
+        return printAs(options.output ?? 'yaml', { spec: found.spec });
+      }
+      if (options.output) return printAs(options.output, { apiVersion: 'v1', kind: 'List', items });
+      const rows = items.map((item, index) => [
+        item.revision,
+        time(item.at),
+        item.source,
+        summary(items[index - 1], item),
+      ]);
+      print(table([['REVISION', 'TIME', 'FROM', 'CHANGE'], ...rows]));
+    });
+}
+
+function summary(before: Revision | undefined, after: Revision): string | undefined {
+  if (after.deleted) return 'deleted';
+  if (after.revision === 1 || before?.deleted) return 'created';
+  const fields = before ? changedFields(before.spec, after.spec).map(fieldName) : [];
+  return fields.length > 3
+    ? `${fields.slice(0, 3).join(', ')} and ${fields.length - 3} more`
+    : fields.join(', ') || undefined;
+}

@@ -1,0 +1,72 @@
+/** The command's end of the control socket. */
+import { type IncomingMessage, type OutgoingHttpHeaders, request } from 'node:http';
+import type { Readable } from 'node:stream';
+import { json } from 'node:stream/consumers';
+import type { Command } from 'commander';
+import type { Operations } from '../../admin/operations.ts';
+import { controlSocketPath } from '../../admin/socket-path.ts';
+import type { Config } from '../../api/config.ts';
+import { codeOf } from '../../base/errors.ts';
+import { loadConfig } from '../../runtime/config.ts';
+
+export interface Client {
+  config: Config;
+  call<Name extends keyof Operations>(
+    name: Name,
+    ...args: Parameters<Operations[Name]>
+  ): Promise<Awaited<ReturnType<Operations[Name]>>>;
+  open(path: string, body?: string | Readable, headers?: OutgoingHttpHeaders): Promise<IncomingMessage>;
+}
+
+/** No agent listens on the control socket. */
+export class NotRunningError extends Error {}
+
+export const configFlag = (command: Command): string | undefined =>
+  command.optsWithGlobals<{ config?: string }>().config;
+
+export async function clientOf(command: Command): Promise<Client> {
+  return clientFor(await loadConfig(configFlag(command)));
+}
+
+export function clientFor(config: Config): Client {
+  const socketPath = controlSocketPath(config.stateDir);
+
+  const open: Client['open'] = (path, body, headers) =>
+    new Promise((resolve, reject) => {
+      const outgoing = request(
+        { socketPath, path, headers, method: body === undefined ? 'GET' : 'POST', agent: false },
+        resolve,
+      );
+      outgoing.on('error', (error) => reject(explain(error, socketPath)));
+      if (typeof body === 'object') body.on('error', reject).pipe(outgoing);
+      else outgoing.end(body);
+    });
+
+  return {
+    config,
+    open,
+    call: async (name, ...args) => resultOf<never>(await open(`/call/${name}`, JSON.stringify(args))),
+  };
+}
+
+export async function resultOf<T>(response: IncomingMessage): Promise<T> {
+  const { result, error } = (await json(response)) as { result: T; error?: string };
+  if (error !== undefined) throw new Error(error);
+  return result;
+}
+
+function explain(error: Error, socketPath: string): Error {
+  switch (codeOf(error)) {
+    case 'ENOENT':
+    case 'ECONNREFUSED':
+      return new NotRunningError(
+        `no agent listens at ${socketPath}: start it with "systemctl start pxelet" or "pxelet run", or name its --config`,
+      );
+    case 'EACCES':
+      return new Error(`only the agent's own user and root may open ${socketPath}: try sudo`);
+    default:
+      return new Error(
+        `lost the agent before it answered (${error.message}): check whether the command took effect`,
+      );
+  }
+}

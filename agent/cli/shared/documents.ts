@@ -1,0 +1,32 @@
+import type { Document } from '../../input/documents.ts';
+import { readDocuments } from '../../input/files.ts';
+import type { ApplyReply, ApplyRequest } from '../../site/apply-documents.ts';
+import type { Finding } from '../../site/resources.ts';
+import type { Client } from './client.ts';
+
+export async function readAll(targets: string[]): Promise<Document[]> {
+  const documents: Document[] = [];
+  for (const target of targets) documents.push(...(await readDocuments(target)));
+  if (documents.length === 0) throw new Error(`${targets.join(', ')}: there is no document in it`);
+  return documents;
+}
+
+/** Users' documents are at fault. Each line of the message is `FILE:LINE: FIELD: CAUSE`. */
+export class FindingsError extends Error {}
+
+export function refuseFindings(documents: Document[], findings: Finding[]): void {
+  if (findings.length === 0) return;
+  throw new FindingsError(
+    findings.map((finding) => documents[finding.document]?.explain(finding)).join('\n'),
+  );
+}
+
+export async function submit(
+  client: Client,
+  documents: Document[],
+  options: Omit<ApplyRequest, 'documents'> = {},
+): Promise<ApplyReply> {
+  const reply = await client.call('apply', { ...options, documents: documents.map(({ value }) => value) });
+  refuseFindings(documents, reply.findings);
+  return reply;
+}

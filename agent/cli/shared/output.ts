@@ -1,0 +1,75 @@
+import { formatDuration } from '../../api/duration.ts';
+import { toYaml } from '../../input/documents.ts';
+import type { EditResult } from '../../site/edits.ts';
+import type { Wipe } from '../../site/wipes.ts';
+import type { Step } from '../../store/steps.ts';
+import type { Format } from './options.ts';
+
+export type Cell = string | number | undefined;
+
+/** Machines and peers wrote some of this text, and none of it may steer the terminal. */
+const harmless = (text: string): string => text.replace(/[^\P{Cc}\n\t]/gu, '\uFFFD');
+
+export function print(text: string): void {
+  process.stdout.write(`${harmless(text)}\n`);
+}
+
+export function warn(text: string): void {
+  process.stderr.write(`${harmless(text)}\n`);
+}
+
+export function printAs(format: Format, value: unknown): void {
+  process.stdout.write(
+    format === 'json'
+      ? `${JSON.stringify(value, undefined, 2)}\n`
+      : toYaml(JSON.parse(JSON.stringify(value))),
+  );
+}
+
+export function table(rows: Cell[][], indent = ''): string {
+  const texts = rows.map((row) => row.map((cell) => String(cell ?? '-').replace(/\s+/g, ' ')));
+  const widths = texts.reduce<number[]>(
+    (most, row) => row.map((text, column) => Math.max(text.length, most[column] ?? 0)),
+    [],
+  );
+  return texts
+    .map(
+      (row) =>
+        indent +
+        row
+          .map((text, column) => text.padEnd(widths[column] ?? 0))
+          .join('   ')
+          .trimEnd(),
+    )
+    .join('\n');
+}
+
+export const age = (atMs: number): string => formatDuration(Date.now() - atMs);
+export const time = (atMs: number): string => new Date(atMs).toISOString().replace(/\.\d+Z$/, 'Z');
+
+export function size(bytes: number): string {
+  const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
+  return power ? `${(bytes / 1024 ** power).toFixed(1)} ${'KMGT'[power - 1]}iB` : `${bytes} B`;
+}
+
+export const stepLine = ({ at, machine, kind, message }: Step): string =>
+  `${time(at)}  ${machine}  ${kind.padEnd(10)}  ${message.replaceAll('\n', '\n    ')}`;
+
+const WIPES: Record<Wipe['why'], string> = {
+  install: 'will be installed, and its disk wiped, at its next network boot',
+  reinstall: 'will be reinstalled, and its disk wiped, at its next network boot',
+  netboot:
+    'is installed, and will now boot the image every time: if that is an installer, its disk is wiped each time',
+};
+
+export function printWipes(wipes: Wipe[]): void {
+  for (const { machine, why } of wipes) print(`  ${machine} ${WIPES[why]}`);
+}
+
+export function printEdits(results: EditResult[]): void {
+  for (const { name, change, wipes, notReady } of results) {
+    print(`pxe/${name} ${change}`);
+    printWipes(wipes);
+    if (notReady) warn(`warning: pxe/${name} is stored, but not ready: ${notReady}`);
+  }
+}

@@ -1,0 +1,85 @@
+import type { Command } from 'commander';
+import type { AgentStatus } from '../admin/operations.ts';
+import type { PeerView } from '../site/views.ts';
+import { clientOf } from './shared/client.ts';
+import { examples, type Format, outputOption } from './shared/options.ts';
+import { age, type Cell, print, printAs, table, time } from './shared/output.ts';
+
+export function statusCommand(parent: Command): void {
+  parent
+    .command('status')
+    .description("show the agent's networks, peers and PXEs, and what is waiting")
+    .addOption(outputOption())
+    .addHelpText('after', examples('pxelet status', 'pxelet status -o json'))
+    .action(async ({ output }: { output?: Format }, command: Command) => {
+      const status = await (await clientOf(command)).call('status');
+      if (output) printAs(output, status);
+      else print(describe(status));
+    });
+}
+
+function describe(status: AgentStatus): string {
+  const section = (title: string, rows: Cell[][], none: string): string =>
+    `${title}:\n${table(rows.length ? rows : [[none]], '  ')}`;
+  const failing = status.parts
+    .filter(({ error }) => error)
+    .map(({ name, error }) => `  ${name} fails: ${error}`);
+  const counts = (values: Record<string, number>): string =>
+    Object.entries(values)
+      .flatMap(([key, count]) => (count ? `${count} ${key}` : []))
+      .join(', ');
+
+  const headline = status.displacedBy
+    ? `Serving nothing: ${status.displacedBy} holds the namespace. If that agent is gone for good, run "pxelet run --take-over".`
+    : status.ready
+      ? 'The agent is running.'
+      : 'The agent is not ready.';
+  const networks = status.networks.map(({ interface: name, subnet, dhcp, address }) => [
+    name,
+    subnet,
+    `dhcp: ${dhcp}`,
+    address ? `serving from ${address}` : 'not served: see "pxelet doctor"',
+  ]);
+  const pxes = status.pxes.flatMap(({ name, revision, machines: { total, ...phases }, conditions }) => [
+    [
+      name,
+      `revision ${revision}, ${total} ${total === 1 ? 'machine' : 'machines'}${total ? `: ${counts(phases)}` : ''}`,
+    ],
+    ...conditions
+      .filter((each) => each.status === 'False')
+      .map(({ type, message }) => ['', `not ${type}: ${message}`]),
+  ]);
+  const requests = Object.entries(status.requests).flatMap(([protocol, outcomes]) =>
+    counts(outcomes) ? [[protocol, counts(outcomes)]] : [],
+  );
+
+  return [
+    [headline, ...failing].join('\n'),
+    section('Networks', networks, 'none is configured'),
+    section('Peers', status.peers.flatMap(peerRows), 'none: the agent runs on its own store'),
+    section('PXEs', pxes, 'none yet: see "pxelet apply --help"'),
+    section('Requests', requests, 'none yet'),
+    ...(status.discovered
+      ? [`Unknown machines that asked to boot: ${status.discovered}. See "pxelet get discovered".`]
+      : []),
+  ].join('\n\n');
+}
+
+function peerRows(peer: PeerView): Cell[][] {
+  const details = [
+    ...(peer.error ? [peer.error] : []),
+    ...(peer.credentialExpiresAt
+      ? [
+          `credential ${peer.credentialExpiresAt > Date.now() ? 'expires' : 'expired'} ${time(peer.credentialExpiresAt)}`,
+        ]
+      : []),
+    ...peer.waiting.map((what) => `waiting: ${what}`),
+    ...peer.errors,
+    ...peer.orphans.map((object) => `orphan, left alone: ${object}`),
+  ];
+  const where = [peer.server, `namespace ${peer.namespace}`].filter(Boolean).join(', ');
+  return [
+    [peer.name, `${peer.link} for ${age(peer.since)} (${where})`],
+    ...details.map((detail) => ['', detail]),
+  ];
+}

@@ -1,0 +1,45 @@
+/** The agent as a process: its signals, and the reload of its config. */
+import { on } from 'node:events';
+import type { Config } from '../api/config.ts';
+import { messageOf } from '../base/errors.ts';
+import { type Agent, startAgent, type StartOptions } from './agent.ts';
+import { loadConfig } from './config.ts';
+import { createLog } from './log.ts';
+import { VERSION } from './version.ts';
+
+/** Runs until SIGTERM or SIGINT. */
+export async function runAgent(configFlag: string | undefined, options: StartOptions): Promise<void> {
+  // Whatever the agent writes is its owner's alone.
+  process.umask(0o077);
+  const hangups = on(process, 'SIGHUP');
+  for (const name of ['SIGTERM', 'SIGINT']) process.once(name, () => void hangups.return?.());
+
+  const config = await loadConfig(configFlag);
+  let agent = await start(config, options);
+  while (!(await hangups.next()).done) agent = await reload(agent, configFlag);
+  agent.site.log.info({}, 'stopping');
+  await agent.stop();
+}
+
+async function start(config: Config, options?: StartOptions): Promise<Agent> {
+  const log = createLog(config.logLevel);
+  const agent = await startAgent(config, log, options);
+  log.info({ version: VERSION, stateDir: config.stateDir }, 'started');
+  return agent;
+}
+
+async function reload(agent: Agent, configFlag: string | undefined): Promise<Agent> {
+  const { log, config: current } = agent.site;
+  const refuse = (error: unknown): undefined =>
+    void log.error({ error: messageOf(error) }, 'the new config is refused, and the old one stays');
+  const config = await loadConfig(configFlag).catch(refuse);
+  if (!config) return agent;
+  if (agent.reconfigure(config)) {
+    log.info({}, 'reloaded the config');
+    return agent;
+  }
+  await agent.stop();
+  const next = await start(config).catch(refuse);
+  if (next) log.info({}, 'reloaded the config');
+  return next ?? start(current());
+}
