@@ -29,14 +29,14 @@ interface Context extends HttpOptions {
   connections: Connections;
 }
 
-/** Each may write megabytes, and TFTP waits a turn for every window. */
-const SOCKETS_PER_TURN = 2;
+/** Each may write megabytes, so the poller looks at the time after every one. */
+const SOCKETS_PER_BATCH = 1;
 /** Requests that a client may send ahead of their answers. apt sends ten. */
 const MAX_PIPELINED = 32;
 
 export function httpService(options: HttpOptions): Service {
   return async (signal, ready) => {
-    const poller = createPoller(SOCKETS_PER_TURN);
+    const poller = createPoller(SOCKETS_PER_BATCH);
     const connections = trackConnections({ ...HTTP_LIMITS, ...options.limits }, options.count);
     const context = { ...options, poller, connections };
     try {

@@ -1,8 +1,10 @@
 import { closeSync, fstatSync, openSync, readSync } from 'node:fs';
 import type { BootFile } from '../boot/port.ts';
 
-/** A boot file's bytes, open for one transfer. The kernel's page cache is the only cache. */
+/** A boot file's bytes, open for one transfer. */
 export interface Content {
+  /** The same only for the same bytes. */
+  id: string;
   size: number;
   /** Set if the bytes are on disk. */
   fd?: number;
@@ -11,9 +13,12 @@ export interface Content {
   close(): void;
 }
 
+let buffersOpened = 0;
+
 export function openContent(source: BootFile['content']): Content {
   if (Buffer.isBuffer(source)) {
     return {
+      id: `buffer-${++buffersOpened}`,
       size: source.length,
       read: (position, length) => source.subarray(position, position + length),
       close() {},
@@ -26,6 +31,7 @@ export function openContent(source: BootFile['content']): Content {
     throw damaged();
   }
   return {
+    id: source.sha256,
     size: source.size,
     fd,
     read(position, length, scratch = Buffer.allocUnsafe(length)) {

@@ -47,8 +47,8 @@ const IP_PKTINFO = 8;
 const IPPROTO_UDP = 17;
 const UDP_SEGMENT = 103;
 
-/** Requests are read ahead of the transfers' own traffic, but only so many at a time. */
-const REQUESTS_PER_TURN = 16;
+/** Then the running transfers have their turn. */
+const REQUESTS_AT_A_TIME = 16;
 
 // One buffer holds all that recvmsg fills in: a msghdr, its iovec, a sockaddr_in, a cmsghdr and the data.
 const [CONTROL_LENGTH, VECTOR, SENDER, CONTROL, DATA, END] = [40, 64, 80, 96, 128, 2176];
@@ -70,7 +70,7 @@ export function listenUdp(
   growReceiveBuffer(fd);
   setOption(fd, IPPROTO_IP, IP_PKTINFO, 1);
   return own(poller, fd, () => {
-    for (let count = 0; count < REQUESTS_PER_TURN; count++) {
+    for (let count = 0; count < REQUESTS_AT_A_TIME; count++) {
       message.writeUInt32LE(DATA - CONTROL, CONTROL_LENGTH);
       const length = libc.recvmsg(fd, message, 0);
       if (length < 0) return;

@@ -17,7 +17,10 @@ const EVENTS = { readable: 1, writable: 4 };
 const EVENT_WORDS = process.arch === 'x64' ? 3 : 4;
 const ID_WORD = EVENT_WORDS - 2;
 
-/** Serves at most `batch` descriptors in a turn of the event loop, in rotation, so DHCP never waits long. */
+/** No new batch begins after this long in one turn of the event loop, so DHCP never waits long. */
+const TURN_MS = 2;
+
+/** Serves the ready descriptors in rotation, `batch` at a time. */
 export function createPoller(batch: number): Poller {
   const epoll = libc.epollCreate(EPOLL_CLOEXEC);
   if (epoll < 0) throw systemError('epoll_create1');
@@ -25,10 +28,14 @@ export function createPoller(batch: number): Poller {
   const events = new Uint32Array(batch * EVENT_WORDS);
 
   const stop = whileReadable(epoll, () => {
-    const ready = libc.epollWait(epoll, events, batch, 0);
-    for (let index = 0; index < ready; index++) {
-      callbacks.get(events[index * EVENT_WORDS + ID_WORD] ?? -1)?.();
-    }
+    const untilMs = performance.now() + TURN_MS;
+    let ready: number;
+    do {
+      ready = libc.epollWait(epoll, events, batch, 0);
+      for (let index = 0; index < ready; index++) {
+        callbacks.get(events[index * EVENT_WORDS + ID_WORD] ?? -1)?.();
+      }
+    } while (ready > 0 && performance.now() < untilMs);
   });
 
   return {

@@ -14,7 +14,7 @@ export interface FileSending {
 }
 
 /** A cold file is read from the disk within the call, and the event loop waits for it. */
-const BYTES_PER_CALL = 2 << 20;
+const BYTES_PER_CALL = 4 << 20;
 const MSG_NOSIGNAL = 0x4000;
 const PEER_GONE = new Set(['EPIPE', 'ECONNRESET', 'ETIMEDOUT', 'EHOSTUNREACH', 'ENETUNREACH']);
 
@@ -63,6 +63,7 @@ export function sendFile({ poller, socket, content, start, end, progressed }: Fi
   return new Promise((resolve, reject: (error: Error) => void) => {
     const finish = (): void => {
       stop();
+      socket.setNoDelay(true);
       socket.off('close', closed);
     };
     const closed = (): void => {
@@ -79,6 +80,7 @@ export function sendFile({ poller, socket, content, start, end, progressed }: Fi
       }
       finish();
     });
-    socket.once('close', closed);
+    // Only full segments until the end.
+    socket.setNoDelay(false).once('close', closed);
   });
 }

@@ -14,9 +14,10 @@ export interface Terms {
 const DEFAULT_BLOCK_BYTES = 512;
 /** atftp waits this long even when it has asked for less. */
 const DEFAULT_TIMEOUT_SECONDS = 5;
-const MAX_BLOCK_BYTES = 65464;
+/** Enough for jumbo frames. */
+const MAX_BLOCK_BYTES = 9212;
 const IP_AND_UDP_HEADER_BYTES = 28;
-/** A longer burst only overruns a cheap switch, and each transfer holds a window in memory. */
+/** A longer burst only overruns a cheap switch. */
 const MAX_WINDOW_BLOCKS = 16;
 const MAX_WINDOW_BYTES = 40_000;
 

@@ -7,6 +7,7 @@ import type { Link, Links } from '../net/link.ts';
 import { linkOf, perInterface } from '../net/per-link.ts';
 import { createPoller, type Poller } from '../net/poller.ts';
 import { drain, seatLimit, seatToFree } from '../net/seats.ts';
+import { blockCache } from './blocks.ts';
 import { decode, ErrorCode, type Request } from './codec.ts';
 import { pathOf } from './request.ts';
 import { CANNOT_SERVE, openSession, sendError, type Ending, type Session } from './session.ts';
@@ -27,11 +28,11 @@ export interface TftpOptions {
 export const MAX_TRANSFERS = 1024;
 const STALLED_MS = 3000;
 const TICK_MS = 5;
-const SOCKETS_PER_TURN = 128;
+const SOCKETS_PER_BATCH = 128;
 
 export function tftpService(options: TftpOptions): Service {
   return async (signal, ready) => {
-    const poller = createPoller(SOCKETS_PER_TURN);
+    const poller = createPoller(SOCKETS_PER_BATCH);
     const { receive, sessions } = reception(options, poller);
     const listeners = perInterface(options.links, (attachment) => {
       const binding = { interface: attachment.interface, port: options.port ?? 69 };
@@ -62,12 +63,14 @@ function reception(
 ): Reception {
   const running = new Map<string, { session: Session; asked: Buffer }>();
   const sessions = (): Session[] => [...running.values()].map(({ session }) => session);
+  const blocks = blockCache();
   let ticker: NodeJS.Timeout | undefined;
 
   const tick = (): void => {
     const nowMs = performance.now();
     for (const { session } of running.values()) session.tick(nowMs);
     ticker = running.size > 0 ? ticker?.refresh() : undefined;
+    if (!ticker) blocks.clear();
   };
 
   const record = (route: Route, ending: Ending): void => {
@@ -111,11 +114,12 @@ function reception(
       return refuse(route, 'busy', ErrorCode.other, `the limit of ${limit} transfers is reached; try again`);
     }
 
+    const { options } = request;
     const ended = (ending: Ending): void => {
       running.delete(key);
       record(route, ending);
     };
-    const session = openSession({ poller, route, file, options: request.options, mtu: link.mtu, ended });
+    const session = openSession({ poller, blocks, route, file, options, mtu: link.mtu, ended });
     running.set(key, { session, asked });
     ticker ??= setTimeout(tick, TICK_MS);
   };

@@ -4,7 +4,7 @@ import { openContent, type Content } from '../net/content.ts';
 import { openChannel, type Route } from '../net/datagrams.ts';
 import type { Poller } from '../net/poller.ts';
 import type { Seat } from '../net/seats.ts';
-import { blockSender } from './blocks.ts';
+import type { BlockCache } from './blocks.ts';
 import { ackedBlock, decode, encode, ErrorCode, type Options } from './codec.ts';
 import { negotiate } from './request.ts';
 import { startTransfer, type Transfer } from './transfer.ts';
@@ -16,6 +16,7 @@ export type Ending =
 
 export interface SessionParts {
   poller: Poller;
+  blocks: BlockCache;
   route: Route;
   file: BootFile;
   options: Options;
@@ -35,7 +36,7 @@ export interface Session extends Seat {
 const MAX_CATCH_UP = 32;
 
 /** Throws, and leaves nothing open, if the first answer cannot be sent. */
-export function openSession({ poller, route, file, options, mtu, ended }: SessionParts): Session {
+export function openSession({ poller, blocks, route, file, options, mtu, ended }: SessionParts): Session {
   let content: Content | undefined;
   let transfer: Transfer;
   let open = true;
@@ -79,7 +80,7 @@ export function openSession({ poller, route, file, options, mtu, ended }: Sessio
         fileBytes: content.size,
         terms,
         sendOptions: () => channel.send(encode({ kind: 'optionAck', options: terms.accepted })),
-        sendBlocks: blockSender(content, terms, channel),
+        sendBlocks: blocks.sender(content, terms.blockBytes, channel),
         beforeLastByte: () => file.beforeLastByte(),
       },
       performance.now(),
