@@ -1,0 +1,63 @@
+/** `npm run bench -- [--rounds N] [ROW...]`: the built agent and its peers, side by side. */
+import { cpus, release } from 'node:os';
+import { parseArgs } from 'node:util';
+import { setup as build } from '../lab/build.ts';
+import { cleanUp } from '../lab/cleanup.ts';
+import { installPackages, shortfall } from '../lab/install.ts';
+import { script } from '../lab/process.ts';
+import { handOverTo, isolated } from '../lab/privileged.ts';
+import { report, type Row } from './row.ts';
+import { dhcp } from './rows/dhcp.ts';
+import { http } from './rows/http.ts';
+import { tftpLockstep } from './rows/tftp-lockstep.ts';
+import { tftpLoss } from './rows/tftp-loss.ts';
+import { tftpWindow } from './rows/tftp-window.ts';
+
+const ROWS: Row[] = [tftpWindow, tftpLockstep, tftpLoss, http, dhcp];
+const NETWORK_PACKAGES = { curl: 'curl', ethtool: 'ethtool', iproute2: 'ip', 'util-linux': 'setpriv' };
+
+function quit(message: string): never {
+  console.error(message);
+  process.exit(1);
+}
+
+const { values, positionals } = parseArgs({
+  options: { rounds: { type: 'string', default: '5' }, isolated: { type: 'boolean' } },
+  allowPositionals: true,
+});
+const names = ROWS.map(({ name }) => name);
+const rows =
+  positionals.length === 0
+    ? ROWS
+    : positionals.map(
+        (name) => ROWS[names.indexOf(name)] ?? quit(`There is no row ${name}. The rows: ${names.join(', ')}`),
+      );
+if (!/^[1-9]\d*$/.test(values.rounds)) quit('--rounds takes a whole number above 0');
+
+if (!values.isolated) {
+  const packages = Object.assign({}, NETWORK_PACKAGES, ...rows.map((row) => row.packages));
+  installPackages(packages);
+  const missing = shortfall(packages);
+  if (missing) quit(missing);
+  build();
+  await handOverTo(isolated(script(new URL(import.meta.url), '--isolated', ...process.argv.slice(2))));
+}
+
+for (const signal of ['SIGINT', 'SIGTERM'])
+  process.on(signal, () => cleanUp().finally(() => process.exit(130)));
+
+console.log(`${cpus().length} × ${cpus()[0].model}, Linux ${release()}, Node ${process.version}`);
+console.log(`Medians of ${values.rounds} rounds, with the least and the most.`);
+for (const row of rows) {
+  console.log(`\n${row.name}: ${row.title}`);
+  try {
+    const { text, met } = report(row, await row.measure(Number(values.rounds)));
+    console.log(text);
+    if (!met) process.exitCode = 1;
+  } catch (error) {
+    console.error(error);
+    process.exitCode = 1;
+  } finally {
+    await cleanUp();
+  }
+}

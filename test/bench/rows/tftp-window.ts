@@ -1,0 +1,9 @@
+import type { Row } from '../row.ts';
+import { tftpStorm } from '../tftp.ts';
+
+export const tftpWindow: Row = {
+  name: 'tftp-window',
+  title: 'TFTP, 100 clients, 1 MB, window 4 (UEFI)',
+  target: 0.8,
+  ...tftpStorm({ window: 4, lossPercent: 0 }),
+};
