@@ -1,0 +1,99 @@
+# Installs Debian from a mirror on site, then the k3s agent. It erases vars.disk.
+# docs/examples.md lists the files and the Secret that it needs.
+apiVersion: pxelet.dev/v1alpha1
+kind: PXE
+metadata:
+  name: debian
+spec:
+  boot:
+    kernel: { path: debian/linux }
+    initrds: [{ path: debian/initrd.gz }]
+    args:
+      - auto=true priority=critical interface=auto
+      - hostname={{ machine.name }} domain=
+      - url={{ urls.base }}preseed.cfg
+    # Debian's signed loaders, so that UEFI machines may keep Secure Boot on.
+    grub:
+      shim: { path: debian/bootnetx64.efi }
+      image: { path: debian/grubx64.efi }
+  assets:
+    mirror: { path: debian/mirror/ }
+    k3s: { path: k3s/k3s }
+    images: { path: k3s/k3s-airgap-images-amd64.tar.zst }
+  vars:
+    disk: /dev/sda
+  secrets: [site]
+  k3s:
+    server: https://192.0.2.2:6443
+  files:
+    preseed.cfg: |
+      d-i debian-installer/locale string en_US.UTF-8
+      d-i keyboard-configuration/xkb-keymap select us
+      d-i time/zone string Etc/UTC
+      d-i clock-setup/ntp boolean false
+
+      d-i mirror/country string manual
+      d-i mirror/http/hostname string {{ urls.host }}
+      d-i mirror/http/directory string {{ urls.assets.mirror | split: urls.host | last }}
+      d-i mirror/http/proxy string
+      d-i apt-setup/services-select multiselect
+
+      d-i passwd/root-login boolean false
+      d-i passwd/user-fullname string Site operator
+      d-i passwd/username string ops
+      d-i passwd/user-password-crypted password {{ secrets.site.passwordHash }}
+
+      d-i partman-auto/disk string {{ vars.disk }}
+      d-i partman-auto/method string regular
+      d-i partman-auto/choose_recipe select atomic
+      d-i partman-lvm/device_remove_lvm boolean true
+      d-i partman-efi/non_efi_system boolean true
+      d-i partman-partitioning/confirm_write_new_label boolean true
+      d-i partman/choose_partition select finish
+      d-i partman/confirm boolean true
+      d-i partman/confirm_nooverwrite boolean true
+      d-i grub-installer/bootdev string {{ vars.disk }}
+
+      tasksel tasksel/first multiselect ssh-server
+      d-i finish-install/reboot_in_progress note
+      d-i preseed/late_command string wget -qO /tmp/finish.sh '{{ urls.base }}finish.sh' && sh /tmp/finish.sh
+    finish.sh: |
+      # The mirror's URL ends with the install. Give the machine its lasting apt sources here.
+      : >/target/etc/apt/sources.list
+      if wget -qO /tmp/k3s.sh '{{ urls.base }}k3s.sh' && sh /tmp/k3s.sh /target >/tmp/k3s.log 2>&1; then
+        wget -qO- --post-data= '{{ urls.done }}'
+      else
+        wget -qO- --post-data="$(tail -n 20 /tmp/k3s.log)" '{{ urls.failed }}'
+      fi
+    k3s.yaml: |
+      server: {{ k3s.server | json }}
+      token: {{ k3s.token | json }}
+      node-name: {{ machine.name | json }}
+    k3s-agent.service: |
+      [Unit]
+      Wants=network-online.target
+      After=network-online.target
+      [Service]
+      Type=notify
+      ExecStart=/usr/local/bin/k3s agent
+      Delegate=yes
+      KillMode=process
+      TimeoutStartSec=0
+      Restart=always
+      RestartSec=5
+      [Install]
+      WantedBy=multi-user.target
+    k3s.sh: |
+      # Installs the k3s agent in the system at $1, with no uplink.
+      set -eu
+      cd "$1"
+      mkdir -p etc/rancher/k3s var/lib/rancher/k3s/agent/images
+      wget -qO usr/local/bin/k3s '{{ urls.assets.k3s }}'
+      chmod 755 usr/local/bin/k3s
+      wget -qO var/lib/rancher/k3s/agent/images/k3s.tar.zst '{{ urls.assets.images }}'
+      (umask 077 && wget -qO etc/rancher/k3s/config.yaml '{{ urls.base }}k3s.yaml')
+      wget -qO etc/systemd/system/k3s-agent.service '{{ urls.base }}k3s-agent.service'
+      chroot . systemctl enable k3s-agent.service
+  machines:
+    - name: node-1
+      macs: ['52:54:00:12:34:01']
