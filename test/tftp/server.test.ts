@@ -120,7 +120,6 @@ test('a file that cannot be opened, or that shrinks, is an error and never a sho
   const { begin, fetch, faults } = await serve({ kernel: file });
   const machine = await begin();
   truncateSync(file.path, 600);
-  await machine.ack(1);
   expect((await machine.rest()).error?.code).toBe(0);
   expect((await fetch('kernel')).error?.code).toBe(0);
   faults.open = true;
