@@ -46,7 +46,7 @@ export function rawMachines(spec: RawSpec): RawSpec[] {
 export function specDigest(spec: RawSpec): string {
   return digest({
     ...spec,
-    machines: Object.fromEntries(rawMachines(spec).map((entry) => [entry.name, entry])),
+    machines: Object.fromEntries(rawMachines(spec).map((entry) => [String(entry.name), entry])),
   });
 }
 
