@@ -1,11 +1,19 @@
 /** The files that are made from the schemas. A test fails when one differs from what is committed. */
 import { siteCrds } from '../agent/api/site-crds.ts';
+import { agentRole, crdRole, joinRole } from '../agent/cluster/rbac.ts';
 import { toYaml } from '../agent/input/documents.ts';
 
 const HEADER = '# Made by "npm run generate". Change the source, not this file.\n';
 
+const yamlFile = (documents: unknown[]): string => HEADER + documents.map(toYaml).join('---\n');
+
 export function generatedFiles(): Record<string, string> {
-  return Object.fromEntries(
-    siteCrds().map((crd) => [`manifests/crds/${crd.metadata.name}.yaml`, HEADER + toYaml(crd)]),
-  );
+  return {
+    ...Object.fromEntries(
+      siteCrds().map((crd) => [`manifests/crds/${crd.metadata.name}.yaml`, yamlFile([crd])]),
+    ),
+    'manifests/rbac/agent.yaml': yamlFile(agentRole('pxelet')),
+    'manifests/rbac/k3s-join.yaml': yamlFile(joinRole('pxelet')),
+    'manifests/rbac/install-crds.yaml': yamlFile(crdRole('pxelet')),
+  };
 }
