@@ -2,6 +2,8 @@
 import type { Mac } from '../api/mac.ts';
 import type { PeerName } from '../api/names.ts';
 import type { AssetInfo } from '../assets/list.ts';
+import type { Forecast } from '../boot/offers.ts';
+import type { BootClient } from '../boot/port.ts';
 import { applyDocuments, type ApplyReply, type ApplyRequest } from '../site/apply-documents.ts';
 import { deletePxe, type EditResult, requirePxe } from '../site/edits.ts';
 import {
@@ -39,6 +41,7 @@ export interface Operations {
   conflicts(): ReturnType<typeof views.conflictViews>;
   steps(machine?: string): Step[];
   history(pxe: string): Revision[];
+  forecast(client: BootClient): Forecast;
 
   apply(request: ApplyRequest): Promise<ApplyReply>;
   deletePxe(name: string): Promise<EditResult>;
@@ -72,6 +75,7 @@ export function operationsOf(agent: RunningAgent): Operations {
     inventory: () => views.inventoryViews(site),
     conflicts: () => views.conflictViews(site),
     steps: (machine) => site.boot.timeline.recent(machine),
+    forecast: (client) => site.boot.forecast(client),
     history: (pxe) => store.pxes.history((store.pxes.get(pxe) ?? requirePxe(site, pxe)).name),
 
     apply: (request) => applyDocuments(site, request),

@@ -14,9 +14,9 @@ import { createDiscovery, type Discovery } from './discovery.ts';
 import { fileBoot } from './files.ts';
 import { deriveKeys } from './keys.ts';
 import { createLifeCycle } from './life-cycle.ts';
-import { dhcpBoot } from './offers.ts';
+import { dhcpBoot, type Forecast, forecast } from './offers.ts';
 import { factsOf, seedOf } from './passes.ts';
-import type { DhcpBoot, FileBoot } from './port.ts';
+import type { BootClient, DhcpBoot, FileBoot } from './port.ts';
 import { exportedRecord, followMachines, mergeRecords, recordOf } from './records.ts';
 import { buildRoster, type Roster, type RosterSource, type Served } from './roster.ts';
 import { createStalls } from './stalls.ts';
@@ -32,6 +32,7 @@ export interface Boot extends DhcpBoot, FileBoot {
   /** Call every second or so: it times installs out, names stalls and writes the timeline. */
   tick(): void;
   statusOf(served: Served): MachineStatus;
+  forecast(client: BootClient): Forecast;
   /** Changes when `facts` would give other tokens. */
   seedOf(served: Served): string;
   facts(served: Served, network: NetworkFacts): MachineFacts;
@@ -120,6 +121,7 @@ export function createBoot(store: Store, surroundings: Surroundings, clock: Cloc
       if (discovery.flush()) discoveries.emit();
     },
     statusOf,
+    forecast: (client) => forecast(context, client),
     seedOf: (served) => seedOf(context, served),
     facts: (served, network) => factsOf(context, deriveKeys(siteKey, seedOf(context, served)), network),
     joinToken(served) {

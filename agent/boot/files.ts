@@ -18,6 +18,11 @@ type Under<T extends BootPath['under']> = Extract<BootPath, { under: T }>;
 
 const unrecorded = (): void => undefined;
 
+/** A whole image that left unrecorded could wipe a disk without spending an attempt. */
+function withheld(): never {
+  throw new Error('a probe does not get the end of an image');
+}
+
 /** Answers TFTP and HTTP. */
 export function fileBoot(context: BootContext): FileBoot {
   const { timeline, stalls } = context;
@@ -76,10 +81,11 @@ export function fileBoot(context: BootContext): FileBoot {
     return asset && { content: stored(asset), beforeLastByte: probe ? unrecorded : sent };
   }
 
-  function imageFile(pass: Pass, [image, name]: string[]): BootFile | undefined {
+  function imageFile(pass: Pass, [image, name]: string[], probe = false): BootFile | undefined {
     const file = imageFiles(pass.plan.spec).find((candidate) => candidate.name === name);
     const asset = file && image === imageId(pass.plan.assets) && pass.plan.assets[file.field];
     if (!asset || deliveries.obstacle(pass)) return undefined;
+    if (probe) return { content: stored(asset), beforeLastByte: withheld };
     stalls.clear(pass.served.machine.name);
     return { content: stored(asset), beforeLastByte: () => deliveries.commit(pass, file.name) };
   }
@@ -123,6 +129,10 @@ export function fileBoot(context: BootContext): FileBoot {
   return {
     open({ path, link }) {
       const asked = parseBootPath(path);
+      if (asked.under === 'probed-image') {
+        const pass = redeem(context, asked.name, asked.token);
+        return pass && imageFile(pass, asked.rest, true);
+      }
       if (asked.under === 'token') {
         const pass = redeem(context, asked.name, asked.token);
         return (

@@ -5,26 +5,48 @@ import { nextFile } from './loaders.ts';
 import type { BootClient, DhcpBoot, DhcpSighting } from './port.ts';
 import type { Served } from './roster.ts';
 
+function fileFor(
+  context: BootContext,
+  served: Served,
+  client: BootClient,
+): string | { kind: 'refused' | 'disk'; why: string } {
+  const { arch } = served.plan.spec.boot;
+  if (client.arch !== arch) {
+    const actual = client.arch === 'other' ? 'of an architecture that pxelet does not boot' : client.arch;
+    return {
+      kind: 'refused',
+      why: `gets no image: it is ${actual}, and PXE ${served.plan.name} is for ${arch}`,
+    };
+  }
+  const decision = decide(context, served);
+  if (decision.boot === 'disk' && served.machine.localBoot === 'no-offer') {
+    return { kind: 'disk', why: `gets no offer, so that it boots from its disk: ${decision.reason}` };
+  }
+  const why = `gets no loader: install the iPXE package for ${arch}, or set spec.boot.ipxe.${client.firmware}`;
+  return nextFile(context, served.plan, client) ?? { kind: 'refused', why };
+}
+
+export interface Forecast {
+  /** The name of the file that the client would be offered. */
+  file?: string;
+  /** Why it would get none, or would be sent to its disk. */
+  reason?: string;
+  toDisk?: boolean;
+}
+
+/** What a client would be told now. Nothing is recorded. */
+export function forecast(context: BootContext, client: BootClient): Forecast {
+  const served = context.roster().byMac.get(client.mac);
+  if (!served) return { reason: 'it is in no PXE that is served: "pxelet adopt" adds it' };
+  const file = fileFor(context, served, client);
+  if (typeof file !== 'string') return { reason: `it ${file.why}`, toDisk: file.kind === 'disk' };
+  const decision = decide(context, served);
+  return decision.boot === 'disk' ? { file, reason: decision.reason, toDisk: true } : { file };
+}
+
 /** Answers DHCP and port 4011. */
 export function dhcpBoot(context: BootContext): DhcpBoot {
   const { timeline, stalls } = context;
-
-  function fileFor(served: Served, client: BootClient): string | { kind: 'refused' | 'disk'; why: string } {
-    const { arch } = served.plan.spec.boot;
-    if (client.arch !== arch) {
-      const actual = client.arch === 'other' ? 'of an architecture that pxelet does not boot' : client.arch;
-      return {
-        kind: 'refused',
-        why: `gets no image: it is ${actual}, and PXE ${served.plan.name} is for ${arch}`,
-      };
-    }
-    const decision = decide(context, served);
-    if (decision.boot === 'disk' && served.machine.localBoot === 'no-offer') {
-      return { kind: 'disk', why: `gets no offer, so that it boots from its disk: ${decision.reason}` };
-    }
-    const why = `gets no loader: install the iPXE package for ${arch}, or set spec.boot.ipxe.${client.firmware}`;
-    return nextFile(context, served.plan, client) ?? { kind: 'refused', why };
-  }
 
   function record(name: string, sighting: DhcpSighting): void {
     switch (sighting.kind) {
@@ -51,7 +73,7 @@ export function dhcpBoot(context: BootContext): DhcpBoot {
         return undefined;
       }
       const { name } = served.machine;
-      const file = fileFor(served, client);
+      const file = fileFor(context, served, client);
       if (typeof file !== 'string') {
         if (!client.probe) timeline.add(name, file.kind, file.why);
         return undefined;

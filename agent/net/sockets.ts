@@ -13,6 +13,8 @@ export interface Binding {
   port: number;
   /** Default: any, which a socket needs to hear broadcasts. */
   address?: Ipv4;
+  /** Lets a UDP socket listen beside another program's, if that allows it too. */
+  shared?: boolean;
 }
 
 // Linux's values, which amd64 and arm64 share.
@@ -71,7 +73,7 @@ export async function bindUdp(binding: Binding): Promise<Socket> {
   udp.bind({ fd, exclusive: true });
   await listening;
   // libuv turns this on, which would let a second server share the port unnoticed.
-  setOption(fd, SOL_SOCKET, SO_REUSEADDR, 0);
+  if (!binding.shared) setOption(fd, SOL_SOCKET, SO_REUSEADDR, 0);
   return udp;
 }
 
@@ -86,7 +88,7 @@ export function openBound(protocol: 'UDP' | 'TCP', binding: Binding): number {
   const fd = libc.socket(AF_INET, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
   if (fd < 0) throw bindError(protocol, binding, lastError());
   // A restart must not wait for the last run's connections to leave TIME_WAIT.
-  if (protocol === 'TCP') setOption(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (protocol === 'TCP' || binding.shared) setOption(fd, SOL_SOCKET, SO_REUSEADDR, 1);
   const name = Buffer.from(`${binding.interface}\0`);
   const address = socketAddress(binding.address, binding.port);
   if (

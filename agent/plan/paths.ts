@@ -15,7 +15,12 @@ export const GRUB_CONFIG = 'grub.cfg';
 const PROBE = 'probe';
 
 export function loaderPath(mac: Mac, file: string, probe: boolean): string {
-  return `${probe ? `${PROBE}/` : ''}${mac.replaceAll(':', '')}/${file}`;
+  const path = `${mac.replaceAll(':', '')}/${file}`;
+  return probe ? probePath(path) : path;
+}
+
+export function probePath(path: string): string {
+  return `${PROBE}/${path}`;
 }
 
 export function machinePath(name: string, token: string): string {
@@ -25,12 +30,17 @@ export function machinePath(name: string, token: string): string {
 export type BootPath =
   | { under: 'mac'; mac: Mac; file: string; probe: boolean }
   | { under: 'token'; name: string; token: string; area: string; rest: string[] }
+  | { under: 'probed-image'; name: string; token: string; rest: string[] }
   | { under: 'root'; file: string };
 
 export function parseBootPath(path: string): BootPath {
   const segments = path.split('/').filter(Boolean);
   const [first, name, token, area, ...rest] = segments;
   if (first === 'm' && name && token) return { under: 'token', name, token, area: area ?? '', rest };
+  if (first === PROBE && name === 'm') {
+    const real = parseBootPath(segments.slice(1).join('/'));
+    if (real.under === 'token' && real.area === 'boot') return { ...real, under: 'probed-image' };
+  }
 
   // Some firmware changes the case of a name.
   const lower = segments.map((segment) => segment.toLowerCase());
