@@ -3,7 +3,7 @@ import { defineConfig } from 'vitest/config';
 
 /** Run one with `npm test -- --project NAME`. */
 const BOOT = ['test/e2e/boot/**/*.test.ts'];
-const CLUSTER = ['test/{apply,e2e,hub,kube,lab,sync}/**/*.test.ts'];
+const CLUSTER = ['test/{apply,doctor,e2e,hub,kube,lab,sync}/**/*.test.ts'];
 
 const project = (name: string, include: string[], exclude: string[], testTimeout: number) => ({
   test: { name, include, exclude, testTimeout, hookTimeout: 180_000, setupFiles: 'test/lab/each-file.ts' },

@@ -13,6 +13,7 @@ import { forgetCommand } from './forget.ts';
 import { getCommand } from './get.ts';
 import { historyCommand } from './history.ts';
 import { importCommand } from './import.ts';
+import { probeCommand } from './probe.ts';
 import { reinstallCommand } from './reinstall.ts';
 import { renderCommand } from './render.ts';
 import { replaceCommand } from './replace.ts';
@@ -22,7 +23,7 @@ import { runCommand } from './run.ts';
 import { statusCommand } from './status.ts';
 
 const GROUPS: Record<string, ((parent: Command) => void)[]> = {
-  'Run it:': [runCommand, statusCommand],
+  'Run it:': [runCommand, statusCommand, probeCommand],
   'Edit:': [
     applyCommand,
     editCommand,

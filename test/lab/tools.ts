@@ -42,6 +42,8 @@ export const TEST_PACKAGES: Packages = {
   nftables: 'nft',
   openssl: 'openssl',
   procps: 'ps',
+  // Debian 12 ships promtool with the server.
+  [DEBIAN === '12' ? 'prometheus' : 'promtool']: 'promtool',
   'qemu-efi-aarch64': '/usr/share/AAVMF/AAVMF_CODE.fd',
   'qemu-system-arm': 'qemu-system-aarch64',
   'tinyproxy-bin': 'tinyproxy',

@@ -1,0 +1,95 @@
+import { type Command, Option } from 'commander';
+import type { Network } from '../api/config.ts';
+import { inSubnet, parseIpv4 } from '../api/ipv4.ts';
+import type { Mac } from '../api/mac.ts';
+import type { ProbedClient } from '../dhcp/probe.ts';
+import type { Link } from '../net/link.ts';
+import { inspectNetworks } from '../net/links.ts';
+import type { ProbeStep, Verdict } from '../probe/walk.ts';
+import { clientOf } from './shared/client.ts';
+import { examples, type Format, macArgument, outputOption } from './shared/options.ts';
+import { print, printAs, size } from './shared/output.ts';
+
+interface Options {
+  firmware: ProbedClient['firmware'];
+  arch?: ProbedClient['arch'];
+  http?: boolean;
+  interface?: string;
+  output?: Format;
+}
+
+const OUTCOMES: Record<Verdict['boots'], string> = {
+  image: 'would boot its image',
+  disk: 'would go to its disk',
+  nothing: 'would not boot',
+};
+
+export function probeCommand(parent: Command): void {
+  parent
+    .command('probe')
+    .description("walk a machine's boot over the wire, without spending an attempt or taking a lease")
+    .argument('<mac>', "the machine's MAC", macArgument)
+    .addOption(
+      new Option('--firmware <kind>', 'the firmware to act as').choices(['uefi', 'bios']).default('uefi'),
+    )
+    .addOption(
+      new Option('--arch <arch>', "its architecture (default: its PXE's)").choices(['amd64', 'arm64']),
+    )
+    .option('--http', 'act as UEFI HTTP boot, not PXE')
+    .option(
+      '--interface <name>',
+      "where to ask (default: the network of the machine's address, else the first)",
+    )
+    .addOption(outputOption())
+    .addHelpText(
+      'after',
+      examples('pxelet probe 52:54:00:12:34:56', 'pxelet probe 52:54:00:12:34:56 --firmware bios'),
+    )
+    .action(probe);
+}
+
+async function probe(mac: Mac, options: Options, command: Command): Promise<void> {
+  const { firmware, http, output } = options;
+  const agent = await clientOf(command);
+  const machine = (await agent.call('machines')).find(({ spec }) => spec.macs.includes(mac));
+  const arch = options.arch ?? (machine?.spec.arch === 'arm64' ? 'arm64' : 'amd64');
+  if (firmware === 'bios' && (http || arch === 'arm64'))
+    throw new Error(`${http ? 'HTTP boot' : 'arm64'} needs UEFI: leave out "--firmware bios"`);
+  const link = chooseLink(agent.config.networks, options.interface, machine?.spec.address);
+
+  const { walkBoot } = await import('../probe/walk.ts');
+  const steps: ProbeStep[] = [];
+  const who = machine?.metadata.name ?? mac;
+  if (!output)
+    print(
+      `Asking on ${link.network.interface} as ${who} (${arch}, ${firmware}${http ? ', HTTP boot' : ''})\n`,
+    );
+  const verdict = await walkBoot({
+    link,
+    httpPort: agent.config.http.port,
+    client: { mac, arch, firmware, stage: http ? 'http' : 'pxe' },
+    forecast: (client) => agent.call('forecast', { ...client, probe: true }),
+    onStep: (step) => (output ? steps.push(step) : print(stepLine(step))),
+  });
+  if (output) printAs(output, { mac, machine: machine?.metadata.name, steps, ...verdict });
+  else print(`\n${who} ${OUTCOMES[verdict.boots]}${verdict.reason ? `: ${verdict.reason}` : ''}.`);
+  if (verdict.boots === 'nothing') process.exitCode = 1;
+}
+
+function stepLine({ protocol, result, message, bytes }: ProbeStep): string {
+  const text = result === 'ok' ? message : `warning: ${message}`;
+  return `  ${protocol.toUpperCase()}  ${text}${bytes === undefined ? '' : ` (${size(bytes)})`}`;
+}
+
+function chooseLink(networks: Network[], name: string | undefined, reserved = ''): Link {
+  const states = inspectNetworks(
+    networks.filter((network) => name === undefined || network.interface === name),
+  );
+  const links = states.flatMap(({ link }) => link ?? []);
+  const address = parseIpv4(reserved);
+  const link = links.find(({ subnet }) => address && inSubnet(address, subnet)) ?? links[0];
+  if (link) return link;
+  throw new Error(
+    states[0]?.problem ?? `the config has no network${name ? ` on ${name}` : ''}: add one under "networks"`,
+  );
+}
