@@ -18,6 +18,7 @@ import {
 import { resolve, rollback } from '../site/revisions.ts';
 import * as views from '../site/views.ts';
 import type { Discovered } from '../store/discovered.ts';
+import { checkOpenStore } from '../store/integrity.ts';
 import type { Lease } from '../store/leases.ts';
 import type { Revision } from '../store/pxes.ts';
 import type { Step } from '../store/steps.ts';
@@ -42,6 +43,7 @@ export interface Operations {
   steps(machine?: string): Step[];
   history(pxe: string): Revision[];
   forecast(client: BootClient): Forecast;
+  checkStore(): { damage: string[]; readOnly: boolean };
 
   apply(request: ApplyRequest): Promise<ApplyReply>;
   deletePxe(name: string): Promise<EditResult>;
@@ -77,6 +79,7 @@ export function operationsOf(agent: RunningAgent): Operations {
     steps: (machine) => site.boot.timeline.recent(machine),
     forecast: (client) => site.boot.forecast(client),
     history: (pxe) => store.pxes.history((store.pxes.get(pxe) ?? requirePxe(site, pxe)).name),
+    checkStore: () => ({ damage: checkOpenStore(agent.db), readOnly: agent.db.readonly }),
 
     apply: (request) => applyDocuments(site, request),
     deletePxe: (name) => deletePxe(site, name),

@@ -37,7 +37,7 @@ const NEEDED_TO_BE_READY = ['dhcp', 'tftp', 'http', 'control'];
 export async function startAgent(initial: Config, log: Log, { takeOver }: StartOptions = {}): Promise<Agent> {
   let config = initial;
   controlSocketPath(config.stateDir);
-  const db = openDatabase(config.stateDir);
+  const db = openDatabase(config.stateDir, log.child({ part: 'store' }));
   const stopping = new AbortController();
   const { signal } = stopping;
   setMaxListeners(0, signal);
