@@ -18,6 +18,7 @@ export interface Binding {
 }
 
 // Linux's values, which amd64 and arm64 share.
+const AF_UNIX = 1;
 const AF_INET = 2;
 const SOCK_STREAM = 1;
 const SOCK_DGRAM = 2;
@@ -100,6 +101,20 @@ export function openBound(protocol: 'UDP' | 'TCP', binding: Binding): number {
     throw bindError(protocol, binding, code);
   }
   return fd;
+}
+
+/** One datagram to a Unix socket. A name that starts with `@` is an abstract one. */
+export function sendUnixDatagram(name: string, text: string): void {
+  const fd = libc.socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  if (fd < 0) throw systemError('socket');
+  const address = Buffer.concat([Buffer.of(AF_UNIX, 0), Buffer.from(name.replace(/^@/, '\0'))]);
+  const bytes = Buffer.from(text);
+  try {
+    if (libc.connect(fd, address, address.length) || libc.send(fd, bytes, bytes.length, 0) < 0)
+      throw systemError(`send to ${name}`);
+  } finally {
+    closeSync(fd);
+  }
 }
 
 export function setOption(fd: number, level: number, name: number, value: number): boolean {
