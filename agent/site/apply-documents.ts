@@ -62,9 +62,10 @@ export async function applyDocuments(
     }));
     return { findings, pxes: previews, secrets: secretResults };
   }
-  const committed = commitEdits(site, edits, () => {
-    for (const [name, data] of Object.entries(secrets)) store.secrets.saveLocal(name, data);
+  const results = await commitEdits(site, edits, () => {
+    for (const [name, data] of Object.entries(secrets)) {
+      if (store.secrets.saveLocal(name, data)) site.secretChanged(name);
+    }
   });
-  for (const name of Object.keys(secrets)) site.secretChanged(name);
-  return { findings, pxes: await committed, secrets: secretResults };
+  return { findings, pxes: results, secrets: secretResults };
 }

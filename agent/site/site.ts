@@ -36,7 +36,7 @@ export interface Site extends SiteParts {
   conflicts(pxe: StoredPxe): PeerConflict[];
   /** Call after a commit that changed these PXEs, their conflicts or their holds. Installs are disarmed on return. */
   changed(...names: string[]): void;
-  /** Call after a commit that changed a Secret. */
+  /** Has the PXEs that name this Secret planned again. */
   secretChanged(name: string): void;
   /** Call when the phases or tokens of any machines may have changed without a step. */
   recordsChanged(): void;

@@ -34,7 +34,7 @@ export async function followDownloads(client: Client): Promise<void> {
       await sleep(POLL_MS);
     }
   } finally {
-    bars.stop();
+    if (drawn.size) bars.stop();
   }
 }
 

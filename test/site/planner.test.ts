@@ -1,0 +1,159 @@
+import { createHash } from 'node:crypto';
+import { once } from 'node:events';
+import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { defer } from '../lab/cleanup.ts';
+import { eventually } from '../lab/eventually.ts';
+import { download, install, loadScript, offer, powerOn } from './firmware.ts';
+import { BOOT, machine, macOf, pxe, startSite } from './site.ts';
+
+const secret = (password: string) => ({
+  apiVersion: 'v1',
+  kind: 'Secret',
+  metadata: { name: 'site' },
+  stringData: { password },
+});
+
+test.each([
+  [{ boot: {} }, 'Invalid', 'spec.boot.kernel: is required'],
+  [{ polcy: 'Once' }, 'Invalid', 'spec.polcy: unknown field: did you mean "policy"?'],
+  [
+    { machines: [machine(1), machine(2, { macs: [macOf(1)] })] },
+    'Invalid',
+    'spec.machines[1].macs[0]: 52:54:00:00:00:01 is already used by machine node-1',
+  ],
+  [
+    { files: { a: 'one\n{{ vars.nope }}' } },
+    'RenderFailed',
+    'spec.files.a: line 2: undefined variable: vars.nope (for machine node-1)',
+  ],
+  [{ boot: { kernel: { path: '/etc/passwd' } } }, 'AssetMissing', 'spec.boot.kernel: '],
+  [{ secrets: ['site'] }, 'SecretMissing', 'spec.secrets[0]: the Secret site is not on site'],
+])('the last good plan serves on, across a restart, beside %j', async (fault, reason, message) => {
+  const site = await startSite();
+  await site.apply(pxe({ policy: 'Always' }));
+  await site.receive(pxe({ policy: 'Always', ...fault }));
+  await site.restart();
+  expect(site.ready()).toMatchObject({ status: 'False', reason, message: expect.stringContaining(message) });
+  expect((await powerOn(site, macOf(1))).booted).toBe('kernel');
+});
+
+test('while an image downloads, machines are edited under the last good one, and reinstalls wait', async () => {
+  const site = await startSite();
+  let answer = (): string | undefined => undefined;
+  const waiting: (() => void)[] = [];
+  const server = createServer((_, response) =>
+    answer() ? response.end(answer()) : waiting.push(() => response.end(answer())),
+  );
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  defer(() => server.close().closeAllConnections());
+  const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}/linux`;
+  const kernel = (text: string) => ({
+    ...BOOT,
+    kernel: { url, sha256: createHash('sha256').update(text).digest('hex') },
+  });
+
+  await site.apply(pxe({ machines: [machine(1), machine(3)] }));
+  await install(site, macOf(1));
+  const machines = [machine(1, { reinstall: 1 }), machine(2)];
+  await site.apply(pxe({ boot: kernel('new kernel'), machines }));
+  expect(site.ready().reason).toBe('AssetsPending');
+  expect(offer(site, macOf(3))).toBeUndefined();
+  expect((await powerOn(site, macOf(2))).booted).toBe('kernel');
+  expect((await powerOn(site, macOf(1))).booted).toBe('disk');
+
+  answer = () => 'new kernel';
+  waiting.forEach((end) => end());
+  await eventually(() => site.ready().status === 'True');
+  expect((await powerOn(site, macOf(1))).booted).toBe('new kernel');
+
+  // The server sends other bytes than these, and the policy that belongs to them must not reach the installer.
+  await site.apply(pxe({ boot: kernel('a live system'), policy: 'Always', machines }));
+  await eventually(() => expect(site.ready().message).toMatch(/spec.boot.kernel: .*SHA-256/i));
+  expect((await powerOn(site, macOf(2))).booted).toBe('disk');
+  const { image } = site.ask().pxes()[0].status;
+  expect(image.wanted).not.toBe(image.cached);
+});
+
+test('a path asset is copied, so the stick may go, and a changed file is taken at the next resync', async () => {
+  const site = await startSite();
+  mkdirSync(join(site.assetDir, 'mirror/dists'), { recursive: true });
+  writeFileSync(join(site.assetDir, 'mirror/dists/Release'), 'release');
+  await site.apply(
+    pxe({
+      policy: 'Always',
+      assets: { mirror: { path: 'mirror/' } },
+      files: { m: '{{ urls.assets.mirror }}' },
+    }),
+  );
+  writeFileSync(join(site.assetDir, 'kernel'), 'patched');
+  expect((await powerOn(site, macOf(1))).booted).toBe('kernel');
+  await site.restart();
+  await site.restart(() => rmSync(site.assetDir, { recursive: true }));
+  const { booted, base } = await powerOn(site, macOf(1));
+  expect(booted).toBe('patched');
+  const mirror = await download(site, `${base}files/m`);
+  for (const path of ['dists/Release', '/dists/Release'])
+    expect(await download(site, mirror + path)).toBe('release');
+});
+
+test('a claim stays with its holder until it is released, and two PXEs can swap machines', async () => {
+  const site = await startSite();
+  const owners = () =>
+    site
+      .ask()
+      .machines()
+      .map(({ metadata, spec }) => `${spec.pxe}/${metadata.name}`)
+      .sort();
+  await site.apply(pxe({}, 'b'));
+  await site.apply(pxe({ machines: [machine(2), machine(3, { macs: [macOf(1)] })] }, 'a'));
+  await site.restart();
+  expect(site.ready('a')).toMatchObject({
+    reason: 'Claimed',
+    message: `spec.machines[node-3]: the MAC ${macOf(1)} is held by PXE b`,
+  });
+  expect(owners()).toEqual(['a/node-2', 'b/node-1']);
+
+  await site.apply(pxe({ machines: [machine(4)] }, 'b'));
+  expect(owners()).toEqual(['a/node-2', 'a/node-3', 'b/node-4']);
+  await site.apply(pxe({ machines: [machine(4)] }, 'a'), pxe({ machines: [machine(2)] }, 'b'));
+  expect(owners()).toEqual(['a/node-4', 'b/node-2']);
+});
+
+test('a changed Secret is rendered again, and its value reaches no status or log', async () => {
+  const site = await startSite();
+  await site.apply(
+    pxe({ secrets: ['site'], files: { a: '{{ secrets.site.password }}' } }),
+    secret('first-password'),
+  );
+  const { base } = await loadScript(site, macOf(1));
+  await site.apply(secret('second-password'));
+  expect(await download(site, `${base}files/a`)).toBe('second-password');
+  await site.receive(pxe({ secrets: ['site'], manifests: ['a: *{{ secrets.site.password }}'] }));
+  expect(site.ready().reason).toBe('RenderFailed');
+  expect(JSON.stringify([site.logs, site.ask().pxes(), site.ask().history('workers')])).not.toContain(
+    '-password',
+  );
+});
+
+test('at rest, a resync and a restart write nothing', async () => {
+  const site = await startSite();
+  await site.apply(pxe({ machines: [machine(1, { installed: true }), machine(2)] }));
+  await site.restart();
+  site.site().resync();
+  await site.site().planner.settled();
+  site.pass(3_600_000);
+  expect(site.db().prepare('SELECT total_changes()').pluck().get()).toBe(0);
+});
+
+test('the limits on machines are refused by name', async () => {
+  const site = await startSite();
+  const group = (index: number, length = 1000) =>
+    pxe({ machines: Array.from({ length }, (_, n) => machine(index * 1000 + n)) }, `p${index}`);
+  await expect(site.apply(group(0, 1001))).rejects.toThrow('at most 1000 machines');
+  await site.apply(...Array.from({ length: 10 }, (_, index) => group(index)));
+  await expect(site.apply(group(10, 1))).rejects.toThrow('10001 machines, and the limit is 10000');
+});
