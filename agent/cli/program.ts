@@ -20,10 +20,11 @@ import { replaceCommand } from './replace.ts';
 import { resolveCommand } from './resolve.ts';
 import { rollbackCommand } from './rollback.ts';
 import { runCommand } from './run.ts';
+import { setupCommand } from './setup.ts';
 import { statusCommand } from './status.ts';
 
 const GROUPS: Record<string, ((parent: Command) => void)[]> = {
-  'Run it:': [runCommand, statusCommand, probeCommand],
+  'Run it:': [setupCommand, runCommand, statusCommand, probeCommand],
   'Edit:': [
     applyCommand,
     editCommand,

@@ -12,32 +12,35 @@ export const crdRevision = (crd: KubeObject | undefined): number =>
 
 const DISCOVERY_TRIES = 50;
 
-/** Installs or upgrades, and never downgrades. Without the right to, an older CRD is used as it is. */
+/** Installs or upgrades, and never downgrades. */
+export async function ensureCrd(
+  client: KubeClient,
+  crd: KubeObject,
+): Promise<'installed' | 'upgraded' | undefined> {
+  const live = await client.get(refOf(crd));
+  if (crdRevision(live) >= crdRevision(crd)) return undefined;
+  await client.apply(crd);
+  // The server lists a new kind a moment after it has taken the CRD.
+  const kind = { apiVersion: API_VERSION, kind: (crd.spec as { names: { kind: string } }).names.kind };
+  for (let tries = 0; tries < DISCOVERY_TRIES && !(await client.resource(kind)); tries++) await sleep(200);
+  return live ? 'upgraded' : 'installed';
+}
+
+/** Without the right to install, an older CRD is used as it is. */
 export async function ensureCrds(
   client: KubeClient,
   crds: KubeObject[],
   log: Pick<Log, 'info' | 'warn'>,
 ): Promise<void> {
   for (const crd of crds) {
-    const { name } = crd.metadata;
-    const { kind } = (crd.spec as { names: { kind: string } }).names;
+    const fields = { crd: crd.metadata.name };
     try {
-      const live = await client.get(refOf(crd));
-      if (crdRevision(live) >= crdRevision(crd)) continue;
-      await client.apply(crd);
-      log.info({ crd: name }, live ? 'upgraded a CRD' : 'installed a CRD');
+      const change = await ensureCrd(client, crd);
+      if (change) log.info(fields, `${change} a CRD`);
     } catch (error) {
       if (!isStatus(error, 403)) throw error;
-      log.warn({ crd: name }, 'not permitted to check or install a CRD: run "pxelet setup"');
-      continue;
+      log.warn(fields, 'not permitted to check or install a CRD: run "pxelet setup"');
     }
-    // The server lists a new kind a moment after it has taken the CRD.
-    for (
-      let tries = 0;
-      tries < DISCOVERY_TRIES && !(await client.resource({ apiVersion: API_VERSION, kind }));
-      tries++
-    )
-      await sleep(200);
   }
 }
 

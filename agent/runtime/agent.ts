@@ -13,6 +13,7 @@ import type { Log } from '../base/log.ts';
 import { dhcpService } from '../dhcp/server.ts';
 import { httpService } from '../http/server.ts';
 import { watchLinks } from '../net/links.ts';
+import { clearTakeOver, isTakeOverRequested } from '../setup/take-over.ts';
 import { createSite } from '../site/site.ts';
 import { upkeep } from '../site/upkeep.ts';
 import { openDatabase } from '../store/database.ts';
@@ -51,13 +52,15 @@ export async function startAgent(initial: Config, log: Log, { takeOver }: StartO
 
   try {
     const store = createStore(db, clock);
-    for (const peer of takeOver ? (['cluster', 'hub'] as const) : []) {
+    const takesOver = takeOver || isTakeOverRequested(config.stateDir);
+    for (const peer of takesOver ? (['cluster', 'hub'] as const) : []) {
       store.facts.set(
         `takeOver.${peer}`,
         (peer === 'hub' ? config.hub : config.cluster.kubeconfig) ? 'asked' : undefined,
       );
       store.facts.set(`displacedBy.${peer}`, undefined);
     }
+    clearTakeOver(config.stateDir);
     // Two agents on one network would lease the same addresses and install the same disks.
     const networks = (): Config['networks'] =>
       config.cluster.kubeconfig && store.facts.get('displacedBy.cluster') ? [] : config.networks;

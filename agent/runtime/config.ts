@@ -17,7 +17,11 @@ export async function loadConfig(flag: string | undefined): Promise<Config> {
   const file = configPath(flag);
   if (flag === undefined && file === DEFAULT_CONFIG_PATH && !existsSync(file)) return configSchema.parse({});
 
-  const [document, another] = parseDocuments(decodeText(await readBytes(file), file), file);
+  return parseConfig(decodeText(await readBytes(file), file), file);
+}
+
+export function parseConfig(text: string, file: string): Config {
+  const [document, another] = parseDocuments(text, file);
   if (another)
     throw new Error(
       another.explain({ path: [], message: 'a config holds one document, and this is a second' }),

@@ -18,6 +18,12 @@ export function decodeSecretData(data: Data = {}): Data {
   );
 }
 
+export function encodeSecretData(data: Data): Data {
+  return Object.fromEntries(
+    Object.entries(data).map(([key, text]) => [key, Buffer.from(text).toString('base64')]),
+  );
+}
+
 export function secretStore(db: Database): SecretStore {
   const select = db.prepare<[string], { data: string; cluster_digest: string | null }>(
     'SELECT * FROM secrets WHERE name = ?',
