@@ -47,10 +47,7 @@ export function table(rows: Cell[][], indent = ''): string {
 export const age = (atMs: number): string => formatDuration(Date.now() - atMs);
 export const time = (atMs: number): string => new Date(atMs).toISOString().replace(/\.\d+Z$/, 'Z');
 
-export function size(bytes: number): string {
-  const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
-  return power ? `${(bytes / 1024 ** power).toFixed(1)} ${'KMGT'[power - 1]}iB` : `${bytes} B`;
-}
+export { formatSize as size } from '../../base/size.ts';
 
 export const stepLine = ({ at, machine, kind, message }: Step): string =>
   `${time(at)}  ${machine}  ${kind.padEnd(10)}  ${message.replaceAll('\n', '\n    ')}`;
