@@ -1,10 +1,11 @@
-/** The agent as a process: its signals, and the reload of its config. */
+/** The agent as a process: its signals, the reload of its config, and systemd. */
 import { on } from 'node:events';
 import type { Config } from '../api/config.ts';
 import { messageOf } from '../base/errors.ts';
 import { type Agent, startAgent, type StartOptions } from './agent.ts';
 import { loadConfig } from './config.ts';
 import { createLog } from './log.ts';
+import { feedWatchdog, notify } from './systemd.ts';
 import { VERSION } from './version.ts';
 
 /** Runs until SIGTERM or SIGINT. */
@@ -16,9 +17,20 @@ export async function runAgent(configFlag: string | undefined, options: StartOpt
 
   const config = await loadConfig(configFlag);
   let agent = await start(config, options);
-  while (!(await hangups.next()).done) agent = await reload(agent, configFlag);
-  agent.site.log.info({}, 'stopping');
-  await agent.stop();
+  const stopFeeding = feedWatchdog(() => ({ db: agent.db, log: agent.site.log }));
+  try {
+    notify('READY', agent.site.log);
+    while (!(await hangups.next()).done) {
+      notify('RELOADING', agent.site.log);
+      agent = await reload(agent, configFlag);
+      notify('READY', agent.site.log);
+    }
+    notify('STOPPING', agent.site.log);
+    agent.site.log.info({}, 'stopping');
+    await agent.stop();
+  } finally {
+    stopFeeding();
+  }
 }
 
 async function start(config: Config, options?: StartOptions): Promise<Agent> {
@@ -34,7 +46,8 @@ async function reload(agent: Agent, configFlag: string | undefined): Promise<Age
     void log.error({ error: messageOf(error) }, 'the new config is refused, and the old one stays');
   const config = await loadConfig(configFlag).catch(refuse);
   if (!config) return agent;
-  if (agent.reconfigure(config)) {
+  // A store that could not be written gets another try.
+  if (!agent.db.readonly && agent.reconfigure(config)) {
     log.info({}, 'reloaded the config');
     return agent;
   }
