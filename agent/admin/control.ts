@@ -1,18 +1,19 @@
 /**
  * The control socket speaks HTTP. `POST /call/NAME` takes an operation's arguments as a JSON list, and
- * gives `{result}` or `{error}`. `GET /events` and `POST /assets` stream.
+ * gives `{result}` or `{error}`. `GET /events`, `GET /backup` and `POST /assets` stream.
  */
-import { chmodSync, mkdirSync, rmSync } from 'node:fs';
+import { chmodSync, existsSync, mkdirSync, rmSync } from 'node:fs';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import { dirname } from 'node:path';
 import { json } from 'node:stream/consumers';
 import { messageOf } from '../base/errors.ts';
+import { isDiskFault } from '../base/file-errors.ts';
 import type { Service } from '../base/service.ts';
 import type { Step } from '../store/steps.ts';
 import type { RunningAgent } from './agent.ts';
 import { serveUntilAborted } from './listen.ts';
 import { operationsOf } from './operations.ts';
-import { controlSocketPath } from './socket-path.ts';
+import { controlSocketPath, spareSocketPath } from './socket-path.ts';
 
 /** A reader that has stopped reading is dropped before it costs more than this. */
 const MAX_UNREAD_BYTES = 1 << 20;
@@ -35,6 +36,11 @@ export function controlSocket(agent: RunningAgent): Service {
     site.boot.timeline.onStep(send, closed.signal);
   }
 
+  function sendBackup(response: ServerResponse): void {
+    const snapshot = agent.db.serialize();
+    response.setHeader('content-type', 'application/vnd.sqlite3').end(snapshot);
+  }
+
   async function perform({ pathname, searchParams }: URL, request: IncomingMessage): Promise<unknown> {
     if (pathname === '/assets')
       return site.assets.importStream(
@@ -53,19 +59,31 @@ export function controlSocket(agent: RunningAgent): Service {
     try {
       const url = new URL(request.url ?? '', 'http://agent');
       if (url.pathname === '/events') return follow(url.searchParams.get('machine') ?? undefined, response);
+      if (url.pathname === '/backup') return sendBackup(response);
       response.end(JSON.stringify({ result: await perform(url, request) }));
     } catch (error) {
       response.end(JSON.stringify({ error: messageOf(error) }));
     }
   }
 
-  return (signal, ready) => {
-    const path = controlSocketPath(site.config().stateDir);
+  async function serveAt(path: string, signal: AbortSignal, ready: () => void): Promise<void> {
     // The folder keeps others out from the socket's first moment. The store's lock says that an old socket is dead.
     mkdirSync(dirname(path), { recursive: true });
     chmodSync(dirname(path), 0o700);
     rmSync(path, { force: true });
     const server = createServer({ requestTimeout: 0 }, (request, response) => void handle(request, response));
     return serveUntilAborted(server, { path }, signal, ready);
+  }
+
+  return async (signal, ready) => {
+    const { stateDir } = site.config();
+    const spare = spareSocketPath(stateDir);
+    if (existsSync(spare)) rmSync(spare);
+    try {
+      await serveAt(controlSocketPath(stateDir), signal, ready);
+    } catch (error) {
+      if (!isDiskFault(error)) throw error;
+      await serveAt(spare, signal, ready);
+    }
   };
 }

@@ -67,7 +67,7 @@ export function createBoot(store: Store, surroundings: Surroundings, clock: Cloc
     stalls,
     discovery,
     roster: () => roster,
-    reviewed: () => !unreviewed,
+    reviewed: () => !unreviewed && !store.readOnly,
     inTime: lifeCycle.inTime,
   };
 

@@ -1,4 +1,4 @@
-import type { Command } from 'commander';
+import { Argument, type Command } from 'commander';
 import type { Operations } from '../admin/operations.ts';
 import { formatDuration } from '../api/duration.ts';
 import type { PxeStatus } from '../api/status.ts';
@@ -81,7 +81,8 @@ export function getCommand(parent: Command): void {
   parent
     .command('get')
     .description('list what the agent knows')
-    .argument('<kind>', KINDS.join(', '))
+    // For help and completion only: a kind has other spellings too.
+    .addArgument(Object.assign(new Argument('<kind>', 'what to list'), { argChoices: KINDS }))
     .argument('[name]', 'only this one')
     .addOption(outputOption())
     .addHelpText(

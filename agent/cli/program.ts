@@ -4,6 +4,8 @@ import { VERSION } from '../runtime/version.ts';
 import { adoptCommand } from './adopt.ts';
 import { applyCommand } from './apply.ts';
 import { assetsCommand } from './assets.ts';
+import { backupCommand } from './backup.ts';
+import { completionCommand } from './completion.ts';
 import { deleteCommand } from './delete.ts';
 import { describeCommand } from './describe.ts';
 import { diffCommand } from './diff.ts';
@@ -18,13 +20,22 @@ import { reinstallCommand } from './reinstall.ts';
 import { renderCommand } from './render.ts';
 import { replaceCommand } from './replace.ts';
 import { resolveCommand } from './resolve.ts';
+import { restoreCommand } from './restore.ts';
 import { rollbackCommand } from './rollback.ts';
 import { runCommand } from './run.ts';
 import { setupCommand } from './setup.ts';
 import { statusCommand } from './status.ts';
 
 const GROUPS: Record<string, ((parent: Command) => void)[]> = {
-  'Run it:': [setupCommand, runCommand, statusCommand, probeCommand],
+  'Run it:': [
+    setupCommand,
+    runCommand,
+    statusCommand,
+    probeCommand,
+    backupCommand,
+    restoreCommand,
+    completionCommand,
+  ],
   'Edit:': [
     applyCommand,
     editCommand,

@@ -1,6 +1,7 @@
 import { chmodSync, closeSync, mkdirSync, openSync } from 'node:fs';
 import Sqlite from 'better-sqlite3';
 import { codeOf, messageOf } from '../base/errors.ts';
+import { isDiskFault } from '../base/file-errors.ts';
 import type { Log } from '../base/log.ts';
 import { setAside, storePath } from './files.ts';
 import { migrate } from './format.ts';
@@ -8,8 +9,6 @@ import { checkStoppedStore } from './integrity.ts';
 import { lockedError, openSnapshot, readSnapshot } from './snapshot.ts';
 
 export type Database = Sqlite.Database;
-
-const DISK_FAULT = /^(EROFS|ENOSPC|EDQUOT|SQLITE_(FULL|READONLY|CANTOPEN|IOERR))/;
 
 /**
  * Opens the store for this process alone, and brings it up to date. A damaged one is set aside. If the
@@ -30,7 +29,7 @@ export function openDatabase(stateDir: string, log?: Log): Database {
     return openForWriting(path);
   } catch (error) {
     if (codeOf(error) === 'SQLITE_BUSY') throw lockedError(path);
-    const snapshot = DISK_FAULT.test(codeOf(error) ?? '') && readSnapshot(path);
+    const snapshot = isDiskFault(error) && readSnapshot(path);
     if (!snapshot) throw new Error(`cannot open the store ${path}: ${messageOf(error)}`, { cause: error });
     log?.error(
       { error: messageOf(error) },

@@ -19,8 +19,7 @@ type Checksum = [number, number];
 /** The store's bytes as of its last commit. Nothing, if there is no store. Throws if an agent has it open. */
 export function readSnapshot(path: string): Buffer | undefined {
   const log = `${path}-wal`;
-  // SQLite deletes the journal of a main file that it takes for empty, even when it only reads.
-  if (sizeOf(path) < MIN_PAGE_BYTES) return sizeOf(path) + sizeOf(log) > 0 ? Buffer.alloc(0) : undefined;
+  if (isStub(path)) return sizeOf(path) + sizeOf(log) > 0 ? Buffer.alloc(0) : undefined;
   refuseIfLocked(path);
   return withCommits(readFileSync(path), sizeOf(log) > 0 ? readFileSync(log) : Buffer.alloc(0));
 }
@@ -36,7 +35,8 @@ export function lockedError(path: string): Error {
   return new Error(`another agent has the store ${path} open: stop it, or choose another stateDir`);
 }
 
-function refuseIfLocked(path: string): void {
+export function refuseIfLocked(path: string): void {
+  if (isStub(path)) return;
   let db: Sqlite.Database | undefined;
   try {
     // A reader cannot take this lock, so it gives up before it makes a file. Only its reason matters.
@@ -51,6 +51,9 @@ function refuseIfLocked(path: string): void {
 }
 
 const sizeOf = (path: string): number => statSync(path, { throwIfNoEntry: false })?.size ?? 0;
+
+/** SQLite must not see such a main file: it would delete the journal, even when it only reads. */
+const isStub = (path: string): boolean => sizeOf(path) < MIN_PAGE_BYTES;
 
 function withCommits(main: Buffer, log: Buffer): Buffer {
   const frames = validFrames(log);

@@ -32,6 +32,8 @@ export interface Store {
   assets: AssetStore;
   sync: Record<PeerName, SyncStore>;
   inventory: Record<PeerName, Inventory>;
+  /** The disk took no writes at the start, so this is a copy in memory. */
+  readOnly: boolean;
   /** One commit. Not for installs, nodes or facts, whose copies in memory would not roll back. */
   transaction<T>(work: () => T): T;
 }
@@ -52,6 +54,7 @@ export function createStore(db: Database, clock: Clock): Store {
     assets: assetStore(db),
     sync: { cluster: syncStore(db, 'cluster'), hub: syncStore(db, 'hub') },
     inventory: { cluster: inventoryStore(db, 'cluster'), hub: inventoryStore(db, 'hub') },
+    readOnly: db.readonly,
     transaction: (work) => db.transaction(work)(),
   };
 }

@@ -4,7 +4,7 @@ import type { Readable } from 'node:stream';
 import { json } from 'node:stream/consumers';
 import type { Command } from 'commander';
 import type { Operations } from '../../admin/operations.ts';
-import { controlSocketPath } from '../../admin/socket-path.ts';
+import { findControlSocket } from '../../admin/socket-path.ts';
 import type { Config } from '../../api/config.ts';
 import { codeOf } from '../../base/errors.ts';
 import { loadConfig } from '../../runtime/config.ts';
@@ -29,7 +29,7 @@ export async function clientOf(command: Command): Promise<Client> {
 }
 
 export function clientFor(config: Config): Client {
-  const socketPath = controlSocketPath(config.stateDir);
+  const socketPath = findControlSocket(config.stateDir);
 
   const open: Client['open'] = (path, body, headers) =>
     new Promise((resolve, reject) => {

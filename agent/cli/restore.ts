@@ -1,0 +1,54 @@
+import type { Command } from 'commander';
+import type { Config } from '../api/config.ts';
+import { systemClock } from '../base/clock.ts';
+import type { Restored } from '../site/restore.ts';
+import { type Client, clientOf, NotRunningError } from './shared/client.ts';
+import { examples } from './shared/options.ts';
+import { print, printWipes, warn } from './shared/output.ts';
+
+export function restoreCommand(parent: Command): void {
+  parent
+    .command('restore')
+    .description("put a backup in the store's place, with the agent stopped; the old store is set aside")
+    .argument('<file>')
+    .option('--suspend', 'suspend each PXE that would install a machine')
+    .addHelpText(
+      'after',
+      examples('systemctl stop pxelet && pxelet restore site.db', 'pxelet restore --suspend site.db'),
+    )
+    .action(async (file: string, options: { suspend?: boolean }, command: Command) => {
+      const { restore } = await import('../site/restore.ts');
+      const client = await clientOf(command);
+      await requireStopped(client);
+      report(restore(client.config.stateDir, file, systemClock, options.suspend === true), client.config);
+    });
+}
+
+async function requireStopped(client: Client): Promise<void> {
+  try {
+    await client.call('status');
+  } catch (error) {
+    if (error instanceof NotRunningError) return;
+    throw error;
+  }
+  throw new Error('the agent is running: stop it first, with "systemctl stop pxelet"');
+}
+
+function report({ pxes, oldStore, recordsKept }: Restored, { cluster, hub }: Config): void {
+  for (const { name, suspended, wipes } of pxes) {
+    print(`pxe/${name} restored${suspended ? ', and suspended' : ''}`);
+    printWipes(wipes);
+  }
+  if (oldStore) print(`The old store is in ${oldStore}.`);
+  if (!recordsKept)
+    warn('warning: an old store is missing or unreadable, so installs since the backup may be unknown');
+  const peers = [...(cluster.kubeconfig ? ['the cluster'] : []), ...(hub ? ['the hub'] : [])];
+  if (peers.length > 0)
+    print(`No install starts until the install records of ${peers.join(' and ')} are read.`);
+  const installs = pxes.some(({ wipes }) => wipes.some(({ why }) => why !== 'netboot'));
+  print(
+    installs
+      ? 'If a machine above must keep its disk, restore again with --suspend before you start the agent.'
+      : 'No machine is due to be installed. Start the agent with "systemctl start pxelet".',
+  );
+}
