@@ -102,22 +102,9 @@ export function createSyncer(options: SyncOptions): Syncer {
     return written(pxe, next, await client.update(update));
   }
 
-  /** Deleting a namespace or a CRD deletes all that is in it, and nobody meant that for the site. */
-  async function isContainerGoing(): Promise<boolean> {
-    const containers = await Promise.all([
-      client.get({ apiVersion: 'v1', kind: 'Namespace', name: namespace }),
-      client.get({
-        apiVersion: 'apiextensions.k8s.io/v1',
-        kind: 'CustomResourceDefinition',
-        name: `pxes.${GROUP}`,
-      }),
-    ]);
-    return containers.some((container) => !container || container.metadata.deletionTimestamp);
-  }
-
   return async (name, object) => {
     const copy = object && readCopy(object);
-    const collateral = copy?.deleting && (await isContainerGoing());
+    const collateral = copy?.deleting && (await isContainerGoing(client, namespace));
     // From here to the first write nothing waits, so no local edit can come between.
     const local = store.pxes.get(name);
     if (!copy) {
@@ -143,6 +130,19 @@ export function createSyncer(options: SyncOptions): Syncer {
     options.changed(name);
     return object;
   };
+}
+
+/** Deleting a namespace or a CRD deletes all that is in it, and nobody meant that for the site. */
+export async function isContainerGoing(client: KubeClient, namespace: string): Promise<boolean> {
+  const containers = await Promise.all([
+    client.get({ apiVersion: 'v1', kind: 'Namespace', name: namespace }),
+    client.get({
+      apiVersion: 'apiextensions.k8s.io/v1',
+      kind: 'CustomResourceDefinition',
+      name: `pxes.${GROUP}`,
+    }),
+  ]);
+  return containers.some((container) => !container || container.metadata.deletionTimestamp);
 }
 
 function stamped(object: KubeObject, spec: unknown, { stamp }: Agreement, given: LocalMetadata): KubeObject {
