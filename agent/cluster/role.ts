@@ -1,6 +1,7 @@
 /** The local k3s as a peer. */
-import type { Collection } from '../kube/object.ts';
+import { siteCrds } from '../api/site-crds.ts';
 import { connect } from '../kube/client.ts';
+import type { Collection } from '../kube/object.ts';
 import { holderOf, type Host, leaseRef } from '../peer/claim.ts';
 import { machineCollection } from '../peer/machines.ts';
 import type { Role } from '../peer/role.ts';
@@ -8,9 +9,9 @@ import type { Session } from '../peer/session.ts';
 import { k3sCaHash } from '../plan/join-token.ts';
 import { BOOTSTRAP_TOKEN_NAMESPACE } from '../plan/objects.ts';
 import type { Site } from '../site/site.ts';
-import { siteCrds } from '../api/site-crds.ts';
 import { createEvents } from './events.ts';
 import { ensureCrds, ensureNamespace } from './install.ts';
+import { letGoIfGoing } from './let-go.ts';
 import { followNodes } from './nodes.ts';
 import { clusterObjects } from './objects.ts';
 import { followSecrets } from './secrets.ts';
@@ -48,11 +49,14 @@ export function clusterRole(site: Site, host: Host): Role {
       if (client.caPem && site.store.facts.set('caHash', k3sCaHash(client.caPem))) site.recordsChanged();
       return client;
     },
-    async prepare({ client, log }) {
-      await ensureCrds(client, siteCrds(), log);
-      await ensureNamespace(client, namespace);
+    async prepare(session) {
+      await ensureCrds(session.client, siteCrds(), session.log);
+      await ensureNamespace(session.client, namespace);
+      await letGoIfGoing(site, session, namespace);
     },
     async follow(session, lease) {
+      const { client, log, signal } = session;
+      site.resyncs.on(() => session.spawn(ensureCrds(client, siteCrds(), log)), signal);
       events.follow(session);
       await Promise.all([
         guardLease(session, namespace, holderOf(lease)),
