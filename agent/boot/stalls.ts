@@ -36,9 +36,13 @@ export function explainStall(progress: Progress): string {
         ? 'it was offered a boot file but asked nobody for an address: it probably gets no lease from the router'
         : 'it was offered a boot file but never followed up: check that no firewall or switch drops DHCP replies, TFTP or HTTP';
     case 'loader':
-      return progress.uefi && !progress.secureBootCapable
+      // Debian 12's GRUB reads only the lease, never the proxy's offer.
+      if (progress.secureBootCapable) {
+        return 'it fetched its loader, which never asked for its script: if another DHCP server gives the leases, set its next-server to this agent, because GRUB asks there. Otherwise the loader may be unsigned';
+      }
+      return progress.uefi
         ? 'it fetched its loader, which never ran: is Secure Boot on? Then it needs spec.boot.grub, and PXE rather than HTTP boot'
-        : 'it fetched its loader, which never asked for its script: the loader may be unsigned, or may not drive this NIC';
+        : 'it fetched its loader, which never asked for its script: the loader may not drive this NIC';
     case 'script':
       return 'it fetched its script but never asked for the kernel: look at its console';
   }
