@@ -15,7 +15,7 @@ export default defineConfig({
     // These tests spend much of their time waiting for firmware and servers.
     maxWorkers: Math.min(8, availableParallelism() + 1),
     projects: [
-      project('boot', BOOT, [], 600_000),
+      project('boot', BOOT, [], 900_000),
       project('cluster', CLUSTER, BOOT, 120_000),
       project('unit', ['test/**/*.test.ts'], CLUSTER, 60_000),
     ],

@@ -12,10 +12,10 @@ spec:
       - auto=true priority=critical interface=auto
       - hostname={{ machine.name }} domain=
       - url={{ urls.base }}preseed.cfg
-    # Debian's signed loaders, so that UEFI machines may keep Secure Boot on.
-    grub:
-      shim: { path: debian/bootnetx64.efi }
-      image: { path: debian/grubx64.efi }
+    # For Secure Boot, add Debian's signed loaders. Beside another DHCP server, its next-server must be this agent.
+    # grub:
+    #   shim: { path: debian/bootnetx64.efi }
+    #   image: { path: debian/grubx64.efi }
   assets:
     mirror: { path: debian/mirror/ }
     k3s: { path: k3s/k3s }

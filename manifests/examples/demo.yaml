@@ -8,7 +8,7 @@ spec:
     kernel: { path: demo/linux }
     initrds: [{ path: demo/initrd.gz }]
     args:
-      - console=ttyS0 quiet
+      - console=ttyS0 quiet no_timer_check
       - hostname={{ machine.name }}
       - guest.run={{ urls.base }}hello.sh
   files:

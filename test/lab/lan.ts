@@ -24,7 +24,7 @@ export interface Lan {
   site: Namespace;
 }
 
-export async function createLan({ routerLeases = false } = {}): Promise<Lan> {
+export async function createLan({ routerLeases = false, routerNamesAgent = false } = {}): Promise<Lan> {
   const lan = { switch: await createNamespace('switch'), site: await createNamespace('site') };
   await addBridge(lan.switch, { name: BRIDGE, address: '192.0.2.1/24' });
   const agentEnd = { name: AGENT_INTERFACE, address: `${AGENT_ADDRESS}/24` };
@@ -38,6 +38,8 @@ export async function createLan({ routerLeases = false } = {}): Promise<Lan> {
     // Without a router advertisement, Debian's iPXE waits 13 s for one at every boot.
     '--dhcp-range=2001:db8::,ra-only',
     ...(routerLeases ? ['--dhcp-range=192.0.2.50,192.0.2.99'] : []),
+    // As the next server, with no boot file.
+    ...(routerNamesAgent ? [`--dhcp-boot=,,${AGENT_ADDRESS}`] : []),
   ]);
   await router.waitFor('started');
   return lan;

@@ -18,7 +18,7 @@ test('UEFI HTTP boot reaches Linux with no TFTP', async () => {
 });
 
 test('arm64 reaches Linux through shim and GRUB', async () => {
-  const { lan, agent } = await createSite('server', 'arm64');
+  const { lan, agent } = await createSite('server', { arch: 'arm64' });
   await agent.start();
   await agent.apply(guestPxe({ policy: 'Always', machines, boot: { arch: 'arm64', grub: GRUB } }));
 

@@ -11,8 +11,11 @@ const AWKWARD_ARGS = 'ds=nocloud;s=http://192.0.2.2/seed/?a=1&b=2 cost=$5 either
 export const GRUB = { shim: { path: 'shim.efi' }, image: { path: 'grub.efi' } };
 
 /** The agent is not yet started. In proxy mode, dnsmasq gives the leases. */
-export async function createSite(dhcp: 'server' | 'proxy', arch: Arch = 'amd64') {
-  const lan = await createLan({ routerLeases: dhcp === 'proxy' });
+export async function createSite(
+  dhcp: 'server' | 'proxy',
+  { arch = 'amd64' as Arch, routerNamesAgent = false } = {},
+) {
+  const lan = await createLan({ routerLeases: dhcp === 'proxy', routerNamesAgent });
   const networks = [dhcp === 'proxy' ? PROXY_NETWORK : SERVER_NETWORK];
   const agent = await createAgent({ host: lan.site, config: { networks } });
   await buildGuest(agent.assetDir, arch);
