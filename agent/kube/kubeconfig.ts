@@ -2,6 +2,8 @@ import { readFileSync } from 'node:fs';
 import type { Agent, OutgoingHttpHeaders } from 'node:http';
 import type { RequestOptions } from 'node:https';
 import { dirname, resolve } from 'node:path';
+import type * as Library from '@kubernetes/client-node/dist/config.js';
+import type { Cluster, User } from '@kubernetes/client-node/dist/config_types.js';
 import { messageOf } from '../base/errors.ts';
 import { ConnectionError } from './errors.ts';
 
@@ -18,9 +20,19 @@ export interface Endpoint {
 /** Node probes an idle socket every second unless told otherwise, which a metered link pays for. */
 export const KEEP_ALIVE_MS = 60_000;
 
-export async function readKubeconfig(path: string, timeoutMs: number): Promise<Endpoint> {
-  // The package's own entry point would also load its informers, WebSockets and tar.
-  const { KubeConfig, bufferFromFileOrString } = await import('@kubernetes/client-node/dist/config.js');
+// The package's own entry point would also load its informers, WebSockets and tar.
+const library = (): Promise<typeof Library> => import('@kubernetes/client-node/dist/config.js');
+
+export interface Kubeconfig {
+  config: Library.KubeConfig;
+  /** Those of the current context. */
+  cluster: Cluster;
+  user: User;
+}
+
+/** Parses the file, and runs no credential plugin. */
+export async function loadKubeconfig(path: string): Promise<Kubeconfig> {
+  const { KubeConfig } = await library();
   try {
     const config = new KubeConfig();
     config.loadFromFile(path);
@@ -31,6 +43,16 @@ export async function readKubeconfig(path: string, timeoutMs: number): Promise<E
     if (!/^https?:\/\//.test(cluster.server) || !URL.canParse(cluster.server)) {
       throw new Error('its server is not a URL such as https://192.0.2.1:6443');
     }
+    return { config, cluster, user };
+  } catch (error) {
+    throw unusable(path, error);
+  }
+}
+
+export async function readKubeconfig(path: string, timeoutMs: number): Promise<Endpoint> {
+  const { config, cluster, user } = await loadKubeconfig(path);
+  const { bufferFromFileOrString } = await library();
+  try {
     const token = await tokenFromFile(path, user.name);
     const options: RequestOptions = { headers: token ? { Authorization: `Bearer ${token}` } : {} };
     await withinPluginTime(config.applyToHTTPSOptions(options), timeoutMs);
@@ -42,9 +64,13 @@ export async function readKubeconfig(path: string, timeoutMs: number): Promise<E
       auth: options.auth ?? undefined,
     };
   } catch (error) {
-    // A YAML error goes on to quote the file, credentials and all.
-    throw new ConnectionError(`cannot use the kubeconfig ${path}: ${messageOf(error).split('\n')[0]}`);
+    throw unusable(path, error);
   }
+}
+
+/** A YAML error goes on to quote the file, credentials and all. */
+function unusable(path: string, error: unknown): ConnectionError {
+  return new ConnectionError(`cannot use the kubeconfig ${path}: ${messageOf(error).split('\n')[0]}`);
 }
 
 /** client-node does not know kubectl's `tokenFile`, and would connect as nobody. */
