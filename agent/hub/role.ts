@@ -1,11 +1,13 @@
 /** The hub as a peer. It gets PXEs and PXEMachines, and never a Secret. */
 import type { Desired } from '../apply/desired.ts';
 import { forEachPaced } from '../base/pace.ts';
-import { connect } from '../kube/client.ts';
+import { sleep } from '../base/wait.ts';
 import { DisplacedError } from '../peer/claim.ts';
 import { desiredMachine, machineCollection } from '../peer/machines.ts';
 import type { Role } from '../peer/role.ts';
 import type { Site } from '../site/site.ts';
+import { createCourtesy } from './courtesy.ts';
+import { type Admission, createAdmitter } from './credential.ts';
 import { DISCOVERED_OWNER, discoveredObjects } from './discovered.ts';
 import { heartbeat } from './heartbeat.ts';
 
@@ -13,7 +15,12 @@ import { heartbeat } from './heartbeat.ts';
 const DISCOVERY_DELAY_MS = 10_000;
 
 export function hubRole(site: Site): Role {
-  const { kubeconfig = '', site: namespace = '' } = site.config().hub ?? {};
+  const namespace = site.config().hub?.site ?? '';
+  const admit = createAdmitter(site);
+  const courtesy = createCourtesy(site.clock);
+  let admission: Admission | undefined;
+  let pauseMs = 0;
+
   return {
     name: 'hub',
     namespace,
@@ -27,10 +34,15 @@ export function hubRole(site: Site): Role {
     async connect(signal) {
       const holder = site.peers.has('cluster') && site.store.facts.get('displacedBy.cluster');
       if (holder) throw new DisplacedError(`the agent on ${holder} serves this site`);
-      return connect(kubeconfig, signal);
+      await sleep(pauseMs, signal);
+      signal.addEventListener('abort', () => (pauseMs = courtesy.pauseMs(signal.reason)));
+      admission = await admit(signal);
+      return admission.client;
     },
     follow(session, lease) {
+      courtesy.answered();
       session.spawn(heartbeat(session, lease, site.clock));
+      if (admission?.keepFresh) session.spawn(admission.keepFresh());
       site.boot.onDiscovery(
         () => session.touches.emit({ owner: DISCOVERED_OWNER, delayMs: DISCOVERY_DELAY_MS }),
         session.signal,

@@ -2,6 +2,8 @@ export interface ManagedFields {
   manager?: string;
   operation?: 'Apply' | 'Update';
   subresource?: string;
+  /** When this manager last changed a field, by the server's clock. */
+  time?: string;
   /** The fields that this manager owns, as a tree of `f:NAME` keys. */
   fieldsV1?: Record<string, unknown>;
 }

@@ -1,0 +1,83 @@
+import * as z from 'zod';
+import type { KubeObject } from '../kube/object.ts';
+import { defineCrd } from './crd.ts';
+import { pxeStatus } from './status.ts';
+
+/** So that a PXEFleet fits etcd however large the fleet is. Counts leave nothing out. */
+export const FLEET_LIMITS = { problems: 100, images: 20, macs: 50, sites: 20, holders: 5, messageLength: 300 } as const;
+
+export const PROBLEMS = ['Conflict', 'Failing', 'Silent'] as const;
+
+const where = (what: string): z.ZodObject<{ count: z.ZodInt; sites: z.ZodArray<z.ZodString> }> =>
+  z
+    .strictObject({
+      count: z.int().describe('How many they are.'),
+      sites: z.array(z.string()).describe(`The first ${FLEET_LIMITS.sites}, by name.`),
+    })
+    .describe(`The sites ${what}.`);
+
+const image = z.strictObject({
+  id: z.string().describe('The id of the image.'),
+  wanted: where('whose spec names it'),
+  cached: where('that serve it'),
+  installed: where('that have installed a machine from it'),
+  machines: z.int().describe('The machines that were installed from it.'),
+});
+
+const problem = z.strictObject({
+  site: z.string().describe('The site.'),
+  reason: z.enum(PROBLEMS).describe('What kind of problem it has.'),
+  message: z.string().describe('The problem, in full.'),
+});
+
+const duplicateMac = z.strictObject({
+  mac: z.string().describe('The MAC.'),
+  machines: z.array(z.string()).describe('The machines that have it, as SITE/NAME.'),
+});
+
+export const fleetStatus = z.strictObject({
+  sites: z
+    .strictObject({
+      total: z.int().describe('Sites that have this PXE.'),
+      connected: z.int().describe('Sites whose heartbeat arrives.'),
+      silent: z.int().describe('Sites whose heartbeat does not.'),
+      inConflict: z.int().describe('Sites at which an edit is in conflict.'),
+      failing: z.int().describe('Sites at which the PXE is not ready, or a machine has failed or stalled.'),
+    })
+    .describe('The sites, by how they stand. A silent site counts with what it last reported.'),
+  machines: pxeStatus.shape.machines.describe('The machines of all sites, by phase.'),
+  images: z.array(image).describe('The images, the most widespread first.'),
+  problems: z.array(problem).describe('What needs attention, by kind and then by site.'),
+  duplicateMacs: z.array(duplicateMac).describe("This PXE's MACs that another site lists or has seen too."),
+  omitted: z
+    .strictObject({
+      images: z.int().describe(`Images beyond the first ${FLEET_LIMITS.images}.`),
+      problems: z.int().describe(`Problems beyond the first ${FLEET_LIMITS.problems}.`),
+      duplicateMacs: z.int().describe(`MACs beyond the first ${FLEET_LIMITS.macs}.`),
+    })
+    .describe('How many entries each list leaves out.'),
+});
+
+export type FleetStatus = z.output<typeof fleetStatus>;
+
+export function fleetCrd(): KubeObject {
+  const count = (name: string, field: string): { name: string; jsonPath: string; type: 'integer' } => ({
+    name,
+    jsonPath: `.status.${field}`,
+    type: 'integer',
+  });
+  return defineCrd({
+    kind: 'PXEFleet',
+    description: 'The PXEs of one name at all sites. "pxelet hub run" writes it: edit the PXEs instead.',
+    scope: 'Cluster',
+    status: fleetStatus.describe('What the sites report, merged.'),
+    statusSubresource: false,
+    columns: [
+      count('Sites', 'sites.total'),
+      count('Silent', 'sites.silent'),
+      count('Conflict', 'sites.inConflict'),
+      count('Failing', 'sites.failing'),
+      count('Machines', 'machines.total'),
+    ],
+  });
+}

@@ -1,0 +1,35 @@
+/** "hub run". It keeps nothing of its own, and sites sync without it. */
+import { setMaxListeners } from 'node:events';
+import type { Clock } from '../base/clock.ts';
+import { messageOf } from '../base/errors.ts';
+import type { Log } from '../base/log.ts';
+import type { Service } from '../base/service.ts';
+import { connect } from '../kube/client.ts';
+import { isKindNotServed } from '../kube/errors.ts';
+import { createSession } from '../peer/session.ts';
+import { approveRequests } from './approver.ts';
+import { releaseTerminating } from './finalizers.ts';
+import { maintainFleets } from './fleets.ts';
+
+const RETRY = { firstMs: 250, maxMs: 10_000 };
+
+/** One connection. It fails when the hub does, to be started again. */
+export function hubController(kubeconfig: string, clock: Clock, log: Log): Service {
+  return async (stop, ready) => {
+    const ending = new AbortController();
+    setMaxListeners(0, ending.signal);
+    stop.addEventListener('abort', () => ending.abort());
+    const session = createSession(await connect(kubeconfig, ending.signal), ending, RETRY, log);
+    const parts = [approveRequests(session), releaseTerminating(session), maintainFleets(session, clock)];
+    session.spawn(
+      Promise.all(parts).then(() => {
+        log.info({ server: session.client.server }, 'connected');
+        ready();
+      }),
+    );
+    await session.ended();
+    if (stop.aborted) return;
+    const reason: unknown = ending.signal.reason;
+    throw new Error(messageOf(reason) + (isKindNotServed(reason) ? ': "pxelet hub enroll" installs the CRDs' : ''));
+  };
+}

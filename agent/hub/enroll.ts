@@ -1,0 +1,57 @@
+import { randomBytes } from 'node:crypto';
+import { fleetCrd } from '../api/fleet.ts';
+import { siteCrds } from '../api/site-crds.ts';
+import type { Log } from '../base/log.ts';
+import { ensureCrds, ensureNamespace } from '../cluster/install.ts';
+import type { KubeClient } from '../kube/client.ts';
+import { bootstrapAccountOf, type Identity } from './identity.ts';
+import { enrolledIdentity, enrolmentObjects, siteRoles } from './rbac.ts';
+
+export interface Bootstrap {
+  kubeconfig: object;
+  expiresAt: string;
+}
+
+/** What all sites share. */
+export async function installHub(client: KubeClient, log: Pick<Log, 'info' | 'warn'>): Promise<void> {
+  await ensureCrds(client, [...siteCrds(), fleetCrd()], log);
+  for (const role of siteRoles()) await client.apply(role);
+}
+
+/** A site that is enrolled already keeps its identity, so its certificate goes on working. */
+export async function enrollSite(client: KubeClient, site: string): Promise<Identity> {
+  await ensureNamespace(client, site);
+  const namespace = await client.get({ apiVersion: 'v1', kind: 'Namespace', name: site });
+  if (!namespace) throw new Error(`not permitted to create the namespace ${site}: enrol as an administrator`);
+  if (namespace.metadata.deletionTimestamp)
+    throw new Error(`the namespace ${site} is being deleted: enrol the site when it has gone`);
+  const identity = (await enrolledIdentity(client, site)) ?? { site, id: randomBytes(8).toString('hex') };
+  for (const object of enrolmentObjects(identity, namespace.metadata.uid)) await client.apply(object);
+  return identity;
+}
+
+/** The token is stored nowhere at the hub. It ends with its time, or with its service account. */
+export async function issueBootstrap(
+  client: KubeClient,
+  identity: Identity,
+  { server, ttlMs }: { server: string; ttlMs: number },
+): Promise<Bootstrap> {
+  const { site } = identity;
+  const { status } = await client.request<{ status: { token: string; expirationTimestamp: string } }>(
+    'POST',
+    `/api/v1/namespaces/${site}/serviceaccounts/${bootstrapAccountOf(identity)}/token`,
+    { spec: { expirationSeconds: Math.ceil(ttlMs / 1000) } },
+  );
+  const trust = client.caPem && { 'certificate-authority-data': Buffer.from(client.caPem).toString('base64') };
+  return {
+    expiresAt: status.expirationTimestamp,
+    kubeconfig: {
+      apiVersion: 'v1',
+      kind: 'Config',
+      clusters: [{ name: 'hub', cluster: { server, ...trust } }],
+      users: [{ name: 'bootstrap', user: { token: status.token } }],
+      contexts: [{ name: site, context: { cluster: 'hub', user: 'bootstrap', namespace: site } }],
+      'current-context': site,
+    },
+  };
+}

@@ -1,0 +1,45 @@
+/** Keeps one PXEFleet for each name that a PXE has at any site. */
+import type { FleetStatus } from '../api/fleet.ts';
+import { API_VERSION } from '../api/names.ts';
+import type { Clock } from '../base/clock.ts';
+import { stableJson } from '../base/digest.ts';
+import { createEmitter } from '../base/emitter.ts';
+import { refOf } from '../kube/object.ts';
+import type { Session } from '../peer/session.ts';
+import { mergeFleets } from './merge.ts';
+import { mirror } from './mirror.ts';
+import { watchPresence } from './presence.ts';
+import { machineReport, pxeReport } from './reports.ts';
+
+const FLEETS = { apiVersion: API_VERSION, kind: 'PXEFleet' };
+
+/** A thousand sites that report together cause one write. */
+const GATHER_MS = 1000;
+
+export async function maintainFleets(session: Session, clock: Clock): Promise<void> {
+  const { client, signal } = session;
+  const changes = createEmitter();
+  // Nothing is written before all four are known: a part of the fleet would look like a smaller one.
+  const [pxes, machines, fleets, isConnected] = await Promise.all([
+    mirror(session, { apiVersion: API_VERSION, kind: 'PXE' }, pxeReport, changes.emit),
+    mirror(session, { apiVersion: API_VERSION, kind: 'PXEMachine' }, machineReport, changes.emit),
+    mirror(session, FLEETS, (fleet) => fleet, changes.emit),
+    watchPresence(session, clock, changes.emit),
+  ]);
+  let wanted = new Map<string, FleetStatus>();
+
+  const writes = session.queue(async (name) => {
+    const [live, status] = [fleets.get(name), wanted.get(name)];
+    if (!status) {
+      if (live) await client.delete(refOf(live), { uid: live.metadata.uid ?? '' });
+    } else if (!live) await client.create({ ...FLEETS, metadata: { name }, status });
+    else if (stableJson(live.status ?? {}) !== stableJson(status)) await client.update({ ...live, status });
+  });
+  const merges = session.queue(() => {
+    wanted = mergeFleets({ pxes: [...pxes.values()], machines: [...machines.values()], isConnected });
+    for (const name of new Set([...wanted.keys(), ...fleets.keys()])) writes.add(name);
+    return Promise.resolve();
+  });
+  changes.on(() => merges.add('all', GATHER_MS), signal);
+  merges.add('all');
+}

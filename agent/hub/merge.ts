@@ -1,0 +1,101 @@
+/** Merges what the sites report into one status for each name of a PXE. The order of the input does not matter. */
+import { FLEET_LIMITS, type FleetStatus, PROBLEMS } from '../api/fleet.ts';
+import { countMachines, type MachineReport, type PxeReport } from './reports.ts';
+
+export interface Reports {
+  pxes: PxeReport[];
+  machines: MachineReport[];
+  isConnected: (site: string) => boolean;
+}
+
+type Problem = FleetStatus['problems'][number];
+
+const compare = (a: string, b: string): number => Number(a > b) - Number(a < b);
+const placeOf = ({ site, name }: MachineReport | PxeReport): string => `${site}/${name}`;
+const byPlace = <T extends MachineReport | PxeReport>(reports: T[]): T[] =>
+  reports.toSorted((a, b) => compare(a.site, b.site) || compare(a.name, b.name));
+
+function group<T>(items: T[], keysOf: (item: T) => string | string[] | undefined): Map<string, T[]> {
+  const groups = new Map<string, T[]>();
+  for (const item of items) {
+    for (const key of new Set([keysOf(item) ?? []].flat())) {
+      if (!groups.get(key)?.push(item)) groups.set(key, [item]);
+    }
+  }
+  return groups;
+}
+
+export function mergeFleets({ isConnected, ...reports }: Reports): Map<string, FleetStatus> {
+  const machines = byPlace(reports.machines);
+  const byPxe = group(machines, ({ pxe }) => pxe);
+  const shared = [...group(machines, ({ macs }) => macs)]
+    .filter(([, holders]) => holders[0]?.site !== holders.at(-1)?.site)
+    .sort(([a], [b]) => compare(a, b));
+  const sharedByPxe = group(shared, ([, holders]) => holders.flatMap(({ pxe }) => pxe ?? []));
+
+  const fleets = new Map<string, FleetStatus>();
+  for (const [name, pxes] of group(byPlace(reports.pxes), (pxe) => pxe.name)) {
+    const problems = problemsOf(pxes, byPxe.get(name) ?? [], isConnected);
+    const images = imagesOf(pxes, byPxe.get(name) ?? []);
+    const duplicates = sharedByPxe.get(name) ?? [];
+    const having = (wanted: Problem['reason']): number => problems.filter(({ reason }) => reason === wanted).length;
+    fleets.set(name, {
+      sites: {
+        total: pxes.length,
+        connected: pxes.length - having('Silent'),
+        silent: having('Silent'),
+        inConflict: having('Conflict'),
+        failing: having('Failing'),
+      },
+      machines: countMachines((phase) => pxes.reduce((sum, pxe) => sum + pxe.machines[phase], 0)),
+      images: images.slice(0, FLEET_LIMITS.images),
+      problems: problems.slice(0, FLEET_LIMITS.problems),
+      duplicateMacs: duplicates
+        .slice(0, FLEET_LIMITS.macs)
+        .map(([mac, holders]) => ({ mac, machines: holders.slice(0, FLEET_LIMITS.holders).map(placeOf) })),
+      omitted: {
+        images: Math.max(0, images.length - FLEET_LIMITS.images),
+        problems: Math.max(0, problems.length - FLEET_LIMITS.problems),
+        duplicateMacs: Math.max(0, duplicates.length - FLEET_LIMITS.macs),
+      },
+    });
+  }
+  return fleets;
+}
+
+/** At most one of each kind for a site. */
+function problemsOf(pxes: PxeReport[], machines: MachineReport[], isConnected: Reports['isConnected']): Problem[] {
+  const failed = group(machines, ({ site, failure }) => (failure ? site : undefined));
+  const messages: Record<Problem['reason'], (pxe: PxeReport) => string | undefined> = {
+    Conflict: ({ conflict }) => conflict,
+    Failing: ({ site, failure }) => failure ?? failed.get(site)?.[0]?.failure,
+    Silent: ({ site }) => (isConnected(site) ? undefined : 'its heartbeat does not arrive'),
+  };
+  return PROBLEMS.flatMap((reason) =>
+    pxes.flatMap((pxe) => {
+      const message = messages[reason](pxe);
+      return message === undefined ? [] : { site: pxe.site, reason, message };
+    }),
+  );
+}
+
+function imagesOf(pxes: PxeReport[], machines: MachineReport[]): FleetStatus['images'] {
+  const wanted = group(pxes, (pxe) => pxe.wanted);
+  const cached = group(pxes, (pxe) => pxe.cached);
+  const installed = group(machines, (machine) => machine.installedImage);
+  const where = (reports: { site: string }[] = []): { count: number; sites: string[] } => {
+    const sites = [...new Set(reports.map(({ site }) => site))];
+    return { count: sites.length, sites: sites.slice(0, FLEET_LIMITS.sites) };
+  };
+  const spread = (image: FleetStatus['images'][number]): number =>
+    image.wanted.count + image.cached.count + image.installed.count;
+  return [...new Set([...wanted.keys(), ...cached.keys(), ...installed.keys()])]
+    .map((id) => ({
+      id,
+      wanted: where(wanted.get(id)),
+      cached: where(cached.get(id)),
+      installed: where(installed.get(id)),
+      machines: installed.get(id)?.length ?? 0,
+    }))
+    .sort((a, b) => spread(b) - spread(a) || compare(a.id, b.id));
+}
