@@ -1,6 +1,8 @@
 /** The files that are made from the schemas. A test fails when one differs from what is committed. */
+import { fleetCrd } from '../agent/api/fleet.ts';
 import { siteCrds } from '../agent/api/site-crds.ts';
 import { agentRole, crdRole, joinRole } from '../agent/cluster/rbac.ts';
+import { controllerRbac, siteRoles } from '../agent/hub/rbac.ts';
 import { toYaml } from '../agent/input/documents.ts';
 
 const HEADER = '# Made by "npm run generate". Change the source, not this file.\n';
@@ -10,10 +12,12 @@ const yamlFile = (documents: unknown[]): string => HEADER + documents.map(toYaml
 export function generatedFiles(): Record<string, string> {
   return {
     ...Object.fromEntries(
-      siteCrds().map((crd) => [`manifests/crds/${crd.metadata.name}.yaml`, yamlFile([crd])]),
+      [...siteCrds(), fleetCrd()].map((crd) => [`manifests/crds/${crd.metadata.name}.yaml`, yamlFile([crd])]),
     ),
     'manifests/rbac/agent.yaml': yamlFile(agentRole('pxelet')),
     'manifests/rbac/k3s-join.yaml': yamlFile(joinRole('pxelet')),
     'manifests/rbac/install-crds.yaml': yamlFile(crdRole('pxelet')),
+    'manifests/rbac/hub-run.yaml': yamlFile(controllerRbac()),
+    'manifests/rbac/hub-sites.yaml': yamlFile(siteRoles()),
   };
 }

@@ -4,7 +4,14 @@ import { defineCrd } from './crd.ts';
 import { pxeStatus } from './status.ts';
 
 /** So that a PXEFleet fits etcd however large the fleet is. Counts leave nothing out. */
-export const FLEET_LIMITS = { problems: 100, images: 20, macs: 50, sites: 20, holders: 5, messageLength: 300 } as const;
+export const FLEET_LIMITS = {
+  problems: 100,
+  images: 20,
+  macs: 50,
+  sites: 20,
+  holders: 5,
+  messageLength: 300,
+} as const;
 
 export const PROBLEMS = ['Conflict', 'Failing', 'Silent'] as const;
 

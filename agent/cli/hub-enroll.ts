@@ -10,7 +10,8 @@ const MAX_TTL_MS = 30 * 86_400_000;
 
 function ttlArgument(text: string): number {
   const ttlMs = parseDurationMs(text) ?? 0;
-  if (ttlMs < MIN_TTL_MS || ttlMs > MAX_TTL_MS) throw new InvalidArgumentError('Expected a duration from 10m to 30d.');
+  if (ttlMs < MIN_TTL_MS || ttlMs > MAX_TTL_MS)
+    throw new InvalidArgumentError('Expected a duration from 10m to 30d.');
   return ttlMs;
 }
 
@@ -30,7 +31,11 @@ export function hubEnrollCommand(parent: Command): void {
         .argParser(ttlArgument)
         .default(86_400_000, '24h'),
     )
-    .option('--server <url>', "the hub's address as the site sees it (default: the kubeconfig's)", serverArgument)
+    .option(
+      '--server <url>',
+      "the hub's address as the site sees it (default: the kubeconfig's)",
+      serverArgument,
+    )
     .addOption(kubeconfigOption())
     .addHelpText(
       'after',
@@ -43,13 +48,11 @@ export function hubEnrollCommand(parent: Command): void {
       withHub(options, async (client) => {
         const { enrollSite, installHub, issueBootstrap } = await import('../hub/enroll.ts');
         const { server = client.server, ttl: ttlMs } = options;
-        await installHub(client, {
-          info: ({ crd }, message) => warn(`${message}: ${String(crd)}`),
-          warn({ crd }) {
-            throw new Error(`not permitted to install the CRD ${String(crd)}: enrol as an administrator`);
-          },
+        await installHub(client);
+        const { kubeconfig, expiresAt } = await issueBootstrap(client, await enrollSite(client, site), {
+          server,
+          ttlMs,
         });
-        const { kubeconfig, expiresAt } = await issueBootstrap(client, await enrollSite(client, site), { server, ttlMs });
         printAs('yaml', kubeconfig);
         warn(`site/${site} enrolled. Run "pxelet setup --hub FILE" there before ${expiresAt}.`);
         if (/^(127\.|localhost$|\[::1\])/.test(new URL(server).hostname))

@@ -11,7 +11,10 @@ export function hubRevokeCommand(parent: Command): void {
     .addOption(kubeconfigOption())
     .addHelpText(
       'after',
-      examples('pxelet hub revoke store-0042', 'pxelet hub revoke store-0042 && kubectl delete namespace store-0042'),
+      examples(
+        'pxelet hub revoke store-0042',
+        'pxelet hub revoke store-0042 && kubectl delete namespace store-0042',
+      ),
     )
     .action((site: string, options: HubOptions) =>
       withHub(options, async (client) => {

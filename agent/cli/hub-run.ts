@@ -8,7 +8,10 @@ export function hubRunCommand(parent: Command): void {
     .command('run')
     .description("approve the sites' certificates, and merge their PXEs into PXEFleets")
     .addOption(kubeconfigOption())
-    .addHelpText('after', examples('pxelet hub run', 'pxelet hub run --kubeconfig /etc/pxelet/hub-run.kubeconfig'))
+    .addHelpText(
+      'after',
+      examples('pxelet hub run', 'pxelet hub run --kubeconfig /etc/pxelet/hub-run.kubeconfig'),
+    )
     .action(async (options: HubOptions) => {
       const { loadKubeconfig } = await import('../kube/kubeconfig.ts');
       const { hubController } = await import('../hub/controller.ts');

@@ -20,8 +20,11 @@ export function kubeconfigPath({ kubeconfig }: HubOptions): string {
 
 export function siteArgument(text: string): string {
   if (!dnsLabel.safeParse(text).success)
-    throw new InvalidArgumentError('Expected up to 63 lower-case letters, digits and "-", such as store-0042.');
-  if (text.startsWith('kube-')) throw new InvalidArgumentError('Names that begin with "kube-" belong to Kubernetes.');
+    throw new InvalidArgumentError(
+      'Expected up to 63 lower-case letters, digits and "-", such as store-0042.',
+    );
+  if (text.startsWith('kube-'))
+    throw new InvalidArgumentError('Names that begin with "kube-" belong to Kubernetes.');
   return text;
 }
 

@@ -20,10 +20,12 @@ export function hubStatusCommand(parent: Command): void {
     .addHelpText('after', examples('pxelet hub status', 'pxelet hub status -o json'))
     .action((options: HubOptions & { output?: Format }) =>
       withHub(options, async (client) => {
-        const { items } = await client.list({ apiVersion: API_VERSION, kind: 'PXEFleet' }).catch((error: unknown) => {
-          if (!isKindNotServed(error)) throw error;
-          throw new Error(`${client.server} is no hub yet: begin with "pxelet hub enroll SITE"`);
-        });
+        const { items } = await client
+          .list({ apiVersion: API_VERSION, kind: 'PXEFleet' })
+          .catch((error: unknown) => {
+            if (!isKindNotServed(error)) throw error;
+            throw new Error(`${client.server} is no hub yet: begin with "pxelet hub enroll SITE"`);
+          });
         for (const { metadata } of items) delete metadata.managedFields;
         const fleets = items.flatMap(fleetOf);
         if (options.output) printAs(options.output, { apiVersion: 'v1', kind: 'List', items });
@@ -42,10 +44,16 @@ function where({ count, sites }: FleetStatus['images'][number]['wanted']): Cell 
 }
 
 function describe(fleets: Fleet[]): string {
-  function section(headings: string[], rowsOf: (fleet: Fleet) => Cell[][], list?: keyof Fleet['omitted']): string[] {
+  function section(
+    headings: string[],
+    rowsOf: (fleet: Fleet) => Cell[][],
+    list?: keyof Fleet['omitted'],
+  ): string[] {
     const rows = fleets.flatMap((fleet) => rowsOf(fleet).map((row) => [fleet.name, ...row]));
     const omitted = list ? fleets.reduce((sum, fleet) => sum + fleet.omitted[list], 0) : 0;
-    return rows.length ? [table([['PXE', ...headings], ...rows]) + (omitted ? `\nand ${omitted} more` : '')] : [];
+    return rows.length
+      ? [table([['PXE', ...headings], ...rows]) + (omitted ? `\nand ${omitted} more` : '')]
+      : [];
   }
   const phases = ({ total, ...counts }: Fleet['machines']): string =>
     [total, ...Object.entries(counts).flatMap(([phase, count]) => (count ? `${count} ${phase}` : []))]
@@ -58,7 +66,8 @@ function describe(fleets: Fleet[]): string {
     ]),
     section(
       ['IMAGE', 'WANTED', 'CACHED', 'INSTALLED', 'MACHINES'],
-      ({ images }) => images.map((i) => [i.id, where(i.wanted), where(i.cached), where(i.installed), i.machines]),
+      ({ images }) =>
+        images.map((i) => [i.id, where(i.wanted), where(i.cached), where(i.installed), i.machines]),
       'images',
     ),
     section(

@@ -14,6 +14,7 @@ import { eventsCommand } from './events.ts';
 import { forgetCommand } from './forget.ts';
 import { getCommand } from './get.ts';
 import { historyCommand } from './history.ts';
+import { hubCommand } from './hub.ts';
 import { importCommand } from './import.ts';
 import { probeCommand } from './probe.ts';
 import { reinstallCommand } from './reinstall.ts';
@@ -48,6 +49,7 @@ const GROUPS: Record<string, ((parent: Command) => void)[]> = {
   ],
   'Look:': [getCommand, describeCommand, eventsCommand],
   'Machines:': [adoptCommand, importCommand, reinstallCommand, replaceCommand, forgetCommand, assetsCommand],
+  'At the hub:': [hubCommand],
 };
 
 export function createProgram(): Command {

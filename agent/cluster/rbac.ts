@@ -2,7 +2,7 @@
 import { GROUP, LEASE_NAME } from '../api/names.ts';
 import type { KubeObject } from '../kube/object.ts';
 
-const RBAC = 'rbac.authorization.k8s.io';
+export const RBAC = 'rbac.authorization.k8s.io';
 /** The agent's identity lives here, so that it outlasts the namespace that it serves. */
 export const SYSTEM_NAMESPACE = 'kube-system';
 
@@ -17,20 +17,20 @@ export const agentAccount = (namespace: string): KubeObject => ({
   metadata: { name: `pxelet-${namespace}`, namespace: SYSTEM_NAMESPACE },
 });
 
-interface Rule {
+export interface Rule {
   apiGroups: string[];
   resources: string[];
   resourceNames?: string[];
   verbs: string[];
 }
 
-const READ = ['get', 'list', 'watch'];
+export const READ = ['get', 'list', 'watch'];
 /** Server-side apply is a patch, and a create too when the object is new. */
 const APPLY = ['create', 'patch'];
-const MANAGE = [...READ, ...APPLY, 'delete'];
+export const MANAGE = [...READ, ...APPLY, 'delete'];
 const CRDS = [`pxes.${GROUP}`, `pxemachines.${GROUP}`];
 
-function rule(group: string, resources: string[], verbs: string[], resourceNames?: string[]): Rule {
+export function rule(group: string, resources: string[], verbs: string[], resourceNames?: string[]): Rule {
   return { apiGroups: [group], resources, ...(resourceNames && { resourceNames }), verbs };
 }
 

@@ -30,6 +30,8 @@ export function hubController(kubeconfig: string, clock: Clock, log: Log): Servi
     await session.ended();
     if (stop.aborted) return;
     const reason: unknown = ending.signal.reason;
-    throw new Error(messageOf(reason) + (isKindNotServed(reason) ? ': "pxelet hub enroll" installs the CRDs' : ''));
+    throw new Error(
+      messageOf(reason) + (isKindNotServed(reason) ? ': "pxelet hub enroll" installs the CRDs' : ''),
+    );
   };
 }

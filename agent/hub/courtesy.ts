@@ -24,7 +24,8 @@ export function createCourtesy(clock: Pick<Clock, 'monotonic'>): Courtesy {
     answered: () => void (answeredAt = clock.monotonic()),
     pauseMs(reason) {
       const young = answeredAt !== undefined && clock.monotonic() - answeredAt < SETTLED_MS;
-      const overloaded = isStatus(reason, 429) || (young && (reason instanceof ConnectionError || isStatus(reason, 504)));
+      const overloaded =
+        isStatus(reason, 429) || (young && (reason instanceof ConnectionError || isStatus(reason, 504)));
       answeredAt = undefined;
       crowded = overloaded ? crowded + 1 : 0;
       // Once may be a link that was cut.

@@ -22,7 +22,11 @@ const encode = (text: string): string => Buffer.from(text).toString('base64');
 
 export function readCertificate(certPem: string): Certificate {
   const { subject, validFrom, validTo } = new X509Certificate(certPem);
-  return { user: subject.replace(/^CN=/, ''), notBefore: Date.parse(validFrom), notAfter: Date.parse(validTo) };
+  return {
+    user: subject.replace(/^CN=/, ''),
+    notBefore: Date.parse(validFrom),
+    notAfter: Date.parse(validTo),
+  };
 }
 
 /** Undefined if the file is missing or damaged, or is another user's: the bootstrap token may still replace it. */
@@ -68,7 +72,8 @@ export async function expiryOf({ user }: Kubeconfig): Promise<number | undefined
   const { exp } = claimsOf(user.token);
   if (exp) return exp * 1000;
   try {
-    return readCertificate(user.certFile ? await readFile(user.certFile, 'utf8') : decode(user.certData)).notAfter;
+    return readCertificate(user.certFile ? await readFile(user.certFile, 'utf8') : decode(user.certData))
+      .notAfter;
   } catch {
     return undefined;
   }

@@ -61,9 +61,14 @@ export function createAdmitter(site: Site): (signal: AbortSignal) => Promise<Adm
   }
 
   /** The connection goes on with the old certificate. When the hub refuses that, it rereads the file. */
-  async function keepFresh(enrolment: Enrolment, client: KubeClient, first: Certificate, hubNow: HubClock): Promise<void> {
+  async function keepFresh(
+    enrolment: Enrolment,
+    client: KubeClient,
+    first: Certificate,
+    hubNow: HubClock,
+  ): Promise<void> {
     const { identity, signal } = enrolment;
-    for (let certificate = first; !signal.aborted; ) {
+    for (let certificate = first; !signal.aborted;) {
       const dueInMs = (certificate.notBefore + certificate.notAfter) / 2 - hubNow();
       if (dueInMs > 0) {
         await sleep(Math.min(dueInMs, LONGEST_SLEEP_MS), signal);
@@ -87,7 +92,9 @@ export function createAdmitter(site: Site): (signal: AbortSignal) => Promise<Adm
       return await apply(await connect(kubeconfig, traded.signal), identity, signal);
     } catch (error) {
       if (!isStatus(error, 401, 403)) throw error;
-      const refused = hadCertificate ? "the site's certificate and its bootstrap token" : 'the bootstrap token';
+      const refused = hadCertificate
+        ? "the site's certificate and its bootstrap token"
+        : 'the bootstrap token';
       throw new Error(
         `the hub refuses ${refused}, as expired or revoked: put the output of "pxelet hub enroll ${name}" in ${kubeconfig}`,
         { cause: error },
@@ -105,7 +112,9 @@ export function createAdmitter(site: Site): (signal: AbortSignal) => Promise<Adm
       return { client: await connect(kubeconfig, signal) };
     }
     if (identity.site !== name)
-      throw new Error(`${kubeconfig} enrols the site ${identity.site}, but hub.site is ${name}: correct either`);
+      throw new Error(
+        `${kubeconfig} enrols the site ${identity.site}, but hub.site is ${name}: correct either`,
+      );
 
     const enrolment = { configured, identity, signal };
     const kept = await readKeyPair(path, userOf(identity));

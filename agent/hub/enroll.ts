@@ -1,8 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { fleetCrd } from '../api/fleet.ts';
 import { siteCrds } from '../api/site-crds.ts';
-import type { Log } from '../base/log.ts';
-import { ensureCrds, ensureNamespace } from '../cluster/install.ts';
+import { ensureCrd, ensureNamespace } from '../cluster/install.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { bootstrapAccountOf, type Identity } from './identity.ts';
 import { enrolledIdentity, enrolmentObjects, siteRoles } from './rbac.ts';
@@ -13,8 +12,8 @@ export interface Bootstrap {
 }
 
 /** What all sites share. */
-export async function installHub(client: KubeClient, log: Pick<Log, 'info' | 'warn'>): Promise<void> {
-  await ensureCrds(client, [...siteCrds(), fleetCrd()], log);
+export async function installHub(client: KubeClient): Promise<void> {
+  for (const crd of [...siteCrds(), fleetCrd()]) await ensureCrd(client, crd);
   for (const role of siteRoles()) await client.apply(role);
 }
 
@@ -42,7 +41,9 @@ export async function issueBootstrap(
     `/api/v1/namespaces/${site}/serviceaccounts/${bootstrapAccountOf(identity)}/token`,
     { spec: { expirationSeconds: Math.ceil(ttlMs / 1000) } },
   );
-  const trust = client.caPem && { 'certificate-authority-data': Buffer.from(client.caPem).toString('base64') };
+  const trust = client.caPem && {
+    'certificate-authority-data': Buffer.from(client.caPem).toString('base64'),
+  };
   return {
     expiresAt: status.expirationTimestamp,
     kubeconfig: {

@@ -38,7 +38,8 @@ export function mergeFleets({ isConnected, ...reports }: Reports): Map<string, F
     const problems = problemsOf(pxes, byPxe.get(name) ?? [], isConnected);
     const images = imagesOf(pxes, byPxe.get(name) ?? []);
     const duplicates = sharedByPxe.get(name) ?? [];
-    const having = (wanted: Problem['reason']): number => problems.filter(({ reason }) => reason === wanted).length;
+    const having = (wanted: Problem['reason']): number =>
+      problems.filter(({ reason }) => reason === wanted).length;
     fleets.set(name, {
       sites: {
         total: pxes.length,
@@ -64,7 +65,11 @@ export function mergeFleets({ isConnected, ...reports }: Reports): Map<string, F
 }
 
 /** At most one of each kind for a site. */
-function problemsOf(pxes: PxeReport[], machines: MachineReport[], isConnected: Reports['isConnected']): Problem[] {
+function problemsOf(
+  pxes: PxeReport[],
+  machines: MachineReport[],
+  isConnected: Reports['isConnected'],
+): Problem[] {
   const failed = group(machines, ({ site, failure }) => (failure ? site : undefined));
   const messages: Record<Problem['reason'], (pxe: PxeReport) => string | undefined> = {
     Conflict: ({ conflict }) => conflict,

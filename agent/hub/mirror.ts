@@ -13,7 +13,8 @@ export async function mirror<T>(
   changed: () => void,
 ): Promise<Map<string, T>> {
   const kept = new Map<string, T>();
-  const keyOf = ({ metadata: { namespace, name } }: KubeObject): string => (namespace ? `${namespace}/${name}` : name);
+  const keyOf = ({ metadata: { namespace, name } }: KubeObject): string =>
+    namespace ? `${namespace}/${name}` : name;
   await session.watch(collection, {
     listed(items) {
       kept.clear();

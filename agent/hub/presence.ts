@@ -29,7 +29,8 @@ export async function watchPresence(
   const hubNow = await readHubClock(session.client, clock);
   const deadlines = new Map<string, number>();
   const siteOf = (lease: KubeObject): string => lease.metadata.namespace ?? '';
-  const hear = (lease: KubeObject, at: number): void => void deadlines.set(siteOf(lease), at + durationMs(lease));
+  const hear = (lease: KubeObject, at: number): void =>
+    void deadlines.set(siteOf(lease), at + durationMs(lease));
   const { apiVersion, kind, name } = leaseRef('');
   await session.watch(
     { apiVersion, kind, fieldSelector: `metadata.name=${name}` },

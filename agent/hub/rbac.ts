@@ -1,36 +1,32 @@
 /** What a site may do at the hub, and what "hub run" may. */
 import { GROUP, LEASE_NAME } from '../api/names.ts';
+import { MANAGE, RBAC, READ, type Rule, rule, SYSTEM_NAMESPACE } from '../cluster/rbac.ts';
 import type { KubeClient } from '../kube/client.ts';
 import type { KubeObject, ObjectRef } from '../kube/object.ts';
 import { CSR_GROUP, SIGNER } from './csr.ts';
 import { bootstrapAccountOf, type Identity, parseSiteUser, userOf } from './identity.ts';
 
-const RBAC_GROUP = 'rbac.authorization.k8s.io';
-const RBAC = `${RBAC_GROUP}/v1`;
+const RBAC_V1 = `${RBAC}/v1`;
 const SITE_ROLE = 'pxelet-site';
 const SITE_CLUSTER_ROLE = 'pxelet-site-cluster';
 const CONTROLLER = 'pxelet-hub';
-const READ = ['get', 'list', 'watch'];
 
-const rule = (group: string, resource: string, verbs: string[], name?: string): object => ({
-  apiGroups: [group],
-  resources: [resource],
-  ...(name && { resourceNames: [name] }),
-  verbs,
-});
-
-const clusterRole = (name: string, rules: object[]): KubeObject => ({
-  apiVersion: RBAC,
+const clusterRole = (name: string, rules: Rule[]): KubeObject => ({
+  apiVersion: RBAC_V1,
   kind: 'ClusterRole',
   metadata: { name },
   rules,
 });
 
-const binding = ({ apiVersion, kind, ...metadata }: ObjectRef, role: string, subjects: object[]): KubeObject => ({
+const binding = (
+  { apiVersion, kind, ...metadata }: ObjectRef,
+  role: string,
+  subjects: object[],
+): KubeObject => ({
   apiVersion,
   kind,
   metadata,
-  roleRef: { apiGroup: RBAC_GROUP, kind: 'ClusterRole', name: role },
+  roleRef: { apiGroup: RBAC, kind: 'ClusterRole', name: role },
   subjects,
 });
 
@@ -38,32 +34,32 @@ const binding = ({ apiVersion, kind, ...metadata }: ObjectRef, role: string, sub
 export function siteRoles(): KubeObject[] {
   return [
     clusterRole(SITE_ROLE, [
-      rule(GROUP, 'pxes', [...READ, 'create', 'update', 'patch', 'delete']),
-      rule(GROUP, 'pxes/status', ['patch']),
-      rule(GROUP, 'pxemachines', [...READ, 'create', 'patch', 'delete']),
-      rule('coordination.k8s.io', 'leases', ['create']),
-      rule('coordination.k8s.io', 'leases', ['get', 'update', 'patch'], LEASE_NAME),
+      rule(GROUP, ['pxes'], [...READ, 'create', 'update', 'patch', 'delete']),
+      rule(GROUP, ['pxes/status'], ['patch']),
+      rule(GROUP, ['pxemachines'], MANAGE),
+      rule('coordination.k8s.io', ['leases'], ['create']),
+      rule('coordination.k8s.io', ['leases'], ['get', 'update', 'patch'], [LEASE_NAME]),
       // A Namespace counts as lying within itself, so this reaches no other.
-      rule('', 'namespaces', ['get']),
+      rule('', ['namespaces'], ['get']),
     ]),
     clusterRole(SITE_CLUSTER_ROLE, [
-      rule('apiextensions.k8s.io', 'customresourcedefinitions', ['get'], `pxes.${GROUP}`),
+      rule('apiextensions.k8s.io', ['customresourcedefinitions'], ['get'], [`pxes.${GROUP}`]),
       // Without "list", a site finds only its own requests: they are named after their keys.
-      rule(CSR_GROUP, 'certificatesigningrequests', ['create', 'get']),
+      rule(CSR_GROUP, ['certificatesigningrequests'], ['create', 'get']),
     ]),
   ];
 }
 
 /** This binding is the record of the enrolment. */
 export const siteBindingRef = (site: string): ObjectRef => ({
-  apiVersion: RBAC,
+  apiVersion: RBAC_V1,
   kind: 'RoleBinding',
   name: SITE_ROLE,
   namespace: site,
 });
 
 export const siteClusterBindingRef = (site: string): ObjectRef => ({
-  apiVersion: RBAC,
+  apiVersion: RBAC_V1,
   kind: 'ClusterRoleBinding',
   name: `${SITE_ROLE}:${site}`,
 });
@@ -78,7 +74,7 @@ export const bootstrapAccountRef = (identity: Identity): ObjectRef => ({
 /** All that one enrolment consists of. It goes with the namespace. */
 export function enrolmentObjects(identity: Identity, namespaceUid: string | undefined): KubeObject[] {
   const { site } = identity;
-  const user = { apiGroup: RBAC_GROUP, kind: 'User', name: userOf(identity) };
+  const user = { apiGroup: RBAC, kind: 'User', name: userOf(identity) };
   const { apiVersion, kind, ...account } = bootstrapAccountRef(identity);
   const wide = binding(siteClusterBindingRef(site), SITE_CLUSTER_ROLE, [user, { kind, ...account }]);
   const ownerReferences = [{ apiVersion: 'v1', kind: 'Namespace', name: site, uid: namespaceUid }];
@@ -94,21 +90,21 @@ export async function enrolledIdentity(client: KubeClient, site: string): Promis
 
 /** For "hub run". It can approve a request, but neither make one nor read a Secret. */
 export function controllerRbac(): KubeObject[] {
-  const account = { name: CONTROLLER, namespace: 'kube-system' };
+  const account = { name: CONTROLLER, namespace: SYSTEM_NAMESPACE };
   return [
     { apiVersion: 'v1', kind: 'ServiceAccount', metadata: account },
     clusterRole(CONTROLLER, [
-      rule(GROUP, 'pxes', [...READ, 'patch']),
-      rule(GROUP, 'pxemachines', READ),
-      rule(GROUP, 'pxefleets', [...READ, 'create', 'update', 'delete']),
-      rule('coordination.k8s.io', 'leases', READ, LEASE_NAME),
-      rule('', 'namespaces', READ),
-      rule(RBAC_GROUP, 'rolebindings', ['get'], SITE_ROLE),
-      rule(CSR_GROUP, 'certificatesigningrequests', READ),
-      rule(CSR_GROUP, 'certificatesigningrequests/approval', ['update']),
-      rule(CSR_GROUP, 'signers', ['approve'], SIGNER),
+      rule(GROUP, ['pxes'], [...READ, 'patch']),
+      rule(GROUP, ['pxemachines'], READ),
+      rule(GROUP, ['pxefleets'], [...READ, 'create', 'update', 'delete']),
+      rule('coordination.k8s.io', ['leases'], READ, [LEASE_NAME]),
+      rule('', ['namespaces'], READ),
+      rule(RBAC, ['rolebindings'], ['get'], [SITE_ROLE]),
+      rule(CSR_GROUP, ['certificatesigningrequests'], READ),
+      rule(CSR_GROUP, ['certificatesigningrequests/approval'], ['update']),
+      rule(CSR_GROUP, ['signers'], ['approve'], [SIGNER]),
     ]),
-    binding({ apiVersion: RBAC, kind: 'ClusterRoleBinding', name: CONTROLLER }, CONTROLLER, [
+    binding({ apiVersion: RBAC_V1, kind: 'ClusterRoleBinding', name: CONTROLLER }, CONTROLLER, [
       { kind: 'ServiceAccount', ...account },
     ]),
   ];

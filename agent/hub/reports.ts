@@ -59,7 +59,8 @@ export function pxeReport({ metadata, status }: KubeObject): PxeReport {
 export function machineReport({ metadata, spec, status }: KubeObject): MachineReport {
   const { pxe, macs = [] } = (spec ?? {}) as Partial<MachineSpec>;
   const { phase, stall, install } = (status ?? {}) as Partial<MachineStatus>;
-  const failure = phase === 'Failed' ? `failed: ${install?.reason ?? 'no reason given'}` : stall && `stalled: ${stall}`;
+  const failure =
+    phase === 'Failed' ? `failed: ${install?.reason ?? 'no reason given'}` : stall && `stalled: ${stall}`;
   return {
     site: metadata.namespace ?? '',
     name: metadata.name,

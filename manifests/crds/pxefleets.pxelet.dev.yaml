@@ -1,0 +1,236 @@
+# Made by "npm run generate". Change the source, not this file.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: pxefleets.pxelet.dev
+  annotations:
+    pxelet.dev/revision: "1"
+spec:
+  group: pxelet.dev
+  scope: Cluster
+  names:
+    kind: PXEFleet
+    singular: pxefleet
+    plural: pxefleets
+    categories:
+      - pxelet
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - type: integer
+          name: Sites
+          jsonPath: .status.sites.total
+        - type: integer
+          name: Silent
+          jsonPath: .status.sites.silent
+        - type: integer
+          name: Conflict
+          jsonPath: .status.sites.inConflict
+        - type: integer
+          name: Failing
+          jsonPath: .status.sites.failing
+        - type: integer
+          name: Machines
+          jsonPath: .status.machines.total
+        - type: date
+          name: Age
+          jsonPath: .metadata.creationTimestamp
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: 'The PXEs of one name at all sites. "pxelet hub run" writes it: edit the PXEs instead.'
+          properties:
+            apiVersion:
+              type: string
+            kind:
+              type: string
+            metadata:
+              type: object
+              properties:
+                name:
+                  type: string
+                  maxLength: 63
+            status:
+              type: object
+              description: What the sites report, merged.
+              properties:
+                sites:
+                  type: object
+                  required:
+                    - total
+                    - connected
+                    - silent
+                    - inConflict
+                    - failing
+                  description: The sites, by how they stand. A silent site counts with what it last reported.
+                  properties:
+                    total:
+                      type: integer
+                      description: Sites that have this PXE.
+                    connected:
+                      type: integer
+                      description: Sites whose heartbeat arrives.
+                    silent:
+                      type: integer
+                      description: Sites whose heartbeat does not.
+                    inConflict:
+                      type: integer
+                      description: Sites at which an edit is in conflict.
+                    failing:
+                      type: integer
+                      description: Sites at which the PXE is not ready, or a machine has failed or stalled.
+                machines:
+                  type: object
+                  required:
+                    - total
+                    - pending
+                    - installing
+                    - installed
+                    - failed
+                    - ready
+                    - booted
+                  description: The machines of all sites, by phase.
+                  properties:
+                    total:
+                      type: integer
+                      description: Machines that are served.
+                    pending:
+                      type: integer
+                      description: Machines that are Pending.
+                    installing:
+                      type: integer
+                      description: Machines that are Installing.
+                    installed:
+                      type: integer
+                      description: Machines that are Installed.
+                    failed:
+                      type: integer
+                      description: Machines that are Failed.
+                    ready:
+                      type: integer
+                      description: Machines that are Ready.
+                    booted:
+                      type: integer
+                      description: Machines that are Booted.
+                images:
+                  type: array
+                  description: The images, the most widespread first.
+                  items:
+                    type: object
+                    required:
+                      - id
+                      - wanted
+                      - cached
+                      - installed
+                      - machines
+                    properties:
+                      id:
+                        type: string
+                        description: The id of the image.
+                      wanted:
+                        type: object
+                        required:
+                          - count
+                          - sites
+                        description: The sites whose spec names it.
+                        properties:
+                          count:
+                            type: integer
+                            description: How many they are.
+                          sites:
+                            type: array
+                            description: The first 20, by name.
+                            items:
+                              type: string
+                      cached:
+                        type: object
+                        required:
+                          - count
+                          - sites
+                        description: The sites that serve it.
+                        properties:
+                          count:
+                            type: integer
+                            description: How many they are.
+                          sites:
+                            type: array
+                            description: The first 20, by name.
+                            items:
+                              type: string
+                      installed:
+                        type: object
+                        required:
+                          - count
+                          - sites
+                        description: The sites that have installed a machine from it.
+                        properties:
+                          count:
+                            type: integer
+                            description: How many they are.
+                          sites:
+                            type: array
+                            description: The first 20, by name.
+                            items:
+                              type: string
+                      machines:
+                        type: integer
+                        description: The machines that were installed from it.
+                problems:
+                  type: array
+                  description: What needs attention, by kind and then by site.
+                  items:
+                    type: object
+                    required:
+                      - site
+                      - reason
+                      - message
+                    properties:
+                      site:
+                        type: string
+                        description: The site.
+                      reason:
+                        type: string
+                        enum:
+                          - Conflict
+                          - Failing
+                          - Silent
+                        description: What kind of problem it has.
+                      message:
+                        type: string
+                        description: The problem, in full.
+                duplicateMacs:
+                  type: array
+                  description: This PXE's MACs that another site lists or has seen too.
+                  items:
+                    type: object
+                    required:
+                      - mac
+                      - machines
+                    properties:
+                      mac:
+                        type: string
+                        description: The MAC.
+                      machines:
+                        type: array
+                        description: The machines that have it, as SITE/NAME.
+                        items:
+                          type: string
+                omitted:
+                  type: object
+                  required:
+                    - images
+                    - problems
+                    - duplicateMacs
+                  description: How many entries each list leaves out.
+                  properties:
+                    images:
+                      type: integer
+                      description: Images beyond the first 20.
+                    problems:
+                      type: integer
+                      description: Problems beyond the first 100.
+                    duplicateMacs:
+                      type: integer
+                      description: MACs beyond the first 50.

@@ -1,0 +1,101 @@
+# Made by "npm run generate". Change the source, not this file.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: pxelet-hub
+  namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: pxelet-hub
+rules:
+  - apiGroups:
+      - pxelet.dev
+    resources:
+      - pxes
+    verbs:
+      - get
+      - list
+      - watch
+      - patch
+  - apiGroups:
+      - pxelet.dev
+    resources:
+      - pxemachines
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - pxelet.dev
+    resources:
+      - pxefleets
+    verbs:
+      - get
+      - list
+      - watch
+      - create
+      - update
+      - delete
+  - apiGroups:
+      - coordination.k8s.io
+    resources:
+      - leases
+    resourceNames:
+      - pxelet
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - ""
+    resources:
+      - namespaces
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - rbac.authorization.k8s.io
+    resources:
+      - rolebindings
+    resourceNames:
+      - pxelet-site
+    verbs:
+      - get
+  - apiGroups:
+      - certificates.k8s.io
+    resources:
+      - certificatesigningrequests
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - certificates.k8s.io
+    resources:
+      - certificatesigningrequests/approval
+    verbs:
+      - update
+  - apiGroups:
+      - certificates.k8s.io
+    resources:
+      - signers
+    resourceNames:
+      - kubernetes.io/kube-apiserver-client
+    verbs:
+      - approve
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: pxelet-hub
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: pxelet-hub
+subjects:
+  - kind: ServiceAccount
+    name: pxelet-hub
+    namespace: kube-system
