@@ -71,7 +71,8 @@ export function startTransfer(parts: TransferParts, startMs: number): Transfer {
       const acked = progress.acked + ((block - progress.acked) & 0xffff);
       // Answering a repeated ACK would double all that follows: the Sorcerer's Apprentice (RFC 1123, 4.2.3.1).
       if (acked === progress.acked || acked > flight.highest) return false;
-      if (acked === flight.highest && !flight.repeated) timer.measured(nowMs - flight.sentAtMs);
+      // The options' ACK may be a repeat on the client's own timer, which says nothing of the round trip.
+      if (acked > 0 && acked === flight.highest && !flight.repeated) timer.measured(nowMs - flight.sentAtMs);
       progress.acked = acked;
       progress.answered = true;
       progress.activeAtMs = nowMs;

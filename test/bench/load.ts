@@ -26,7 +26,8 @@ export async function loadClient(name: 'tftp' | 'http' | 'dhcp') {
   return async (host: Host, serverPid: number, args: (string | number)[]): Promise<Sample> => {
     const before = cpuSeconds(serverPid);
     const { code, stdout, stderr } = await host.attempt([program, ...args.map(String)]);
-    if (code !== 0) throw new Error(`the ${name} load client failed: ${stderr || 'it ran out of time'}`);
+    if (code !== 0)
+      throw new Error(`the ${name} load client failed: ${stderr || 'it ran out of time, or was stopped'}`);
     const { seconds, ...figures } = JSON.parse(stdout);
     return { value: seconds, serverCpuSeconds: cpuSeconds(serverPid) - before, ...figures };
   };

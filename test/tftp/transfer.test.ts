@@ -73,6 +73,12 @@ test.for([1, 300])('the wait follows a round trip of %i ms', (roundTripMs) => {
   expect(progress.dueAtMs - progress.activeAtMs).toBeCloseTo(roundTripMs + 20);
 });
 
+test('a late ACK of the options does not lengthen the wait', () => {
+  const { acknowledge, progress } = start(10_000, { windowsize: '4' });
+  acknowledge(0, 5000);
+  expect(progress.dueAtMs).toBe(5200);
+});
+
 test('a silent client is tried ever more rarely, and given up after 30 s', () => {
   const { timeOut, progress } = start(10_000);
   const times = [];
