@@ -23,12 +23,7 @@ import { openSnapshot, readSnapshot, refuseIfLocked } from './snapshot.ts';
 export function writeBackup(file: string, snapshot: Buffer, stateDir: string): void {
   const damage = checkSnapshot(snapshot, storePath(stateDir));
   if (damage.length > 0) throw new Error(`the store is damaged, so no backup was made: ${damage.join('; ')}`);
-  try {
-    writePrivately(file, snapshot);
-  } catch (error) {
-    const reason = codeOf(error) === 'EEXIST' ? 'it exists already: choose another name' : reasonOf(error);
-    throw new Error(`cannot write ${file}: ${reason}`, { cause: error });
-  }
+  writePrivately(file, snapshot);
 }
 
 /** A copy in memory, checked and brought up to date. The file may also be a store that was set aside. */
@@ -66,15 +61,17 @@ export function replaceStore(stateDir: string, db: Database, nowMs: number): str
 }
 
 function writePrivately(file: string, bytes: Buffer): void {
-  const fd = openSync(file, 'wx', 0o600);
+  let fd: number | undefined;
   try {
+    fd = openSync(file, 'wx', 0o600);
     writeFileSync(fd, bytes);
     fsyncSync(fd);
+    syncFolder(dirname(file));
   } catch (error) {
-    rmSync(file);
-    throw error;
+    if (fd !== undefined) rmSync(file);
+    const reason = codeOf(error) === 'EEXIST' ? 'it exists already: choose another name' : reasonOf(error);
+    throw new Error(`cannot write ${file}: ${reason}`, { cause: error });
   } finally {
-    closeSync(fd);
+    if (fd !== undefined) closeSync(fd);
   }
-  syncFolder(dirname(file));
 }
