@@ -3,6 +3,7 @@ import { defineConfig } from 'vitest/config';
 
 /** Run one with `npm test -- --project NAME`. */
 const BOOT = ['test/e2e/boot/**/*.test.ts'];
+const PACKAGE = ['test/package/**/*.test.ts'];
 const CLUSTER = ['test/{apply,doctor,e2e,hub,kube,lab,sync}/**/*.test.ts'];
 
 const project = (name: string, include: string[], exclude: string[], testTimeout: number) => ({
@@ -16,8 +17,9 @@ export default defineConfig({
     maxWorkers: Math.min(8, availableParallelism() + 1),
     projects: [
       project('boot', BOOT, [], 900_000),
+      project('package', PACKAGE, [], 1_200_000),
       project('cluster', CLUSTER, BOOT, 120_000),
-      project('unit', ['test/**/*.test.ts'], CLUSTER, 60_000),
+      project('unit', ['test/**/*.test.ts'], [...CLUSTER, ...PACKAGE], 60_000),
     ],
   },
 });

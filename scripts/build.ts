@@ -1,5 +1,8 @@
-import { chmodSync, rmSync } from 'node:fs';
+/** Bundles the agent into dist/, or into the folder that is named. */
+import { chmodSync, rmSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { build, type Plugin } from 'esbuild';
+import { licencesOf } from './licences.ts';
 
 /** We use client-node's kubeconfig reader alone. It imports the generated API client, 9 MiB that it never calls for us. */
 const withoutGeneratedClient: Plugin = {
@@ -14,10 +17,13 @@ const withoutGeneratedClient: Plugin = {
   },
 };
 
-rmSync('dist', { recursive: true, force: true });
-await build({
+const [named] = process.argv.slice(2);
+const outdir = named ?? 'dist';
+if (!named) rmSync(outdir, { recursive: true, force: true });
+const { metafile } = await build({
   entryPoints: { pxelet: 'agent/main.ts' },
-  outdir: 'dist',
+  outdir,
+  metafile: true,
   bundle: true,
   // What is imported on demand gets its own chunk, so the boot services start without it.
   splitting: true,
@@ -32,4 +38,7 @@ await build({
   plugins: [withoutGeneratedClient],
   logLevel: 'warning',
 });
-chmodSync('dist/pxelet.js', 0o755);
+chmodSync(join(outdir, 'pxelet.js'), 0o755);
+
+const bundled = Object.values(metafile.outputs).flatMap(({ inputs }) => Object.keys(inputs));
+writeFileSync(join(outdir, 'LICENSES.txt'), licencesOf(bundled));

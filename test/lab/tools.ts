@@ -33,8 +33,12 @@ export const TEST_PACKAGES: Packages = {
   chromium: 'chromium',
   'cloud-init': 'cloud-init',
   [`debian-installer-${DEBIAN}-netboot-arm64`]: `${NETBOOT_IMAGES}/arm64`,
+  debootstrap: 'debootstrap',
+  'dpkg-dev': 'dpkg-shlibdeps',
   'etcd-server': 'etcd',
   fdisk: 'sfdisk',
+  fish: 'fish',
+  git: 'git',
   ignition: 'ignition-validate',
   'isc-dhcp-client': 'dhclient',
   'isc-dhcp-relay': 'dhcrelay',
@@ -49,6 +53,8 @@ export const TEST_PACKAGES: Packages = {
   'tinyproxy-bin': 'tinyproxy',
   syslinux: 'syslinux',
   'syslinux-common': '/usr/lib/syslinux/mbr/mbr.bin',
+  'systemd-container': 'systemd-nspawn',
+  zsh: 'zsh',
 };
 
 export const CACHE = join(homedir(), '.cache', 'pxelet');

@@ -1,0 +1,24 @@
+/** `npm run package [-- FOLDER]`: a .deb and a tarball for this machine's architecture, in build/. */
+import { mkdirSync, mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join, resolve } from 'node:path';
+import { VERSION } from '../agent/runtime/version.ts';
+import { buildDeb } from './package/deb.ts';
+import { run } from './package/run.ts';
+import { buildTree } from './package/tree.ts';
+
+const output = resolve(process.argv[2] ?? 'build');
+const stage = mkdtempSync(join(tmpdir(), 'pxelet-package-'));
+process.umask(0o022);
+try {
+  const name = `pxelet-${VERSION}`;
+  buildTree(join(stage, name));
+  mkdirSync(output, { recursive: true });
+
+  const tarball = join(output, `${name}-linux-${process.arch}.tar.gz`);
+  run('tar', ['--create', '--gzip', '--owner=0', '--group=0', '--sort=name', '--file', tarball, name], stage);
+  console.log(tarball);
+  console.log(buildDeb(join(stage, name), stage, output));
+} finally {
+  rmSync(stage, { recursive: true, force: true });
+}

@@ -1,0 +1,78 @@
+import { cpSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import manifest from '../../package.json' with { type: 'json' };
+import { run } from './run.ts';
+import { BINARIES } from './tree.ts';
+
+const HOME = 'usr/lib/pxelet';
+const DOCS = 'usr/share/doc/pxelet';
+
+const COMPLETIONS = {
+  bash: 'usr/share/bash-completion/completions/pxelet',
+  zsh: 'usr/share/zsh/vendor-completions/_pxelet',
+  fish: 'usr/share/fish/vendor_completions.d/pxelet.fish',
+};
+
+const OTHER_LICENCES = `
+The package also holds the work of others. Their licences are in:
+  /${HOME}/runtime/LICENSE (Node.js)
+  /${HOME}/dist/LICENSES.txt (bundled libraries)
+  /${HOME}/node_modules/LICENSES.txt and /${HOME}/node_modules/koffi/vendor (native modules)
+SQLite is in the public domain.
+`;
+
+/** Returns the file that it made in `output`. */
+export function buildDeb(tree: string, stage: string, output: string): string {
+  const root = join(stage, 'deb');
+  const place = (path: string): string => {
+    mkdirSync(dirname(join(root, path)), { recursive: true });
+    return join(root, path);
+  };
+
+  cpSync(tree, place(HOME), { recursive: true });
+  symlinkSync('../lib/pxelet/bin/pxelet', place('usr/bin/pxelet'));
+  for (const unit of readdirSync(join(tree, 'systemd')).filter((file) => file.endsWith('.service')))
+    cpSync(join(tree, 'systemd', unit), place(`usr/lib/systemd/system/${unit}`));
+  for (const [shell, path] of Object.entries(COMPLETIONS))
+    writeFileSync(place(path), run(join(tree, 'bin/pxelet'), ['completion', shell]));
+  for (const folder of ['docs', 'manifests'])
+    symlinkSync(`../../../lib/pxelet/${folder}`, place(`${DOCS}/${folder}`));
+  writeFileSync(place(`${DOCS}/copyright`), readFileSync('LICENSE', 'utf8') + OTHER_LICENCES);
+
+  const architecture = run('dpkg', ['--print-architecture']).trim();
+  // In Debian's order of versions, a tilde marks what comes before a release.
+  const version = manifest.version.replace('-', '~');
+  const fields = {
+    Package: manifest.name,
+    Version: version,
+    Architecture: architecture,
+    Maintainer: 'The pxelet project',
+    'Installed-Size': parseInt(run('du', ['--summarize', '--apparent-size', '-k', root])),
+    Depends: `${librariesNeeded(tree, stage)}, init-system-helpers, passwd`,
+    Recommends: 'ipxe',
+    Section: 'net',
+    Priority: 'optional',
+    Description: `network boot agent for edge sites\n ${manifest.description}.`,
+  };
+  const control = Object.entries(fields).map(([name, value]) => `${name}: ${value}\n`);
+  writeFileSync(place('DEBIAN/control'), control.join(''));
+  for (const script of ['postinst', 'prerm', 'postrm'])
+    writeFileSync(place(`DEBIAN/${script}`), readFileSync(`systemd/debian/${script}`), { mode: 0o755 });
+  writeFileSync(
+    place('DEBIAN/md5sums'),
+    run('find', ['usr', '-type', 'f', '-exec', 'md5sum', '{}', '+'], root),
+  );
+
+  const deb = join(output, `pxelet_${version}_${architecture}.deb`);
+  // Every dpkg reads gzip, and a small box unpacks it quickly.
+  run('dpkg-deb', ['--build', '--root-owner-group', '-Zgzip', '-z6', root, deb]);
+  return deb;
+}
+
+function librariesNeeded(tree: string, stage: string): string {
+  // dpkg-shlibdeps expects a source package around it.
+  mkdirSync(join(stage, 'debian'));
+  writeFileSync(join(stage, 'debian/control'), '');
+  const line = run('dpkg-shlibdeps', ['-O', ...BINARIES.map((file) => join(tree, file))], stage);
+  return line.replace('shlibs:Depends=', '').trim();
+}
