@@ -1,0 +1,138 @@
+/** Who holds a namespace, and what goes when a PXE, a namespace or the store does. */
+import { rmSync } from 'node:fs';
+import { beforeAll, describe, expect, test } from 'vitest';
+import { grantRoles } from '../../lab/rbac.ts';
+import {
+  type Cluster,
+  configMap,
+  createSite,
+  machine,
+  objectsOf,
+  PATIENT, pxe,
+  type Site,
+  startCluster,
+  startSite,
+  until,
+} from './site.ts';
+
+let cluster: Cluster;
+
+beforeAll(async () => {
+  cluster = await startCluster({ controllerManager: true });
+});
+
+async function loseStore(site: Site) {
+  await site.agent.kill();
+  rmSync(site.agent.stateDir, { recursive: true });
+}
+
+const isGone = (site: Site, what: string) =>
+  until(() => expect(site.get(what)).rejects.toThrow('404'));
+
+describe.concurrent('ownership', PATIENT, () => {
+  test('a deleted PXE stops booting at once, and is pruned when its finalizer is first', async () => {
+    const site = await startSite(cluster, 'finalizer');
+    const metadata = { name: 'tills', finalizers: ['example.com/first'] };
+    await site.apply({ ...pxe({ machines: [machine(1)], manifests: [configMap('mine')] }), metadata });
+    await site.ready();
+    const { finalizers } = (await site.get('pxe/tills')).metadata;
+    expect(finalizers).toEqual(['example.com/first', 'pxelet.dev/cleanup']);
+    await site.patch('pxe/tills', { metadata: { finalizers: [...finalizers, 'example.com/last'] } });
+
+    await site.delete('pxe/tills');
+    expect(await site.ready('Deleting')).toContain('waits for the finalizer example.com/first');
+    await expect(site.script(1)).rejects.toThrow('404');
+    expect(await site.objects()).toEqual(['ConfigMap/mine', ...objectsOf(1)]);
+
+    await site.patch('pxe/tills', { metadata: { finalizers: ['pxelet.dev/cleanup', 'example.com/last'] } });
+    await until(async () =>
+      expect((await site.get('pxe/tills')).metadata.finalizers).toEqual(['example.com/last']),
+    );
+    expect(await site.objects()).toEqual([]);
+
+    await site.patch('pxe/tills', { metadata: { finalizers: [] } });
+    await isGone(site, 'pxe/tills');
+    expect(await site.agent.get('pxes')).toEqual([]);
+  });
+
+  test.for(['running', 'stopped'])(
+    'a namespace deleted with the agent %s goes, while the site keeps its PXE and refills a new one',
+    async (state) => {
+      const site = await startSite(cluster, `doomed-${state}`);
+      await site.apply(pxe({ policy: 'Always', machines: [machine(1)] }));
+      await site.ready();
+
+      if (state === 'stopped') await site.agent.stop();
+      await site.apply(pxe({ policy: 'Always', machines: [machine(1), machine(2)] }));
+      await site.delete(`namespace/${site.namespace}`);
+      if (state === 'stopped') {
+        await until(async () => expect(await site.list('rolebinding', 'lease')).toEqual([]));
+        await site.agent.start();
+      }
+      await isGone(site, `namespace/${site.namespace}`);
+      expect(await site.boot(2)).toBeDefined();
+      await until(async () => expect((await site.status()).peers[0].error).toContain('pxelet setup'));
+
+      await grantRoles(cluster, site.namespace);
+      await site.hasObjects(objectsOf(1, 2));
+    },
+  );
+
+  test('a lost store is refilled, reinstalls nothing, and sweeps only what is surely its own', async () => {
+    const site = await startSite(cluster, 'lost');
+    const machines = [machine(1), machine(2), machine(3)];
+    await site.apply(
+      pxe({ machines, manifests: [configMap('forgotten')] }),
+      pxe({ manifests: [configMap('orphan')] }, 'vanished'),
+    );
+    await Promise.all([site.ready(), site.ready('Serving', 'vanished')]);
+    await site.curl('-d', '', `${await site.boot(1)}done`);
+    await site.hasPhase(1, 'Installed');
+    const { labels } = (await site.get('configmap/forgotten')).metadata;
+    await site.apply(JSON.parse(configMap('lookalike', undefined, { labels })));
+
+    await loseStore(site);
+    await site.apply(pxe({ machines: [machine(1), machine(2)], manifests: [] }));
+    await site.patch('pxe/vanished', { metadata: { finalizers: [] } });
+    await site.delete('pxe/vanished');
+    await site.agent.start();
+    // From the first moment that it is answered at all.
+    expect(await until(() => site.script(1))).not.toContain('kernel');
+
+    await site.hasObjects([...objectsOf(1, 2), 'ConfigMap/lookalike', 'ConfigMap/orphan']);
+    expect((await site.status()).peers[0].orphans).toEqual(['ConfigMap lost/orphan']);
+    expect(await site.boot(1)).toBeUndefined();
+    expect(await site.boot(2)).toBeDefined();
+  });
+
+  test('a second agent serves nothing until it takes over, and then the first gives way', async () => {
+    const first = await startSite(cluster, 'held', { hostname: 'first' });
+    await first.apply(pxe({ machines: [machine(1), machine(2)] }));
+    await first.ready();
+    await first.curl('-d', '', `${await first.boot(1)}done`);
+    await first.hasPhase(1, 'Installed');
+
+    const second = await createSite(cluster, 'held', { hostname: 'second' });
+    await second.agent.start();
+    await second.link('displaced');
+    expect(await second.agent.cli(['status'])).toMatch(/Serving nothing: first\/.*--take-over/);
+    await expect(second.script(2)).rejects.toThrow('Failed to connect');
+
+    await second.agent.stop();
+    await second.start(['--take-over']);
+    expect(await until(() => second.script(2))).toContain('kernel');
+    expect(await second.boot(1)).toBeUndefined();
+    await first.link('displaced');
+    await expect(first.script(2)).rejects.toThrow('Failed to connect');
+
+    // The way of a service, whose command line is fixed. It holds for one start.
+    await first.agent.stop();
+    await first.agent.cli(['setup', '--take-over', '--no-cluster', '--no-start']);
+    await first.start();
+    await second.link('displaced');
+    await second.agent.stop();
+    await second.start(['--take-over']);
+    await first.agent.restart();
+    await first.link('displaced');
+  });
+});
