@@ -35,6 +35,7 @@ export async function startApiServer(options: ApiServerOptions = {}) {
   writeFileSync(auditPolicy, JSON.stringify(AUDIT_POLICY));
   let serial = 0;
   let processes: Process[] = [];
+  let etcd = '';
 
   function writeKubeconfig(user: object): string {
     const file = join(dir, `${serial++}.kubeconfig`);
@@ -68,7 +69,7 @@ export async function startApiServer(options: ApiServerOptions = {}) {
 
   /** Starts it, on the same port as before, and waits until it is ready. */
   async function start(): Promise<void> {
-    const etcd = `http://127.0.0.1:${await freePort()}`;
+    etcd = `http://127.0.0.1:${await freePort()}`;
     const store = host.start(etcdCommand(data, etcd, `http://127.0.0.1:${await freePort()}`));
     const server = host.start([
       ...apiServerCommand(ca, tls),
@@ -106,6 +107,8 @@ export async function startApiServer(options: ApiServerOptions = {}) {
     url,
     port,
     caFile: ca.cert,
+    /** It changes with each start. */
+    etcdUrl: () => etcd,
     /** The path of a kubeconfig for the user `admin`. */
     kubeconfig,
     kubeconfigFor,
