@@ -6,9 +6,11 @@ import { isRecord } from '../api/spec.ts';
 import { messageOf } from '../base/errors.ts';
 import type { Service } from '../base/service.ts';
 import { backoffMs, sleep } from '../base/wait.ts';
+import { isStatus } from '../kube/errors.ts';
 import type { PeerState } from '../site/peer-state.ts';
 import type { Site } from '../site/site.ts';
 import { claimNamespace, DisplacedError, type Host } from './claim.ts';
+import { letGo } from './let-go.ts';
 import { reconcilePeer } from './reconcile.ts';
 import type { Role } from './role.ts';
 import { createSession, type Session } from './session.ts';
@@ -48,6 +50,11 @@ export function runPeer(site: Site, role: Role, host: Host): Service {
       await reconcilePeer(site, role, session, state);
       report('connected');
     } catch (error) {
+      if (session && isStatus(error, 403, 404)) {
+        await letGo(site, role, session.client).catch((failure: unknown) =>
+          log.debug({ error: messageOf(failure) }, 'cannot release the finalizers'),
+        );
+      }
       ending.abort(error);
     }
     await session?.ended();

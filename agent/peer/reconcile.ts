@@ -9,7 +9,8 @@ import type { KubeObject } from '../kube/object.ts';
 import type { PeerState } from '../site/peer-state.ts';
 import type { Site } from '../site/site.ts';
 import type { StoredPxe } from '../store/pxes.ts';
-import { createSyncer, releaseFinalizer } from '../sync/sync.ts';
+import { releaseFinalizer } from '../sync/finalizer.ts';
+import { createSyncer } from '../sync/sync.ts';
 import { createCopies } from './copies.ts';
 import { createObjects, type Permission } from './objects.ts';
 import type { Role } from './role.ts';
@@ -33,6 +34,7 @@ export async function reconcilePeer(
     store,
     peer: role.name,
     namespace: role.namespace,
+    disputed: (pxe) => site.conflicts(pxe).some(({ peer }) => peer !== role.name),
     changed: (name) => site.changed(name),
     heard(name) {
       heard.add(name);
@@ -45,7 +47,7 @@ export async function reconcilePeer(
     try {
       const copy = await sync(name, before);
       copies.wrote(name, copy);
-      state.syncErrors.delete(name);
+      if (state.syncErrors.delete(name)) site.progress.emit(name);
       return copy;
     } catch (error) {
       // A peer that refuses a spec may still take its objects, and a status that says why.
@@ -93,7 +95,12 @@ export async function reconcilePeer(
         if (unsynced.delete(name) && unsynced.size === 0) synced();
       }
     },
-    (name, error) => state.syncErrors.set(name, messageOf(error)),
+    (name, error) => {
+      const isFirst = !state.syncErrors.has(name);
+      state.syncErrors.set(name, messageOf(error));
+      // The other peer's status says so too.
+      if (isFirst) site.progress.emit(name);
+    },
   );
 
   const firstRound = new Promise<void>((resolve) => (synced = resolve));

@@ -2,7 +2,7 @@
 import { isDeepStrictEqual as same } from 'node:util';
 import type { PeerName } from '../api/names.ts';
 import { canonicalSpec, machineEntries, rawMachines } from '../api/spec.ts';
-import { fieldName, getField, selects, setField } from '../sync/fields.ts';
+import { fieldName, selects, setField } from '../sync/fields.ts';
 import { checkEdit, commitEdits, type EditResult, livingPxe, requirePxe } from './edits.ts';
 import type { Site } from './site.ts';
 
@@ -50,11 +50,7 @@ export function resolve(
   }
 
   let { spec } = pxe;
-  for (const { path, theirs } of take === 'site' ? [] : chosen) {
-    // The machine that held the field may have been removed since.
-    if (path[0] !== 'machines' || path.length === 2 || getField(spec, path.slice(0, 2)))
-      spec = setField(spec, path, theirs);
-  }
+  for (const { path, theirs } of take === 'site' ? [] : chosen) spec = setField(spec, path, theirs);
   return commitEdits(site, [{ name, spec }], () => {
     for (const peer of site.peers.keys()) {
       const sync = site.store.sync[peer];

@@ -20,6 +20,8 @@ export interface Disagreement {
   path: string[];
   /** Absent if the peer has no such field. */
   theirs?: unknown;
+  /** The id of the first agreement whose copy had this value. A copy older than that has lost it. */
+  since: number;
   /** Set by `pxelet resolve`: the site's value wins over this one. */
   overruled?: boolean;
 }
@@ -30,6 +32,8 @@ export interface SyncState {
   disagreements: Disagreement[];
   /** The digest of the labels and annotations that were last sent. */
   metadata?: string;
+  /** The revision that they first went with. A peer that is restored to before it needs them again. */
+  metadataRevision?: number;
 }
 
 export interface SyncStore {

@@ -37,8 +37,10 @@ export interface Base {
   spec: RawSpec;
   /** The site's revision that the peer is sure to know of. */
   revision: number;
-  /** The agreement that was made about this very copy, if there is one. */
-  exact?: Agreement;
+  /** The newest agreement that the copy may descend from. */
+  latest: Agreement;
+  /** Whether that was made about this very copy. */
+  exact: boolean;
 }
 
 /**
@@ -50,25 +52,35 @@ export interface Base {
  * readings, and only what they all share is certain.
  */
 export function findBase(sync: SyncStore, name: string, copy: Copy, previous?: Agreement): Base | undefined {
+  // `kubectl replace` drops the stamp, so a copy without one may descend from any agreement on its UID.
   const named = sync
     .agreements(name)
-    .filter(({ stamp, uid }) => stamp === copy.stamp && (uid ?? copy.uid) === copy.uid);
+    .filter(({ stamp, uid }) =>
+      copy.stamp ? stamp === copy.stamp && (uid ?? copy.uid) === copy.uid : uid === copy.uid,
+    );
   const exact = named.findLast(
     ({ generation, seen }) => generation === copy.generation && seen === copy.seen,
   );
-  if (exact) return { spec: sync.base(exact), revision: exact.revision, exact };
+  const candidates = exact ? [exact] : ancestorsOf(copy, named, previous);
+  const latest = candidates.at(-1);
+  return (
+    latest && {
+      spec: candidates.map((agreement) => sync.base(agreement)).reduce(blur),
+      revision: Math.min(...candidates.map(({ revision }) => revision)),
+      latest,
+      exact: exact !== undefined,
+    }
+  );
+}
 
-  // `kubectl replace` drops the stamp.
+function ancestorsOf(copy: Copy, named: Agreement[], previous: Agreement | undefined): Agreement[] {
+  // An older stamp came with an old export that was applied again. A newer one is a write whose answer was lost.
   const continues =
     previous?.uid === copy.uid &&
     previous.generation <= copy.generation &&
-    [previous.stamp, ''].includes(copy.stamp);
-  const candidates = continues
-    ? [previous]
-    : named.filter(({ written, generation }) => written || generation < copy.generation);
-  if (candidates.length === 0) return undefined;
-  return {
-    spec: candidates.map((agreement) => sync.base(agreement)).reduce(blur),
-    revision: Math.min(...candidates.map(({ revision }) => revision)),
-  };
+    !named.some(({ id, stamp, written }) => written && stamp === copy.stamp && id > previous.id);
+  if (continues) return [previous];
+  return named.filter(
+    ({ stamp, written, generation }) => (written && stamp === copy.stamp) || generation < copy.generation,
+  );
 }

@@ -52,10 +52,11 @@ export function getField(spec: RawSpec, path: readonly string[]): unknown {
   return value;
 }
 
-/** `undefined` removes the field. */
+/** `undefined` removes the field. A field of an entity that is gone stays gone: alone, it would be invalid. */
 export function setField(spec: RawSpec, path: readonly string[], value: unknown): RawSpec {
   function set(shape: Shape, old: unknown, [key, ...rest]: readonly string[]): unknown {
     if (key === undefined) return value;
+    if (shape.kind === 'entity' && old === undefined) return undefined;
     const fields = split(shape, old);
     return join(shape, fields.set(key, set(childShape(shape, key) ?? MAP, fields.get(key), rest)));
   }

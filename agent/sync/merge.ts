@@ -76,7 +76,7 @@ export function advance(base: RawSpec | undefined, ours: RawSpec, theirs: RawSpe
   return (advanceAt(SPEC, [], base, ours, theirs, !base) ?? {}) as RawSpec;
 }
 
-/** A base for when it is unknown which of two holds: it keeps only what they agree on. */
+/** A base that keeps what two specs or bases have in common. Where they differ, any difference will be a conflict. */
 export function blur(a: RawSpec, b: RawSpec): RawSpec {
   return (advanceAt(SPEC, [], UNKNOWN, a, b, false) ?? {}) as RawSpec;
 }
@@ -126,5 +126,5 @@ const isDecisive = (path: string[]): boolean => isCounter(path) || path[0] === '
 
 /** The paths of the fields in which two specs differ. */
 export function changedFields(a: RawSpec, b: RawSpec): string[][] {
-  return merge(UNKNOWN as unknown as RawSpec, a, b).conflicts.map(({ path }) => path);
+  return merge(blur(a, b), a, b).conflicts.map(({ path }) => path);
 }

@@ -7,7 +7,7 @@ import type { StoredPxe } from '../store/pxes.ts';
 import type { Store } from '../store/store.ts';
 import type { Agreement, Disagreement } from '../store/sync.ts';
 import type { Base, Copy } from './copy.ts';
-import { selects } from './fields.ts';
+import { getField, selects, setField } from './fields.ts';
 import { advance, type Arbiter, merge } from './merge.ts';
 
 export interface Exchange {
@@ -24,30 +24,57 @@ export interface Pulled {
   theirs: RawSpec;
   /** What the copy, as it is, now agrees on with the site. */
   agreement: Agreement;
-  agreed: RawSpec;
   /** Whether the spec or the conflicts have changed. */
   changed: boolean;
 }
 
-export function pull(exchange: Exchange): Pulled {
+/** `withdrawn`: the copy is being deleted, and its side of any conflict with it. */
+export function pull(exchange: Exchange, { withdrawn = false } = {}): Pulled {
   const { store, peer, name, copy, base } = exchange;
   const sync = store.sync[peer];
   return store.transaction(() => {
     const local = store.pxes.get(name);
     // A copy that shares nothing with a deleted PXE is a new PXE of the same name.
     const isNew = !local || (local.deleted && !base);
+    const known = isNew ? [] : sync.state(name).disagreements;
     const overrules: Disagreement[] = [];
-    const arbiter = arbiterFor(copy, sync.state(name).disagreements, overrules);
+    const arbiter = arbiterFor(copy, known, overrules);
     const { ours, theirs, conflicts } = merge(base?.spec, isNew ? copy.spec : local.spec, copy.spec, arbiter);
 
     const keeps = local && !local.deleted && specDigest(ours) === specDigest(local.spec);
     const pxe = keeps ? local : store.pxes.save(name, ours, peer);
     const agreed = advance(base?.spec, ours, copy.spec);
     const agreement = observe(exchange, agreed, isNew ? pxe.revision : (base?.revision ?? 0));
-    const disagreements = [...conflicts.map(({ path, theirs }) => ({ path, theirs })), ...overrules];
+
+    // They count as lost until a write, which makes a later agreement, has put them back.
+    const lost = known
+      .filter((old) => hasLost(exchange, old))
+      .map((old) => ({ ...old, since: Math.max(old.since, agreement.id + 1) }));
+    const standing = conflicts
+      .filter(({ path }) => !lost.some((old) => same(old.path, path)))
+      .map(({ path, theirs }) => {
+        const old = known.find((old) => same(old.path, path) && same(old.theirs, theirs));
+        return { path, theirs, since: Math.min(old?.since ?? Infinity, agreement.id) };
+      });
+    const disagreements = withdrawn ? [] : [...standing, ...lost, ...overrules];
     const changed = sync.updateState(name, { disagreements }) || !keeps;
-    return { pxe, theirs, agreement, agreed, changed };
+    return { pxe, theirs: withValues(theirs, lost), agreement, changed };
   });
+}
+
+/** Whether the peer was restored to before its side of a conflict, and nobody has edited that field since. */
+function hasLost({ copy, base }: Exchange, { path, theirs, since, overruled }: Disagreement): boolean {
+  const value = getField(copy.spec, path);
+  if (overruled || same(value, theirs) || (base?.latest.id ?? 0) >= since) return false;
+  return base?.exact === true || same(value, getField(base?.spec ?? {}, path));
+}
+
+/** Gives a peer its side of each conflict back. The site may hold the only record of those edits. */
+export function withValues(spec: RawSpec, disagreements: Disagreement[]): RawSpec {
+  return disagreements.reduce(
+    (result, { path, theirs, overruled }) => (overruled ? result : setField(result, path, theirs)),
+    spec,
+  );
 }
 
 /** Notes each overrule that it uses in `used`: those must last until the peer has the site's value. */
@@ -65,7 +92,8 @@ function observe({ store, peer, name, copy, base }: Exchange, agreed: RawSpec, r
   const sync = store.sync[peer];
   const { uid, stamp, generation, seen } = copy;
   sync.bind(name, stamp, uid);
-  if (base?.exact && digest(base.spec) === digest(agreed)) return { ...base.exact, uid };
+  if (base?.exact && base.latest.stamp === stamp && digest(base.spec) === digest(agreed))
+    return { ...base.latest, uid };
   return sync.agree(name, { stamp, uid, generation, seen, written: false, revision }, agreed, stamp);
 }
 
@@ -78,10 +106,10 @@ export function hasUnsharedEdit({ copy, base }: Exchange, local: StoredPxe): boo
 
 /** Whether the copy holds an edit that the site had not seen when it deleted the PXE. */
 export function hasUnseenEdit({ store, peer, name, copy, base }: Exchange, tombstone: StoredPxe): boolean {
-  const agreements = store.sync[peer].agreements(name);
-  if (base) return !agreements.some(({ stamp, seen }) => stamp === copy.stamp && seen === copy.seen);
+  if (base) return base.latest.seen !== copy.seen;
   // A store that was refilled from the other peer has never met this copy, but knows its content.
-  return !(agreements.length === 0 && copy.stamp && copy.seen === specDigest(tombstone.spec));
+  const met = store.sync[peer].agreements(name).length > 0;
+  return met || !copy.stamp || copy.seen !== specDigest(tombstone.spec);
 }
 
 export function honourDeletion(exchange: Exchange): void {

@@ -1,12 +1,5 @@
 /** One round of keeping one PXE in step with one peer. Any step may be the last before a crash. */
-import {
-  API_VERSION,
-  BASE_ANNOTATION,
-  FINALIZER,
-  GROUP,
-  type PeerName,
-  RESOLVE_ANNOTATION,
-} from '../api/names.ts';
+import { API_VERSION, BASE_ANNOTATION, FINALIZER, type PeerName, RESOLVE_ANNOTATION } from '../api/names.ts';
 import { type RawSpec, specDigest } from '../api/spec.ts';
 import { digest } from '../base/digest.ts';
 import type { KubeClient } from '../kube/client.ts';
@@ -15,14 +8,25 @@ import type { LocalMetadata, StoredPxe } from '../store/pxes.ts';
 import type { Store } from '../store/store.ts';
 import type { Agreement } from '../store/sync.ts';
 import { type Copy, findBase, readCopy } from './copy.ts';
-import { advance } from './merge.ts';
-import { type Exchange, hasUnseenEdit, hasUnsharedEdit, honourDeletion, pull, type Pulled } from './pull.ts';
+import { isContainerGoing, releaseFinalizer } from './finalizer.ts';
+import { blur } from './merge.ts';
+import {
+  type Exchange,
+  hasUnseenEdit,
+  hasUnsharedEdit,
+  honourDeletion,
+  pull,
+  type Pulled,
+  withValues,
+} from './pull.ts';
 
 export interface SyncOptions {
   client: KubeClient;
   store: Store;
   peer: PeerName;
   namespace: string;
+  /** Whether a conflict with another peer stands. */
+  disputed(pxe: StoredPxe): boolean;
   /** The store has changed. */
   changed(name: string): void;
   /** The peer has nothing that the store has not heard of. What follows only writes to it. */
@@ -40,12 +44,13 @@ export function createSyncer(options: SyncOptions): Syncer {
 
   /** Absence is never deletion: a peer that lacks the PXE is given it. */
   async function create(pxe: StoredPxe): Promise<KubeObject> {
-    const { name, spec, revision, metadata } = pxe;
-    if (sync.updateState(name, { disagreements: [], revision: undefined })) options.changed(name);
+    const { name, revision, metadata } = pxe;
+    const spec = withValues(pxe.spec, sync.state(name).disagreements);
+    if (sync.updateState(name, { revision: undefined })) options.changed(name);
     options.heard(name);
     const lastBound = sync.agreements(name).findLast(({ uid }) => uid !== null)?.id;
     const draft = { uid: null, generation: 1, seen: specDigest(spec), revision };
-    const agreement = propose(name, draft, advance(undefined, spec, spec), '', lastBound);
+    const agreement = propose(name, draft, blur(pxe.spec, spec), '', lastBound);
     const blank = { apiVersion: API_VERSION, kind: 'PXE', metadata: { name, namespace } };
     return written(pxe, agreement, await client.create(stamped(blank, spec, agreement, metadata)));
   }
@@ -68,27 +73,28 @@ export function createSyncer(options: SyncOptions): Syncer {
     previous.set(pxe.name, { ...agreement, uid });
     store.transaction(() => {
       sync.bind(pxe.name, agreement.stamp, uid);
-      sync.updateState(pxe.name, { revision: pxe.revision, metadata: digest(pxe.metadata) });
+      const [{ revision }, metadata] = [pxe, digest(pxe.metadata)];
+      const isNews = metadata !== sync.state(pxe.name).metadata;
+      sync.updateState(pxe.name, { revision, metadata, ...(isNews && { metadataRevision: revision }) });
     });
     return object;
   }
 
-  function take(exchange: Exchange): Pulled {
-    const pulled = pull(exchange);
+  function take(exchange: Exchange, withdrawn = false): Pulled {
+    const pulled = pull(exchange, { withdrawn });
     previous.set(exchange.name, pulled.agreement);
     if (pulled.changed) options.changed(exchange.name);
     options.heard(exchange.name);
     return pulled;
   }
 
-  async function push(
-    { object, ...copy }: Copy,
-    { pxe, theirs, agreement, agreed }: Pulled,
-  ): Promise<KubeObject> {
+  async function push({ object, ...copy }: Copy, { pxe, theirs, agreement }: Pulled): Promise<KubeObject> {
     const { name, revision, metadata } = pxe;
     const seen = specDigest(theirs);
     const edits = seen !== copy.seen;
-    const newMetadata = Object.keys(metadata).length > 0 && sync.state(name).metadata !== digest(metadata);
+    const sent = sync.state(name);
+    const restored = agreement.revision < (sent.metadataRevision ?? 0);
+    const newMetadata = Object.keys(metadata).length > 0 && (restored || sent.metadata !== digest(metadata));
     const { finalizers, annotations } = object.metadata;
     const marked = finalizers?.includes(FINALIZER) && annotations?.[RESOLVE_ANNOTATION] === undefined;
     if (!edits && !newMetadata && marked && agreement.written && agreement.revision >= pxe.born) {
@@ -96,7 +102,8 @@ export function createSyncer(options: SyncOptions): Syncer {
       return object;
     }
     const draft = { uid: copy.uid, generation: copy.generation + Number(edits), seen, revision };
-    const next = propose(name, draft, advance(agreed, pxe.spec, theirs), copy.stamp);
+    // A field in conflict has no base, so that going back to its old value does not pass for no edit.
+    const next = propose(name, draft, blur(pxe.spec, theirs), copy.stamp);
     // Unless there is an edit to make, the spec keeps the spelling that it has.
     const update = stamped(object, edits ? theirs : object.spec, next, newMetadata ? metadata : {});
     return written(pxe, next, await client.update(update));
@@ -122,8 +129,8 @@ export function createSyncer(options: SyncOptions): Syncer {
       });
     }
     if (local?.deleted) return object;
-    if (collateral || (local && hasUnsharedEdit(exchange, local))) {
-      take(exchange);
+    if (collateral || (local && (hasUnsharedEdit(exchange, local) || options.disputed(local)))) {
+      take(exchange, !collateral);
       return releaseFinalizer(client, copy.object);
     }
     honourDeletion(exchange);
@@ -159,18 +166,4 @@ function stamped(object: KubeObject, spec: unknown, { stamp }: Agreement, given:
       finalizers: finalizers.includes(FINALIZER) ? finalizers : [...finalizers, FINALIZER],
     },
   };
-}
-
-/** For an object that is being deleted. Gives nothing if that was the last finalizer. */
-export async function releaseFinalizer(
-  client: KubeClient,
-  object: KubeObject,
-): Promise<KubeObject | undefined> {
-  const { finalizers = [], resourceVersion } = object.metadata;
-  if (!finalizers.includes(FINALIZER)) return object;
-  const others = finalizers.filter((finalizer) => finalizer !== FINALIZER);
-  const released = await client.mergePatch(refOf(object), {
-    metadata: { resourceVersion, finalizers: others },
-  });
-  return others.length ? released : undefined;
 }
