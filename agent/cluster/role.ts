@@ -11,7 +11,6 @@ import { BOOTSTRAP_TOKEN_NAMESPACE } from '../plan/objects.ts';
 import type { Site } from '../site/site.ts';
 import { createEvents } from './events.ts';
 import { ensureCrds, ensureNamespace } from './install.ts';
-import { letGoIfGoing } from './let-go.ts';
 import { followNodes } from './nodes.ts';
 import { clusterObjects } from './objects.ts';
 import { followSecrets } from './secrets.ts';
@@ -49,10 +48,9 @@ export function clusterRole(site: Site, host: Host): Role {
       if (client.caPem && site.store.facts.set('caHash', k3sCaHash(client.caPem))) site.recordsChanged();
       return client;
     },
-    async prepare(session) {
-      await ensureCrds(session.client, siteCrds(), session.log);
-      await ensureNamespace(session.client, namespace);
-      await letGoIfGoing(site, session, namespace);
+    async prepare({ client, log }) {
+      await ensureCrds(client, siteCrds(), log);
+      await ensureNamespace(client, namespace);
     },
     async follow(session, lease) {
       const { client, log, signal } = session;

@@ -4,7 +4,7 @@ import type { KubeClient } from '../kube/client.ts';
 import { isStatus } from '../kube/errors.ts';
 import { type KubeObject, refOf } from '../kube/object.ts';
 import type { Session } from '../peer/session.ts';
-import { releaseFinalizer } from '../sync/sync.ts';
+import { releaseFinalizer } from '../sync/finalizer.ts';
 
 const PXES = { apiVersion: API_VERSION, kind: 'PXE', metadataOnly: true };
 const NAMESPACES = { apiVersion: 'v1', kind: 'Namespace' };

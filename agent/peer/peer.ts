@@ -50,12 +50,9 @@ export function runPeer(site: Site, role: Role, host: Host): Service {
       await reconcilePeer(site, role, session, state);
       report('connected');
     } catch (error) {
-      if (session && isStatus(error, 403, 404)) {
-        await letGo(site, role, session.client).catch((failure: unknown) =>
-          log.debug({ error: messageOf(failure) }, 'cannot release the finalizers'),
-        );
-      }
-      ending.abort(error);
+      const refused = session && isStatus(error, 403, 404) ? session.client : undefined;
+      const going = refused && (await letGo(site, role, refused).catch(() => undefined));
+      ending.abort(going ?? error);
     }
     await session?.ended();
     stop.removeEventListener('abort', end);

@@ -139,19 +139,6 @@ export function createSyncer(options: SyncOptions): Syncer {
   };
 }
 
-/** Deleting a namespace or a CRD deletes all that is in it, and nobody meant that for the site. */
-export async function isContainerGoing(client: KubeClient, namespace: string): Promise<boolean> {
-  const containers = await Promise.all([
-    client.get({ apiVersion: 'v1', kind: 'Namespace', name: namespace }),
-    client.get({
-      apiVersion: 'apiextensions.k8s.io/v1',
-      kind: 'CustomResourceDefinition',
-      name: `pxes.${GROUP}`,
-    }),
-  ]);
-  return containers.some((container) => !container || container.metadata.deletionTimestamp);
-}
-
 function stamped(object: KubeObject, spec: unknown, { stamp }: Agreement, given: LocalMetadata): KubeObject {
   const { managedFields, finalizers = [], labels, annotations, ...metadata } = object.metadata;
   const { [RESOLVE_ANNOTATION]: resolved, ...kept } = annotations ?? {};
