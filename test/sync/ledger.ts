@@ -34,7 +34,7 @@ export function createLedger() {
   return {
     /** Set while a deletion that met no other edit is the last word. */
     doomedBy: undefined as Source | undefined,
-    installs: 0,
+    reinstalls: 0,
     supersede,
     revive,
     newValue: (place: Source) => `<${place} ${++serial}>`,
@@ -80,9 +80,9 @@ export function createLedger() {
       if (last !== undefined) {
         expect(level, `${machine} is given an installer twice for one request`).toBeGreaterThan(last);
         expect([...asked], `${machine} is given an installer unasked`).toContain(level);
+        this.reinstalls++;
       }
       installed.set(machine, level);
-      this.installs++;
     },
 
     check(spec: unknown, conflicts: unknown) {

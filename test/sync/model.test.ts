@@ -21,7 +21,7 @@ const WEIGHTS: Record<Action, number> = {
   editMachine: 5,
   reinstall: 4,
   cancel: 3,
-  boot: 5,
+  boot: 8,
   delete: 2,
   resolveOnSite: 3,
   resolveOnPeer: 1,
@@ -87,13 +87,15 @@ async function run(seed: number, names: PeerName[], script: Script = (play) => p
 
   try {
     await world.agent.start();
+    // Each history begins with an installed disk, so that there is something to lose.
+    for (const action of ['editVars', 'rest', 'boot', 'reinstall'] as const) await world.actions[action]();
     await script(play, world, peers);
     await world.actions.rest();
     await world.actions.boot();
     await world.actions.rest();
     await expectSilence(world);
     await world.actions.rest();
-    return { conflicts, installs: world.ledger.installs };
+    return { conflicts, reinstalls: world.ledger.reinstalls };
   } catch (error) {
     throw new Error(`seed ${seed}:\n${history.join('\n')}`, { cause: error });
   } finally {
@@ -122,18 +124,17 @@ describe.each<[PeerName[]]>([[['cluster']], [['cluster', 'hub']]])('the store wi
         'some history has a conflict',
       ).toBe(true);
       expect(
-        results.some(({ installs }) => installs > 2),
+        results.some(({ reinstalls }) => reinstalls > 0),
         'some history has a reinstall',
       ).toBe(true);
     },
-    RUNS * 60_000,
+    300_000 + RUNS * 60_000,
   );
 
   test('does so too when etcd is really restored from a snapshot', async () => {
     await run(SEED - 1, names, async (play, world, peers) => {
       const name = names.at(-1)!;
       const peer = peers[name]!;
-      await world.actions.editVars();
       await play(25);
       await world.actions.rest();
       const [keys, snapshot] = [await peer.readKeys(), peer.api.snapshot()];
