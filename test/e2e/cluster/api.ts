@@ -23,7 +23,14 @@ function pathOf(namespace: string, what: string): string {
 
 export async function startProxy(host: Host, kubeconfig: string) {
   const socketPath = join(tempDir('proxy'), 'socket');
-  const proxy = host.start([tool('kubectl'), 'proxy', '--kubeconfig', kubeconfig, '--unix-socket', socketPath]);
+  const proxy = host.start([
+    tool('kubectl'),
+    'proxy',
+    '--kubeconfig',
+    kubeconfig,
+    '--unix-socket',
+    socketPath,
+  ]);
   await proxy.waitFor('Starting to serve', 120_000);
 
   return (namespace: string) => {

@@ -4,7 +4,18 @@ import { beforeAll, describe, expect, test } from 'vitest';
 import { tempDir } from '../../lab/cleanup.ts';
 import { issue } from '../../lab/pki.ts';
 import { local } from '../../lab/process.ts';
-import { type Cluster, createSite, machine, macOf, PATIENT, pxe, type Site, startCluster, startSite, until } from './site.ts';
+import {
+  type Cluster,
+  createSite,
+  machine,
+  macOf,
+  PATIENT,
+  pxe,
+  type Site,
+  startCluster,
+  startSite,
+  until,
+} from './site.ts';
 
 const K3S_GROUP = 'system:bootstrappers:k3s:default-node-token';
 
@@ -37,7 +48,9 @@ async function groupsOf(bearer: string): Promise<string[]> {
 
 async function register(name: string, ready = 'True'): Promise<string> {
   const status = { conditions: [{ type: 'Ready', status: ready }] };
-  const node = await cluster.within('').create({ apiVersion: 'v1', kind: 'Node', metadata: { name }, status });
+  const node = await cluster
+    .within('')
+    .create({ apiVersion: 'v1', kind: 'Node', metadata: { name }, status });
   return node.metadata.uid;
 }
 
@@ -76,7 +89,9 @@ describe.concurrent('join', PATIENT, () => {
       ...['-CA', root.cert, '-CAkey', root.key],
     ]);
     const kubeconfig = JSON.parse(readFileSync(site.kubeconfig, 'utf8'));
-    kubeconfig.clusters[0].cluster['certificate-authority-data'] = btoa(intermediate + readFileSync(root.cert));
+    kubeconfig.clusters[0].cluster['certificate-authority-data'] = btoa(
+      intermediate + readFileSync(root.cert),
+    );
     writeFileSync(site.kubeconfig, JSON.stringify(kubeconfig));
     await site.start();
 

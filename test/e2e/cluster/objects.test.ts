@@ -8,7 +8,8 @@ import {
   createSite,
   machine,
   objectsOf,
-  PATIENT, pxe,
+  PATIENT,
+  pxe,
   type Site,
   startCluster,
   startSite,
@@ -248,7 +249,9 @@ describe.concurrent('objects', PATIENT, () => {
     const apply = (object) => site.kubectl(['apply', '-f', '-'], JSON.stringify(object));
     await apply(pxe({ machines: [machine(1, { macs: spellings })] }));
     await site.ready();
-    expect((await site.get('pxemachine/m1')).spec.macs).toEqual(spellings.map((_, n) => `52:54:00:0a:0b:0${n}`));
+    expect((await site.get('pxemachine/m1')).spec.macs).toEqual(
+      spellings.map((_, n) => `52:54:00:0a:0b:0${n}`),
+    );
     expect((await site.get('pxe/tills')).spec.machines[0].macs).toEqual(spellings);
 
     const short = pxe({ machines: [machine(1, { macs: ['52:54:00:0a:0b'] })] });

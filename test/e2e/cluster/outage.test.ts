@@ -2,7 +2,17 @@
 import { beforeAll, describe, expect, test } from 'vitest';
 import { cut } from '../../lab/network.ts';
 import { grantRoles } from '../../lab/rbac.ts';
-import { type Cluster, machine, objectsOf, PATIENT, pxe, type Site, startCluster, startSite, until } from './site.ts';
+import {
+  type Cluster,
+  machine,
+  objectsOf,
+  PATIENT,
+  pxe,
+  type Site,
+  startCluster,
+  startSite,
+  until,
+} from './site.ts';
 
 const RECOVERY_MS = 30_000;
 
@@ -12,7 +22,8 @@ let far: Site;
 let mend: () => Promise<void>;
 
 const only = (...numbers: number[]) => pxe({ policy: 'Always', machines: numbers.map((n) => machine(n)) });
-const machinesIn = async (where: Site) => (await where.get('pxe/tills')).spec.machines.map(({ name }) => name);
+const machinesIn = async (where: Site) =>
+  (await where.get('pxe/tills')).spec.machines.map(({ name }) => name);
 
 async function replaceOffline(where: Site, old: number, next: number) {
   await where.agent.apply(only(next));

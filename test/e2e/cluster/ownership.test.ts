@@ -8,7 +8,8 @@ import {
   createSite,
   machine,
   objectsOf,
-  PATIENT, pxe,
+  PATIENT,
+  pxe,
   type Site,
   startCluster,
   startSite,
@@ -26,8 +27,7 @@ async function loseStore(site: Site) {
   rmSync(site.agent.stateDir, { recursive: true });
 }
 
-const isGone = (site: Site, what: string) =>
-  until(() => expect(site.get(what)).rejects.toThrow('404'));
+const isGone = (site: Site, what: string) => until(() => expect(site.get(what)).rejects.toThrow('404'));
 
 describe.concurrent('ownership', PATIENT, () => {
   test('a deleted PXE stops booting at once, and is pruned when its finalizer is first', async () => {

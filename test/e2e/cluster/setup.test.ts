@@ -15,7 +15,8 @@ beforeAll(async () => {
 });
 
 const read = (file: string) => readFileSync(file, 'utf8');
-const filesIn = (dir: string) => Object.fromEntries(readdirSync(dir).map((name) => [name, read(join(dir, name))]));
+const filesIn = (dir: string) =>
+  Object.fromEntries(readdirSync(dir).map((name) => [name, read(join(dir, name))]));
 
 /** A host on which /var/lib, where k3s keeps its files, is a folder of the test's own. */
 function freshHost(where = cluster) {
@@ -42,12 +43,14 @@ describe.concurrent('the config', PATIENT, () => {
 
   test("an operator's edits stay, and what the options change is said and kept", async () => {
     const { file, setup } = freshHost();
-    const mine = '# mine\nnetworks:\n  - {interface: lan, dhcp: server, router: 192.0.2.9} # here\ncluster:\n';
+    const mine =
+      '# mine\nnetworks:\n  - {interface: lan, dhcp: server, router: 192.0.2.9} # here\ncluster:\n';
     writeFileSync(file, mine);
     await setup('--interface', 'lan', '--no-cluster');
     expect(read(file)).toBe(mine);
 
-    const options = '--interface lan --router 192.0.2.1 --dns 192.0.2.1,192.0.2.2 --namespace 010 --no-cluster';
+    const options =
+      '--interface lan --router 192.0.2.1 --dns 192.0.2.1,192.0.2.2 --namespace 010 --no-cluster';
     expect(await setup(...options.split(' '))).toContain('router is now "192.0.2.1" (it was "192.0.2.9")');
     expect(read(file)).toMatch(/^# mine\n[^]*# here/);
     expect(parse(read(file))).toEqual({
@@ -111,7 +114,8 @@ describe('the cluster', PATIENT, () => {
       'create rolebindings -n pxelet': false,
       'patch nodes': false,
     };
-    for (const [question, answer] of Object.entries(rights)) expect(await may(question), question).toBe(answer);
+    for (const [question, answer] of Object.entries(rights))
+      expect(await may(question), question).toBe(answer);
 
     const before = filesIn(dir);
     await setup('--interface', 'lan', ...admin());
@@ -136,7 +140,8 @@ describe('the cluster', PATIENT, () => {
     const crd = 'crd/pxes.pxelet.dev';
     const mark = (revision: number) =>
       cluster.kubectl(['annotate', '--overwrite', crd, `${CRD_REVISION_ANNOTATION}=${revision}`]);
-    const revision = async () => Number((await cluster.get(crd)).metadata.annotations[CRD_REVISION_ANNOTATION]);
+    const revision = async () =>
+      Number((await cluster.get(crd)).metadata.annotations[CRD_REVISION_ANNOTATION]);
     const [limited, permitted] = await Promise.all([
       createSite(cluster, 'limited', { roles: ['agent'] }),
       createSite(cluster, 'permitted'),

@@ -94,7 +94,10 @@ export async function createSite(cluster: Cluster, namespace: string, options: S
 
   async function objects(): Promise<string[]> {
     const items = await api.list('pxemachine', 'secret', 'configmap');
-    return items.filter(({ metadata }) => metadata.labels?.['pxelet.dev/pxe']).map(({ kind, metadata }) => `${kind}/${metadata.name}`).sort();
+    return items
+      .filter(({ metadata }) => metadata.labels?.['pxelet.dev/pxe'])
+      .map(({ kind, metadata }) => `${kind}/${metadata.name}`)
+      .sort();
   }
 
   return {
@@ -124,7 +127,10 @@ export async function createSite(cluster: Cluster, namespace: string, options: S
       until(async () => {
         const { metadata, status } = await get(`pxe/${name}`);
         const condition = status.conditions.find(({ type }) => type === 'Ready');
-        expect(condition, condition.message).toMatchObject({ reason, observedGeneration: metadata.generation });
+        expect(condition, condition.message).toMatchObject({
+          reason,
+          observedGeneration: metadata.generation,
+        });
         return condition.message;
       }),
 
