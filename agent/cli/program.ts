@@ -9,6 +9,7 @@ import { completionCommand } from './completion.ts';
 import { deleteCommand } from './delete.ts';
 import { describeCommand } from './describe.ts';
 import { diffCommand } from './diff.ts';
+import { doctorCommand } from './doctor.ts';
 import { editCommand } from './edit.ts';
 import { eventsCommand } from './events.ts';
 import { forgetCommand } from './forget.ts';
@@ -32,6 +33,7 @@ const GROUPS: Record<string, ((parent: Command) => void)[]> = {
     setupCommand,
     runCommand,
     statusCommand,
+    doctorCommand,
     probeCommand,
     backupCommand,
     restoreCommand,

@@ -18,6 +18,7 @@ export interface Interface {
   mtu: number;
   /** Set up by the administrator, with or without carrier. */
   up: boolean;
+  carrier?: boolean;
   addresses: InterfaceAddress[];
 }
 
@@ -34,6 +35,7 @@ const IFLA_IFNAME = 3;
 const IFLA_MTU = 4;
 const IFA_LOCAL = 2;
 const IFF_UP = 1;
+const IFF_LOWER_UP = 0x10000;
 const AF_INET = 2;
 
 const HEADER_BYTES = 16;
@@ -54,6 +56,7 @@ export function readInterface(name: string): Interface | undefined {
       index,
       mtu: attribute(link.subarray(IFINFOMSG_BYTES), IFLA_MTU)?.readUInt32LE() ?? 1500,
       up: (link.readUInt32LE(8) & IFF_UP) !== 0,
+      carrier: (link.readUInt32LE(8) & IFF_LOWER_UP) !== 0,
       addresses: readAddresses(fd, index),
     };
   } finally {

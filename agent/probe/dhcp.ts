@@ -53,6 +53,10 @@ export async function discover(link: Link, client: ProbedClient, enough: Enough)
   return { offers, heardAll };
 }
 
+/** A proxy's own host may run the server of leases too. */
+export const isAgents = ({ server, address }: Offer, link: Link): boolean =>
+  server === link.address && (link.network.dhcp === 'server' || !address);
+
 /** The second question that firmware puts to a proxy. */
 export async function askProxy(link: Link, client: ProbedClient): Promise<Offer | undefined> {
   const request: Message = { ...requestOf(link, client), type: 'request' };

@@ -1,0 +1,57 @@
+import { Argument, type Command } from 'commander';
+import type { Report } from '../doctor/doctor.ts';
+import { CHECK_NAMES, type CheckName } from '../doctor/names.ts';
+import type { Subject } from '../doctor/subject.ts';
+import { configPath } from '../runtime/config.ts';
+import { type Client, clientOf, configFlag, NotRunningError } from './shared/client.ts';
+import { examples, type Format, outputOption } from './shared/options.ts';
+import { print, printAs, table } from './shared/output.ts';
+
+export function doctorCommand(parent: Command): void {
+  parent
+    .command('doctor')
+    .description('check what a boot depends on, and say what to do; fails if it finds a fault')
+    .addArgument(new Argument('[checks...]', 'run only these').choices(CHECK_NAMES))
+    .addOption(outputOption())
+    .addHelpText('after', examples('pxelet doctor', 'pxelet doctor ports dhcp', 'pxelet doctor -o json'))
+    .action(async (checks: CheckName[], { output }: { output?: Format }, command: Command) => {
+      const client = await clientOf(command);
+      const subject = {
+        config: client.config,
+        configFile: configPath(configFlag(command)),
+        agent: await agentOf(client),
+      };
+      const { examine } = await import('../doctor/doctor.ts');
+      const findings = await examine(
+        subject,
+        CHECK_NAMES.filter((name) => checks.length === 0 || checks.includes(name)),
+      );
+      const healthy = findings.every(({ result }) => result !== 'fault');
+      if (output) printAs(output, { healthy, findings });
+      else print(describe(findings));
+      if (!healthy) process.exitCode = 1;
+    });
+}
+
+async function agentOf(client: Client): Promise<Subject['agent']> {
+  try {
+    return {
+      status: await client.call('status'),
+      pxes: async () =>
+        (await client.call('pxes')).map(({ metadata, spec }) => ({ name: metadata.name, spec })),
+      checkStore: () => client.call('checkStore'),
+    };
+  } catch (error) {
+    if (error instanceof NotRunningError) return undefined;
+    throw error;
+  }
+}
+
+function describe(findings: Report): string {
+  const rows = findings.flatMap((finding) => [
+    [finding.result === 'fault' ? 'FAULT' : finding.result, finding.check, finding.message],
+    ...(finding.result === 'ok' ? [] : [['', '', `-> ${finding.fix}`]]),
+  ]);
+  const count = (wanted: string): number => findings.filter(({ result }) => result === wanted).length;
+  return `${table(rows)}\n\nFaults: ${count('fault')}. Warnings: ${count('warning')}. Not checked: ${count('skipped')}.`;
+}

@@ -1,0 +1,17 @@
+/** In the order of the report. Apart from the checks themselves, so that `--help` does not load them. */
+export const CHECK_NAMES = [
+  'agent',
+  'interfaces',
+  'ports',
+  'dhcp',
+  'pxes',
+  'reservations',
+  'loaders',
+  'disk',
+  'store',
+  'clock',
+  'cluster',
+  'hub',
+] as const;
+
+export type CheckName = (typeof CHECK_NAMES)[number];

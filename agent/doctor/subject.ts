@@ -1,0 +1,47 @@
+/** What the checks look at. With the agent stopped, they read its store without changing it. */
+import type { AgentStatus, Operations } from '../admin/operations.ts';
+import type { Config } from '../api/config.ts';
+import { type PxeSpec, pxeSpec } from '../api/pxe.ts';
+import { systemClock } from '../base/clock.ts';
+import type { Link } from '../net/link.ts';
+import { inspectNetworks } from '../net/links.ts';
+import { storePath } from '../store/files.ts';
+import { pxeStore, type StoredPxe } from '../store/pxes.ts';
+import { openSnapshot, readSnapshot } from '../store/snapshot.ts';
+
+export type NamedSpec = Pick<StoredPxe, 'name' | 'spec'>;
+
+export interface Subject {
+  config: Config;
+  configFile: string;
+  /** None while it is stopped. */
+  agent?: {
+    status: AgentStatus;
+    pxes(): Promise<NamedSpec[]>;
+    checkStore(): Promise<ReturnType<Operations['checkStore']>>;
+  };
+}
+
+export const linksOf = ({ config }: Subject): Link[] =>
+  inspectNetworks(config.networks).flatMap(({ link }) => link ?? []);
+
+export async function pxesOf({ agent, config }: Subject): Promise<NamedSpec[]> {
+  if (agent) return agent.pxes();
+  const snapshot = readSnapshot(storePath(config.stateDir));
+  if (!snapshot) return [];
+  const db = openSnapshot(snapshot);
+  try {
+    return pxeStore(db, systemClock)
+      .list()
+      .filter(({ deleted }) => !deleted);
+  } finally {
+    db.close();
+  }
+}
+
+export async function validPxesOf(subject: Subject): Promise<{ name: string; spec: PxeSpec }[]> {
+  return (await pxesOf(subject)).flatMap(({ name, spec }) => {
+    const { data } = pxeSpec.safeParse(spec);
+    return data ? { name, spec: data } : [];
+  });
+}
