@@ -57,6 +57,8 @@ async function probe(mac: Mac, options: Options, command: Command): Promise<void
     throw new Error(`${http ? 'HTTP boot' : 'arm64'} needs UEFI: leave out "--firmware bios"`);
   const link = chooseLink(agent.config.networks, options.interface, machine?.spec.address);
 
+  // The tftp package calls `new Buffer()`, and Node's warning would land among the steps.
+  process.noDeprecation = true;
   const { walkBoot } = await import('../probe/walk.ts');
   const steps: ProbeStep[] = [];
   const who = machine?.metadata.name ?? mac;

@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { type IncomingMessage, type RequestOptions, request } from 'node:http';
 import { buffer } from 'node:stream/consumers';
 import { createClient } from 'tftp';
+import { probePath } from '../plan/paths.ts';
 
 export interface Place {
   protocol: 'tftp' | 'http';
@@ -35,8 +36,9 @@ export async function fetchWhole(place: Place): Promise<Buffer> {
   return Buffer.concat(chunks);
 }
 
-/** The size of a file that is being served. It never asks for the last byte, which would be a delivery. */
-export async function fetchSize(place: Place): Promise<number> {
+/** The size of a kernel or an initrd. It never asks for the last byte, which would be a delivery. */
+export async function fetchSize(image: Place): Promise<number> {
+  const place = { ...image, path: probePath(image.path) };
   if (place.protocol === 'tftp') {
     const stream = openTftp(place);
     const [{ size }] = (await once(stream, 'stats')) as [{ size: number }];

@@ -5,7 +5,7 @@ import type { Forecast } from '../boot/offers.ts';
 import type { ProbedClient } from '../dhcp/probe.ts';
 import type { Link } from '../net/link.ts';
 import { GRUB_CONFIG, hideTokens, IPXE_SCRIPT, loaderPath, probePath } from '../plan/paths.ts';
-import { askProxy, discover, type Offer, type Survey } from './dhcp.ts';
+import { askProxy, discover, isAgents, type Offer, type Survey } from './dhcp.ts';
 import { fetchSize, fetchWhole, type Place, placeOf, urlOf } from './fetch.ts';
 import { imageFilesOf } from './script.ts';
 
@@ -49,7 +49,7 @@ async function walk(probe: Probe): Promise<Verdict> {
   if (files.length === 0) return { boots: 'disk', reason };
   for (const name of files) {
     const place = placeOf(name, link.address);
-    const bytes = await naming(place, fetchSize({ ...place, path: probePath(place.path) }));
+    const bytes = await naming(place, fetchSize(place));
     probe.onStep({ protocol: place.protocol, result: 'ok', message: `found ${shown(place)}`, bytes });
   }
   return { boots: 'image' };
@@ -89,8 +89,7 @@ async function bootFile(
     return placeOf(byHttp ? `http://${link.address}:${httpPort}/${path}` : path, link.address);
   }
 
-  const isOurs = ({ server, address }: Offer): boolean =>
-    server === link.address && (dhcp === 'server' || !address);
+  const isOurs = (offer: Offer): boolean => isAgents(offer, link);
   // The other servers were heard when the firmware asked.
   const isFirst = client === probe.client;
   const survey = await discover(link, client, ({ offers, heardAll }) => {
