@@ -7,7 +7,7 @@ import type { Snapshot } from '../snapshot.ts';
 import { type Content, type Markup, markup } from './html.ts';
 import { ago, badge, card, clipped, counted, item, type Tone } from './parts.ts';
 
-export const PEER_TITLES = { cluster: 'k3s', hub: 'Hub' };
+const PEER_TITLES = { cluster: 'k3s', hub: 'Hub' };
 
 const LINKS: Record<PeerView['link'], Markup> = {
   connected: badge('good', 'Connected'),

@@ -1,6 +1,6 @@
 /** The page's first line: whether anything needs a person. */
 import type { Snapshot } from '../snapshot.ts';
-import { PEER_TITLES, readinessOf } from './cards.ts';
+import { readinessOf } from './cards.ts';
 import { stateOf } from './machines.ts';
 import { counted, type Tone } from './parts.ts';
 
@@ -37,7 +37,9 @@ export function headlineOf({ status, machines, conflicts, assets }: Snapshot): H
     ),
     ...some(conflicts, 'field', 'in conflict'),
     ...status.peers.flatMap(({ name, link }) =>
-      link === 'unreachable' || link === 'displaced' ? `no link to ${PEER_TITLES[name]}` : [],
+      link === 'unreachable' || link === 'displaced'
+        ? `no link to ${name === 'hub' ? 'the hub' : 'k3s'}`
+        : [],
     ),
   ];
   if (outages.length > 0)
