@@ -4,6 +4,8 @@ import { siteCrds } from '../agent/api/site-crds.ts';
 import { agentRole, crdRole, joinRole } from '../agent/cluster/rbac.ts';
 import { controllerRbac, siteRoles } from '../agent/hub/rbac.ts';
 import { toYaml } from '../agent/input/documents.ts';
+import { referenceFiles } from './reference.ts';
+import { schemaFiles } from './schemas.ts';
 
 const HEADER = '# Made by "npm run generate". Change the source, not this file.\n';
 
@@ -14,6 +16,8 @@ export function generatedFiles(): Record<string, string> {
     ...Object.fromEntries(
       [...siteCrds(), fleetCrd()].map((crd) => [`manifests/crds/${crd.metadata.name}.yaml`, yamlFile([crd])]),
     ),
+    ...schemaFiles(),
+    ...referenceFiles(),
     'manifests/rbac/agent.yaml': yamlFile(agentRole('pxelet')),
     'manifests/rbac/k3s-join.yaml': yamlFile(joinRole('pxelet')),
     'manifests/rbac/install-crds.yaml': yamlFile(crdRole('pxelet')),
