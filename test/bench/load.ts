@@ -32,3 +32,8 @@ export async function loadClient(name: 'tftp' | 'http' | 'dhcp') {
     return { value: seconds, serverCpuSeconds: cpuSeconds(serverPid) - before, ...figures };
   };
 }
+
+/** `VmRSS` is the resident memory now, and `VmHWM` the most that it has been. */
+export function memoryMiB(pid: number, field: 'VmRSS' | 'VmHWM'): number {
+  return Number(new RegExp(`${field}:\\s+(\\d+)`).exec(readFileSync(`/proc/${pid}/status`, 'utf8'))![1]) / 1024;
+}

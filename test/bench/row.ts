@@ -46,11 +46,11 @@ export function report(row: Row, samples: Samples): { text: string; met: boolean
   const middle = (name: string, figure = 'value') => median(samples[name].map((sample) => sample[figure]));
   const lines = Object.entries(samples).map(([name, rounds]) => {
     const values = rounds.map(({ value }) => value);
-    const spread = `(${short(Math.min(...values))} to ${short(Math.max(...values))})`;
+    const spread = `(${short(Math.min(...values))} to ${short(Math.max(...values))}, n=${values.length})`;
     const others = Object.keys(rounds[0])
       .filter((figure) => figure !== 'value')
       .map((figure) => `${figure} ${short(middle(name, figure))}`);
-    return `${name.padEnd(10)}${`${short(middle(name))} ${row.unit} ${spread}`.padEnd(30)}${others.join(', ')}`;
+    return `${name.padEnd(10)}${`${short(middle(name))} ${row.unit} ${spread}`.padEnd(36)}${others.join(', ')}`;
   });
   const [judged, ...peers] = Object.keys(samples);
   const [best] = peers.sort((a, b) => middle(a) - middle(b));

@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { type Agent, startAgent } from '../lab/agent.ts';
 import { eventually } from '../lab/eventually.ts';
 import { connect, createNamespace } from '../lab/network.ts';
+import type { Host } from '../lab/process.ts';
 
 export const SERVER = '192.0.2.1';
 
@@ -55,11 +56,16 @@ export async function serveKernel(count: number, kernelBytes: number) {
     config: { networks: [{ interface: 'eth0', dhcp: 'none' }] },
   });
   const kernel = await applyMachines(agent, count, kernelBytes);
+  return { agent, machines, kernel, paths: await kernelPaths(agent, machines, count) };
+}
+
+/** Reads the scripts of the first machines. */
+export async function kernelPaths(agent: Agent, machines: Host, count: number): Promise<string[]> {
   const scriptUrl = (index: number) =>
     `http://${SERVER}:${agent.httpPort}/${macOf(index).replaceAll(':', '')}/boot.ipxe`;
   const urls = Array.from({ length: count }, (_, index) => scriptUrl(index));
   const scripts = await machines.run(['curl', '-fsS', '--noproxy', '*', ...urls]);
   const paths = [...scripts.matchAll(/^kernel .*?http:\/\/[^/]+\/(\S+)/gm)].map(([, path]) => path);
   if (paths.length !== count) throw new Error(`not every script names a kernel:\n${scripts.slice(0, 1000)}`);
-  return { agent, machines, kernel, paths };
+  return paths;
 }
