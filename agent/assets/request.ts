@@ -58,7 +58,8 @@ export function refusal(status: number): Error {
 }
 
 async function dispatcherFor(url: URL, { env, stallMs }: RequestOptions): Promise<Dispatcher> {
-  const { Agent, Pool, ProxyAgent } = await import('undici');
+  // In the bundle, a CommonJS package that is loaded on demand has only its default export.
+  const { Agent, Pool, ProxyAgent } = (await import('undici')).default;
   const proxy = proxyFor(url, env);
   const connect = { timeout: stallMs, autoSelectFamily: true };
   if (!proxy) return new Agent({ connect });

@@ -4,6 +4,7 @@ import type { RequestOptions } from 'node:https';
 import { dirname, resolve } from 'node:path';
 import type * as Library from '@kubernetes/client-node/dist/config.js';
 import type { Cluster, User } from '@kubernetes/client-node/dist/config_types.js';
+import { parse } from 'yaml';
 import { messageOf } from '../base/errors.ts';
 import { ConnectionError } from './errors.ts';
 
@@ -77,7 +78,6 @@ function unusable(path: string, error: unknown): ConnectionError {
 async function tokenFromFile(path: string, userName: string): Promise<string | undefined> {
   const text = readFileSync(path, 'utf8');
   if (!text.includes('tokenFile')) return undefined;
-  const { parse } = await import('yaml');
   const { users } = parse(text) as { users: { name: string; user?: { tokenFile?: string } }[] };
   const file = users.find(({ name }) => name === userName)?.user?.tokenFile;
   return file && readFileSync(resolve(dirname(path), file), 'utf8').trim();
