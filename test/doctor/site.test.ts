@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { createAgent } from '../lab/agent.ts';
 import { defer, tempDir } from '../lab/cleanup.ts';
+import { eventually } from '../lab/eventually.ts';
 import { AGENT_ADDRESS, BRIDGE, createLan, PROXY_NETWORK, SERVER_NETWORK } from '../lab/lan.ts';
 import { hostBehind, local } from '../lab/process.ts';
 import { tool } from '../lab/tools.ts';
@@ -138,9 +139,10 @@ test.concurrent('pxes, reservations and loaders, with the agent running and stop
       'late',
     ),
   );
-  expect(await complaints(agent, 'pxes')).toEqual(
-    matching(/PXE late is not Ready: boot.kernel.* -> see "pxelet describe pxe late"/),
+  const refused = matching(
+    /PXE late is not Ready: spec.boot.kernel: .*(ECONNREFUSED|refused).* -> see "pxelet describe/,
   );
+  await eventually(async () => expect(await complaints(agent, 'pxes')).toEqual(refused));
 
   const homeless = /^warning: no network that is served holds the address of node-2 \(198\.51\.100\.7\)/;
   const unenforced = matching(

@@ -29,7 +29,7 @@ export function linksCard({ status, at }: Snapshot): Content {
     if (!peer) return item(PEER_TITLES[name], badge('idle', 'Not set up'));
     const { link, since, error, waiting, errors, namespace } = peer;
     const behind = waiting.length > 0 && ` · ${counted(waiting.length, 'edit')} waiting`;
-    const summary = markup`${namespace} · for ${formatDuration(at - since)}${behind}`;
+    const summary = markup`For ${formatDuration(at - since)} · namespace ${namespace}${behind}`;
     return item(PEER_TITLES[name], LINKS[link], summary, error, ...errors.slice(0, 3));
   });
   return card('links', 'Links', [...peers, ...networks], 'pxelet status');
@@ -98,6 +98,6 @@ export function discoveredCard({ discovered, at }: Snapshot): Content {
         `${arch} · ${firmware.toUpperCase()} · on ${name}`,
       ),
     );
-  const hint = markup`Not in any PXE. Add one with <code>pxelet adopt MAC</code>.`;
-  return card('discovered', 'Discovered machines', entries, 'pxelet get discovered', hint);
+  const hint = markup`Add one with <code>pxelet adopt MAC</code>.`;
+  return card('discovered', 'Discovered, in no PXE', entries, 'pxelet get discovered', hint);
 }
