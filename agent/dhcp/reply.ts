@@ -66,7 +66,10 @@ export function proxyReply(type: 'offer' | 'ack', request: Message, link: Link, 
     if (item?.length === 4) pxe.set(PXE.bootItem, item);
     options.set(OPTION.vendorSpecific, encodeOptions(pxe));
   }
-  return replyTo(request, type, link, options, boot);
+  const reply = replyTo(request, type, link, options, boot);
+  // iPXE asks for unicast, which a relay sends to `yiaddr` (RFC 1542 section 4.1.2), and a proxy gives none.
+  if (type === 'offer' && request.giaddr !== NO_ADDRESS) reply.broadcast = true;
+  return reply;
 }
 
 export function nak(request: Message, link: Link, reason: string): Message {

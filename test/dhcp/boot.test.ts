@@ -130,6 +130,13 @@ describe('behind a relay', () => {
     expect(await site.send(message('discover', mac(1)))).toBeUndefined();
   });
 
+  test("a proxy's offer asks the relay to broadcast, though iPXE did not", async () => {
+    const request = { ...captured('ovmf-ipxe-discover'), giaddr: ip(giaddr) };
+    const offer = await newSite([{ subnet: FAR.subnet }], NODE).send(request);
+    expect(request.broadcast).toBe(false);
+    expect(offer).toMatchObject({ yiaddr: '0.0.0.0', broadcast: true, to: `${giaddr}:67` });
+  });
+
   test('a proxy is reached on port 4011 directly', async () => {
     const request = { ...captured('ovmf-proxy-firmware-request-4011'), ciaddr: ip('198.51.100.9') };
     const site = newSite([RANGE, { subnet: FAR.subnet }], NODE);
