@@ -39,6 +39,9 @@ export function destinationOf(reply: Message, { request, from, port }: Arrival):
   if (port === PROXY_PORT && from.address !== NO_ADDRESS) return from;
   // A probe may run on this host, where ports 67 and 68 are taken.
   if (isProbe(request)) return request.giaddr === NO_ADDRESS ? { address: BROADCAST, port: from.port } : from;
+  // Section 4.3.5: straight to the client. The answer has no `yiaddr` for a relay to send it to.
+  if (request.type === 'inform' && request.ciaddr !== NO_ADDRESS)
+    return { address: request.ciaddr, port: CLIENT_PORT };
   if (request.giaddr !== NO_ADDRESS) return { address: request.giaddr, port: SERVER_PORT };
   if (request.ciaddr !== NO_ADDRESS && reply.type !== 'nak')
     return { address: request.ciaddr, port: CLIENT_PORT };

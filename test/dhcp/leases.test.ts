@@ -105,6 +105,12 @@ describe('a lease', () => {
   });
 });
 
+test('a relayed INFORM is answered at the client, not at the relay', async () => {
+  const site = newSite([{ dhcp: 'server', subnet: '198.51.100.0/24' }]);
+  const ack = await site.send(message('inform', A, { ciaddr: '198.51.100.9', giaddr: '198.51.100.1' }));
+  expect(ack).toMatchObject({ type: 'ack', to: '198.51.100.9:68' });
+});
+
 describe('a range', () => {
   test('holds an offer until it lapses, or the client picks another server', async () => {
     const site = newSite([ONE]);
