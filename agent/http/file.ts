@@ -28,6 +28,10 @@ async function respond(
   const { request, response, asked, progressed } = exchange;
   const { size } = content;
   const tag = Buffer.isBuffer(file.content) ? undefined : `"${file.content.sha256}"`;
+  if (!passesIfMatch(exchange, tag)) {
+    replyText(response, 412, 'the file is not the one that If-Match names');
+    return { outcome: 'refused' };
+  }
   const range = rangeOf(exchange, size, tag);
   if (range === 'unsatisfiable') {
     replyText(response, 416, `the file has ${size} bytes`, { 'Content-Range': `bytes */${size}` });
@@ -62,6 +66,12 @@ async function respond(
   if (!response.headersSent) response.writeHead(status, headers);
   response.end(tail);
   return { outcome: end === size ? 'completed' : 'partial', bytes: end - start };
+}
+
+/** Some clients guard a resumed download with this, in place of If-Range (RFC 9110, 13.1.1). */
+function passesIfMatch({ request }: Exchange, tag?: string): boolean {
+  const condition = request.headers['if-match'] ?? '*';
+  return condition === '*' || condition.split(',').some((listed) => listed.trim() === tag);
 }
 
 /** Only GET has ranges, and If-Range keeps a resumed download from mixing two files (RFC 9110, 13.1.5). */

@@ -117,6 +117,19 @@ test('a download resumes only on the file that it began with', async () => {
   expect((await resume('another')).status).toBe(200);
 });
 
+test('If-Match refuses a range of any other file, which is then no delivery', async () => {
+  const { fetch, files, seen } = await serve();
+  const tag = `"${files.kernel.sha256}"`;
+  const resume = async (name: string, condition: string) =>
+    (await fetch(name, { headers: { range: 'bytes=-5', 'if-match': condition } })).status;
+  expect(await resume('kernel', '"another"')).toBe(412);
+  expect(await resume('kernel', `W/${tag}`)).toBe(412);
+  expect(await resume('rendered', tag)).toBe(412);
+  expect(seen.delivered).toEqual([]);
+  expect(await resume('kernel', `"another", ${tag}`)).toBe(206);
+  expect(await resume('rendered', '*')).toBe(206);
+});
+
 test('the last byte stays back if the delivery cannot be committed', async () => {
   const { fetch, faults, seen } = await serve();
   faults.commit = true;
