@@ -13,19 +13,26 @@ export function formatJoinToken({ id, secret }: BootstrapToken, caHash: string |
   return `${caHash ? `K10${caHash}::` : ''}${id}.${secret}`;
 }
 
-/** k3s hashes the PEM of a lone certificate, but the DER of a bundle's root. */
+/** k3s hashes the DER of the root that the first certificate leads to among the others, else the whole PEM. */
 export function k3sCaHash(pem: Buffer | string): string {
   const blocks = pem.toString().match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g) ?? [];
-  const [leaf, ...others] = blocks.map((block) => new X509Certificate(block));
+  const [first, ...others] = blocks.map((block) => new X509Certificate(block));
+  const root = first && rootOf(first, others);
   const hash = createHash('sha256');
-  return hash.update(leaf && others.length ? rootOf(leaf, others).raw : pem).digest('hex');
+  return hash.update(root?.raw ?? pem).digest('hex');
 }
 
-function rootOf(certificate: X509Certificate, others: X509Certificate[]): X509Certificate {
-  if (certificate.checkIssued(certificate)) return certificate;
-  const issuer = others.find((other) => certificate.checkIssued(other));
-  const rest = others.filter((other) => other !== issuer);
-  return issuer ? rootOf(issuer, rest) : certificate;
+/** As in Go's verifier, a root comes before its cross-signed twin, whatever their order in the bundle. */
+function rootOf(certificate: X509Certificate, others: X509Certificate[]): X509Certificate | undefined {
+  const issuers = others.filter(
+    (other) => certificate.checkIssued(other) && certificate.verify(other.publicKey),
+  );
+  const above = (issuer: X509Certificate): X509Certificate | undefined =>
+    rootOf(
+      issuer,
+      others.filter((other) => other !== issuer),
+    );
+  return issuers.find((issuer) => issuer.checkIssued(issuer)) ?? issuers.map(above).find(Boolean);
 }
 
 const RENEWAL_MS = 12 * 3_600_000;
