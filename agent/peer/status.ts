@@ -18,7 +18,7 @@ export async function writeStatus(
   copy: KubeObject,
 ): Promise<KubeObject> {
   const old = (copy.status ?? {}) as Partial<PxeStatus>;
-  const { generation: observedGeneration, finalizers = [], uid } = copy.metadata;
+  const { generation: observedGeneration, finalizers = [], resourceVersion } = copy.metadata;
   const before = (type: string): Condition | undefined =>
     old.conditions?.find((condition) => condition.type === type);
   const now = new Date(site.clock.now()).toISOString().replace(/\.\d+Z$/, 'Z');
@@ -36,9 +36,10 @@ export async function writeStatus(
 
   const patch = mergePatch(old, { ...status, conditions, observedGeneration });
   if (Object.keys(patch).length === 0) return copy;
+  // The patch fits this version only. A UID would guard nothing: the status subresource ignores it.
   const written = await session.client.mergePatch(
     refOf(copy),
-    { metadata: { uid }, status: patch },
+    { metadata: { resourceVersion }, status: patch },
     'status',
   );
   for (const condition of conditions) {
