@@ -6,6 +6,7 @@ import { cleanUp } from '../lab/cleanup.ts';
 import { installPackages, shortfall } from '../lab/install.ts';
 import { script } from '../lab/process.ts';
 import { handOverTo, isolated } from '../lab/privileged.ts';
+import { fleet } from './fleet.ts';
 import { report, type Row } from './row.ts';
 import { dhcp } from './rows/dhcp.ts';
 import { http } from './rows/http.ts';
@@ -13,7 +14,7 @@ import { tftpLockstep } from './rows/tftp-lockstep.ts';
 import { tftpLoss } from './rows/tftp-loss.ts';
 import { tftpWindow } from './rows/tftp-window.ts';
 
-const ROWS: Row[] = [tftpWindow, tftpLockstep, tftpLoss, http, dhcp];
+const ROWS: Row[] = [tftpWindow, tftpLockstep, tftpLoss, http, dhcp, fleet];
 const NETWORK_PACKAGES = { curl: 'curl', ethtool: 'ethtool', iproute2: 'ip', 'util-linux': 'setpriv' };
 
 function quit(message: string): never {
@@ -37,6 +38,7 @@ if (!/^[1-9]\d*$/.test(values.rounds)) quit('--rounds takes a whole number above
 if (!values.isolated) {
   const packages = Object.assign({}, NETWORK_PACKAGES, ...rows.map((row) => row.packages));
   installPackages(packages);
+  for (const row of rows) await row.install?.();
   const missing = shortfall(packages);
   if (missing) quit(missing);
   build();

@@ -15,6 +15,8 @@ export interface Row {
   /** The most that the first contender's median may be: times the best of the others', if there are any. */
   target: number;
   packages?: Packages;
+  /** Fetches what apt does not have, while there is still a network. */
+  install?(): Promise<void>;
   /** Whatever it makes in the lab is cleaned up after it. */
   measure(rounds: number): Promise<Samples>;
 }

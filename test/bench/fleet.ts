@@ -1,0 +1,109 @@
+/** `SITES=50 npm run bench -- fleet` */
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { HEARTBEAT_MS } from '../../agent/hub/heartbeat.ts';
+import { caKeyOf, type Hub, startHub } from '../hub/fleet.ts';
+import { readAuditLog } from '../lab/audit.ts';
+import { tempDir } from '../lab/cleanup.ts';
+import { eventually } from '../lab/eventually.ts';
+import { installKubernetes } from '../lab/install.ts';
+import type { Namespace } from '../lab/network.ts';
+import { script } from '../lab/process.ts';
+import type { Row } from './row.ts';
+
+const SITES = Number(process.env.SITES ?? 1000);
+const PROCESSES = 4;
+/** Long enough for every site to reach its longest backoff. */
+const OUTAGE_MS = 20_000;
+const IDLE_MS = 2 * HEARTBEAT_MS;
+const PATIENCE_MS = 20 * 60_000;
+
+const secondsSince = (startMs: number) => (performance.now() - startMs) / 1000;
+const siteRequests = (hub: Hub) =>
+  readAuditLog(join(dirname(hub.caFile), 'audit.log')).filter(({ user }) => user?.startsWith('pxelet:site:'))
+    .length;
+
+function startSites(hub: Hub, host: Namespace) {
+  const folder = tempDir('fleet');
+  mkdirSync(join(folder, 'assets'));
+  writeFileSync(join(folder, 'assets', 'kernel'), 'a kernel');
+  const firstOf = (share: number) => Math.floor((SITES * share) / PROCESSES);
+  const workers = Array.from({ length: PROCESSES }, (_, share) => {
+    const range = [firstOf(share), firstOf(share + 1) - firstOf(share)].map(String);
+    const files = [hub.kubeconfig, hub.caFile, caKeyOf(hub), folder];
+    return host.start(script(new URL('fleet-sites.ts', import.meta.url), ...files, ...range));
+  });
+  return {
+    edit: () => workers.forEach((worker) => worker.signal('SIGUSR2')),
+    say: (text: string) => Promise.all(workers.map((worker) => worker.waitFor(text, PATIENCE_MS))),
+  };
+}
+
+/** IP packets in both directions: headers, TLS, acknowledgements and keep-alive probes. */
+async function bytesDuring(host: Namespace, durationMs: number): Promise<number> {
+  const chain = (hook: string, match: string) =>
+    `chain ${hook} { type filter hook ${hook} priority 0; ${match} wan counter; };`;
+  await host.run(['nft', `table ip meter { ${chain('input', 'iifname')} ${chain('output', 'oifname')} }`]);
+  await sleep(durationMs);
+  const counters = await host.run(['nft', 'list table ip meter']);
+  return [...counters.matchAll(/bytes (\d+)/g)].reduce((sum, [, bytes]) => sum + Number(bytes), 0);
+}
+
+async function untilFleetIsWhole(hub: Hub) {
+  await eventually(async () => {
+    await sleep(1000);
+    return (await hub.get('pxefleet', 'workers')).status.sites.connected === SITES;
+  }, PATIENCE_MS);
+}
+
+export const fleet: Row = {
+  name: 'fleet',
+  title: `${SITES} sites of 3 machines on one API server, in a single round: a day of an idle site`,
+  unit: 'MB',
+  target: 10,
+  packages: { 'etcd-server': 'etcd', nftables: 'nft', openssl: 'openssl' },
+  install: installKubernetes,
+  async measure() {
+    if (!Number.isInteger(SITES) || SITES < PROCESSES)
+      throw new Error(`SITES takes a whole number from ${PROCESSES}`);
+    const hub = await startHub({ controllerManager: false });
+    await hub.cli('enroll', 'site-0');
+    const controller = await hub.run();
+    const { host } = await hub.addUplink();
+    const startedAt = performance.now();
+    const sites = startSites(hub, host);
+    await sites.say('round 0 is in step');
+    await untilFleetIsWhole(hub);
+    console.log(`  enrolled and synced in ${Math.round(secondsSince(startedAt))} s`);
+
+    await hub.kill();
+    sites.edit();
+    await Promise.all([sites.say('round 1 is edited'), sleep(OUTAGE_MS)]);
+    const beforeReturn = siteRequests(hub);
+    await hub.start();
+    const returnedAt = performance.now();
+    await sites.say('round 1 is in step');
+    const convergence = secondsSince(returnedAt);
+    console.log(`  converged in ${Math.round(convergence)} s`);
+    await eventually(async () => {
+      const pxes = (await hub.get('pxes', '-A')).items;
+      const arrived = ({ spec, status }: (typeof pxes)[0]) =>
+        spec.vars.round === '1' && status?.observedGeneration === 2;
+      return pxes.filter(arrived).length === SITES;
+    }, PATIENCE_MS);
+    await untilFleetIsWhole(hub);
+
+    const beforeIdle = siteRequests(hub);
+    const bytes = await bytesDuring(host, IDLE_MS);
+    const [, peakKiB] = /VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${controller.pid}/status`, 'utf8'))!;
+    const sample = {
+      value: (bytes / SITES / 1e6) * (86_400_000 / IDLE_MS),
+      'idle requests/s': (siteRequests(hub) - beforeIdle) / (IDLE_MS / 1000),
+      'seconds to converge': convergence,
+      'requests/site to converge': (beforeIdle - beforeReturn) / SITES,
+      'peak MiB of hub run': Number(peakKiB) / 1024,
+    };
+    return { pxelet: [sample] };
+  },
+};
