@@ -106,3 +106,8 @@ export const configSchema = z.strictObject({
 
 export type Config = z.output<typeof configSchema>;
 export type Network = Config['networks'][number];
+
+/** A file for this site may name either: one that was saved from the hub has the site's name. */
+export function ownNamespaces({ cluster, hub }: Config): string[] {
+  return hub ? [cluster.namespace, hub.site] : [cluster.namespace];
+}

@@ -59,12 +59,20 @@ export interface MachineEntry {
   reinstall: number;
 }
 
+const entriesOf = new WeakMap<RawSpec, MachineEntry[]>();
+
 export function machineEntries(spec: RawSpec): MachineEntry[] {
-  return rawMachines(spec).map(({ name, macs, address, installed, reinstall }) => ({
+  const entries = entriesOf.get(spec) ?? rawMachines(spec).map(readEntry);
+  entriesOf.set(spec, entries);
+  return entries;
+}
+
+function readEntry({ name, macs, address, installed, reinstall }: RawSpec): MachineEntry {
+  return {
     name: String(name),
     macs: Array.isArray(macs) ? macs.flatMap((mac) => parseMac(String(mac)) ?? []) : [],
     address: typeof address === 'string' ? address : undefined,
     installed: installed === true,
     reinstall: typeof reinstall === 'number' ? reinstall : 0,
-  }));
+  };
 }

@@ -6,6 +6,7 @@ import { messageOf } from '../base/errors.ts';
 import type { Log } from '../base/log.ts';
 import type { MachineFacts, NetworkFacts } from '../plan/facts.ts';
 import type { BootstrapToken } from '../plan/join-token.ts';
+import type { KnownNode } from '../store/nodes.ts';
 import type { Step } from '../store/steps.ts';
 import type { Store } from '../store/store.ts';
 import type { BootContext, Surroundings } from './context.ts';
@@ -20,15 +21,16 @@ import type { BootClient, DhcpBoot, FileBoot } from './port.ts';
 import { exportedRecord, followMachines, mergeRecords, recordOf } from './records.ts';
 import { buildRoster, type Roster, type RosterSource, type Served } from './roster.ts';
 import { createStalls } from './stalls.ts';
-import { createTimeline, type Timeline } from './timeline.ts';
+import { createTimeline, headline, type Timeline } from './timeline.ts';
 
 export interface Boot extends DhcpBoot, FileBoot {
   roster(): Roster;
   /** Serves these PXEs from now on. */
   serve(sources: RosterSource[]): void;
   mergeRecords(theirs: Map<string, InstallRecord>): void;
-  /** Call when the store's Nodes have changed. */
-  reviewRecords(): void;
+  /** Each returns whether an install record has changed. */
+  nodesListed(all: KnownNode[]): boolean;
+  nodesChanged(seen: KnownNode[], gone: string[]): boolean;
   /** Call every second or so: it times installs out, names stalls and writes the timeline. */
   tick(): void;
   statusOf(served: Served): MachineStatus;
@@ -43,8 +45,6 @@ export interface Boot extends DhcpBoot, FileBoot {
   /** Fires when the discovered machines have changed. */
   onDiscovery: Emitter<void>['on'];
 }
-
-const MAX_STATUS_MESSAGE = 300;
 
 export function createBoot(store: Store, surroundings: Surroundings, clock: Clock, log: Log): Boot {
   const siteKey = store.facts.get('siteKey') ?? randomBytes(32).toString('hex');
@@ -76,6 +76,17 @@ export function createBoot(store: Store, surroundings: Surroundings, clock: Cloc
     followMachines(store.installs, store.nodes, roster.listed);
     lifeCycle.advance(roster);
     unreviewed = false;
+  }
+
+  function nodesChanged(seen: KnownNode[], gone: string[]): boolean {
+    const before = store.installs.version();
+    if (!store.nodes.update(seen, gone)) return false;
+    // After a power cut every Node changes. Only one without a record needs the whole review.
+    const needsRecord = ({ name }: KnownNode): boolean =>
+      !store.installs.get(name) && roster.listed.some((entry) => entry.name === name && entry.mayPresume);
+    if (seen.some(needsRecord)) reviewRecords();
+    else lifeCycle.advance(roster);
+    return store.installs.version() !== before;
   }
 
   function statusOf(served: Served): MachineStatus {
@@ -112,7 +123,16 @@ export function createBoot(store: Store, surroundings: Surroundings, clock: Cloc
       mergeRecords(store.installs, theirs);
       reviewRecords();
     },
-    reviewRecords,
+    nodesListed(all) {
+      if (!store.facts.get('nodesListed')) lifeCycle.claimOldNodes(all, roster);
+      store.facts.set('nodesListed', 'yes');
+      const present = new Set(all.map(({ name }) => name));
+      return nodesChanged(
+        all,
+        store.nodes.names().filter((name) => !present.has(name)),
+      );
+    },
+    nodesChanged,
     tick() {
       stalls.check();
       if (unreviewed) reviewRecords();
@@ -139,5 +159,5 @@ export function createBoot(store: Store, surroundings: Surroundings, clock: Cloc
 }
 
 function summarize({ at, kind, message }: Step): MachineStatus['lastStep'] {
-  return { at: new Date(at).toISOString(), kind, message: message.slice(0, MAX_STATUS_MESSAGE) };
+  return { at: new Date(at).toISOString(), kind, message: headline(message) };
 }

@@ -31,7 +31,9 @@ export function decide(situation: Situation, served: Served): Decision {
   const record = recordOf(situation.store.installs, served.machine);
   if (served.plan.spec.policy === 'Always') {
     // The image may be an installer. While the policy itself is in doubt, an installed disk is spared.
-    return record && served.restraint ? toDisk(served.restraint) : { boot: 'live' };
+    return record && served.policyInDoubt
+      ? toDisk('it is installed, and its policy is in conflict or about to change')
+      : { boot: 'live' };
   }
   if (isPending(served, record)) {
     if (!situation.reviewed())
@@ -46,6 +48,9 @@ export function decide(situation: Situation, served: Served): Decision {
     return toDisk('it has had its installer: "pxelet reinstall" allows another');
   }
   if (served.reinstall < record.reinstall) return toDisk('its reinstall was cancelled');
+  if (served.machine.installed && !grant.installed) return toDisk('it is now said to be installed');
+  if (!served.machine.macs.some((mac) => grant.macs.includes(mac)))
+    return toDisk('its MACs are not those of the box whose install began');
   return served.restraint ? toDisk(served.restraint) : { boot: 'retry', grant };
 }
 
@@ -95,7 +100,7 @@ const rollouts = new WeakMap<readonly Served[], Rollout & { version: number }>()
 
 /** Remembered until a record changes: a thousand waiting machines would each count all the others. */
 function rolloutOf(situation: Situation, { plan }: Served): Rollout {
-  const { installs } = situation.store;
+  const { installs, facts } = situation.store;
   const siblings = situation.roster().byPxe.get(plan.name) ?? [];
   const known = rollouts.get(siblings);
   if (known?.version === installs.version()) return known;
@@ -103,7 +108,8 @@ function rolloutOf(situation: Situation, { plan }: Served): Rollout {
   const rollout = { version: installs.version(), failed: [] as string[], unavailable: [] as string[] };
   for (const { machine } of siblings) {
     const record = recordOf(installs, machine);
-    const joining = record?.phase === 'Installed' && plan.spec.k3s;
+    // An agent that is never shown the Nodes would wait for ever.
+    const joining = record?.phase === 'Installed' && plan.spec.k3s && facts.get('nodesListed');
     if (record?.phase === 'Failed') rollout.failed.push(machine.name);
     else if (record?.replaced && (record.phase === 'Installing' || joining))
       rollout.unavailable.push(machine.name);

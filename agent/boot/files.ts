@@ -5,7 +5,7 @@ import { GRUB_REDIRECT, grubDiskConfig } from '../plan/grub.ts';
 import { ipxeDiskScript } from '../plan/ipxe.ts';
 import { renderFile, renderScripts, type Subject } from '../plan/machine.ts';
 import { type BootPath, GRUB_CONFIG, hideTokens, IPXE_SCRIPT, parseBootPath } from '../plan/paths.ts';
-import { imageFiles, imageId, namedAssetField, redact } from '../plan/plan.ts';
+import { imageFiles, imageId, namedAssetField, redact, type Secrets } from '../plan/plan.ts';
 import type { BootContext } from './context.ts';
 import { decide } from './decision.ts';
 import { createDeliveries } from './deliveries.ts';
@@ -160,17 +160,21 @@ export function fileBoot(context: BootContext): FileBoot {
         return false;
       const pass = redeem(context, asked.name, asked.token);
       if (!pass) return false;
-      const text = printable(hideTokens(redact(body, pass.plan.secrets)));
-      if (pass.grant) context.lifeCycle.report(pass.grant, asked.area, text);
+      const failure = describeFailure(body, pass.plan.secrets);
+      if (pass.grant) context.lifeCycle.report(pass.grant, asked.area, `the installer ${failure}`);
       else if (pass.plan.spec.policy === 'Once') return false;
       else if (asked.area === 'done') timeline.add(asked.name, 'booted', 'reported that it is up');
-      else timeline.add(asked.name, 'failed', `reported a failure${text && `: ${text}`}`);
+      else timeline.add(asked.name, 'failed', failure);
       return true;
     },
   };
 }
 
-/** A report ends up on operators' terminals. */
-function printable(text: string): string {
-  return text.replace(/[^\P{Cc}\n\t]/gu, '').trim();
+/** A Secret that the report quotes in some encoding slips past `redact`, so then it stays out of the headline. */
+function describeFailure(body: string, secrets: Secrets): string {
+  const text = hideTokens(redact(body, secrets))
+    .replace(/[^\P{Cc}\n\t]/gu, '')
+    .trim();
+  if (!text) return 'reported a failure';
+  return `reported a failure${Object.keys(secrets).length ? '; "pxelet describe machine" on site shows its text\n' : ': '}${text}`;
 }

@@ -4,19 +4,22 @@ import { formatDuration } from '../api/duration.ts';
 import type { Clock } from '../base/clock.ts';
 import { imageId } from '../plan/plan.ts';
 import type { Grant, Install } from '../store/installs.ts';
+import type { KnownNode } from '../store/nodes.ts';
 import type { Store } from '../store/store.ts';
 import { isReplacement } from './decision.ts';
 import { recordOf, union } from './records.ts';
 import type { Roster, Served } from './roster.ts';
-import type { Timeline } from './timeline.ts';
+import { headline, type Timeline } from './timeline.ts';
 
 export interface LifeCycle {
   inTime: (install: Install, timeoutMs: number) => boolean;
   start(served: Served, keys: { seed: string; token: string }): void;
   retry(grant: Grant): void;
-  report(grant: Grant, outcome: 'done' | 'failed', body: string): void;
+  report(grant: Grant, outcome: 'done' | 'failed', failure: string): void;
   /** Ends the installs whose time is up, and marks Ready those whose new Node is. */
   advance(roster: Roster): void;
+  /** For the first list of Nodes, before the store takes it in. */
+  claimOldNodes(listed: KnownNode[], roster: Roster): void;
 }
 
 export function createLifeCycle(store: Store, clock: Clock, timeline: Timeline): LifeCycle {
@@ -53,7 +56,15 @@ export function createLifeCycle(store: Store, clock: Clock, timeline: Timeline):
       replaced: before && !isReplacement(served, before),
       oldNode: oldNode?.uid,
       seed,
-      grant: { token, plan: planId, machine: name, timeoutMs, attempts },
+      grant: {
+        token,
+        plan: planId,
+        machine: name,
+        macs: machine.macs,
+        installed: machine.installed,
+        timeoutMs,
+        attempts,
+      },
     };
     installs.save([install], () => {
       deliveries.clear(token);
@@ -77,14 +88,14 @@ export function createLifeCycle(store: Store, clock: Clock, timeline: Timeline):
     }
   }
 
-  function report(grant: Grant, outcome: 'done' | 'failed', body: string): void {
+  function report(grant: Grant, outcome: 'done' | 'failed', failure: string): void {
     // A report may be repeated, and a failure after a success must not allow another attempt.
     const open = holders(grant).filter(({ phase }) => phase !== 'Installed');
-    const failure = `the installer reported a failure${body && `: ${body}`}`;
+
     const change =
       outcome === 'done'
         ? ({ phase: 'Installed', reason: undefined } as const)
-        : ({ phase: 'Failed', reason: failure.slice(0, 300) } as const);
+        : ({ phase: 'Failed', reason: headline(failure) } as const);
     installs.save(open.map((install) => ({ ...install, ...change })));
     for (const { name } of holders(grant)) {
       if (outcome === 'done') timeline.add(name, 'installed', 'the installer reported that it is done');
@@ -122,5 +133,15 @@ export function createLifeCycle(store: Store, clock: Clock, timeline: Timeline):
     }
   }
 
-  return { inTime, start, retry, report, advance };
+  /** The cluster has had no join token of this store yet, so no machine that it installed can have joined. */
+  function claimOldNodes(listed: KnownNode[], roster: Roster): void {
+    for (const node of listed) {
+      const install = installs.get(node.name);
+      const couldHaveJoined = install?.phase !== 'Installing' && !roster.byName.get(node.name)?.plan.spec.k3s;
+      if (!install?.seed || couldHaveJoined) continue;
+      installs.save([{ ...install, oldNode: node.uid }], () => nodes.queueDeletion(node));
+    }
+  }
+
+  return { inTime, start, retry, report, advance, claimOldNodes };
 }

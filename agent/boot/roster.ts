@@ -27,6 +27,8 @@ export interface Served {
   restraint: string | undefined;
   /** The newest revision is not in effect yet, so a reinstall would put an outdated image on the disk. */
   outdated: boolean;
+  /** A peer, or the newest revision, has another policy than the plan. */
+  policyInDoubt: boolean;
 }
 
 /** A machine as its PXE's newest revision lists it, planned or not, without the MACs that another claims too. */
@@ -68,6 +70,8 @@ function serve(source: RosterSource, entries: MachineEntry[]): Served[] {
   const { id, revision, plan } = source.plan;
   const newest = new Map(entries.map((entry) => [entry.name, entry]));
   const ofPxe = pxeRestraint(source, plan);
+  const policyInDoubt =
+    changesPolicy(source.pxe, plan) || source.conflicts.some(([field]) => field === 'policy');
   const inConflict = new Set(
     source.conflicts.flatMap(([field, name]) => (field === 'machines' ? [name] : [])),
   );
@@ -85,9 +89,13 @@ function serve(source: RosterSource, entries: MachineEntry[]): Served[] {
       reinstall: Math.min(machine.reinstall, entry?.reinstall ?? 0),
       restraint: listed ? (ofPxe ?? ofMachine) : UNLISTED,
       outdated: revision !== source.pxe.revision,
+      policyInDoubt,
     };
   });
 }
+
+const changesPolicy = ({ spec }: StoredPxe, plan: Plan): boolean =>
+  (spec.policy ?? 'Once') !== plan.spec.policy;
 
 function pxeRestraint({ pxe, conflicts, holds }: RosterSource, plan: Plan): string | undefined {
   const wide = conflicts.find(([field]) => field !== 'machines');
@@ -95,8 +103,7 @@ function pxeRestraint({ pxe, conflicts, holds }: RosterSource, plan: Plan): stri
   if (holds.length)
     return `the store was restored, and the install records of the ${holds.join(' and the ')} are still unread`;
   if (wide) return `spec.${wide.join('.')} is in conflict: see "pxelet get conflicts"`;
-  if ((pxe.spec.policy ?? 'Once') !== plan.spec.policy)
-    return 'its policy has changed, in a revision that is not in effect yet';
+  if (changesPolicy(pxe, plan)) return 'its policy has changed, in a revision that is not in effect yet';
   return undefined;
 }
 

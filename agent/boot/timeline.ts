@@ -17,6 +17,9 @@ export interface Timeline {
 const WARNINGS: ReadonlySet<StepKind> = new Set(['refused', 'failed', 'stalled']);
 export const isWarning = ({ kind }: Step): boolean => WARNINGS.has(kind);
 
+/** All of a step that may leave the site, or go into a log. The lines after it may quote a Secret. */
+export const headline = (message: string): string => (message.split('\n', 1)[0] ?? '').slice(0, 300);
+
 /** A retransmit, or a size probe before the real request, is the same step. */
 const REPEAT_MS = 20_000;
 /** While the store cannot be written, the oldest steps give way. */
@@ -40,7 +43,7 @@ export function createTimeline(store: StepStore, clock: Clock, log: Log): Timeli
       const step = { machine, at, kind, message };
       latest.set(machine, step);
       if (unwritten.push(step) > MAX_UNWRITTEN) unwritten = unwritten.slice(MAX_UNWRITTEN / 2);
-      log[isWarning(step) ? 'warn' : 'info']({ machine, step: kind, detail: message }, 'boot step');
+      log[isWarning(step) ? 'warn' : 'info']({ machine, step: kind, detail: headline(message) }, 'boot step');
       steps.emit(step);
     },
     last,

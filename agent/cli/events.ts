@@ -20,6 +20,12 @@ export function eventsCommand(parent: Command): void {
         command: Command,
       ) => {
         const client = await clientOf(command);
+        if (
+          machine !== undefined &&
+          !(await client.call('machines')).some(({ metadata }) => metadata.name === machine)
+        ) {
+          throw new Error(`no machine ${machine} is served: "pxelet get machines" lists them`);
+        }
         const show = (step: Step): void => print(options.output ? JSON.stringify(step) : stepLine(step));
         if (!options.follow) return (await client.call('steps', machine)).forEach(show);
 

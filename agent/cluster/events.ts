@@ -3,7 +3,7 @@ import { randomBytes } from 'node:crypto';
 import { setImmediate } from 'node:timers/promises';
 import { API_VERSION } from '../api/names.ts';
 import { messageOf } from '../base/errors.ts';
-import { isWarning } from '../boot/timeline.ts';
+import { headline, isWarning } from '../boot/timeline.ts';
 import { type ObjectRef, refOf } from '../kube/object.ts';
 import type { Role } from '../peer/role.ts';
 import type { Session } from '../peer/session.ts';
@@ -88,7 +88,7 @@ export function createEvents(site: Site, namespace: string): Events {
             `machine ${step.machine}`,
             isWarning(step),
             reason,
-            step.message,
+            headline(step.message),
           ),
         );
         session.spawn(later);

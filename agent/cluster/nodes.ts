@@ -29,11 +29,7 @@ export async function followNodes(site: Site, session: Session, host: Host): Pro
   const { nodes } = site.store;
   const { client, log } = session;
 
-  function update(seen: KubeObject[], gone: string[]): void {
-    if (!nodes.update(seen.map(known), gone)) return;
-    site.boot.reviewRecords();
-    site.recordsChanged();
-  }
+  const tell = (changed: boolean): void => (changed ? site.recordsChanged() : undefined);
 
   const deletions = session.queue(async (uid) => {
     const { name } = nodes.deletions().find((deletion) => deletion.uid === uid) ?? {};
@@ -59,14 +55,11 @@ export async function followNodes(site: Site, session: Session, host: Host): Pro
     NODE,
     {
       listed(items) {
-        const present = new Set(items.map(({ metadata }) => metadata.name));
-        update(
-          items,
-          nodes.names().filter((name) => !present.has(name)),
-        );
+        tell(site.boot.nodesListed(items.map(known)));
+        queueDeletions();
       },
-      changed: (node) => update([node], []),
-      deleted: ({ metadata }) => update([], [metadata.name]),
+      changed: (node) => tell(site.boot.nodesChanged([known(node)], [])),
+      deleted: ({ metadata }) => tell(site.boot.nodesChanged([], [metadata.name])),
     },
     { optional: true },
   );

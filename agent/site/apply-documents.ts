@@ -1,9 +1,10 @@
 import { isDeepStrictEqual as same } from 'node:util';
+import { ownNamespaces } from '../api/config.ts';
 import type { RawSpec } from '../api/spec.ts';
 import { PlanError } from '../plan/plan.ts';
 import { fieldName } from '../sync/fields.ts';
 import { merge } from '../sync/merge.ts';
-import { checkEdit, commitEdits, type Edit, type EditResult, livingPxe, previewEdit } from './edits.ts';
+import { checkEdit, commitEdits, type EditResult, livingPxe, previewEdit } from './edits.ts';
 import { type Finding, readResources } from './resources.ts';
 import type { Site } from './site.ts';
 
@@ -27,19 +28,12 @@ export async function applyDocuments(
   { documents, dryRun, base }: ApplyRequest,
 ): Promise<ApplyReply> {
   const { store } = site;
-  const { cluster, hub } = site.config();
-  const { pxes, secrets, findings } = readResources(documents, [
-    cluster.namespace,
-    ...(hub ? [hub.site] : []),
-  ]);
-  for (const pxe of pxes) {
-    await checkEdit(site, pxe, secrets).catch((error: unknown) => {
-      if (!(error instanceof PlanError)) throw error;
-      findings.push({ ...error.problem, document: pxe.document });
-    });
-  }
 
-  const edits = pxes.map(({ document, ...edit }): Edit => {
+  const { pxes, secrets, findings } = readResources(documents, ownNamespaces(site.config()));
+  const revisions = (): string => pxes.map(({ name }) => store.pxes.revisionOf(name)).join();
+  const merged = revisions();
+  const edits = pxes.map((edit) => {
+    const { document } = edit;
     if (!base) return edit;
     const { ours, conflicts } = merge(base, edit.spec, livingPxe(site, edit.name)?.spec ?? base);
     for (const { path, theirs } of conflicts) {
@@ -48,6 +42,13 @@ export async function applyDocuments(
     }
     return { ...edit, spec: ours };
   });
+  for (const edit of edits) {
+    await checkEdit(site, edit, secrets).catch((error: unknown) => {
+      if (!(error instanceof PlanError)) throw error;
+      findings.push({ ...error.problem, document: edit.document });
+    });
+  }
+  if (base && revisions() !== merged) return applyDocuments(site, { documents, dryRun, base });
   if (findings.length) return { findings, pxes: [], secrets: [] };
 
   const secretResults = Object.entries(secrets).map(([name, data]) => {

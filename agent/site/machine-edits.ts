@@ -1,7 +1,7 @@
 /** The commands that change one machine's entry, or its record. */
 import type { Mac } from '../api/mac.ts';
 import { canonicalSpec, type MachineEntry, machineEntries, rawMachines, type RawSpec } from '../api/spec.ts';
-import { recordOf } from '../boot/records.ts';
+import { recordOf, union } from '../boot/records.ts';
 import type { StoredPxe } from '../store/pxes.ts';
 import { setField } from '../sync/fields.ts';
 import { changePxe, commitEdits, type EditResult } from './edits.ts';
@@ -106,9 +106,14 @@ export function addMachines(site: Site, pxe: string, machines: NewMachine[]): Pr
     for (const { installed, ...machine } of machines) {
       const old = byName.get(machine.name);
       const vars = { ...(old?.vars as object | undefined), ...machine.vars };
+      // A list that names one NIC of a box does not take its others away.
+      const known = machineEntries({ machines: [old] })[0]?.macs ?? [];
+      const macs = known.some((mac) => machine.macs.includes(mac))
+        ? union(known, machine.macs)
+        : machine.macs;
       byName.set(machine.name, {
         ...old,
-        ...canonicalSpec({ ...machine, vars }),
+        ...canonicalSpec({ ...machine, macs, vars }),
         ...(installed && { installed }),
       });
     }
@@ -144,5 +149,7 @@ export function forget(site: Site, name: string): void {
     throw new Error(
       `${name} is still in PXE ${listed}, and would be wiped: remove it first, or use "pxelet reinstall"`,
     );
+  if (site.store.nodes.get(name))
+    throw new Error(`the cluster still has a Node ${name}, which counts as an install: delete it first`);
   site.store.installs.forget(record);
 }

@@ -22,8 +22,6 @@ export interface PlanOutcome {
   awaited: AwaitedAsset[];
   /** The id of the image that the revision names, once every digest is known. */
   wantedImage?: string;
-  /** What must not be collected, and what must go on downloading. */
-  sources: AssetSource[];
 }
 
 export interface PlanParts {
@@ -35,7 +33,7 @@ export interface PlanParts {
 
 export async function planPxe(parts: PlanParts, pxe: StoredPxe): Promise<PlanOutcome> {
   const { store, namespace, networks } = parts;
-  const outcome: PlanOutcome = { revision: pxe.revision, clashes: [], awaited: [], sources: [] };
+  const outcome: PlanOutcome = { revision: pxe.revision, clashes: [], awaited: [] };
   let reason: NonNullable<PlanOutcome['problem']>['reason'] = 'Invalid';
   try {
     const wanted = parseSpec(pxe.spec);
@@ -60,12 +58,7 @@ export async function planPxe(parts: PlanParts, pxe: StoredPxe): Promise<PlanOut
     if (outcome.awaited.length) {
       await checkRendering(plan, networks);
       if (!last) return outcome;
-      // Templates and policy belong with their image, so they wait with it. Only the machines go ahead.
-      const { install, suspend } = spec;
-      [plan, revision] = [
-        { ...last.plan, spec: { ...last.plan.spec, machines, install, suspend } },
-        last.revision,
-      ];
+      [plan, revision] = [withOldImage(plan, last.plan), last.revision];
     }
     await checkRendering(plan, networks);
     const isNews = revision !== last?.revision || digest(plan) !== digest(last.plan);
@@ -77,13 +70,23 @@ export async function planPxe(parts: PlanParts, pxe: StoredPxe): Promise<PlanOut
   }
 }
 
+/** Templates and policy belong with their image, so they wait with it. The values that they read go ahead. */
+function withOldImage({ spec, secrets }: Plan, last: Plan): Plan {
+  const { machines, install, suspend, k3s = last.spec.k3s } = spec;
+  const vars = { ...last.spec.vars, ...spec.vars };
+  return {
+    ...last,
+    spec: { ...last.spec, machines, install, suspend, k3s, vars },
+    secrets: { ...last.secrets, ...secrets },
+  };
+}
+
 /** Placeholders stand in for the assets that `outcome.awaited` then names. */
 async function gatherAssets(parts: PlanParts, spec: PxeSpec, outcome: PlanOutcome): Promise<Plan['assets']> {
   const assets = placeholderAssets(spec);
   const fields = await Promise.all(
     assetFields(spec).map(async (field) => ({ ...field, found: await parts.resolve(field.source) })),
   );
-  outcome.sources = fields.map(({ source }) => source);
 
   for (const { field, found } of fields) {
     if (found.state === 'ready') assets[field] = found.asset;

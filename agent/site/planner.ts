@@ -26,12 +26,14 @@ interface Options extends Omit<PlanParts, 'resolve'> {
 
 /** Copying a large image must not keep the other PXEs waiting, nor edits to this one's machines. */
 const PATIENCE_MS = 5000;
+const COPYING: AssetState = { state: 'waiting', reason: 'it is being copied into the store' };
 
 export function createPlanner(options: Options): Planner {
   const { store, log, signal } = options;
   const outcomes = new Map<string, PlanOutcome>();
   const dirty = new Set<string>();
-  const copying = new Set<string>();
+  /** By PXE and source: a slow copy that is under way, or its result, until the next plan takes it. */
+  const slow = new Map<string, AssetState>();
   let running: Promise<void> | undefined;
 
   function request(name: string): void {
@@ -54,17 +56,20 @@ export function createPlanner(options: Options): Planner {
 
   function resolveFor(name: string, source: AssetSource): Promise<AssetState> {
     const key = JSON.stringify([name, source]);
-    const waiting: AssetState = { state: 'waiting', reason: 'it is being copied into the store' };
-    if (copying.has(key)) return Promise.resolve(waiting);
+    const known = slow.get(key);
+    if (known !== COPYING) slow.delete(key);
+    if (known) return Promise.resolve(known);
     return new Promise((resolve) => {
       const timer = setTimeout(() => {
-        copying.add(key);
-        resolve(waiting);
+        slow.set(key, COPYING);
+        resolve(COPYING);
       }, PATIENCE_MS);
       void options.assets.resolve(source).then((state) => {
         clearTimeout(timer);
         resolve(state);
-        if (copying.delete(key) && state.state === 'ready') request(name);
+        if (!slow.has(key)) return;
+        slow.set(key, state);
+        request(name);
       });
     });
   }
@@ -80,12 +85,11 @@ export function createPlanner(options: Options): Planner {
             reason: 'StoreFailed',
             message: `the plan cannot be stored: ${messageOf(error)}`,
           } as const;
-          return { revision: pxe.revision, problem, clashes: [], awaited: [], sources: [] };
+          return { revision: pxe.revision, problem, clashes: [], awaited: [] };
         },
       );
       if (signal.aborted) return;
-      // A typo must not throw away a download that has taken days.
-      if (outcome.sources.length === 0) outcome.sources = before?.sources ?? [];
+
       outcomes.set(name, outcome);
       const message = outcome.problem?.message;
       if (message && message !== before?.problem?.message) {

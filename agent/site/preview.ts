@@ -39,5 +39,5 @@ function readable(object: KubeObject): KubeObject {
   const { data, ...rest } = object;
   if (object.kind !== 'Secret' || !data || object.stringData) return object;
   const stringData = decodeSecretData(data as Record<string, string>);
-  return Object.values(stringData).some((text) => text.includes('\uFFFD')) ? object : { ...rest, stringData };
+  return Object.keys(stringData).length < Object.keys(data).length ? object : { ...rest, stringData };
 }

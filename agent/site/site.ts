@@ -1,6 +1,5 @@
 /** The reconciler's middle: store → plan → boot. Peers and commands change the store, and say so here. */
 import type { Config } from '../api/config.ts';
-import { LIMITS } from '../api/limits.ts';
 import type { PeerName } from '../api/names.ts';
 import type { Asset } from '../assets/asset.ts';
 import type { Assets } from '../assets/assets.ts';
@@ -13,6 +12,7 @@ import type { Links } from '../net/link.ts';
 import type { StoredPxe } from '../store/pxes.ts';
 import type { Store } from '../store/store.ts';
 import { openConflicts, type PeerConflict } from '../sync/conflicts.ts';
+import { collect } from './collect.ts';
 import { createNetworks, type Networks } from './networks.ts';
 import { newPeerState, type PeerState } from './peer-state.ts';
 import { createPlanner, type Planner } from './planner.ts';
@@ -105,27 +105,11 @@ export function createSite(parts: SiteParts): Site {
       changes.emit(name);
     },
     rested() {
-      collect().catch((error: unknown) =>
+      collect(store, assets, [...peers.keys()]).catch((error: unknown) =>
         log.warn({ error: messageOf(error) }, 'cannot collect what is unused'),
       );
     },
   });
-
-  async function collect(): Promise<void> {
-    const inventories = [...peers.keys()].map((peer) => new Set(store.inventory[peer].owners()));
-    for (const name of store.pxes.tombstones().slice(0, -LIMITS.tombstones)) {
-      const revision = store.pxes.revisionOf(name);
-      const confirmed = [...peers.keys()].every((peer) => store.sync[peer].state(name).revision === revision);
-      if (confirmed && !inventories.some((owners) => owners.has(name))) store.pxes.purge(name);
-    }
-    const used = store.plans.collect(store.installs.running().flatMap(({ grant }) => grant?.plan ?? []));
-    const outcomes = store.pxes
-      .list()
-      .flatMap(({ name, deleted }) => (deleted ? [] : [planner.outcome(name)]));
-    // Until every PXE has been read, it is not known which downloads are wanted.
-    if (outcomes.some((outcome) => !outcome?.sources.length)) return;
-    await assets.retain({ sources: outcomes.flatMap((outcome) => outcome?.sources ?? []), assets: used });
-  }
 
   function planAll(): void {
     for (const name of store.pxes.names()) planner.request(name);

@@ -30,6 +30,7 @@ export function upkeep(site: Site): Service {
     try {
       await site.findLoaders();
       site.resync();
+      store.deliveries.keepBooted((name) => boot.roster().byName.has(name));
       store.steps.keepOnly([...boot.roster().byName.keys(), ...boot.roster().listed.map(({ name }) => name)]);
     } catch (error) {
       log.warn({ error: messageOf(error) }, 'the resync failed');

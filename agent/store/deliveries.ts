@@ -9,6 +9,7 @@ export interface DeliveryStore {
   /** For machines of the policy Always, which have no install record. */
   hasBooted(name: string): boolean;
   markBooted(name: string): void;
+  keepBooted(isServed: (name: string) => boolean): void;
 }
 
 export function deliveryStore(db: Database): DeliveryStore {
@@ -21,6 +22,10 @@ export function deliveryStore(db: Database): DeliveryStore {
       void db.prepare('DELETE FROM deliveries WHERE token = ? AND file = ?').run(token, file),
     clear: (token) => void db.prepare('DELETE FROM deliveries WHERE token = ?').run(token),
     hasBooted: (name) => booted.has(name),
+    keepBooted: db.transaction((isServed: (name: string) => boolean) => {
+      for (const name of booted)
+        if (!isServed(name) && booted.delete(name)) db.prepare('DELETE FROM booted WHERE name = ?').run(name);
+    }),
     markBooted(name) {
       if (booted.has(name)) return;
       booted.add(name);

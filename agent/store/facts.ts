@@ -6,6 +6,8 @@ type Fact =
   | 'siteKey'
   /** Of the cluster's CA, as join tokens carry it. */
   | 'caHash'
+  /** Present once this store has had the list of the cluster's Nodes. */
+  | 'nodesListed'
   /** The name under which this agent last held the peer's namespace. */
   | `holder.${PeerName}`
   /** The other agent that holds it. */

@@ -8,6 +8,9 @@ export interface Grant {
   /** The plan that it started with, and its name in that plan. */
   plan: number;
   machine: string;
+  /** Its entry at the start. A further attempt is for the same box, unless that is now said to be installed. */
+  macs: Mac[];
+  installed: boolean;
   timeoutMs: number;
   attempts: number;
 }

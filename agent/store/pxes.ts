@@ -46,20 +46,21 @@ export interface PxeStore {
 
 type Row<T> = Omit<T, 'deleted' | 'spec' | 'metadata'> & { deleted: number; spec: string; metadata: string };
 
-function fromRow({ deleted, spec, metadata, ...rest }: Row<StoredPxe>): StoredPxe {
-  return {
-    ...rest,
-    deleted: deleted === 1,
-    spec: JSON.parse(spec) as RawSpec,
-    metadata: JSON.parse(metadata) as LocalMetadata,
-  };
-}
-
 export function pxeStore(db: Database, clock: Clock): PxeStore {
   const COLUMNS = 'name, revision, born, deleted, spec, metadata';
   const selectOne = db.prepare<[string], Row<StoredPxe>>(`SELECT ${COLUMNS} FROM pxes WHERE name = ?`);
   const selectRevision = db.prepare<[string], number>('SELECT revision FROM pxes WHERE name = ?').pluck();
   const selectAll = db.prepare<[], Row<StoredPxe>>(`SELECT ${COLUMNS} FROM pxes ORDER BY name`);
+
+  /** A spec stays the same object until it changes, so that what is derived from it can be remembered. */
+  const specs = new Map<string, { json: string; spec: RawSpec }>();
+
+  function fromRow({ deleted, spec: json, metadata, ...rest }: Row<StoredPxe>): StoredPxe {
+    const known = specs.get(rest.name);
+    const spec = known?.json === json ? known.spec : (JSON.parse(json) as RawSpec);
+    if (spec !== known?.spec) specs.set(rest.name, { json, spec });
+    return { ...rest, deleted: deleted === 1, spec, metadata: JSON.parse(metadata) as LocalMetadata };
+  }
 
   const get = (name: string): StoredPxe | undefined => {
     const row = selectOne.get(name);
@@ -115,6 +116,7 @@ export function pxeStore(db: Database, clock: Clock): PxeStore {
     save: (name, spec, source, metadata) => write(name, spec, source, false, metadata),
     bury: (name, spec, source) => write(name, spec, source, true),
     purge: db.transaction((name: string) => {
+      specs.delete(name);
       db.prepare('DELETE FROM pxes WHERE name = ?').run(name);
       for (const table of ['revisions', 'bases', 'sync_states'])
         db.prepare(`DELETE FROM ${table} WHERE pxe = ?`).run(name);

@@ -1,3 +1,4 @@
+import { isUtf8 } from 'node:buffer';
 import { digest } from '../base/digest.ts';
 import type { Database } from './database.ts';
 
@@ -12,9 +13,11 @@ export interface SecretStore {
   delete(name: string): boolean;
 }
 
+/** Templates render text. A value that is not UTF-8 is left out, so that using it fails and is not garbled. */
 export function decodeSecretData(data: Data = {}): Data {
+  const values = Object.entries(data).map(([key, value]) => [key, Buffer.from(value, 'base64')] as const);
   return Object.fromEntries(
-    Object.entries(data).map(([key, value]) => [key, Buffer.from(value, 'base64').toString()]),
+    values.filter(([, bytes]) => isUtf8(bytes)).map(([key, bytes]) => [key, bytes.toString()]),
   );
 }
 

@@ -1,6 +1,6 @@
 /** The three-way merge of specs. Pure, and the same for every peer. */
 import { isDeepStrictEqual as same } from 'node:util';
-import type { RawSpec } from '../api/spec.ts';
+import { machineEntries, type RawSpec } from '../api/spec.ts';
 import { childShape, join, type Shape, SPEC, split } from './fields.ts';
 
 export interface Conflict {
@@ -79,6 +79,19 @@ export function advance(base: RawSpec | undefined, ours: RawSpec, theirs: RawSpe
 /** A base that keeps what two specs or bases have in common. Where they differ, any difference will be a conflict. */
 export function blur(a: RawSpec, b: RawSpec): RawSpec {
   return (advanceAt(SPEC, [], UNKNOWN, a, b, false) ?? {}) as RawSpec;
+}
+
+/**
+ * The base for a restored store's first union. A machine that only the backup lists may have been
+ * installed and removed since, and the union would install it again. So it is a conflict.
+ */
+export function doubtMachines(ours: RawSpec, theirs: RawSpec): RawSpec {
+  const base = advance(undefined, ours, theirs);
+  const listed = new Set(machineEntries(theirs).map(({ name }) => name));
+  const doubted = machineEntries(ours).flatMap(({ name }) =>
+    listed.has(name) ? [] : [[name, UNKNOWN] as const],
+  );
+  return { ...base, machines: { ...(base.machines as object | undefined), ...Object.fromEntries(doubted) } };
 }
 
 function advanceAt(

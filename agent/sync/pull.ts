@@ -8,7 +8,7 @@ import type { Store } from '../store/store.ts';
 import type { Agreement, Disagreement } from '../store/sync.ts';
 import type { Base, Copy } from './copy.ts';
 import { getField, selects, setField } from './fields.ts';
-import { advance, type Arbiter, merge } from './merge.ts';
+import { advance, type Arbiter, doubtMachines, merge } from './merge.ts';
 
 export interface Exchange {
   store: Store;
@@ -39,11 +39,13 @@ export function pull(exchange: Exchange, { withdrawn = false } = {}): Pulled {
     const known = isNew ? [] : sync.state(name).disagreements;
     const overrules: Disagreement[] = [];
     const arbiter = arbiterFor(copy, known, overrules);
-    const { ours, theirs, conflicts } = merge(base?.spec, isNew ? copy.spec : local.spec, copy.spec, arbiter);
+    const restored = !base && !isNew && store.holds.peers(name).includes(peer);
+    const was = restored ? doubtMachines(local.spec, copy.spec) : base?.spec;
+    const { ours, theirs, conflicts } = merge(was, isNew ? copy.spec : local.spec, copy.spec, arbiter);
 
     const keeps = local && !local.deleted && specDigest(ours) === specDigest(local.spec);
     const pxe = keeps ? local : store.pxes.save(name, ours, peer);
-    const agreed = advance(base?.spec, ours, copy.spec);
+    const agreed = advance(was, ours, copy.spec);
     const agreement = observe(exchange, agreed, isNew ? pxe.revision : (base?.revision ?? 0));
 
     // They count as lost until a write, which makes a later agreement, has put them back.

@@ -9,17 +9,24 @@ import type { Host } from '../lab/process.ts';
 import { agentKubeconfig } from '../lab/rbac.ts';
 import { macOf } from './site.ts';
 
-const PRESEED = 'd-i netcfg/hostname string {{ machine.name }}\nd-i partman-auto/disk string {{ vars.disk }}\n';
+const PRESEED =
+  'd-i netcfg/hostname string {{ machine.name }}\nd-i partman-auto/disk string {{ vars.disk }}\n';
 
 /** A PXE as people write one: arguments, vars, and a file of 2 KB for each machine. */
 export function groupOf(index: number, size: number, spec: object = {}) {
-  const machines = Array.from({ length: size }, (_, n) => index * size + n).map((n) => ({ name: `node-${n}`, macs: [macOf(n)] }));
+  const machines = Array.from({ length: size }, (_, n) => index * size + n).map((n) => ({
+    name: `node-${n}`,
+    macs: [macOf(n)],
+  }));
   return {
     apiVersion: 'pxelet.dev/v1alpha1',
     kind: 'PXE',
     metadata: { name: `group-${index}`, namespace: 'pxelet' },
     spec: {
-      boot: { kernel: { path: 'kernel' }, args: ['hostname={{ machine.name }}', 'url={{ urls.base }}preseed.cfg'] },
+      boot: {
+        kernel: { path: 'kernel' },
+        args: ['hostname={{ machine.name }}', 'url={{ urls.base }}preseed.cfg'],
+      },
       vars: { disk: '/dev/sda' },
       files: { 'preseed.cfg': PRESEED + 'd-i pkgsel/include string openssh-server\n'.repeat(48) },
       machines,
@@ -29,7 +36,10 @@ export function groupOf(index: number, size: number, spec: object = {}) {
 }
 
 /** A new API server, and an agent that is connected to it under its own role. */
-export async function connectedAgent(config: { cluster?: object; [key: string]: unknown } = {}, given?: Host) {
+export async function connectedAgent(
+  config: { cluster?: object; [key: string]: unknown } = {},
+  given?: Host,
+) {
   const host = given ?? (await createNamespace('cluster'));
   const server = await startApiServer({ host });
   const cluster = { ...config.cluster, kubeconfig: await agentKubeconfig(server) };
@@ -45,8 +55,19 @@ export async function connectedAgent(config: { cluster?: object; [key: string]: 
     /** Gives the seconds from `kubectl create` to Ready. */
     async createUntilReady(pxes: object[]): Promise<number> {
       const start = performance.now();
-      await server.kubectl(['create', '-f', '-'], JSON.stringify({ apiVersion: 'v1', kind: 'List', items: pxes }));
-      await server.kubectl(['wait', '-n', 'pxelet', 'pxes', '--all', '--for=condition=Ready', '--timeout=600s']);
+      await server.kubectl(
+        ['create', '-f', '-'],
+        JSON.stringify({ apiVersion: 'v1', kind: 'List', items: pxes }),
+      );
+      await server.kubectl([
+        'wait',
+        '-n',
+        'pxelet',
+        'pxes',
+        '--all',
+        '--for=condition=Ready',
+        '--timeout=600s',
+      ]);
       return (performance.now() - start) / 1000;
     },
     async close(): Promise<void> {

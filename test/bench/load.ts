@@ -35,5 +35,7 @@ export async function loadClient(name: 'tftp' | 'http' | 'dhcp') {
 
 /** `VmRSS` is the resident memory now, and `VmHWM` the most that it has been. */
 export function memoryMiB(pid: number, field: 'VmRSS' | 'VmHWM'): number {
-  return Number(new RegExp(`${field}:\\s+(\\d+)`).exec(readFileSync(`/proc/${pid}/status`, 'utf8'))![1]) / 1024;
+  return (
+    Number(new RegExp(`${field}:\\s+(\\d+)`).exec(readFileSync(`/proc/${pid}/status`, 'utf8'))![1]) / 1024
+  );
 }

@@ -83,6 +83,47 @@ test('attempts are bounded in number and time, and silence is a failure', async 
   expect(await post(other.done)).toBe(404);
 });
 
+test.each([{ macs: [macOf(9)] }, { installed: true }])(
+  'no further attempt is given after the entry gains %j',
+  async (change) => {
+    const site = await startSite();
+    await site.apply(pxe({ install: { attempts: 3 } }));
+    await powerOn(site, MAC);
+    await site.apply(pxe({ install: { attempts: 3 }, machines: [machine(1, change)] }));
+    expect((await powerOn(site, change.macs?.[0] ?? MAC)).booted).toBe('disk');
+  },
+);
+
+test('a Secret that a failure report quotes in some encoding stays out of status and logs', async () => {
+  const site = await startSite();
+  const secret = { apiVersion: 'v1', kind: 'Secret', metadata: { name: 's' }, stringData: { p: 'hun"ter2' } };
+  await site.apply(secret, pxe({ secrets: ['s'] }));
+  const { done } = await powerOn(site, MAC);
+  await post(done.replace(/done$/, 'failed'), 'no disk: hun\\"ter2');
+  expect(JSON.stringify([site.logs, site.ask().machines()])).not.toContain('ter2');
+  expect(site.ask().steps('node-1').at(-1)?.message).toContain('no disk');
+});
+
+test('an installed machine that became diskless boots on under suspend, but not while its policy changes back', async () => {
+  const site = await startSite();
+  await site.apply(pxe());
+  await install(site, MAC);
+  await site.apply(pxe({ policy: 'Always', suspend: true }));
+  expect((await powerOn(site, MAC)).booted).toBe('kernel');
+  await site.receive(pxe({ boot: {} }));
+  expect((await powerOn(site, MAC)).booted).toBe('disk');
+});
+
+test('an old Node that is first seen during the reinstall is deleted, and does not end it', async () => {
+  const site = await startSite();
+  await site.apply(pxe({ machines: [machine(1, { installed: true })] }));
+  await site.ask().reinstall('node-1');
+  const { done } = await powerOn(site, MAC);
+  site.site().boot.nodesListed([{ name: 'node-1', uid: 'old', ready: true }]);
+  expect(site.site().store.nodes.deletions()).toEqual([{ name: 'node-1', uid: 'old' }]);
+  expect(await post(done)).toBe(204);
+});
+
 test('a failure that is reported after success allows no further attempt', async () => {
   const site = await startSite();
   await site.apply(pxe({ install: { attempts: 3 } }));
@@ -214,8 +255,7 @@ describe('the install record', () => {
   test('turns Ready only with a new Node, and the token ends there', async () => {
     const site = await startSite();
     const { store, boot } = site.site();
-    const see = (uid: string) =>
-      store.nodes.update([{ name: 'node-1', uid, ready: true }], []) && boot.reviewRecords();
+    const see = (uid: string) => boot.nodesListed([{ name: 'node-1', uid, ready: true }]);
     see('old');
     await site.apply(pxe());
     await site.ask().reinstall('node-1');
@@ -260,11 +300,11 @@ describe.each([
 });
 
 describe('reinstalls', () => {
-  async function armed(bounds: object) {
+  async function armed(bounds: object, more = {}) {
     const site = await startSite();
     const machines = (reinstall: number) => [1, 2, 3].map((n) => machine(n, { installed: true, reinstall }));
     await site.apply(pxe({ install: bounds, machines: machines(0) }));
-    await site.apply(pxe({ install: bounds, machines: machines(1) }));
+    await site.apply(pxe({ ...more, install: bounds, machines: machines(1) }));
     return site;
   }
 
@@ -284,6 +324,16 @@ describe('reinstalls', () => {
     await site.ask().reinstall('node-2');
     await install(site, macOf(2));
     expect((await powerOn(site, macOf(3))).booted).toBe('kernel');
+  });
+
+  test.each([
+    [true, 'disk'],
+    [false, 'kernel'],
+  ])('wait for the Node only if Nodes are seen: %s', async (seesNodes, next) => {
+    const site = await armed({}, { k3s: { server: 'https://192.0.2.1:6443' } });
+    if (seesNodes) site.site().boot.nodesListed([]);
+    await install(site, MAC);
+    expect((await powerOn(site, macOf(2))).booted).toBe(next);
   });
 
   test('keep to the window, which does not hold back replacement hardware', async () => {

@@ -205,3 +205,18 @@ test.each([
   const result = await local.attempt([...PXELET, 'run', '--config', write('config.yaml', text)]);
   expect(result).toMatchObject({ code: 1, stderr: expect.stringContaining(message) });
 });
+
+test("delete refuses another site's file, and events an unknown machine", async () => {
+  const foreign = write('foreign.yaml', WORKERS.replace('name: workers', 'name: workers, namespace: other'));
+  expect((await agent.tryCli(['delete', '-f', foreign])).stderr).toContain(
+    'foreign.yaml:3: metadata.namespace',
+  );
+  expect(await agent.get('pxes')).toHaveLength(1);
+  expect((await agent.tryCli(['events', 'node-9'])).stderr).toContain('no machine node-9');
+});
+
+test('an agent whose log cannot be written runs on', async () => {
+  const mute = await createAgent();
+  local.start(['sh', '-c', 'exec "$@" >/dev/full', 'sh', ...PXELET, 'run', '--config', mute.configFile]);
+  await eventually(async () => expect(await mute.cli(['status'])).toContain('The agent is running'));
+});

@@ -298,12 +298,18 @@ test.concurrent.each(SEEDS)('seed %i', { timeout: 600_000 }, async (seed) => {
     ],
   };
 
+  /** Too rare to come by chance: a box is installed and removed after the backup that is then restored. */
+  const OPENING = ['add', 'backup', 'boot', 'remove', 'restore'];
+
   await site.apply(pxe({ machines: [], install: { maxUnavailable: 4 } }));
   await settle();
   const deck = Object.entries(actions).flatMap(([name, [weight]]) => Array<string>(weight).fill(name));
   try {
     for (let step = 0; step < STEPS; step++) {
-      const [name, box, before] = [pick(deck), pick(boxes), listed()];
+      const scripted = seed === 1 && step < OPENING.length;
+      const [name, box, before] = scripted
+        ? [OPENING[step], boxes[0], listed()]
+        : [pick(deck), pick(boxes), listed()];
       trail.push(`${name} (box ${box.id})`);
       await actions[name][1](box);
       noteListing(before);

@@ -56,13 +56,15 @@ test('while an image downloads, machines are edited under the last good one, and
     kernel: { url, sha256: createHash('sha256').update(text).digest('hex') },
   });
 
-  await site.apply(pxe({ machines: [machine(1), machine(3)] }));
+  const disk = (disk: string) => ({ vars: { disk }, files: { disk: '{{ vars.disk }}' } });
+  await site.apply(pxe({ ...disk('sda'), machines: [machine(1), machine(3)] }));
   await install(site, macOf(1));
   const machines = [machine(1, { reinstall: 1 }), machine(2)];
-  await site.apply(pxe({ boot: kernel('new kernel'), machines }));
+  await site.apply(pxe({ ...disk('nvme0n1'), boot: kernel('new kernel'), machines }));
   expect(site.ready().reason).toBe('AssetsPending');
   expect(offer(site, macOf(3))).toBeUndefined();
-  expect((await powerOn(site, macOf(2))).booted).toBe('kernel');
+  const { booted, base } = await powerOn(site, macOf(2));
+  expect([booted, await download(site, `${base}files/disk`)]).toEqual(['kernel', 'nvme0n1']);
   expect((await powerOn(site, macOf(1))).booted).toBe('disk');
 
   answer = () => 'new kernel';
@@ -156,4 +158,30 @@ test('the limits on machines are refused by name', async () => {
   await expect(site.apply(group(0, 1001))).rejects.toThrow('at most 1000 machines');
   await site.apply(...Array.from({ length: 10 }, (_, index) => group(index)));
   await expect(site.apply(group(10, 1))).rejects.toThrow('10001 machines, and the limit is 10000');
+});
+
+test('adding a machine again by one of its NICs keeps the others', async () => {
+  const site = await startSite();
+  await site.apply(pxe({ machines: [machine(1, { macs: [macOf(1), macOf(2)] })] }));
+  await site.ask().adopt(macOf(2) as never, { name: 'node-1', address: '192.0.2.9' });
+  expect(site.ask().machines()[0].spec).toMatchObject({ macs: [macOf(1), macOf(2)], address: '192.0.2.9' });
+});
+
+test('an edit keeps what changed while the editor was open, and is checked together with that', async () => {
+  const site = await startSite();
+  const base = pxe().spec;
+  await site.apply(pxe({ machines: [machine(1), machine(2)] }));
+  const save = (spec: object) => site.ask().apply({ documents: [pxe(spec)], base });
+  const clash = await save({ machines: [machine(1), machine(3, { macs: [macOf(2)] })] });
+  expect(clash.findings[0].message).toContain('is already used');
+  await save({ vars: { a: 1 } });
+  expect(site.ask().pxes()[0].spec).toMatchObject({ vars: { a: 1 }, machines: [machine(1), machine(2)] });
+});
+
+test('a value of a Secret that is not text fails the template, and is not garbled', async () => {
+  const site = await startSite();
+  const binary = { ...secret('text'), data: { key: '/w==' } };
+  await expect(
+    site.apply(binary, pxe({ secrets: ['site'], files: { a: '{{ secrets.site.key }}' } })),
+  ).rejects.toThrow('secrets.site.key');
 });

@@ -15,5 +15,9 @@ export async function keepAsking(everyMs: number, answered: (latencyMs: number) 
     const offer = decodeMessage(packet);
     if (offer?.file) answered(performance.now() - sentAt[offer.xid]);
   });
-  setInterval(() => socket.send(encodeMessage(probeDiscover(CLIENT, sentAt.push(performance.now()) - 1)), 67, '127.0.0.1'), everyMs);
+  setInterval(
+    () =>
+      socket.send(encodeMessage(probeDiscover(CLIENT, sentAt.push(performance.now()) - 1)), 67, '127.0.0.1'),
+    everyMs,
+  );
 }

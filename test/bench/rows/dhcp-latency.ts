@@ -34,12 +34,18 @@ export const dhcpLatency: Row = {
       const client = host.start(script(new URL('../load/latency.ts', import.meta.url)));
       await client.waitFor('\n');
       await work();
-      const latencies = (await client.stop()).stdout.trim().split('\n').map(Number).sort((a, b) => a - b);
+      const latencies = (await client.stop()).stdout
+        .trim()
+        .split('\n')
+        .map(Number)
+        .sort((a, b) => a - b);
       return { p99: latencies[Math.floor(latencies.length * 0.99)], max: latencies.at(-1)! };
     }
     const idle = await during(() => sleep(3000));
     const reconcile = await during(() => createUntilReady([1, 2, 3].map((index) => groupOf(index, 1000))));
-    const download = await during(() => agent.cli(['apply', '--wait', '-f', '-'], JSON.stringify(groupOf(0, 10, { assets: { image } }))));
+    const download = await during(() =>
+      agent.cli(['apply', '--wait', '-f', '-'], JSON.stringify(groupOf(0, 10, { assets: { image } }))),
+    );
     const sample = {
       value: Math.max(reconcile.p99, download.p99),
       idle: idle.p99,

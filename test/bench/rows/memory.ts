@@ -42,7 +42,9 @@ export const memoryStorm: Row = {
     const ten = await kernelPaths(agent, machines, 10);
     const paths = Array(10).fill(ten).flat();
     const imageUrl = `http://${SERVER}:${agent.httpPort}/${ten[0].replace(/boot\/.*/, 'assets/image/image')}`;
-    await machines.start(script(new URL('../load/slow.ts', import.meta.url), imageUrl, '500')).waitFor('all have begun');
+    await machines
+      .start(script(new URL('../load/slow.ts', import.meta.url), imageUrl, '500'))
+      .waitFor('all have begun');
     const { pid } = agent.process();
     for (let round = 0; round < Math.min(rounds, 2); round++) {
       await Promise.all([

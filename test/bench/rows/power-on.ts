@@ -38,11 +38,19 @@ function powerOn(name: string, firmware: 'bios' | 'uefi'): Row {
       await buildGuest(folder);
       const boot = { kernel: { path: 'linux' }, initrds: [{ path: 'initrd.gz' }], args: [ARGS] };
       const spec = { policy: 'Always', boot, machines: [{ name: 'node', macs: [MAC] }] };
-      await agent.apply({ apiVersion: 'pxelet.dev/v1alpha1', kind: 'PXE', metadata: { name: 'bench' }, spec });
+      await agent.apply({
+        apiVersion: 'pxelet.dev/v1alpha1',
+        kind: 'PXE',
+        metadata: { name: 'bench' },
+        spec,
+      });
 
       // The same loader, kernel and initrd, chainloaded in the way that iPXE's manual gives.
       copyFileSync((await findSystemIpxe('amd64', 'uefi'))!, join(folder, 'snponly.efi'));
-      writeFileSync(join(folder, 'boot.ipxe'), `#!ipxe\nkernel linux initrd=initrd.gz ${ARGS}\ninitrd initrd.gz\nboot\n`);
+      writeFileSync(
+        join(folder, 'boot.ipxe'),
+        `#!ipxe\nkernel linux initrd=initrd.gz ${ARGS}\ninitrd initrd.gz\nboot\n`,
+      );
       await startNginx(theirs.site, folder);
       await startDnsmasq(theirs.site, 67, [
         '--no-ping',

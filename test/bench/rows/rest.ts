@@ -18,7 +18,10 @@ export const rest: Row = {
     await hub.kubectl(['create', 'namespace', 'site']);
     await hub.kubectl(['create', '-f', 'manifests/crds']);
     const kubeconfig = await hub.kubeconfigFor('site', ['system:masters']);
-    const { server, agent, createUntilReady } = await connectedAgent({ cluster: { resync: '*/10 * * * * *' }, hub: { kubeconfig, site: 'site' } }, host);
+    const { server, agent, createUntilReady } = await connectedAgent(
+      { cluster: { resync: '*/10 * * * * *' }, hub: { kubeconfig, site: 'site' } },
+      host,
+    );
     await createUntilReady([groupOf(0, 10)]);
     await eventually(() => hub.kubectl(['wait', '-n', 'site', 'pxe/group-0', '--for=condition=Ready']));
     await sleep(2000);
@@ -26,12 +29,16 @@ export const rest: Row = {
     const count = () => ({
       cluster: server.writes(agentUser()).length,
       hub: hub.writes('site').filter(({ resource }) => resource !== 'leases').length,
-      diskPages: Number(/^write_bytes: (\d+)/m.exec(readFileSync(`/proc/${agent.process().pid}/io`, 'utf8'))![1]) / 4096,
+      diskPages:
+        Number(/^write_bytes: (\d+)/m.exec(readFileSync(`/proc/${agent.process().pid}/io`, 'utf8'))![1]) /
+        4096,
       heartbeats: hub.writes('site').filter(({ resource }) => resource === 'leases').length,
     });
     const before = count();
     await sleep(65_000);
-    const made = Object.fromEntries(Object.entries(count()).map(([key, value]) => [key, value - before[key]]));
+    const made = Object.fromEntries(
+      Object.entries(count()).map(([key, value]) => [key, value - before[key]]),
+    );
     return { pxelet: [{ value: made.cluster + made.hub + made.diskPages, ...made }] };
   },
 };

@@ -17,7 +17,9 @@ async function measure(groups: number) {
   const edited = groupOf(0, 1000);
   Object.assign(edited.spec.machines[7], { vars: { disk: '/dev/vda' } });
   await agent.apply(edited);
-  await eventually(async () => (await server.get('-n', 'pxelet', 'pxe', 'group-0')).status.observedGeneration === 2);
+  await eventually(
+    async () => (await server.get('-n', 'pxelet', 'pxe', 'group-0')).status.observedGeneration === 2,
+  );
   const writes = server.writes(agentUser()).slice(before);
   const stray = writes.filter(({ name }) => !OWN_OBJECTS.includes(name ?? ''));
   if (stray.length) throw new Error(`editing one machine also wrote ${JSON.stringify(stray.slice(0, 5))}`);

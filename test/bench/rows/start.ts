@@ -11,7 +11,10 @@ export const start: Row = {
   target: 8,
   async measure(rounds) {
     const host = await createNamespace('start');
-    const agent = await createAgent({ host, config: { networks: [{ interface: 'lo', dhcp: 'server', range: '127.1.0.1-127.1.0.200' }] } });
+    const agent = await createAgent({
+      host,
+      config: { networks: [{ interface: 'lo', dhcp: 'server', range: '127.1.0.1-127.1.0.200' }] },
+    });
     await agent.start();
     await applyMachines(agent, 10, 1000);
     await agent.stop();
