@@ -1,7 +1,7 @@
-import { createTask } from 'node-cron';
 import { messageOf } from '../base/errors.ts';
 import type { Service } from '../base/service.ts';
 import { sleep } from '../base/wait.ts';
+import { nextOpening } from '../base/window.ts';
 import type { Site } from './site.ts';
 
 const TICK_MS = 1000;
@@ -37,16 +37,22 @@ export function upkeep(site: Site): Service {
     }
   }
 
+  // Not a task of node-cron: when the clock jumps by years, that stops the process to list each missed run.
+  const nextResync = (): number | undefined =>
+    nextOpening({ start: site.config().cluster.resync, durationMs: 0 }, site.clock.now());
+
   return async (signal, ready) => {
     ready();
     site.resync();
     // Whoever is waiting to boot comes first: a schedule loads the time zone data.
     await sleep(TICK_MS, signal);
-    const task = createTask(site.config().cluster.resync, resync, { suppressMissedWarning: true });
+    let awaited = nextResync();
     try {
-      await task.start();
       for (let ticks = 1; !signal.aborted; ticks++) {
         tick();
+        const next = nextResync();
+        if (next !== awaited) void resync();
+        awaited = next;
         if (ticks % RETRY_TICKS === 0)
           planner.retry(
             ({ problem }) => problem?.reason === 'StoreFailed' || problem?.reason === 'AssetMissing',
@@ -54,7 +60,6 @@ export function upkeep(site: Site): Service {
         await sleep(TICK_MS, signal);
       }
     } finally {
-      await task.destroy();
       tick();
     }
   };
