@@ -52,6 +52,8 @@ export function createBoot(store: Store, surroundings: Surroundings, clock: Cloc
 
   let roster = buildRoster([]);
   let unreviewed = false;
+  /** From a tick that could not write until one that could. */
+  let unwritten = false;
   const timeline = createTimeline(store.steps, clock, log);
   const lifeCycle = createLifeCycle(store, clock, timeline);
   const stalls = createStalls(clock, timeline);
@@ -67,7 +69,7 @@ export function createBoot(store: Store, surroundings: Surroundings, clock: Cloc
     stalls,
     discovery,
     roster: () => roster,
-    reviewed: () => !unreviewed && !store.readOnly,
+    reviewed: () => !unreviewed && !unwritten && !store.readOnly,
     inTime: lifeCycle.inTime,
   };
 
@@ -135,10 +137,13 @@ export function createBoot(store: Store, surroundings: Surroundings, clock: Cloc
     nodesChanged,
     tick() {
       stalls.check();
+      unwritten = true;
       if (unreviewed) reviewRecords();
       else lifeCycle.advance(roster);
       timeline.flush();
-      if (discovery.flush()) discoveries.emit();
+      const discovered = discovery.flush();
+      unwritten = false;
+      if (discovered) discoveries.emit();
     },
     statusOf,
     forecast: (client) => forecast(context, client),

@@ -19,7 +19,7 @@ export interface Situation {
   store: Store;
   clock: Clock;
   roster(): Roster;
-  /** False until the install records have followed the roster, which a full disk can delay. */
+  /** False while the store takes no writes, or the install records have yet to follow the roster. */
   reviewed(): boolean;
   /** Whether an install is still within its timeout. */
   inTime(install: Install, timeoutMs: number): boolean;
