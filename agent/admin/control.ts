@@ -6,7 +6,7 @@ import { chmodSync, existsSync, mkdirSync, rmSync } from 'node:fs';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import { dirname } from 'node:path';
 import { json } from 'node:stream/consumers';
-import { messageOf } from '../base/errors.ts';
+import { codeOf, messageOf } from '../base/errors.ts';
 import { isDiskFault } from '../base/file-errors.ts';
 import type { Service } from '../base/service.ts';
 import type { Step } from '../store/steps.ts';
@@ -17,6 +17,12 @@ import { controlSocketPath, spareSocketPath } from './socket-path.ts';
 
 /** A reader that has stopped reading is dropped before it costs more than this. */
 const MAX_UNREAD_BYTES = 1 << 20;
+
+/** SQLite's own words, such as "disk I/O error", name neither the disk nor the way out. */
+function explain(error: unknown): string {
+  if (!isDiskFault(error) || !codeOf(error)?.startsWith('SQLITE_')) return messageOf(error);
+  return `cannot write the store (${messageOf(error)}): make room on the disk of stateDir, or mend it, and try again`;
+}
 
 export function controlSocket(agent: RunningAgent): Service {
   const { site } = agent;
@@ -62,7 +68,7 @@ export function controlSocket(agent: RunningAgent): Service {
       if (url.pathname === '/backup') return sendBackup(response);
       response.end(JSON.stringify({ result: await perform(url, request) }));
     } catch (error) {
-      response.end(JSON.stringify({ error: messageOf(error) }));
+      response.end(JSON.stringify({ error: explain(error) }));
     }
   }
 
