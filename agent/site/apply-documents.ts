@@ -43,7 +43,7 @@ export async function applyDocuments(
     return { ...edit, spec: ours };
   });
   for (const edit of edits) {
-    await checkEdit(site, edit, secrets).catch((error: unknown) => {
+    await checkEdit(site, edit, secrets, edits).catch((error: unknown) => {
       if (!(error instanceof PlanError)) throw error;
       findings.push({ ...error.problem, document: edit.document });
     });

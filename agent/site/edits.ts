@@ -1,11 +1,10 @@
 /** Edits made on site. They need no peer, and take effect for booting before they are acknowledged. */
 import { isDeepStrictEqual as same } from 'node:util';
-import { canonicalSpec, type RawSpec } from '../api/spec.ts';
+import { canonicalSpec, machineEntries, type RawSpec } from '../api/spec.ts';
 import { placeholderAssets, placeholderSecret } from '../plan/facts.ts';
 import { assetFields, PlanError, type Secrets } from '../plan/plan.ts';
 import type { LocalMetadata, StoredPxe } from '../store/pxes.ts';
 import { checkRendering, checkSiteLimit, parseSpec } from './check.ts';
-import { heldByOthers } from './claims.ts';
 import type { Site } from './site.ts';
 import { pxeStatus } from './status.ts';
 import { newWipes, type Wipe } from './wipes.ts';
@@ -35,10 +34,24 @@ export function requirePxe(site: Site, name: string): StoredPxe {
   return pxe;
 }
 
+/** How many machines the other PXEs will have once these edits are made. */
+function machinesBeside(site: Site, name: string, edits: Edit[]): number {
+  const counts = new Map<string, number>();
+  for (const [other, { plan }] of site.store.plans.current()) counts.set(other, plan.spec.machines.length);
+  for (const edit of edits) counts.set(edit.name, machineEntries(edit.spec).length);
+  counts.delete(name);
+  return [...counts.values()].reduce((sum, count) => sum + count, 0);
+}
+
 /** Throws a `PlanError` for whatever can be known now to keep the spec from being planned. */
-export async function checkEdit(site: Site, { name, spec: raw }: Edit, given: Secrets = {}): Promise<void> {
+export async function checkEdit(
+  site: Site,
+  { name, spec: raw }: Edit,
+  given: Secrets = {},
+  together: Edit[] = [],
+): Promise<void> {
   const spec = parseSpec(raw);
-  checkSiteLimit(spec, heldByOthers(site.store, name).machineCount);
+  checkSiteLimit(spec, machinesBeside(site, name, together));
   for (const { path, source } of assetFields(spec)) {
     const message = await site.assets.check(source);
     if (message) throw new PlanError({ path, message });
