@@ -83,6 +83,11 @@ test('a restore sets the old store aside, and wipes no machine that was installe
   expect(openToOthers(agent.stateDir)).toEqual([]);
 });
 
+test('a store that was set aside can be restored, with the commits in its journal', async () => {
+  const [replaced] = setAsideFolders(agent.stateDir, 'replaced');
+  expect(dueIn(await (await createAgent()).cli(['restore', storePath(replaced)]))).toEqual(['node-3']);
+});
+
 test('after damage the agent starts empty, and a restore saves the records that were set aside', async () => {
   await agent.stop();
   const path = storePath(agent.stateDir);
