@@ -1,14 +1,26 @@
 /** `npm install -g`, from a clone that has nothing installed and is gone before the agent runs. */
-import { cpSync, mkdirSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
+import { cpSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { beforeAll, expect, test } from 'vitest';
 import { tempDir } from '../lab/cleanup.ts';
 import { createLan } from '../lab/lan.ts';
 import { local } from '../lab/process.ts';
 import { plugIn, putAssets, pxeOf } from './machine.ts';
 
-// Unoptimised, SQLite compiles in half a minute.
-const env = { CFLAGS: '-O0', CXXFLAGS: '-O0', npm_config_prefer_offline: 'true', npm_config_audit: 'false' };
+const prebuilds = tempDir('prebuilds');
+const env = {
+  npm_config_better_sqlite3_local_prebuilds: prebuilds,
+  npm_config_prefer_offline: 'true',
+  npm_config_audit: 'false',
+};
+
+// better-sqlite3 installs a prebuilt binary if it finds one. That of `npm ci` saves compiling SQLite twice more.
+beforeAll(() => {
+  const cwd = 'node_modules/better-sqlite3';
+  const { version } = JSON.parse(readFileSync(join(cwd, 'package.json'), 'utf8'));
+  const name = `better-sqlite3-v${version}-node-v${process.versions.modules}-linux-${process.arch}.tar.gz`;
+  return local.run(['tar', '-czf', join(prebuilds, name), 'build/Release/better_sqlite3.node'], { cwd });
+});
 
 /** Of the working tree, so that edits are tested before they are committed. */
 async function createRepository() {
