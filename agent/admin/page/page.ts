@@ -7,11 +7,12 @@ import { headlineOf } from './headline.ts';
 import { markup } from './html.ts';
 import icon from './icon.svg' with { type: 'text' };
 import script from './live.browser.js' with { type: 'text' };
+import machinesStyle from './machines.css' with { type: 'text' };
 import { machinesSection } from './machines.ts';
 import style from './style.css' with { type: 'text' };
 
 export const FILES = new Map([
-  ['/style.css', { type: 'text/css', body: style }],
+  ['/style.css', { type: 'text/css', body: style + machinesStyle }],
   ['/live.js', { type: 'text/javascript', body: script }],
   ['/icon.svg', { type: 'image/svg+xml', body: icon }],
 ]);
