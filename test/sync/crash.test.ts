@@ -1,4 +1,6 @@
 /** Stops the whole agent dead at each step in turn, changes the spec while it is down, and starts it again. */
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
 import { machineEntries, type RawSpec } from '../../agent/api/spec.ts';
 import { OWNER_LABEL, ownerLabels } from '../../agent/apply/desired.ts';
@@ -9,8 +11,6 @@ import { startAgent } from '../lab/agent.ts';
 import { eventually } from '../lab/eventually.ts';
 import { createPeer, startServer, type Peer, type Server } from './peers.ts';
 import { BOOT, createTestSite, type TestSite } from './site.ts';
-import { writeFileSync } from 'node:fs';
-import { join } from 'node:path';
 
 let server: Server;
 beforeAll(async () => void (server = await startServer()));
@@ -93,13 +93,13 @@ const SCENARIOS: Record<string, Scenario> = {
   },
 };
 
-/** Gives the step at which the agent was stopped, or nothing if it came to rest before its nth. */
-async function crashAt(nth: number, { from, act, sequel }: Scenario): Promise<string | undefined> {
+/** A point is a step and its number among those of its name: writes that run side by side have no order. */
+async function crashAt(point: string | undefined, { from, act, sequel }: Scenario): Promise<string[]> {
   const cluster = await createPeer(server);
   const bystanders = await addBystanders(cluster);
   const agent = createTestSite({ cluster });
   const rest = (spec?: RawSpec) => agent.settle(() => expectObjects(cluster, spec, bystanders));
-  let last: string | undefined;
+  const passed: string[] = [];
   try {
     await agent.start();
     if (from) await save(agent, from);
@@ -107,11 +107,9 @@ async function crashAt(nth: number, { from, act, sequel }: Scenario): Promise<st
     agent.cut('cluster');
     await act(agent, cluster);
 
-    let count = 0;
     agent.onStep = (step) => {
-      if (++count !== nth) return;
-      last = step;
-      agent.crash();
+      passed.push(`${step} #${passed.filter((other) => other.startsWith(`${step} #`)).length + 1}`);
+      if (passed.at(-1) === point) agent.crash();
     };
     agent.mend('cluster');
     await agent.settle(() => expectObjects(cluster, stored(agent), bystanders));
@@ -125,9 +123,9 @@ async function crashAt(nth: number, { from, act, sequel }: Scenario): Promise<st
     expect(stored(agent)).toEqual(expected);
     expect(agent.site.store.inventory.cluster.list('p').length).toBe(expected ? 3 : 0);
     expect((await cluster.get('p'))?.spec).toEqual(expected);
-    return last;
+    return passed;
   } catch (error) {
-    throw new Error(`stopped at step ${nth}, ${last}`, { cause: error });
+    throw new Error(`stopped ${point}, the last of: ${passed.join(', ')}`, { cause: error });
   } finally {
     await agent.stop();
   }
@@ -136,17 +134,19 @@ async function crashAt(nth: number, { from, act, sequel }: Scenario): Promise<st
 test.each(Object.keys(SCENARIOS))(
   'stopped dead at every step after %s',
   async (name) => {
+    const scenario = SCENARIOS[name];
+    const untried = await crashAt(undefined, scenario);
     const points: string[] = [];
-    let next = 1;
     const work = async () => {
-      for (let point; (point = await crashAt(next++, SCENARIOS[name]));) points.push(point);
+      for (let point; (point = untried.shift());) {
+        // A run may need one pass fewer than the first did.
+        if ((await crashAt(point, scenario)).at(-1) === point) points.push(point);
+      }
     };
     await Promise.all([work(), work(), work(), work()]);
 
-    const { writes } = SCENARIOS[name];
-    const steps = ['commit', ...writes].flatMap((step) => [`before ${step}`, `after ${step}`]);
-    expect(points).toEqual(expect.arrayContaining(steps));
-    expect(points.length).toBeGreaterThanOrEqual(steps.length + 2);
+    const steps = ['commit', ...scenario.writes].flatMap((step) => [`before ${step} #1`, `after ${step} #1`]);
+    expect(points).toEqual(expect.arrayContaining([...steps, 'after commit #2']));
     console.info(`${name}: ${points.length} crash points`);
   },
   600_000,
