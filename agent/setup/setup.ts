@@ -1,5 +1,5 @@
 /** From a k3s box to a running agent. All input is checked before anything is written, and each step may be repeated. */
-import { chownSync, existsSync, mkdirSync, readFileSync } from 'node:fs';
+import { chownSync, existsSync, lstatSync, mkdirSync, readFileSync } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
 import type { Config } from '../api/config.ts';
 import { messageOf } from '../base/errors.ts';
@@ -71,12 +71,14 @@ export async function setUp(configFlag: string, options: SetupOptions, say: Say)
   if (hubChanged) say(`Wrote the hub's bootstrap file to ${hubFile}`);
 
   if (old && changes.length) putFile(`${file}.old`, old, access);
-  putFile(file, old && !changes.length ? old : text, access);
+  if (!old || changes.length) putFile(file, text, access);
   if (!old) say(`Wrote ${file}`);
   else if (!changes.length) say(`Kept ${file} as it is`);
   else say([`Changed ${file}, and kept the last one as ${file}.old:`, ...changes].join('\n  '));
-  // They may be from a run before the user existed.
-  for (const path of [agentFile, hubFile]) if (user && existsSync(path)) setAccess(path, access);
+  // They may be from before the user existed. A link is left alone: it may lead to an admin's kubeconfig.
+  for (const path of forService ? [file, agentFile, hubFile] : []) {
+    if (lstatSync(path, { throwIfNoEntry: false })?.isFile()) setAccess(path, access);
+  }
 
   if (forService || options.takeOver) makeStateDir(config.stateDir, forService ? user : undefined);
   if (forService) for (const folder of config.assetDirs) mkdirSync(folder, { recursive: true });
