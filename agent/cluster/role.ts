@@ -1,5 +1,6 @@
 /** The local k3s as a peer. */
 import { siteCrds } from '../api/site-crds.ts';
+import { MANAGED_BY_LABEL } from '../apply/desired.ts';
 import { connect } from '../kube/client.ts';
 import type { Collection } from '../kube/object.ts';
 import { holderOf, type Host, leaseRef } from '../peer/claim.ts';
@@ -58,11 +59,21 @@ export function clusterRole(site: Site, host: Host): Role {
       events.follow(session);
       await Promise.all([
         guardLease(session, namespace, holderOf(lease)),
+        guardMachineCrd(session, namespace),
         followNodes(site, session, host),
         followSecrets(site, session, namespace),
       ]);
     },
   };
+}
+
+/** Ends the session when the kind is no longer served, so that the next one installs it. Only that end matters. */
+function guardMachineCrd(session: Session, namespace: string): Promise<void> {
+  const ignore = (): void => undefined;
+  return session.watch(
+    { ...machineCollection(namespace), labelSelector: `!${MANAGED_BY_LABEL}`, metadataOnly: true },
+    { listed: ignore, changed: ignore, deleted: ignore },
+  );
 }
 
 /** Ends the session when the Lease is taken or deleted, so that the next one claims it or gives way. */

@@ -97,11 +97,17 @@ describe('k3s is refilled, and nothing is deleted or undone', PATIENT, () => {
   });
 
   test('after its CRDs were deleted', async () => {
-    const { uid } = (await site.get('pxe/tills')).metadata;
-    await cluster.kubectl(['delete', '--wait=false', '-f', 'manifests/crds']);
-    await until(async () => expect((await site.get('pxe/tills')).metadata.uid).not.toBe(uid));
-    await site.hasObjects(objectsOf(4, 5));
-    await site.hasPhase(5, 'Installed');
-    expect(site.writes().filter(({ verb, name }) => verb === 'delete' && /^m[45]/.test(name))).toEqual([]);
+    const objects = await site.objects();
+    expect(objects).not.toEqual([]);
+    const uids = async () => (await site.list('pxe', 'pxemachine')).map(({ metadata }) => metadata.uid);
+    const [old, written] = [await uids(), site.writes().length];
+
+    await cluster.kubectl(['delete', '--wait=false', 'crd', 'pxes.pxelet.dev', 'pxemachines.pxelet.dev']);
+    await until(async () =>
+      expect((await uids()).filter((uid) => !old.includes(uid))).toHaveLength(old.length),
+    );
+    expect(await site.objects()).toEqual(objects);
+    const since = site.writes().slice(written);
+    expect(since.filter(({ verb }) => verb === 'delete')).toEqual([]);
   });
 });
