@@ -19,6 +19,7 @@ import { holdStore } from '../../agent/store/holds.ts';
 import { setField } from '../../agent/sync/fields.ts';
 import { type ApiServer, startApiServer } from '../lab/apiserver.ts';
 import { eventually } from '../lab/eventually.ts';
+import { agentKubeconfig } from '../lab/rbac.ts';
 import { recorder } from '../net/served.ts';
 import { download, FIRMWARE, loadScript, post, powerOn } from '../site/firmware.ts';
 import { BOOT, GRUB, macOf, pxe, startSite } from '../site/site.ts';
@@ -69,7 +70,8 @@ test.concurrent.each(SEEDS)('seed %i', { timeout: 600_000 }, async (seed) => {
   const ref = { apiVersion: API_VERSION, kind: 'PXE', namespace, name: 'workers' };
   const trail: string[] = [];
   let online = true;
-  const site = await startSite({ cluster: { kubeconfig: server.kubeconfig, namespace } }, async (running) => {
+  const kubeconfig = await agentKubeconfig(server, namespace);
+  const site = await startSite({ cluster: { kubeconfig, namespace } }, async (running) => {
     const role = { ...clusterRole(running, HOST), progressDelayMs: 0 };
     if (online) await runPeer(running, role, HOST)(running.signal, () => {});
   });

@@ -24,9 +24,11 @@ beforeAll(async () => {
   server = await startApiServer({ host: site.lan.site });
   await server.kubectl(['apply', '-f', 'manifests/crds']);
   await server.kubectl(['wait', '--for=condition=Established', '--timeout=60s', 'crd', '--all']);
-  await server.kubectl(['create', 'namespace', 'pxelet']);
+  await server.kubectl(['apply', '-f', 'manifests/rbac/agent.yaml']);
   agent = site.agent;
-  agent.configure({ cluster: { kubeconfig: server.kubeconfig } });
+  agent.configure({
+    cluster: { kubeconfig: await server.kubeconfigForServiceAccount('kube-system', 'pxelet-pxelet') },
+  });
   await agent.start();
   bios = await plugIn(site.lan, { firmware: 'bios', mac: BIOS.macs[0] });
   uefi = await plugIn(site.lan, { firmware: 'uefi', mac: UEFI.macs[0] });
