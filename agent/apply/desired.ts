@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { digest } from '../base/digest.ts';
 import { groupKindOf, refOf, type KubeObject, type ObjectRef } from '../kube/object.ts';
 
 /** An object that an owner's plan names. */
@@ -19,17 +19,7 @@ export const OWNER_LABEL = 'pxelet.dev/pxe';
 export const NAMESPACE_LABEL = 'pxelet.dev/namespace';
 
 export function desire(object: KubeObject, group?: string): Desired {
-  return { ref: refOf(object), digest: digestOf(object), body: () => object, group };
-}
-
-/** The order of keys does not count. */
-export function digestOf(object: unknown): string {
-  return createHash('sha256').update(JSON.stringify(object, sortKeys)).digest('base64url');
-}
-
-function sortKeys(_key: string, value: unknown): unknown {
-  if (typeof value !== 'object' || value === null || Array.isArray(value)) return value;
-  return Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)));
+  return { ref: refOf(object), digest: digest(object), body: () => object, group };
 }
 
 /** Leaves out the version: an object is the same one under every version of its kind. */

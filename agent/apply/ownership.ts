@@ -1,5 +1,6 @@
+import { digest } from '../base/digest.ts';
 import { FIELD_MANAGER, type KubeObject, type ManagedFields } from '../kube/object.ts';
-import { digestOf, MANAGED_BY_LABEL, NAMESPACE_LABEL, OWNER_LABEL } from './desired.ts';
+import { MANAGED_BY_LABEL, NAMESPACE_LABEL, OWNER_LABEL } from './desired.ts';
 
 /** Selects what is labelled for any owner in the namespace. */
 export function labelSelectorOf(namespace: string): string {
@@ -41,7 +42,7 @@ export function holderOf(
 export function stampOf(live: KubeObject, sent: KubeObject): string {
   const { labels, annotations, finalizers } = sent.metadata;
   const shape = { ...sent, metadata: { labels, annotations, finalizers } };
-  return digestOf([live.metadata.uid, ourFields(live)?.fieldsV1, project(live, shape)]);
+  return digest([live.metadata.uid, ourFields(live)?.fieldsV1, project(live, shape)]);
 }
 
 function ourFields({ metadata }: KubeObject): ManagedFields | undefined {

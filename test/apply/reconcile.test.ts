@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest';
-import { desire, digestOf, identityOf } from '../../agent/apply/desired.ts';
+import { desire, identityOf } from '../../agent/apply/desired.ts';
+import { digest } from '../../agent/base/digest.ts';
 import { isUnreachable } from '../../agent/kube/errors.ts';
 import { refOf } from '../../agent/kube/object.ts';
 import { configMap, widget, widgetCrd } from '../kube/objects.ts';
@@ -13,8 +14,8 @@ const secret = (name: string, fields: object) =>
 const saying = (text: string, retry: boolean) => ({ message: expect.stringContaining(text), retry });
 
 test('a digest ignores the order of keys, and an identity the version', () => {
-  expect(digestOf({ a: 1, b: { c: 2, d: 3 } })).toBe(digestOf({ b: { d: 3, c: 2 }, a: 1 }));
-  expect(digestOf({ a: [1, 2] })).not.toBe(digestOf({ a: [2, 1] }));
+  expect(digest({ a: 1, b: { c: 2, d: 3 } })).toBe(digest({ b: { d: 3, c: 2 }, a: 1 }));
+  expect(digest({ a: [1, 2] })).not.toBe(digest({ a: [2, 1] }));
   const identity = (apiVersion: string) => identityOf(refOf(widget(apiVersion, 'here', 'one')));
   expect(identity('a.example/v1')).toBe(identity('a.example/v2'));
   expect(identity('a.example/v1')).not.toBe(identity('b.example/v1'));

@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { startAgent } from '../lab/agent.ts';
 import { startApiServer } from '../lab/apiserver.ts';
 import { eventually } from '../lab/eventually.ts';
+import { installKubernetes } from '../lab/install.ts';
 import { createNamespace } from '../lab/network.ts';
 import type { Host } from '../lab/process.ts';
 import { agentKubeconfig } from '../lab/rbac.ts';
@@ -11,6 +12,12 @@ import { macOf } from './site.ts';
 
 const PRESEED =
   'd-i netcfg/hostname string {{ machine.name }}\nd-i partman-auto/disk string {{ vars.disk }}\n';
+
+/** What such a row must have installed. */
+export const CLUSTER_PARTS = {
+  packages: { 'etcd-server': 'etcd', openssl: 'openssl' },
+  install: installKubernetes,
+};
 
 /** A PXE as people write one: arguments, vars, and a file of 2 KB for each machine. */
 export function groupOf(index: number, size: number, spec: object = {}) {

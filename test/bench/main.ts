@@ -9,12 +9,35 @@ import { handOverTo, isolated } from '../lab/privileged.ts';
 import { fleet } from './fleet.ts';
 import { report, type Row } from './row.ts';
 import { dhcp } from './rows/dhcp.ts';
+import { dhcpLatency } from './rows/dhcp-latency.ts';
 import { http } from './rows/http.ts';
+import { memoryIdle, memoryStorm } from './rows/memory.ts';
+import { powerOnBios, powerOnUefi } from './rows/power-on.ts';
+import { ready } from './rows/ready.ts';
+import { rest } from './rows/rest.ts';
+import { scale } from './rows/scale.ts';
+import { start } from './rows/start.ts';
 import { tftpLockstep } from './rows/tftp-lockstep.ts';
 import { tftpLoss } from './rows/tftp-loss.ts';
 import { tftpWindow } from './rows/tftp-window.ts';
 
-const ROWS: Row[] = [tftpWindow, tftpLockstep, tftpLoss, http, dhcp, fleet];
+const ROWS: Row[] = [
+  tftpWindow,
+  tftpLockstep,
+  tftpLoss,
+  http,
+  dhcp,
+  powerOnBios,
+  powerOnUefi,
+  ready,
+  start,
+  memoryIdle,
+  memoryStorm,
+  scale,
+  dhcpLatency,
+  rest,
+  fleet,
+];
 const NETWORK_PACKAGES = { curl: 'curl', ethtool: 'ethtool', iproute2: 'ip', 'util-linux': 'setpriv' };
 
 function quit(message: string): never {

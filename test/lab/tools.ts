@@ -61,7 +61,8 @@ export const CACHE = join(homedir(), '.cache', 'pxelet');
 
 export function searchPath(): string[] {
   const { KUBEBUILDER_ASSETS, PATH = '' } = process.env;
-  const dirs = [KUBEBUILDER_ASSETS, ...PATH.split(delimiter), '/usr/sbin', '/sbin', join(CACHE, 'kube/bin')];
+  // Where the lab has installed a server, its kubectl is the one that fits.
+  const dirs = [KUBEBUILDER_ASSETS, join(CACHE, 'kube/bin'), ...PATH.split(delimiter), '/usr/sbin', '/sbin'];
   return dirs.filter((dir): dir is string => Boolean(dir));
 }
 

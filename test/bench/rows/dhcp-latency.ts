@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { tempDir } from '../../lab/cleanup.ts';
 import { script } from '../../lab/process.ts';
-import { connectedAgent, groupOf } from '../cluster.ts';
+import { CLUSTER_PARTS, connectedAgent, groupOf } from '../cluster.ts';
 import { startNginx } from '../peers.ts';
 import type { Row } from '../row.ts';
 
@@ -12,12 +12,13 @@ const MIB = 2 ** 20;
 const IMAGE_MIB = 1024;
 
 export const dhcpLatency: Row = {
+  ...CLUSTER_PARTS,
   name: 'dhcp-latency',
   title: 'DHCP latency (p99), the worse of a reconcile of 3,000 machines and a download of 1 GiB',
   unit: 'ms',
   // The quickest client, iPXE, has at times retransmitted after a quarter of a second.
   target: 250,
-  packages: { 'nginx-light': 'nginx' },
+  packages: { ...CLUSTER_PARTS.packages, 'nginx-light': 'nginx' },
   async measure() {
     const { host, agent, createUntilReady } = await connectedAgent();
     await createUntilReady([groupOf(0, 10)]);

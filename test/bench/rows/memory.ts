@@ -4,12 +4,13 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { eventually } from '../../lab/eventually.ts';
 import { script } from '../../lab/process.ts';
-import { connectedAgent, groupOf } from '../cluster.ts';
+import { CLUSTER_PARTS, connectedAgent, groupOf } from '../cluster.ts';
 import { COMPILER, loadClient, memoryMiB } from '../load.ts';
 import type { Row } from '../row.ts';
 import { createWire, kernelPaths, SERVER } from '../site.ts';
 
 export const memoryIdle: Row = {
+  ...CLUSTER_PARTS,
   name: 'memory-idle',
   title: 'Resident memory at rest, cluster connected, 10 machines',
   unit: 'MiB',
@@ -23,11 +24,12 @@ export const memoryIdle: Row = {
 };
 
 export const memoryStorm: Row = {
+  ...CLUSTER_PARTS,
   name: 'memory-storm',
   title: 'Peak resident memory: 100 TFTP and 100 HTTP clients, beside 500 slow ones on a 5 GB image',
   unit: 'MiB',
   target: 200,
-  packages: COMPILER,
+  packages: { ...CLUSTER_PARTS.packages, ...COMPILER },
   async measure(rounds) {
     const [tftp, http] = [await loadClient('tftp'), await loadClient('http')];
     const { server, machines } = await createWire();

@@ -6,6 +6,7 @@ import { tempDir } from '../../lab/cleanup.ts';
 import { buildGuest } from '../../lab/guest.ts';
 import { AGENT_ADDRESS, createLan, type Lan, SERVER_NETWORK } from '../../lab/lan.ts';
 import { BOOT_TIMEOUT_MS, plugIn } from '../../lab/qemu.ts';
+import { DEMO_PACKAGES } from '../../lab/tools.ts';
 import { startDnsmasq, startNginx } from '../peers.ts';
 import { type Row, takeTurns } from '../row.ts';
 
@@ -30,7 +31,7 @@ function powerOn(name: string, firmware: 'bios' | 'uefi'): Row {
     title: `Power-on to the kernel's first line in QEMU, ${firmware.toUpperCase()}`,
     unit: 's',
     target: 0.9,
-    packages: { 'nginx-light': 'nginx' },
+    packages: { ...DEMO_PACKAGES, 'nginx-light': 'nginx' },
     async measure(rounds) {
       const [ours, theirs] = [await createLan(), await createLan()];
       const agent = await startAgent({ host: ours.site, config: { networks: [SERVER_NETWORK] } });

@@ -1,9 +1,10 @@
-import { connectedAgent, groupOf } from '../cluster.ts';
+import { CLUSTER_PARTS, connectedAgent, groupOf } from '../cluster.ts';
 import { type Row, takeTurns } from '../row.ts';
 
 const PXE = groupOf(0, 1000);
 
 export const ready: Row = {
+  ...CLUSTER_PARTS,
   name: 'ready',
   title: 'A PXE of 1,000 machines, from create to Ready',
   unit: 's',

@@ -4,10 +4,11 @@ import { startApiServer } from '../../lab/apiserver.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { createNamespace } from '../../lab/network.ts';
 import { agentUser } from '../../lab/rbac.ts';
-import { connectedAgent, groupOf } from '../cluster.ts';
+import { CLUSTER_PARTS, connectedAgent, groupOf } from '../cluster.ts';
 import type { Row } from '../row.ts';
 
 export const rest: Row = {
+  ...CLUSTER_PARTS,
   name: 'rest',
   title: 'Writes but the heartbeat, to either peer or the disk, in 65 s at rest with a resync every 10 s',
   unit: 'writes',

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { eventually } from '../../lab/eventually.ts';
 import { agentUser } from '../../lab/rbac.ts';
-import { connectedAgent, groupOf } from '../cluster.ts';
+import { CLUSTER_PARTS, connectedAgent, groupOf } from '../cluster.ts';
 import { memoryMiB } from '../load.ts';
 import { type Row, takeTurns } from '../row.ts';
 
@@ -28,6 +28,7 @@ async function measure(groups: number) {
 }
 
 export const scale: Row = {
+  ...CLUSTER_PARTS,
   name: 'scale',
   title: '10 times the machines, from create to Ready; then one machine is edited',
   unit: 's',
