@@ -86,7 +86,7 @@ async function until(done: () => boolean) {
 
 const edits = on(process, 'SIGUSR2');
 const enrolling = new AbortController();
-const client = await connect(admin, enrolling.signal);
+const client = await connect(admin, enrolling.signal, { connectMs: 120_000, silenceMs: 120_000 });
 const slots = createSlots(8);
 const indexes = Array.from({ length: Number(count) }, (_, offset) => Number(first) + offset);
 const sites = await Promise.all(indexes.map((index) => slots(() => simulate(client, index))));
