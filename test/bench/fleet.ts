@@ -44,9 +44,9 @@ function startSites(hub: Hub, host: Namespace) {
 async function bytesDuring(host: Namespace, durationMs: number): Promise<number> {
   const chain = (hook: string, match: string) =>
     `chain ${hook} { type filter hook ${hook} priority 0; ${match} wan counter; };`;
-  await host.run(['nft', `table ip meter { ${chain('input', 'iifname')} ${chain('output', 'oifname')} }`]);
+  await host.run(['nft', `table ip wire { ${chain('input', 'iifname')} ${chain('output', 'oifname')} }`]);
   await sleep(durationMs);
-  const counters = await host.run(['nft', 'list table ip meter']);
+  const counters = await host.run(['nft', 'list table ip wire']);
   return [...counters.matchAll(/bytes (\d+)/g)].reduce((sum, [, bytes]) => sum + Number(bytes), 0);
 }
 
@@ -81,11 +81,15 @@ export const fleet: Row = {
     sites.edit();
     await Promise.all([sites.say('round 1 is edited'), sleep(OUTAGE_MS)]);
     const beforeReturn = siteRequests(hub);
-    await hub.start();
+    // From the server's launch, since it answers some sites before it says that it is ready.
     const returnedAt = performance.now();
+    await hub.start();
+    const startUp = secondsSince(returnedAt);
     await sites.say('round 1 is in step');
     const convergence = secondsSince(returnedAt);
-    console.log(`  converged in ${Math.round(convergence)} s`);
+    console.log(
+      `  converged in ${Math.round(convergence)} s, ${Math.round(startUp)} s of them the server's start`,
+    );
     await eventually(async () => {
       const pxes = (await hub.get('pxes', '-A')).items;
       const arrived = ({ spec, status }: (typeof pxes)[0]) =>
