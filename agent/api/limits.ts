@@ -5,7 +5,10 @@ export const LIMITS = {
   specBytes: 1024 * 1024,
   /** All rendered files of one machine. They must fit a Secret. */
   renderedBytes: 900 * 1024,
+  manifestBytes: 8 * 1024 * 1024,
   templateMs: 1000,
+  /** A machine's templates, or the manifests, render in one go. This is well within systemd's watchdog. */
+  templateGroupMs: 10_000,
   planMs: 120_000,
   /** The smaller of what Linux takes on amd64 and arm64. */
   kernelCommandLineBytes: 2047,

@@ -1,6 +1,6 @@
 import { LIMITS } from '../api/limits.ts';
 import { imageFiles, type Plan, PlanError } from './plan.ts';
-import { renderTemplate } from './template.ts';
+import { groupDeadline, renderTemplate } from './template.ts';
 
 /** Neither loader has an escape that reaches the kernel unchanged, so what they would alter is refused. */
 const REFUSED: { pattern: RegExp; why: string; only?: 'grub' }[] = [
@@ -28,8 +28,10 @@ export function renderKernelArgs(plan: Plan, scope: object): string[] {
       message: `the kernel's command line is longer than its limit of ${LIMITS.kernelCommandLineBytes} bytes`,
     });
 
+  const checkTime = groupDeadline();
   const words = args.flatMap((source, index) => {
     const path = ['spec', 'boot', 'args', index];
+    checkTime(path);
     // A YAML block scalar ends in a line break that nobody means.
     const text = renderTemplate(plan, path, source, scope).replace(/\n$/, '');
     if (text.length > LIMITS.kernelCommandLineBytes) throw tooLong();

@@ -6,7 +6,7 @@ import { type Image, ipxeImageScript } from './ipxe.ts';
 import { renderKernelArgs } from './kernel-args.ts';
 import { GRUB_CONFIG, IPXE_SCRIPT, machinePath } from './paths.ts';
 import { imageFiles, imageId, namedAssetField, type Plan, PlanError } from './plan.ts';
-import { renderTemplate } from './template.ts';
+import { groupDeadline, renderTemplate } from './template.ts';
 
 /** A machine under a plan: all that its scripts and files are rendered from. */
 export interface Subject {
@@ -66,9 +66,11 @@ export function renderFile(subject: Subject, name: string): string | undefined {
 /** A machine's scripts and files together. A failure names the machine, since its own vars may be the cause. */
 export function renderMachine(subject: Subject): Record<string, string> {
   try {
+    const checkTime = groupDeadline();
     const rendered = renderScripts(subject);
     let bytes = 0;
     for (const name of Object.keys(subject.plan.spec.files)) {
+      checkTime(['spec', 'files', name]);
       bytes += Buffer.byteLength((rendered[name] = renderFile(subject, name) ?? ''));
       if (bytes <= LIMITS.renderedBytes) continue;
       const message = `the files render to more than the limit of ${LIMITS.renderedBytes} bytes: make this one an asset`;

@@ -1,3 +1,4 @@
+import { LIMITS } from '../api/limits.ts';
 import { isRecord } from '../api/spec.ts';
 import { ownerLabels } from '../apply/desired.ts';
 import { messageOf } from '../base/errors.ts';
@@ -5,7 +6,7 @@ import { parseDocuments } from '../input/documents.ts';
 import { describeRef, groupKindOf, type KubeObject, refOf } from '../kube/object.ts';
 import type { NetworkFacts } from './facts.ts';
 import { type Plan, PlanError, redact } from './plan.ts';
-import { renderTemplate } from './template.ts';
+import { groupDeadline, renderTemplate } from './template.ts';
 
 /** Renders `spec.manifests`, once for the whole PXE. The objects gain our labels and nothing else. */
 export function renderManifests(plan: Plan, { host, ...network }: NetworkFacts): KubeObject[] {
@@ -25,10 +26,18 @@ export function renderManifests(plan: Plan, { host, ...network }: NetworkFacts):
     urls: { host },
   };
   const seen = new Set<string>();
+  const checkTime = groupDeadline();
+  let bytes = 0;
 
   return spec.manifests.flatMap((source, index) => {
     const path = ['spec', 'manifests', index];
+    checkTime(path);
     const text = renderTemplate(plan, path, source, scope);
+    bytes += Buffer.byteLength(text);
+    if (bytes > LIMITS.manifestBytes) {
+      const message = `the manifests render to more than the limit of ${LIMITS.manifestBytes} bytes: split the PXE`;
+      throw new PlanError({ path, message });
+    }
     try {
       return parseDocuments(text, 'the rendered text').map(({ value }) => {
         const object = labelled(plan, value);

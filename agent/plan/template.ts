@@ -41,6 +41,16 @@ export function renderTemplate(plan: Plan, path: Problem['path'], source: string
   }
 }
 
+/** Starts the clock for templates that render in one go. The result throws once they have taken too long. */
+export function groupDeadline(): (path: Problem['path']) => void {
+  const deadline = performance.now() + LIMITS.templateGroupMs;
+  return (path) => {
+    if (performance.now() < deadline) return;
+    const message = `with the templates before it, takes longer than the limit of ${LIMITS.templateGroupMs / 1000} s to render`;
+    throw new PlanError({ path, message });
+  };
+}
+
 function causeOf(error: unknown): string {
   const message = messageOf(error).replace(/, line:\d+, col:\d+$/, '');
   if (message.includes('render limit'))
