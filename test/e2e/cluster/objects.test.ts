@@ -215,7 +215,7 @@ describe.concurrent('objects', PATIENT, () => {
     await site.apply(pxe({ ...spec, manifests: [quoted] }));
     await site.ready('ApplyFailed');
     await site.curl('-d', 'the password was hush-Two', `${await site.boot(1)}failed`);
-    await until(async () => JSON.stringify(await site.list('event')).includes('the password was'));
+    await until(async () => JSON.stringify(await site.list('event')).includes('reported a failure'));
     const shown = JSON.stringify([
       await site.list('pxe', 'pxemachine', 'event'),
       await site.status(),
