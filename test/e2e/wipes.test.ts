@@ -1,6 +1,6 @@
 /**
  * Promise 2 as a model: whatever is edited, lost or restored, a box gets an installer only when one was
- * asked for, and in the end gets every one that was. MODEL_SEEDS sets how many runs there are.
+ * asked for, and in the end gets every one that was. PXELET_MODEL_RUNS sets how many runs there are.
  */
 import { copyFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
@@ -24,7 +24,7 @@ import { recorder } from '../net/served.ts';
 import { download, FIRMWARE, loadScript, post, powerOn } from '../site/firmware.ts';
 import { BOOT, GRUB, macOf, pxe, startSite } from '../site/site.ts';
 
-const SEEDS = Array.from({ length: Number(process.env.MODEL_SEEDS ?? 8) }, (_, index) => index + 1);
+const SEEDS = Array.from({ length: Number(process.env.PXELET_MODEL_RUNS ?? 8) }, (_, index) => index + 1);
 const STEPS = 80;
 const HOST = { name: 'agent-host', machineId: 'model' };
 
