@@ -83,12 +83,13 @@ export const fleet: Row = {
     const beforeReturn = siteRequests(hub);
     // From the server's launch, since it answers some sites before it says that it is ready.
     const returnedAt = performance.now();
-    await hub.start();
-    const startUp = secondsSince(returnedAt);
-    await sites.say('round 1 is in step');
-    const convergence = secondsSince(returnedAt);
+    const [startUp, convergence] = await Promise.all(
+      [hub.start(PATIENCE_MS), sites.say('round 1 is in step')].map((done) =>
+        done.then(() => secondsSince(returnedAt)),
+      ),
+    );
     console.log(
-      `  converged in ${Math.round(convergence)} s, ${Math.round(startUp)} s of them the server's start`,
+      `  converged in ${Math.round(convergence)} s, ${Math.round(startUp)} s until the server said that it was ready`,
     );
     await eventually(async () => {
       const pxes = (await hub.get('pxes', '-A')).items;

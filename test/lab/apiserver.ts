@@ -68,7 +68,7 @@ export async function startApiServer(options: ApiServerOptions = {}) {
   const kubectl = (args: string[], stdin?: string) => host.run(command(args), { stdin });
 
   /** Starts it, on the same port as before, and waits until it is ready. */
-  async function start(): Promise<void> {
+  async function start(patienceMs = 180_000): Promise<void> {
     etcd = `http://127.0.0.1:${await freePort()}`;
     const store = host.start(etcdCommand(data, etcd, `http://127.0.0.1:${await freePort()}`));
     const server = host.start([
@@ -79,7 +79,7 @@ export async function startApiServer(options: ApiServerOptions = {}) {
     ]);
     processes = [store, server];
     const probe = ['curl', '-fsS', '--noproxy', '*', '-m', '5', '--cacert', ca.cert, `${url}/readyz`];
-    await eventually(async () => !store.running() || !server.running() || host.run(probe), 110_000);
+    await eventually(async () => !store.running() || !server.running() || host.run(probe), patienceMs);
     const dead = processes.find((process) => !process.running());
     if (dead) throw new Error(`the API server did not start:\n${dead.output().slice(-3000)}`);
     if (!options.controllerManager) return;
