@@ -97,13 +97,11 @@ function typeOf(schema: JsonSchema | undefined): string {
 function commandsPage(program: Command): string {
   const section = (command: Command, words: string): string[] => {
     let help = '';
-    command
-      .configureHelp({})
-      .configureOutput({
-        writeOut: (text) => (help += text),
-        getOutHelpWidth: () => 100,
-        getOutHasColors: () => false,
-      });
+    command.configureHelp({}).configureOutput({
+      writeOut: (text) => (help += text),
+      getOutHelpWidth: () => 100,
+      getOutHasColors: () => false,
+    });
     command.outputHelp();
     const below = command.commands.flatMap((sub) => section(sub, `${words} ${sub.name()}`));
     return [`## ${words}`, `\`\`\`\n${help.trim()}\n\`\`\``, ...below];

@@ -38,7 +38,12 @@ export function netbootFile(arch: Arch, name: string): string {
 
 export function consoleArgs(arch: Arch): string[] {
   // On a busy host, Linux takes an emulated timer for a broken one.
-  return [`console=${arch === 'amd64' ? 'ttyS0' : 'ttyAMA0'}`, 'quiet', 'cryptomgr.notests', 'no_timer_check'];
+  return [
+    `console=${arch === 'amd64' ? 'ttyS0' : 'ttyAMA0'}`,
+    'quiet',
+    'cryptomgr.notests',
+    'no_timer_check',
+  ];
 }
 
 /** Writes `linux`, `initrd.gz`, `shim.efi` and `grub.efi` into the folder. */
