@@ -54,7 +54,7 @@ export async function readKubeconfig(path: string, timeoutMs: number): Promise<E
   const { config, cluster, user } = await loadKubeconfig(path);
   const { bufferFromFileOrString } = await library();
   try {
-    const token = await tokenFromFile(path, user.name);
+    const token = tokenFromFile(path, user.name);
     const options: RequestOptions = { headers: token ? { Authorization: `Bearer ${token}` } : {} };
     await withinPluginTime(config.applyToHTTPSOptions(options), timeoutMs);
     return {
@@ -75,7 +75,7 @@ function unusable(path: string, error: unknown): ConnectionError {
 }
 
 /** client-node does not know kubectl's `tokenFile`, and would connect as nobody. */
-async function tokenFromFile(path: string, userName: string): Promise<string | undefined> {
+function tokenFromFile(path: string, userName: string): string | undefined {
   const text = readFileSync(path, 'utf8');
   if (!text.includes('tokenFile')) return undefined;
   const { users } = parse(text) as { users: { name: string; user?: { tokenFile?: string } }[] };
