@@ -8,7 +8,7 @@ const CLIENT = { mac: '02:00:00:00:00:00' as Mac, arch: 'amd64', firmware: 'bios
 
 /** Sends the first machine's DISCOVER to loopback at a steady pace. Only an offer with a boot file is an answer. */
 export async function keepAsking(everyMs: number, answered: (latencyMs: number) => void): Promise<void> {
-  const socket = createSocket('udp4').bind(0, '127.0.0.1');
+  const socket = createSocket('udp4').bind(0);
   await once(socket, 'listening');
   const sentAt: number[] = [];
   socket.on('message', (packet) => {

@@ -7,7 +7,7 @@ const [command, ...args] = process.argv.slice(2);
 const answers = new EventTarget();
 await keepAsking(2, () => answers.dispatchEvent(new Event('answer')));
 const start = performance.now();
-const child = spawn(command, args, { stdio: 'ignore', timeout: 30_000 });
+const child = spawn(command, args, { stdio: 'ignore', timeout: 10_000, killSignal: 'SIGKILL' });
 const exited = once(child, 'exit');
 const [outcome] = await Promise.race([exited, once(answers, 'answer')]);
 console.log(performance.now() - start);
