@@ -22,8 +22,14 @@ find_disk() {
   until [ -b /dev/sda ]; do sleep 1; done
 }
 
+# The serial port sends the last line only while the kernel still runs.
+say_last() {
+  say "$1"
+  sleep 1
+}
+
 restart() {
-  say 'restarting'
+  say_last 'restarting'
   reboot -f
 }
 
@@ -40,5 +46,5 @@ if [ -n "$url" ]; then
   say "address $(ip -4 address show eth0 | awk '/inet/ { print $2 }')"
   wget -q -O /run.sh "$url" && . /run.sh
 fi
-say 'powering off'
+say_last 'powering off'
 poweroff -f

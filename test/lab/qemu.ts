@@ -72,7 +72,7 @@ export async function plugIn(lan: Lan, hardware: Hardware): Promise<Machine> {
 }
 
 export function guestLines(serial: string): string[] {
-  return [...stripVTControlCharacters(serial).matchAll(/^guest: (.*?)\r*\n/gm)].map((match) => match[1]);
+  return [...stripVTControlCharacters(serial).matchAll(/^guest: (.*)[\r\n]/gm)].map((match) => match[1]);
 }
 
 function qemuCommand({ firmware, mac, disk, memoryMiB = 512 }: Hardware, tap: string): string[] {
