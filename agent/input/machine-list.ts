@@ -16,6 +16,8 @@ type Refuse = (message: string) => void;
 const machineName = dnsName.max(63);
 /** How lists say that a machine has no such thing. */
 const NOTHING = /^(|[-–—]+|n\/?a|#n\/a|none|null)$/i;
+/** What a failed formula leaves in a cell: `#N/A`, `#REF!`, `#NAME?` or `#NV`. */
+const FORMULA_ERROR = /^#(N\/?[ADV]|[\p{Lu}/\d]+[!?])$/u;
 const SCIENTIFIC = /^\d([.,]\d+e\+?|e\+)\d+$/i;
 /** Digits that lost their leading zeros, gained a fraction or grouping, or were rounded to six places. */
 const NUMBER = /^(\d{1,11}|\d+[.,]\d+|\d{1,3}([,.' \u00A0\u202F]\d{3})+([.,]\d+)?|\d{6}0{6})$/;
@@ -43,9 +45,9 @@ export function readMachineList(bytes: Uint8Array, file: string): ListedMachine[
 }
 
 function isComment({ cells }: Row, columns: Columns): boolean {
-  return (
-    /^#(?!\d*$)/.test(cells[0] ?? '') && (columns.macs.includes(0) || !columns.macs.some((at) => cells[at]))
-  );
+  const [first = ''] = cells;
+  if (!/^#(?!\d*$)/.test(first) || FORMULA_ERROR.test(first)) return false;
+  return columns.macs.includes(0) || !columns.macs.some((at) => cells[at]);
 }
 
 function claimsOf({ name, macs, address }: ListedMachine): string[] {

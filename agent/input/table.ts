@@ -6,8 +6,9 @@ const SEPARATORS = [',', ';', '\t', '|'];
 const MAX_ROWS = 20_000;
 const MAX_COLUMNS = 500;
 const HEADER_WITHIN_LINES = 100;
-/** With separators only: twelve bare digits may be the order number in a title. */
 const SOME_MAC = /\b[\da-f]{2}([-:][\da-f]{2}){5}\b/i;
+/** In a MAC column: any spelling, or what a spreadsheet has left of one. */
+const MAC_LIKE = /^[\da-f\s.,;'+-]{8,}$/i;
 
 export interface Row {
   line: number;
@@ -44,9 +45,21 @@ export function readTable(bytes: Uint8Array, file: string): { header: Row; rows:
 function headersIn(text: string, separator: string): Row[] {
   const rows: Row[] = [];
   readRows(text, separator, rows);
-  const firstMachine = rows.findIndex(({ cells }) => SOME_MAC.test(cells.join()));
-  return (firstMachine === -1 ? rows : rows.slice(0, firstMachine)).filter(({ cells }) =>
-    cells.some(isMacHeader),
+  const headers: Row[] = [];
+  for (const row of rows) {
+    const above = headers.at(-1);
+    if (isMachine(row, above) || row.cells.join() === above?.cells.join()) break;
+    if (row.cells.some(isMacHeader)) headers.push(row);
+  }
+  return headers;
+}
+
+/** Digits that are alone on their line may be the order number in a title. */
+function isMachine(row: Row, header: Row | undefined): boolean {
+  const macCells = row.cells.filter((_, at) => isMacHeader(header?.cells[at] ?? ''));
+  return (
+    SOME_MAC.test(row.cells.join()) ||
+    macCells.some((cell) => MAC_LIKE.test(cell) && (widthOf(row) > 1 || /\D/.test(cell)))
   );
 }
 

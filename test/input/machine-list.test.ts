@@ -23,8 +23,13 @@ test.each([
   ['Windows-1252', Buffer.from(LIST.replace('–', '\x96'), 'latin1')],
   ['other headers', LIST.replace('name,mac,ip,Rack Place', ' Host Name ,MAC-Adresse,IP_ADDRESS,RACK  PLACE')],
   ['a title', `MAC addresses, store 42\nOrder;202600001234\n,,,\n${LIST}`],
+  ['an order number below its title', `MAC addresses\n202600001234\n${LIST}`],
   ['empty rows and comments', LIST.replaceAll('\n', '\n\n,,,\n# spare\n')],
   ['a repeated header', LIST.replace('node-2', 'name,mac,ip,Rack Place\nnode-2')],
+  [
+    'a repeated header and bare MACs',
+    LIST.replace('node-2', 'name,mac,ip,Rack Place\nnode-2').replaceAll(':', ''),
+  ],
   ['quotes and spaces', LIST.replace(/[^,\n]+/g, ' "$&" ')],
   ['trailing separators', LIST.replaceAll('\n', ',,\n')],
   ['a short row', LIST.replace(',,\n', '')],
@@ -115,3 +120,14 @@ test.each([
   ['\n'.repeat(20_001), /limit of 20000 lines/],
   [','.repeat(501), /limit of 500 columns/],
 ])('a file that is no list is refused (%#)', (text, error) => expect(() => read(text)).toThrow(error));
+
+test.each(['#N/A', '#REF!', '#DIV/0!', '#NAME?'])(
+  'a formula that gave %s is refused, and is no comment',
+  (cell) => {
+    expect(() => read(`mac,name\n${A},node-1\n${cell},node-2\n`)).toThrow('list.csv:3:');
+  },
+);
+
+test('a damaged MAC above a second header is refused', () => {
+  expect(() => read(`name,mac\nnode-1,5.254E+11\nName,MAC\nnode-2,${B}\n`)).toThrow('list.csv:2:');
+});
