@@ -13,8 +13,11 @@ export async function followSecrets(site: Site, session: Session, namespace: str
   // A Secret that is absent keeps its last value: k3s may have come back empty.
   const queue = session.queue(async (name) => {
     const secret = await session.client.get({ ...kind, name });
-    const data = secret && decodeSecretData(secret.data as Record<string, string> | undefined);
-    if (data && store.secrets.saveFromCluster(name, data)) site.secretChanged(name);
+    const copy = secret && {
+      version: `${secret.metadata.uid} ${secret.metadata.resourceVersion}`,
+      data: decodeSecretData(secret.data as Record<string, string> | undefined),
+    };
+    if (store.secrets.saveFromCluster(name, copy)) site.secretChanged(name);
   });
 
   function readNamedBy(pxe: string): void {

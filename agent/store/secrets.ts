@@ -9,7 +9,8 @@ export interface SecretStore {
   get(name: string): Data | undefined;
   /** Each returns whether the value changed. */
   saveLocal(name: string, data: Data): boolean;
-  saveFromCluster(name: string, data: Data): boolean;
+  /** Without a copy, it notes that the cluster has none. */
+  saveFromCluster(name: string, copy: { version: string; data: Data } | undefined): boolean;
   delete(name: string): boolean;
 }
 
@@ -27,31 +28,51 @@ export function encodeSecretData(data: Data): Data {
   );
 }
 
+interface Row {
+  data: string | null;
+  cluster_digest: string | null;
+  cluster_versions: string | null;
+}
+
+const VERSIONS_KEPT = 100;
+const BLANK: Row = { data: null, cluster_digest: null, cluster_versions: null };
+
 export function secretStore(db: Database): SecretStore {
-  const select = db.prepare<[string], { data: string; cluster_digest: string | null }>(
-    'SELECT * FROM secrets WHERE name = ?',
+  const select = db.prepare<[string], Row>(
+    'SELECT data, cluster_digest, cluster_versions FROM secrets WHERE name = ?',
   );
+  const dataOf = ({ data }: Row): Data | undefined =>
+    data === null ? undefined : (JSON.parse(data) as Data);
+  const rowOf = (name: string): Row => select.get(name) ?? BLANK;
 
-  function get(name: string): Data | undefined {
-    const row = select.get(name);
-    return row && (JSON.parse(row.data) as Data);
-  }
-
-  function save(name: string, data: Data, clusterDigest: string | null): boolean {
-    const changed = digest(get(name) ?? null) !== digest(data);
-    db.prepare('INSERT OR REPLACE INTO secrets VALUES (?, ?, ?)').run(
-      name,
-      JSON.stringify(data),
-      clusterDigest,
-    );
-    return changed;
+  function update(name: string, change: Partial<Row>): boolean {
+    const before = rowOf(name);
+    const after = { ...before, ...change };
+    if (digest(before) === digest(after)) return false;
+    db.prepare(
+      'INSERT OR REPLACE INTO secrets VALUES (:name, :data, :cluster_digest, :cluster_versions)',
+    ).run({ name, ...after });
+    return digest(dataOf(before) ?? null) !== digest(dataOf(after) ?? null);
   }
 
   return {
-    get,
-    saveLocal: (name, data) => save(name, data, select.get(name)?.cluster_digest ?? null),
-    saveFromCluster: (name, data) =>
-      select.get(name)?.cluster_digest !== digest(data) && save(name, data, digest(data)),
-    delete: (name) => db.prepare('DELETE FROM secrets WHERE name = ?').run(name).changes > 0,
+    get: (name) => dataOf(rowOf(name)),
+    saveLocal: (name, data) => update(name, { data: JSON.stringify(data) }),
+    saveFromCluster(name, copy) {
+      const row = rowOf(name);
+      if (!copy) return update(name, { cluster_versions: row.cluster_versions ?? '[]' });
+      const versions = JSON.parse(row.cluster_versions ?? '[]') as string[];
+      const version = digest(copy).slice(0, 20);
+      const known = versions.includes(version);
+      // A version that was read before comes from a snapshot. At the first look, the age of a copy is unknown.
+      const edited = !known && row.cluster_versions !== null && row.cluster_digest !== digest(copy.data);
+      return update(name, {
+        data: edited || row.data === null ? JSON.stringify(copy.data) : row.data,
+        cluster_digest: digest(copy.data),
+        cluster_versions: JSON.stringify(known ? versions : [...versions, version].slice(-VERSIONS_KEPT)),
+      });
+    },
+    delete: (name) =>
+      db.prepare('DELETE FROM secrets WHERE name = ? AND data NOT NULL').run(name).changes > 0,
   };
 }

@@ -30,8 +30,9 @@ CREATE TABLE plans (
 
 CREATE TABLE secrets (
   name TEXT PRIMARY KEY,
-  data TEXT NOT NULL,
-  cluster_digest TEXT         -- of the cluster's copy when it was last read
+  data TEXT,                  -- null while neither the site nor the cluster has it
+  cluster_digest TEXT,        -- of the cluster's copy when it was last read
+  cluster_versions TEXT       -- a JSON list of the versions read; null until the cluster has been asked
 ) STRICT;
 
 CREATE TABLE facts (key TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
