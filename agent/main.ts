@@ -2,8 +2,10 @@
 import { codeOf, messageOf } from './base/errors.ts';
 import { createProgram } from './cli/program.ts';
 
-// `pxelet get machines | head` is no failure.
-process.stdout.on('error', (error) => process.exit(codeOf(error) === 'EPIPE' ? 0 : 1));
+// `pxelet setup | head` is no failure, and no reason to stop half-way.
+process.stdout.on('error', (error) => {
+  if (codeOf(error) !== 'EPIPE') process.exitCode = 1;
+});
 
 try {
   await createProgram().parseAsync();

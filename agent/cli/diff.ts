@@ -12,6 +12,7 @@ export function diffCommand(parent: Command): void {
     .command('diff')
     .description('show what apply would change, and which disks it would wipe')
     .addOption(fileOption())
+    .exitOverride(({ exitCode }) => process.exit(exitCode && 2))
     .addHelpText(
       'after',
       `${examples('pxelet diff -f workers.yaml')}\n\nAs with kubectl, the exit code is 1 if anything differs, and 2 on an error.`,

@@ -1,9 +1,10 @@
 import { Argument, type Command } from 'commander';
+import { messageOf } from '../base/errors.ts';
 import type { Report } from '../doctor/doctor.ts';
 import { CHECK_NAMES, type CheckName } from '../doctor/names.ts';
 import type { Subject } from '../doctor/subject.ts';
 import { configPath } from '../runtime/config.ts';
-import { type Client, clientOf, configFlag, NotRunningError } from './shared/client.ts';
+import { type Client, clientFor, clientOf, configFlag, NotRunningError } from './shared/client.ts';
 import { examples, type Format, outputOption } from './shared/options.ts';
 import { print, printAs, table } from './shared/output.ts';
 
@@ -19,7 +20,7 @@ export function doctorCommand(parent: Command): void {
       const subject = {
         config: client.config,
         configFile: configPath(configFlag(command)),
-        agent: await agentOf(client),
+        ...(await askAgent(client)),
       };
       const { examine } = await import('../doctor/doctor.ts');
       const findings = await examine(
@@ -33,17 +34,24 @@ export function doctorCommand(parent: Command): void {
     });
 }
 
-async function agentOf(client: Client): Promise<Subject['agent']> {
+const PATIENCE_S = 20;
+
+async function askAgent(client: Client): Promise<Pick<Subject, 'agent' | 'silence'>> {
+  const deadline = AbortSignal.timeout(PATIENCE_S * 1000);
   try {
     return {
-      status: await client.call('status'),
-      pxes: async () =>
-        (await client.call('pxes')).map(({ metadata, spec }) => ({ name: metadata.name, spec })),
-      checkStore: () => client.call('checkStore'),
+      agent: {
+        status: await clientFor(client.config, deadline).call('status'),
+        pxes: async () =>
+          (await client.call('pxes')).map(({ metadata, spec }) => ({ name: metadata.name, spec })),
+        checkStore: () => client.call('checkStore'),
+      },
     };
   } catch (error) {
-    if (error instanceof NotRunningError) return undefined;
-    throw error;
+    if (error instanceof NotRunningError) return {};
+    return {
+      silence: deadline.aborted ? `the agent gave no answer within ${PATIENCE_S} s` : messageOf(error),
+    };
   }
 }
 

@@ -44,7 +44,7 @@ async function editUntilTaken(client: Client, pxe: PxeView, file: string): Promi
   let [text, failure]: [string, Error | undefined] = [original, undefined];
   for (;;) {
     writeFileSync(file, text + (failure ? ERROR_MARK + failure.message.replace(/^/gm, '# ') + '\n' : ''));
-    const edited = runEditor(file).split(ERROR_MARK)[0] ?? '';
+    const edited = withoutError(runEditor(file));
     if (failure && edited === text) throw failure;
     text = edited;
     try {
@@ -61,6 +61,12 @@ async function editUntilTaken(client: Client, pxe: PxeView, file: string): Promi
       failure = error;
     }
   }
+}
+
+/** What was typed below the comment is part of the edit. */
+function withoutError(text: string): string {
+  const [above = '', ...below] = text.split(ERROR_MARK);
+  return [above, ...below.map((part) => part.replace(/^(#.*\n?)*/, '')).filter(Boolean)].join('\n');
 }
 
 function runEditor(file: string): string {

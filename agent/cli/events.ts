@@ -29,6 +29,8 @@ export function eventsCommand(parent: Command): void {
         const show = (step: Step): void => print(options.output ? JSON.stringify(step) : stepLine(step));
         if (!options.follow) return (await client.call('steps', machine)).forEach(show);
 
+        // Nobody reads any more.
+        process.stdout.on('error', () => process.exit());
         const input = await client.open(
           `/events?${new URLSearchParams(machine ? { machine } : {}).toString()}`,
         );

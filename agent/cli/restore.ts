@@ -1,8 +1,10 @@
 import type { Command } from 'commander';
 import type { Config } from '../api/config.ts';
 import { systemClock } from '../base/clock.ts';
+import { configPath } from '../runtime/config.ts';
+import { isServiceOn } from '../setup/service.ts';
 import type { Restored } from '../site/restore.ts';
-import { type Client, clientOf, NotRunningError } from './shared/client.ts';
+import { type Client, clientOf, configFlag, NotRunningError } from './shared/client.ts';
 import { examples } from './shared/options.ts';
 import { print, printWipes, warn } from './shared/output.ts';
 
@@ -19,17 +21,18 @@ export function restoreCommand(parent: Command): void {
     .action(async (file: string, options: { suspend?: boolean }, command: Command) => {
       const { restore } = await import('../site/restore.ts');
       const client = await clientOf(command);
-      await requireStopped(client);
+      await requireStopped(client, configPath(configFlag(command)));
       report(restore(client.config.stateDir, file, systemClock, options.suspend === true), client.config);
     });
 }
 
-async function requireStopped(client: Client): Promise<void> {
+/** A service that is between two starts counts too: it would install before anyone has read the report. */
+async function requireStopped(client: Client, configFile: string): Promise<void> {
   try {
     await client.call('status');
   } catch (error) {
-    if (error instanceof NotRunningError) return;
-    throw error;
+    if (!(error instanceof NotRunningError)) throw error;
+    if (!isServiceOn(configFile)) return;
   }
   throw new Error('the agent is running: stop it first, with "systemctl stop pxelet"');
 }

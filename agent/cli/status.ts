@@ -30,7 +30,7 @@ function describe(status: AgentStatus): string {
       .join(', ');
 
   const headline = status.displacedBy
-    ? `Serving nothing: ${status.displacedBy} holds the namespace. If that agent is gone for good, run "pxelet run --take-over".`
+    ? `Serving nothing: ${status.displacedBy} holds the namespace. If that agent is gone for good, run "pxelet setup --take-over".`
     : status.ready
       ? 'The agent is running.'
       : 'The agent is not ready.';

@@ -15,7 +15,9 @@ import type { Subject } from './subject.ts';
 export const SET_THE_CLOCK = 'set the clock, and keep it set: "timedatectl set-ntp true"';
 export const CLOCK_TOLERANCE_MS = 120_000;
 
-export function checkAgent({ agent }: Subject): Finding[] {
+export function checkAgent({ agent, silence, config }: Subject): Finding[] {
+  if (silence)
+    return [fault(silence, 'run this as root; if that does not help, run "systemctl restart pxelet"')];
   if (!agent)
     return [
       fault(
@@ -23,13 +25,23 @@ export function checkAgent({ agent }: Subject): Finding[] {
         'run "systemctl start pxelet"; if it stops again, read "journalctl -u pxelet"',
       ),
     ];
-  const { displacedBy, parts } = agent.status;
+  const { displacedBy, parts, networks } = agent.status;
   const failing = parts.flatMap(({ name, error }) =>
     error ? fault(`${name} fails: ${error}`, 'remove the cause; the agent keeps trying by itself') : [],
   );
   if (displacedBy) failing.push(displaced(displacedBy));
+  if (namesOf(networks) !== namesOf(config.networks))
+    failing.push(
+      fault(
+        `the agent serves ${namesOf(networks)}, but the config names ${namesOf(config.networks)}`,
+        'run "systemctl reload pxelet"; if that changes nothing, read "journalctl -u pxelet"',
+      ),
+    );
   return orOk(failing, 'the agent is running');
 }
+
+const namesOf = (networks: { interface: string; dhcp: string }[]): string =>
+  networks.map(({ interface: name, dhcp }) => `${name} (dhcp: ${dhcp})`).join(', ') || 'no network';
 
 const displaced = (holder: string): Finding =>
   fault(
@@ -50,7 +62,7 @@ export async function checkDisk({ config: { stateDir } }: Subject): Promise<Find
     return [
       fault(
         `only ${free}: downloads stop, and no install starts on a full disk`,
-        'free some space, or move stateDir',
+        'free some space, or move stateDir and run "pxelet setup" again',
       ),
     ];
   }

@@ -39,7 +39,8 @@ interface Port {
 }
 
 export async function checkPorts(subject: Subject): Promise<Finding[]> {
-  const { config, agent } = subject;
+  const { config, agent, silence } = subject;
+  if (silence) return [skipped('the agent may hold its ports itself', 'mend the fault of the agent')];
   const served = linksOf(subject).flatMap(({ network: { interface: name, dhcp } }): Port[] => [
     ...DHCP_PORTS[dhcp].map((port): Port => ({ part: 'dhcp', protocol: 'UDP', port, interface: name })),
     { part: 'tftp', protocol: 'UDP', port: TFTP_PORT, interface: name },

@@ -1,13 +1,7 @@
 /** Asks the API server whether the agent's credential may do all that its roles say. */
+import type { Rule } from '../cluster/rbac.ts';
 import type { KubeClient } from '../kube/client.ts';
 import type { KubeObject } from '../kube/object.ts';
-
-interface Rule {
-  apiGroups: string[];
-  resources: string[];
-  resourceNames?: string[];
-  verbs: string[];
-}
 
 interface Right {
   verb: string;

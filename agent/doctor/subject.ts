@@ -14,7 +14,9 @@ export type NamedSpec = Pick<StoredPxe, 'name' | 'spec'>;
 export interface Subject {
   config: Config;
   configFile: string;
-  /** None while it is stopped. */
+  /** Why the agent could not be asked, although it may be running. */
+  silence?: string;
+  /** None while it is stopped or silent. */
   agent?: {
     status: AgentStatus;
     pxes(): Promise<NamedSpec[]>;

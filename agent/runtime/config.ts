@@ -1,4 +1,4 @@
-import { existsSync } from 'node:fs';
+import { statSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
 import { type Config, configSchema } from '../api/config.ts';
 import { isRecord } from '../api/spec.ts';
@@ -15,7 +15,8 @@ export function configPath(flag: string | undefined): string {
 /** A file that was named must exist. Without the default one, every key has its default. */
 export async function loadConfig(flag: string | undefined): Promise<Config> {
   const file = configPath(flag);
-  if (flag === undefined && file === DEFAULT_CONFIG_PATH && !existsSync(file)) return configSchema.parse({});
+  const isDefault = flag === undefined && file === DEFAULT_CONFIG_PATH;
+  if (isDefault && !statSync(file, { throwIfNoEntry: false })) return configSchema.parse({});
 
   return parseConfig(decodeText(await readBytes(file), file), file);
 }

@@ -10,9 +10,9 @@ import { connect } from '../kube/client.ts';
 import type { KubeObject } from '../kube/object.ts';
 import { ensureCredential } from './credential.ts';
 import { type Access, putFile, readIfPresent, type Say } from './files.ts';
-import { agentKubeconfig, isOurs, tokenIn } from './kubeconfig.ts';
+import { agentKubeconfig, isOurs, serverOf, tokenIn } from './kubeconfig.ts';
 
-export const K3S_KUBECONFIG = '/etc/rancher/k3s/k3s.yaml';
+const K3S_KUBECONFIG = '/etc/rancher/k3s/k3s.yaml';
 const K3S_SERVER = '/var/lib/rancher/k3s/server';
 
 export interface ClusterSetup {
@@ -21,6 +21,17 @@ export interface ClusterSetup {
   agentFile: string;
   cluster: Config['cluster'];
   access: Access;
+}
+
+/** The kubeconfig of this host's k3s, unless the agent is at home in another cluster. */
+export async function findAdmin({
+  kubeconfig,
+}: Config['cluster']): Promise<{ file?: string; whyNot?: string }> {
+  if (!existsSync(K3S_KUBECONFIG)) return { whyNot: `there is no ${K3S_KUBECONFIG}` };
+  const [present, local] = [kubeconfig && (await serverOf(kubeconfig)), await serverOf(K3S_KUBECONFIG)];
+  return present && local && present !== local
+    ? { whyNot: `the agent uses ${present} and not this host's k3s` }
+    : { file: K3S_KUBECONFIG };
 }
 
 export async function setUpCluster(setup: ClusterSetup, say: Say): Promise<void> {
@@ -58,7 +69,7 @@ async function install(setup: ClusterSetup, signal: AbortSignal, say: Say): Prom
   }
 
   const { token, secret } = await ensureCredential(admin, namespace, tokenIn(agentFile));
-  if (putFile(agentFile, agentKubeconfig(adminFile, admin.caPem, namespace, token), access)) {
+  if (putFile(agentFile, await agentKubeconfig(adminFile, admin.caPem, namespace, token), access)) {
     say(`Wrote the agent's own credential to ${agentFile}`);
   }
   // The token comes last, so that the agent never finds itself let in with half of its rights.

@@ -1,38 +1,29 @@
 /** The kubeconfigs that setup reads, and the one that it writes. */
-import { KubeConfig } from '@kubernetes/client-node/dist/config.js';
-import { messageOf } from '../base/errors.ts';
 import { toYaml } from '../input/documents.ts';
+import { loadKubeconfig } from '../kube/kubeconfig.ts';
 import { readIfPresent } from './files.ts';
 
 const HEADER = '# Made by "pxelet setup", which replaces it as long as this line is here.\n';
 
-function load(path: string): KubeConfig {
-  const config = new KubeConfig();
-  try {
-    config.loadFromFile(path);
-    if (!config.getCurrentCluster()) throw new Error('its current-context names no cluster');
-    return config;
-  } catch (error) {
-    // A YAML error goes on to quote the file, credentials and all.
-    throw new Error(`cannot use the kubeconfig ${path}: ${messageOf(error).split('\n')[0]}`, {
-      cause: error,
-    });
-  }
-}
-
 /** The site that a bootstrap file enrols. */
-export function siteOf(bootstrapFile: string): string {
-  const config = load(bootstrapFile);
+export async function siteOf(bootstrapFile: string): Promise<string> {
+  const { config, cluster, user } = await loadKubeconfig(bootstrapFile);
   const site = config.getContextObject(config.currentContext)?.namespace;
-  const { certFile, keyFile } = config.getCurrentUser() ?? {};
   if (!site) {
     throw new Error(`${bootstrapFile} names no site as its namespace: make it with "pxelet hub enroll SITE"`);
   }
-  if (certFile ?? keyFile ?? config.getCurrentCluster()?.caFile) {
+  if (user.certFile ?? user.keyFile ?? cluster.caFile) {
     throw new Error(`${bootstrapFile} refers to other files: use "kubectl config view --flatten --minify"`);
   }
   return site;
 }
+
+/** Nothing for a file that cannot be used. */
+export const serverOf = (path: string): Promise<string | undefined> =>
+  loadKubeconfig(path).then(
+    ({ cluster }) => cluster.server,
+    () => undefined,
+  );
 
 /** Whether setup may write this file: it is missing, or setup made it. */
 export const isOurs = (path: string): boolean => readIfPresent(path)?.toString().startsWith(HEADER) ?? true;
@@ -41,13 +32,13 @@ export const tokenIn = (path: string): string | undefined =>
   /^ +token: "?([\w.-]+)/m.exec(readIfPresent(path)?.toString() ?? '')?.[1];
 
 /** Reaches the server as the admin's kubeconfig does, and holds none of its credentials. */
-export function agentKubeconfig(
+export async function agentKubeconfig(
   adminFile: string,
   caPem: string | undefined,
   namespace: string,
   token: string,
-): string {
-  const { server, tlsServerName, skipTLSVerify, proxyUrl } = load(adminFile).getCurrentCluster() ?? {};
+): Promise<string> {
+  const { server, tlsServerName, skipTLSVerify, proxyUrl } = (await loadKubeconfig(adminFile)).cluster;
   const cluster = {
     server,
     'certificate-authority-data': caPem && Buffer.from(caPem).toString('base64'),

@@ -1,7 +1,7 @@
 /** The system user and the systemd unit. The package brings both; an npm or tarball install has neither. */
 import { spawnSync } from 'node:child_process';
 import { existsSync, readFileSync, realpathSync, rmSync } from 'node:fs';
-import { join } from 'node:path';
+import { join, resolve } from 'node:path';
 import { configSchema } from '../api/config.ts';
 import { DEFAULT_CONFIG_PATH } from '../runtime/config.ts';
 import { putFile, readIfPresent, type Say } from './files.ts';
@@ -88,4 +88,17 @@ export function installUnit(configFile: string, stateDir: string, say: Say): boo
 export function startService(afresh: boolean): void {
   run('systemctl', 'enable', UNIT);
   run('systemctl', afresh ? 'restart' : 'reload-or-restart', UNIT);
+}
+
+/** Whether the service runs with this config, or is about to. */
+export function isServiceOn(configFile: string): boolean {
+  if (!hasSystemd()) return false;
+  const { stdout } = spawnSync('systemctl', ['show', '-p', 'ActiveState,Environment', UNIT], {
+    encoding: 'utf8',
+  });
+  const file = resolve(configFile);
+  const reads = stdout.includes('PXELET_CONFIG=')
+    ? stdout.includes(`PXELET_CONFIG=${file}`)
+    : file === DEFAULT_CONFIG_PATH;
+  return reads && /^ActiveState=(activ|reloading)/m.test(stdout);
 }

@@ -1,16 +1,17 @@
 /** From a k3s box to a running agent. All input is checked before anything is written, and each step may be repeated. */
-import { chownSync, existsSync, lstatSync, mkdirSync, readFileSync } from 'node:fs';
+import { lstatSync, mkdirSync, readFileSync } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
 import type { Config } from '../api/config.ts';
 import { messageOf } from '../base/errors.ts';
 import { decodeText } from '../input/documents.ts';
 import { readInterface } from '../net/interfaces.ts';
 import { DEFAULT_CONFIG_PATH, parseConfig } from '../runtime/config.ts';
-import { K3S_KUBECONFIG, setUpCluster } from './cluster.ts';
+import { findAdmin, setUpCluster } from './cluster.ts';
 import { editConfig, newConfig, type Settings } from './config.ts';
 import { type Access, putFile, readIfPresent, type Say, setAccess } from './files.ts';
 import { siteOf } from './kubeconfig.ts';
-import { ensureUser, findUser, hasSystemd, installUnit, startService, type User } from './service.ts';
+import { ensureUser, findUser, hasSystemd, installUnit, startService } from './service.ts';
+import { makeStateDir } from './state-dir.ts';
 import { requestTakeOver } from './take-over.ts';
 
 export interface SetupOptions {
@@ -42,18 +43,18 @@ export async function setUp(configFlag: string, options: SetupOptions, say: Say)
     throw new Error('systemd is not running here: add --no-start, and then use "pxelet run"');
   }
 
-  const k3sFile = existsSync(K3S_KUBECONFIG) ? K3S_KUBECONFIG : undefined;
-  const adminFile = options.cluster ? (options.kubeconfig ?? k3sFile) : undefined;
   const old = readIfPresent(file);
   const oldText = old && decodeText(old, file);
   const before = parseConfig(oldText ?? '', file);
+  const k3s = await findAdmin(before.cluster);
+  const adminFile = options.cluster ? (options.kubeconfig ?? k3s.file) : undefined;
   const { config, text, changes } = draft(file, oldText, {
     network: options.network,
     cluster: {
       kubeconfig: adminFile && !before.cluster.kubeconfig ? agentFile : undefined,
       namespace: options.namespace,
     },
-    hub: options.hub === undefined ? undefined : { kubeconfig: hubFile, site: siteOf(options.hub) },
+    hub: options.hub === undefined ? undefined : { kubeconfig: hubFile, site: await siteOf(options.hub) },
   });
   if (options.takeOver && !config.cluster.kubeconfig && !config.hub) {
     throw new Error('--take-over needs a cluster or a hub, where the dead agent holds its place');
@@ -63,10 +64,11 @@ export async function setUp(configFlag: string, options: SetupOptions, say: Say)
   process.umask(0o022);
   const user = forService ? ensureUser(config.stateDir, say) : isRoot ? findUser() : undefined;
   const access: Access = user ? { mode: 0o640, gid: user.gid } : { mode: 0o600 };
+  if (forService || options.takeOver) makeStateDir(config.stateDir, forService ? user : undefined);
   const unitChanged = forService && installUnit(file, config.stateDir, say);
 
   if (adminFile) await setUpCluster({ adminFile, agentFile, cluster: config.cluster, access }, say);
-  else if (options.cluster) say(`No cluster is set up: there is no ${K3S_KUBECONFIG}, and no --kubeconfig`);
+  else if (options.cluster) say(`No cluster is set up: ${k3s.whyNot}, and no --kubeconfig was given`);
   const hubChanged = options.hub !== undefined && putFile(hubFile, readFileSync(options.hub), access);
   if (hubChanged) say(`Wrote the hub's bootstrap file to ${hubFile}`);
 
@@ -80,7 +82,6 @@ export async function setUp(configFlag: string, options: SetupOptions, say: Say)
     if (lstatSync(path, { throwIfNoEntry: false })?.isFile()) setAccess(path, access);
   }
 
-  if (forService || options.takeOver) makeStateDir(config.stateDir, forService ? user : undefined);
   if (forService) for (const folder of config.assetDirs) mkdirSync(folder, { recursive: true });
   if (options.takeOver) {
     requestTakeOver(config.stateDir);
@@ -102,12 +103,6 @@ function draft(file: string, oldText: string | undefined, settings: Settings): D
       cause: error,
     });
   }
-}
-
-function makeStateDir(stateDir: string, user: User | undefined): void {
-  mkdirSync(dirname(stateDir), { recursive: true });
-  const made = mkdirSync(stateDir, { recursive: true, mode: 0o700 });
-  if (made && user) chownSync(stateDir, user.uid, user.gid);
 }
 
 function describeNetworks({ networks }: Config): string[] {

@@ -1,4 +1,4 @@
-import { chmodSync, readFileSync, writeFileSync } from 'node:fs';
+import { chmodSync, chownSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
 import { parse } from 'yaml';
@@ -133,6 +133,32 @@ test('history lists each change, and rollback undoes an edit or a deletion', asy
   expect(await agent.get('machines')).toEqual([]);
   expect(await agent.cli(['rollback', 'pxe', 'workers'])).toContain('created');
   expect((await spec()).vars).toEqual({ disk: 'sda' });
+});
+
+test('edit takes what was typed below its error comment', async () => {
+  expect((await edit('s/vars.disk/k3s.server/', '$a\\  k3s: {server: "https://192.0.2.1:6443"}')).code).toBe(
+    0,
+  );
+  expect((await spec()).k3s).toEqual({ server: 'https://192.0.2.1:6443' });
+  await agent.cli(['rollback', 'workers']);
+});
+
+test('diff tells a usage error from a difference, and a closed pipe hides neither', async () => {
+  expect((await agent.tryCli(['diff', '--nonsense'])).code).toBe(2);
+  const file = write('other.yaml', WORKERS.replace('sda', 'sdb'));
+  const piped = ['bash', '-c', '"$@" | true; exit ${PIPESTATUS[0]}', 'bash', ...PXELET, 'diff', '-f', file];
+  expect(await local.attempt(piped, { env: { PXELET_CONFIG: agent.configFile } })).toMatchObject({
+    code: 1,
+    stderr: '',
+  });
+});
+
+test("root does not run on another user's state", async () => {
+  const stateDir = tempDir('theirs');
+  chownSync(stateDir, 4242, 4242);
+  const { stderr } = await (await createAgent({ config: { stateDir } })).tryCli(['run']);
+  expect(stderr).toContain('belongs to another user');
+  expect(readdirSync(stateDir)).toEqual([]);
 });
 
 test('import takes a whole list or nothing, and adopt, replace and reinstall edit one machine', async () => {

@@ -1,6 +1,7 @@
 /** Each check that needs no peer, with its fault caused. */
 import { closeSync, openSync, readFileSync, writeFileSync, writeSync } from 'node:fs';
 import { join } from 'node:path';
+import Database from 'better-sqlite3';
 import { expect, test } from 'vitest';
 import { createAgent } from '../lab/agent.ts';
 import { defer, tempDir } from '../lab/cleanup.ts';
@@ -46,6 +47,22 @@ test.concurrent('a sound site has no fault, and a stopped agent is the only one'
   expect(await complaints(agent)).toEqual(
     matching(/^fault: the agent is not running -> .*systemctl start/, /^skipped: only a running agent/),
   );
+});
+
+test.concurrent('agent: behind its config, and hung', async () => {
+  const { agent } = await createSite(PROXY_NETWORK);
+  await agent.start();
+  agent.configure({ networks: [SERVER_NETWORK] });
+  expect(await complaints(agent, 'agent')).toEqual(
+    matching(
+      /^fault: the agent serves eth1 \(dhcp: proxy\), but the config names eth1 \(dhcp: server\) -> .*reload/,
+    ),
+  );
+  agent.process().signal('SIGSTOP');
+  expect(await complaints(agent, 'agent', 'ports', 'disk')).toEqual(
+    matching(/^fault: the agent gave no answer/, /^skipped: the agent may hold its ports/),
+  );
+  await agent.kill();
 });
 
 test.concurrent('interfaces: none, missing, a range outside, no carrier, no address, down', async () => {
@@ -200,6 +217,25 @@ test.concurrent('store: damaged under a running agent and a stopped one, and the
   expect(readFileSync(path).equals(before)).toBe(true);
   await agent.start();
   expect(await complaints(agent, 'store')).toEqual(matching(/^warning: a damaged store was set aside in /));
+});
+
+test.concurrent('store: read-only, and from a newer version', async () => {
+  const stateDir = tempDir('disk');
+  await local.run(['mount', '-t', 'tmpfs', 'tmpfs', stateDir]);
+  defer(() => local.run(['umount', stateDir]));
+  const agent = await createAgent({ config: { stateDir } });
+  await agent.start();
+  await agent.stop();
+  await local.run(['mount', '-o', 'remount,ro', stateDir]);
+  await agent.start();
+  expect(await complaints(agent, 'store')).toEqual(matching(/^fault: the store cannot be written/));
+  await agent.stop();
+
+  await local.run(['mount', '-o', 'remount,rw', stateDir]);
+  new Database(join(stateDir, 'pxelet.db')).exec('PRAGMA user_version = 999').close();
+  expect(await complaints(agent, 'store')).toEqual(
+    matching(/^fault: .*has format 999.* -> install the version/),
+  );
 });
 
 test.concurrent('clock: gone back', async () => {

@@ -123,6 +123,33 @@ describe('the .deb', () => {
     await box.remembers();
   });
 
+  test('restore is refused while the service is on its way up', async () => {
+    const slow = '/run/systemd/system/pxelet.service.d/slow.conf';
+    await box.sh(`printf '[Service]\\nExecStartPre=/bin/sleep 80\\n' >${slow}
+      systemctl daemon-reload; systemctl stop pxelet; systemctl start --no-block pxelet`);
+    await eventually(async () => (await box.unit('ActiveState')) === 'activating');
+    await expect(box.sh('pxelet restore /root/site.db')).rejects.toThrow('stop it first');
+    await box.sh(`systemctl stop pxelet; rm ${slow}; systemctl daemon-reload; systemctl start pxelet`);
+  });
+
+  test('a reload without the config keeps the old one', async () => {
+    await box.sh('mv /etc/pxelet/config.yaml /root; systemctl reload pxelet');
+    await eventually(async () => (await box.journal()).includes('the new config is refused'));
+    await box.sh('mv /root/config.yaml /etc/pxelet');
+    await box.remembers();
+  });
+
+  test("setup takes an empty stateDir of root's, and no folder that holds other files", async () => {
+    await box.sh(
+      `mkdir /srv/state; touch /srv/state/other; echo 'stateDir: /srv/state' >/etc/pxelet/other.yaml`,
+    );
+    const setup = 'pxelet setup --config /etc/pxelet/other.yaml';
+    await expect(box.sh(setup)).rejects.toThrow('the service cannot write /srv/state');
+    await box.sh(`rm /srv/state/other; ${setup}`);
+    expect(await box.sh('stat -c %U /srv/state/pxelet.db')).toBe('pxelet');
+    await box.sh(`${SETUP}; rmdir /etc/systemd/system/pxelet.service.d`);
+  });
+
   test('an upgrade restarts the agent, and keeps the store and the config', async () => {
     const [before, pid] = [config(), await box.unit('MainPID')];
     await box.sh(`dpkg-deb --raw-extract /media/pxelet_*.deb /root/next

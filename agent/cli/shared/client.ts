@@ -28,13 +28,13 @@ export async function clientOf(command: Command): Promise<Client> {
   return clientFor(await loadConfig(configFlag(command)));
 }
 
-export function clientFor(config: Config): Client {
+export function clientFor(config: Config, signal?: AbortSignal): Client {
   const socketPath = findControlSocket(config.stateDir);
 
   const open: Client['open'] = (path, body, headers) =>
     new Promise((resolve, reject) => {
       const outgoing = request(
-        { socketPath, path, headers, method: body === undefined ? 'GET' : 'POST', agent: false },
+        { socketPath, path, headers, signal, method: body === undefined ? 'GET' : 'POST', agent: false },
         resolve,
       );
       outgoing.on('error', (error) => reject(explain(error, socketPath)));

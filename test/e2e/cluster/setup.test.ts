@@ -126,6 +126,20 @@ describe('the cluster', PATIENT, () => {
     expect(read(second.credential)).toBe(read(credential));
   });
 
+  test("a second run does not move the agent to the host's own k3s", async () => {
+    const { dir, file, setup } = freshHost();
+    await setup(...admin());
+    const before = filesIn(dir);
+    const k3s = read(cluster.kubeconfig).replace(cluster.url, 'https://127.0.0.1:9');
+    const withK3s =
+      'mount -t tmpfs none /etc; mkdir -p /etc/rancher/k3s; echo "$0" >/etc/rancher/k3s/k3s.yaml; exec "$@"';
+    const again = [...PXELET, 'setup', '--no-start', '--config', file];
+    expect(await cluster.network.run(['unshare', '--mount', 'sh', '-ec', withK3s, k3s, ...again])).toContain(
+      `the agent uses ${cluster.url}`,
+    );
+    expect(filesIn(dir)).toEqual(before);
+  });
+
   test("a kubeconfig of the operator's own is kept, and one without an admin's rights is refused", async () => {
     const { credential, setup } = freshHost();
     const nobody = await cluster.kubeconfigFor('nobody');
