@@ -163,7 +163,10 @@ export const pxeSpec = z.strictObject({
     .array(z.string())
     .default([])
     .describe('Liquid templates of further Kubernetes objects. Each may hold several documents.'),
-  suspend: z.boolean().default(false).describe('True: start no install, and apply and prune nothing.'),
+  suspend: z
+    .boolean()
+    .default(false)
+    .describe('True: start no install, and apply and prune nothing. A deletion still prunes.'),
 });
 
 /** A valid spec, with its defaults filled in. */

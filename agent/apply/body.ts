@@ -1,8 +1,8 @@
+import { isRecord } from '../api/spec.ts';
 import { messageOf } from '../base/errors.ts';
 import { groupKindOf, type KubeObject } from '../kube/object.ts';
 import type { Context } from './context.ts';
 import { ownerLabels } from './desired.ts';
-import { isMap } from './ownership.ts';
 import { Refusal } from './refusal.ts';
 import type { Target } from './targets.ts';
 
@@ -23,7 +23,7 @@ export function bodyOf({ owner, namespace }: Context, { desired, ref }: Target):
 function withoutStringData({ stringData, ...secret }: KubeObject): KubeObject {
   if (stringData === undefined || stringData === null) return secret;
   const data = secret.data ?? {};
-  if (!isMap(stringData) || !isMap(data)) {
+  if (!isRecord(stringData) || !isRecord(data)) {
     throw new Refusal('data and stringData must be maps of strings', { retry: false });
   }
   const encoded = Object.entries(stringData).map(([key, value]): [string, string] => {

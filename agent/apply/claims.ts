@@ -1,13 +1,13 @@
 import type { Context } from './context.ts';
-import { identityOf, type Desired } from './desired.ts';
+import { identityOf, type Named } from './desired.ts';
 
-const indexes = new WeakMap<readonly Desired[], { namespace: string; identities: Set<string> }>();
+const indexes = new WeakMap<Named, { namespace: string; identities: Set<string> }>();
 
 /**
  * Whether a plan names an object. Each entry counts both with a namespace and without, so the answer
  * needs no discovery, and an entry that fails to resolve still protects its object.
  */
-export function names(plan: readonly Desired[], namespace: string, identity: string): boolean {
+export function names(plan: Named, namespace: string, identity: string): boolean {
   let index = indexes.get(plan);
   if (index?.namespace !== namespace) {
     const identities = plan.flatMap(({ ref }) => [
@@ -20,11 +20,13 @@ export function names(plan: readonly Desired[], namespace: string, identity: str
   return index.identities.has(identity);
 }
 
-export function isWantedByAnother({ owner, owners, wants, namespace }: Context, identity: string): boolean {
-  return [...owners()].some((other) => {
-    const plan = other === owner ? undefined : wants(other);
-    return plan !== undefined && names(plan, namespace, identity);
-  });
+/** Whether another owner wants an object, or any owner is about to. */
+export function isSpokenFor(
+  { owner, owners, wants, upcoming, namespace }: Context,
+  identity: string,
+): boolean {
+  const others = [...owners()].filter((other) => other !== owner).map((other) => wants(other) ?? []);
+  return [...others, ...(upcoming?.() ?? [])].some((plan) => names(plan, namespace, identity));
 }
 
 /** An owner without a plan has given up nothing: it may only have failed to render. */

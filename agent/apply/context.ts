@@ -1,7 +1,7 @@
 import type { Log } from '../base/log.ts';
 import type { KubeClient } from '../kube/client.ts';
 import type { Inventory } from '../store/inventory.ts';
-import type { Desired } from './desired.ts';
+import type { Desired, Named } from './desired.ts';
 import type { Drift } from './drift.ts';
 
 /** What objects of the group `manifests` may be. In both lists `*` stands for all. */
@@ -25,6 +25,8 @@ export interface ApplierOptions {
    * and undefined for one that is unknown or has no plan.
    */
   wants: (owner: string) => readonly Desired[] | undefined;
+  /** What the plans that wait for their assets name. None of it is pruned meanwhile. */
+  upcoming?: () => Named[];
   log: Log;
 }
 

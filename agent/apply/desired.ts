@@ -11,6 +11,8 @@ export interface Desired {
   group?: string;
 }
 
+export type Named = readonly Pick<Desired, 'ref'>[];
+
 /** The group of objects that users write. They are held to the allow lists, and fail on their own. */
 export const MANIFESTS = 'manifests';
 

@@ -1,3 +1,4 @@
+import { isRecord } from '../api/spec.ts';
 import { digest } from '../base/digest.ts';
 import { FIELD_MANAGER, type KubeObject, type ManagedFields } from '../kube/object.ts';
 import { MANAGED_BY_LABEL, NAMESPACE_LABEL, OWNER_LABEL } from './desired.ts';
@@ -53,15 +54,11 @@ function ourFields({ metadata }: KubeObject): ManagedFields | undefined {
 }
 
 function project(value: unknown, shape: unknown): unknown {
-  if (!isMap(value) || !isMap(shape)) return value;
+  if (!isRecord(value) || !isRecord(shape)) return value;
   const keys = Object.keys(shape).filter((key) => shape[key] !== undefined);
   return Object.fromEntries(keys.map((key) => [key, project(value[key], shape[key])]));
 }
 
 function dig(value: unknown, ...keys: string[]): unknown {
-  return keys.reduce((inner, key) => (isMap(inner) ? inner[key] : undefined), value);
-}
-
-export function isMap(value: unknown): value is Record<string, unknown> {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
+  return keys.reduce((inner, key) => (isRecord(inner) ? inner[key] : undefined), value);
 }

@@ -3,7 +3,7 @@ import { isKindNotServed, isStatus } from '../kube/errors.ts';
 import { groupKindOf, groupOf, refOf, type KubeObject, type ObjectRef } from '../kube/object.ts';
 import type { InventoryRow } from '../store/inventory.ts';
 import type { Change } from './changes.ts';
-import { isWantedByAnother } from './claims.ts';
+import { isSpokenFor } from './claims.ts';
 import { MAX_TRIES, type Context } from './context.ts';
 import { ownerLabels } from './desired.ts';
 import type { Saw } from './drift.ts';
@@ -26,7 +26,7 @@ export async function prune(context: Context, row: InventoryRow, saw: Saw): Prom
     const live = await find(context.client, row.ref);
     saw(live);
     if (!live || holderOf(live, context.namespace, row) !== row.owner) return { done: true };
-    if (context.stale() || isWantedByAnother(context, row.identity)) return { done: false };
+    if (context.stale() || isSpokenFor(context, row.identity)) return { done: false };
     try {
       return await (isKept(context, live) ? release(context, live, saw) : remove(context, live, saw));
     } catch (error) {

@@ -12,6 +12,8 @@ export interface Swept {
   adopted: string[];
   /** Objects of ours whose owner is not known. They are left as they are. */
   orphans: ObjectRef[];
+  /** The collections that could not be listed. */
+  skipped: Collection[];
 }
 
 export interface Sweeper {
@@ -25,15 +27,15 @@ export function createSweeper({ client, inventory, namespace, allow, log }: Appl
   const reported = new Set<string>();
 
   /** One forbidden kind or broken aggregated API must not stop the sweep of the others. */
-  async function orSkip<T>(what: string, asking: Promise<T[]>): Promise<T[]> {
+  async function orSkip<T>(what: string, asking: Promise<T>): Promise<T | undefined> {
     try {
       return await asking;
     } catch (error) {
-      if (!(error instanceof ApiError)) throw error;
-      if (isUnreachable(error) && !(await isWell(client, error))) throw error;
+      const isItsOwn = isUnreachable(error) ? await isWell(client, error) : error instanceof ApiError;
+      if (!isItsOwn) throw error;
       if (!reported.has(what)) log.info({ what, error: messageOf(error) }, 'left out of the sweep');
       reported.add(what);
-      return [];
+      return undefined;
     }
   }
 
@@ -52,9 +54,12 @@ export function createSweeper({ client, inventory, namespace, allow, log }: Appl
     async sweep(collections, known) {
       const keyOf = ({ owner, identity }: InventoryRow): string => `${owner} ${identity}`;
       const found = new Map<string, InventoryRow>();
+      const skipped: Collection[] = [];
       for (const collection of collections) {
         const what = `${groupKindOf(collection)} in ${collection.namespace ?? 'the cluster'}`;
-        for (const row of await orSkip(what, rowsIn(collection))) found.set(keyOf(row), row);
+        const rows = await orSkip(what, rowsIn(collection));
+        if (!rows) skipped.push(collection);
+        for (const row of rows ?? []) found.set(keyOf(row), row);
       }
       for (const row of inventory.list()) found.delete(keyOf(row));
       const forgotten = [...found.values()];
@@ -63,7 +68,7 @@ export function createSweeper({ client, inventory, namespace, allow, log }: Appl
       );
       inventory.commit(forgotten.filter(({ owner }) => adopted.has(owner)));
       const orphans = forgotten.filter(({ owner }) => !adopted.has(owner)).map(({ ref }) => ref);
-      return { adopted: [...adopted], orphans };
+      return { adopted: [...adopted], orphans, skipped };
     },
 
     async allowedCollections() {
@@ -78,7 +83,7 @@ export function createSweeper({ client, inventory, namespace, allow, log }: Appl
         [...new Set(groups)].map((group) => orSkip(`the API group "${group}"`, client.resourcesOf(group))),
       );
       return resources
-        .flat()
+        .flatMap((served) => served ?? [])
         .filter((resource) => resource.listable && (allKinds || allow.kinds.includes(groupKindOf(resource))))
         .flatMap(({ apiVersion, kind, namespaced }) =>
           (namespaced ? namespaces : [undefined]).map((scope) => ({ apiVersion, kind, namespace: scope })),

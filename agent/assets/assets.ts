@@ -1,3 +1,4 @@
+import { existsSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { basename } from 'node:path';
 import { Readable } from 'node:stream';
@@ -5,18 +6,17 @@ import type { Clock } from '../base/clock.ts';
 import { messageOf } from '../base/errors.ts';
 import type { Log } from '../base/log.ts';
 import type { Service } from '../base/service.ts';
-import type { AssetStore, Content } from '../store/assets.ts';
+import type { AssetStore } from '../store/assets.ts';
 import type { Asset, AssetSource, AssetState, StoredFile } from './asset.ts';
 import { openBlobs } from './blobs.ts';
 import { createCollector } from './collect.ts';
-import { chunksOf } from './disk.ts';
 import { TIMING, type DownloadSettings, type Timing } from './download.ts';
 import { createDownloader } from './downloader.ts';
-import { keptImport, readSource } from './import.ts';
+import { keptImport } from './import.ts';
 import { listAssets, type AssetInfo } from './list.ts';
 import type { Environment } from './proxy.ts';
 import { createResolver, keyOf } from './resolve.ts';
-import { Absent, checkReadable, scanFile, scanPath } from './scan.ts';
+import { Absent, checkReadable, scanPath } from './scan.ts';
 import type { LoaderArch, LoaderFirmware } from './system-ipxe.ts';
 import { parseUrlSource } from './url.ts';
 
@@ -44,13 +44,14 @@ export interface Assets {
   check(source: AssetSource): Promise<string | undefined>;
   /** Once imported, a system loader is never collected. */
   systemIpxe(arch: LoaderArch, firmware: LoaderFirmware): Promise<Asset | undefined>;
+  /** Whether an asset is on disk. A folder is judged by its last file. */
+  has(asset: Asset): boolean;
   /** A subpath is looked up in the folder's listing, never on disk. */
   file(asset: Asset, subpath?: string): StoredFile | undefined;
   /** A download finished, failed, began to wait or made a tenth of its way. Returns how to unsubscribe. */
   onChange(listener: () => void): () => void;
   /** Names all that is wanted. Other downloads are cancelled, and other files collected. */
   retain(wanted: { sources: readonly AssetSource[]; assets: readonly Asset[] }): Promise<void>;
-  importFile(path: string): Promise<Asset>;
   /** Given the size, it checks the free space first and refuses a stream that ends early. */
   importStream(bytes: AsyncIterable<Uint8Array>, name: string, size?: number): Promise<Asset>;
   list(): AssetInfo[];
@@ -86,25 +87,6 @@ export function openAssets(options: AssetsOptions): Assets {
     assetDirs: () => settings.assetDirs,
   });
 
-  function importByHand(
-    name: string,
-    neededBytes: number | undefined,
-    write: () => Promise<Content>,
-  ): Promise<Asset> {
-    return blobs.holding(async () => {
-      await blobs.prepare(neededBytes);
-      const { sha256, size } = await write();
-      await blobs.sync();
-      const asset = { sha256, size, name: basename(name), folder: false };
-      store.add(asset, clock.now());
-      await downloader.cancel((digest) => digest === sha256);
-      await rm(blobs.partialOf(sha256), { force: true });
-      log.info({ ...asset }, 'imported an asset');
-      changed();
-      return asset;
-    });
-  }
-
   return {
     resolve: resolver.resolve,
     systemIpxe: resolver.systemIpxe,
@@ -118,6 +100,10 @@ export function openAssets(options: AssetsOptions): Assets {
           ? undefined
           : messageOf(error);
       }
+    },
+    has(asset) {
+      const content = asset.folder ? store.lastEntry(asset.sha256) : asset;
+      return !content || existsSync(blobs.pathOf(content.sha256));
     },
     file({ sha256, folder }, subpath = '') {
       const content = folder || subpath ? store.entry(sha256, subpath) : store.get(sha256);
@@ -139,17 +125,22 @@ export function openAssets(options: AssetsOptions): Assets {
         (key) => resolver.needs(key) || downloader.has(key),
       );
     },
-    async importFile(path) {
-      const file = await scanFile(path);
-      return importByHand(path, file.size, () => readSource(file, (handle) => blobs.write(chunksOf(handle))));
-    },
-    importStream(bytes, name, size) {
+    importStream(bytes, name, expectedSize) {
       // An error before reading starts would end the process. Reading reports it later.
       if (bytes instanceof Readable) bytes.on('error', () => undefined);
-      return importByHand(name, size, async () => {
-        const content = await blobs.write(bytes);
-        if (size === undefined || content.size === size) return content;
-        throw new Error(`${name} ended after ${content.size} of ${size} bytes: import it again`);
+      return blobs.holding(async () => {
+        await blobs.prepare(expectedSize);
+        const { sha256, size } = await blobs.write(bytes);
+        if (expectedSize !== undefined && size !== expectedSize)
+          throw new Error(`${name} ended after ${size} of ${expectedSize} bytes: import it again`);
+        await blobs.sync();
+        const asset = { sha256, size, name: basename(name), folder: false };
+        store.add(asset, clock.now());
+        await downloader.cancel((digest) => digest === sha256);
+        await rm(blobs.partialOf(sha256), { force: true });
+        log.info({ ...asset }, 'imported an asset');
+        changed();
+        return asset;
       });
     },
     list: () => listAssets(store, downloader, resolver.outcomes()),

@@ -5,7 +5,7 @@ import type { Asset, AssetSource, AssetState } from './asset.ts';
 import type { Collector } from './collect.ts';
 import { digestOf, withFile } from './disk.ts';
 import type { Downloader } from './downloader.ts';
-import { importSource, isStored, type Shelf } from './import.ts';
+import { importSource, isStored, keptImport, type Shelf } from './import.ts';
 import type { Outcome } from './list.ts';
 import { Absent, scanFile, scanPath, type Scan } from './scan.ts';
 import { findSystemIpxe, type LoaderArch, type LoaderFirmware } from './system-ipxe.ts';
@@ -107,7 +107,8 @@ export function createResolver(options: ResolverOptions): Resolver {
       if (state.state === 'ready') return state.asset;
       if (path) log.warn({ path, ...state }, "cannot import the system's iPXE");
       else outcomes.delete(key);
-      return undefined;
+      // A full disk must not cost the loader that the machines have booted with so far.
+      return keptImport(options, key);
     },
     needs: (key) => running.has(key) || key.startsWith(SYSTEM),
     outcomes: () => [...outcomes.values()],

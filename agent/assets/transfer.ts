@@ -72,8 +72,13 @@ async function receive(
   if (receivedBytes < (totalBytes ?? 0)) throw new Error('the server sent only a part');
   return {
     resumed: startByte > 0,
-    framed: totalBytes !== undefined || Boolean(answer.header('transfer-encoding')),
+    framed:
+      totalBytes !== undefined || Boolean(answer.header('transfer-encoding')) || isPortal(job.url, answer),
   };
+}
+
+function isPortal(url: URL, answer: Answer): boolean {
+  return /^text\/html/i.test(answer.header('content-type') ?? '') && !/\.html?$/.test(url.pathname);
 }
 
 /** Which part of the file an answer holds. A server may ignore Range (RFC 9110, 14.2). */
@@ -86,11 +91,7 @@ function extentOf(url: URL, answer: Answer, fromByte: number): { startByte: numb
   }
   if (answer.status !== 200) throw refusal(answer.status);
   // A login portal must not cost the part that is already here.
-  if (
-    fromByte > 0 &&
-    /^text\/html/i.test(answer.header('content-type') ?? '') &&
-    !/\.html?$/.test(url.pathname)
-  ) {
+  if (fromByte > 0 && isPortal(url, answer)) {
     throw new Error('the server sent a web page instead: does the uplink need a login?');
   }
   const length = answer.header('content-length');

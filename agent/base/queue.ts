@@ -3,8 +3,6 @@ import { type Backoff, backoffMs } from './wait.ts';
 export interface Queue {
   /** Asks for the key to be worked on. Asking again while it waits adds nothing. */
   add(key: string, delayMs?: number): void;
-  /** True if nothing runs or waits. */
-  idle(): boolean;
   /** Resolves when the work that is running has ended. */
   drained(): Promise<void>;
 }
@@ -67,7 +65,6 @@ export function createQueue(options: Options): Queue {
 
   return {
     add,
-    idle: () => waiting.size + running.size === 0,
     drained: async () => void (await Promise.all(running.values())),
   };
 }

@@ -15,6 +15,8 @@ export interface RosterSource {
   conflicts: string[][];
   /** The peers whose install records must be read first. */
   holds: PeerName[];
+  /** A reason outside the PXE why no install may start. */
+  obstacle?: string;
 }
 
 export interface Served {
@@ -97,14 +99,14 @@ function serve(source: RosterSource, entries: MachineEntry[]): Served[] {
 const changesPolicy = ({ spec }: StoredPxe, plan: Plan): boolean =>
   (spec.policy ?? 'Once') !== plan.spec.policy;
 
-function pxeRestraint({ pxe, conflicts, holds }: RosterSource, plan: Plan): string | undefined {
+function pxeRestraint({ pxe, conflicts, holds, obstacle }: RosterSource, plan: Plan): string | undefined {
   const wide = conflicts.find(([field]) => field !== 'machines');
   if (pxe.spec.suspend === true || plan.spec.suspend) return 'its PXE is suspended';
   if (holds.length)
     return `the store was restored, and the install records of the ${holds.join(' and the ')} are still unread`;
   if (wide) return `spec.${wide.join('.')} is in conflict: see "pxelet get conflicts"`;
   if (changesPolicy(pxe, plan)) return 'its policy has changed, in a revision that is not in effect yet';
-  return undefined;
+  return obstacle;
 }
 
 /** A name or MAC that two entries claim counts only for the one that is served under it: the other may be a typo. */

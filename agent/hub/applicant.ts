@@ -8,16 +8,20 @@ import { type Csr, CSR_KIND, SIGNER, USAGES } from './csr.ts';
 import { type Identity, userOf } from './identity.ts';
 import type { KeyRequest } from './pkcs10.ts';
 
-/** Gives a new key and its certificate, or throws why the hub has issued none yet. */
-export type Applicant = (client: KubeClient, identity: Identity, signal: AbortSignal) => Promise<KeyPair>;
+export interface Applicant {
+  /** Gives a new key and its certificate, or throws why the hub has issued none yet. */
+  apply(client: KubeClient, identity: Identity, signal: AbortSignal): Promise<KeyPair>;
+  /** The pair is on disk, so the next application needs another key. */
+  stored(pair: KeyPair): void;
+}
 
 const LOOK_AFTER_MS = [0, 250, 500, 1000, 2000, 4000];
 
-/** A key is kept until it has its certificate, so that however often the site tries, the hub gets one request. */
+/** A key is kept until its certificate is stored, so that however often the site tries, the hub gets one request. */
 export function createApplicant(): Applicant {
   let pending: (KeyRequest & { user: string }) | undefined;
 
-  return async (client, identity, signal) => {
+  const apply: Applicant['apply'] = async (client, identity, signal) => {
     const user = userOf(identity);
     if (pending?.user !== user) {
       const { createKeyRequest } = await import('./pkcs10.ts');
@@ -35,16 +39,22 @@ export function createApplicant(): Applicant {
       const refusal = status?.conditions?.find(({ type }) => type === 'Denied' || type === 'Failed');
       if (refusal) throw new Error(`the hub refused the certificate request ${name}: ${refusal.message}`);
       if (!status?.certificate) continue;
-      pending = undefined;
       const certPem = Buffer.from(status.certificate, 'base64').toString();
-      if (!new X509Certificate(certPem).checkPrivateKey(createPrivateKey(keyPem)))
-        throw new Error(`the hub answered the request ${name} with the certificate of another key`);
-      return { keyPem, certPem };
+      if (new X509Certificate(certPem).checkPrivateKey(createPrivateKey(keyPem))) return { keyPem, certPem };
+      pending = undefined;
+      throw new Error(`the hub answered the request ${name} with the certificate of another key`);
     }
     throw new Error(
       status?.conditions?.length
         ? `the certificate request ${name} is approved, but nothing signs for ${SIGNER}: give the site an ordinary kubeconfig`
         : `the certificate request ${name} waits for approval: is "pxelet hub run" running at the hub?`,
     );
+  };
+
+  return {
+    apply,
+    stored({ keyPem }) {
+      if (keyPem === pending?.keyPem) pending = undefined;
+    },
   };
 }

@@ -42,12 +42,13 @@ export function createAdmitter(site: Site): (signal: AbortSignal) => Promise<Adm
   const { kubeconfig = '', site: name = '' } = hub ?? {};
   const path = credentialPath(stateDir);
   const log = site.log.child({ peer: 'hub' });
-  const apply = createApplicant();
+  const applicant = createApplicant();
   const showExpiry = (credentialExpiresAt: number | undefined): void =>
     void Object.assign(site.peers.get('hub') ?? {}, { credentialExpiresAt });
 
   async function keep({ configured }: Enrolment, pair: KeyPair): Promise<Certificate> {
     await writeCredential(path, configured, pair);
+    applicant.stored(pair);
     const certificate = readCertificate(pair.certPem);
     showExpiry(certificate.notAfter);
     return certificate;
@@ -75,7 +76,7 @@ export function createAdmitter(site: Site): (signal: AbortSignal) => Promise<Adm
         continue;
       }
       try {
-        certificate = await keep(enrolment, await apply(client, identity, signal));
+        certificate = await keep(enrolment, await applicant.apply(client, identity, signal));
         log.info({ expires: new Date(certificate.notAfter).toISOString() }, 'renewed the certificate');
       } catch (error) {
         if (!signal.aborted) log.warn({ error: messageOf(error) }, 'cannot renew the certificate yet');
@@ -89,7 +90,7 @@ export function createAdmitter(site: Site): (signal: AbortSignal) => Promise<Adm
     const end = (): void => traded.abort();
     signal.addEventListener('abort', end);
     try {
-      return await apply(await connect(kubeconfig, traded.signal), identity, signal);
+      return await applicant.apply(await connect(kubeconfig, traded.signal), identity, signal);
     } catch (error) {
       if (!isStatus(error, 401, 403)) throw error;
       const refused = hadCertificate

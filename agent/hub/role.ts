@@ -1,5 +1,6 @@
 /** The hub as a peer. It gets PXEs and PXEMachines, and never a Secret. */
 import type { Desired } from '../apply/desired.ts';
+import type { Log } from '../base/log.ts';
 import { forEachPaced } from '../base/pace.ts';
 import { sleep } from '../base/wait.ts';
 import { DisplacedError } from '../peer/claim.ts';
@@ -41,6 +42,7 @@ export function hubRole(site: Site): Role {
     },
     follow(session, lease) {
       courtesy.answered();
+      leaveFormerName(site, namespace, session.log);
       session.spawn(heartbeat(session, lease, site.clock));
       if (admission?.keepFresh) session.spawn(admission.keepFresh());
       site.boot.onDiscovery(
@@ -57,4 +59,15 @@ export function hubRole(site: Site): Role {
       return objects;
     },
   };
+}
+
+/** A site that was enrolled under another name has no rights there any more, so it could never prune those. */
+function leaveFormerName({ store }: Site, namespace: string, log: Log): void {
+  const former = store.inventory.hub.list().filter(({ ref }) => ref.namespace !== namespace);
+  if (former.length === 0) return;
+  store.inventory.hub.commit([], former);
+  log.warn(
+    { namespace: former[0]?.ref.namespace },
+    "the site's former namespace is left as it is: revoke and delete it at the hub",
+  );
 }

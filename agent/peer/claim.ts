@@ -23,6 +23,14 @@ export const leaseRef = (namespace: string): ObjectRef => ({
 export const holderOf = (lease: KubeObject | undefined): string | undefined =>
   (lease?.spec as { holderIdentity?: string } | undefined)?.holderIdentity || undefined;
 
+/** Tells one holding from a later one by the same host. */
+function holdingOf(lease: KubeObject | undefined): string {
+  return JSON.stringify([
+    holderOf(lease),
+    (lease?.spec as { acquireTime?: string } | undefined)?.acquireTime,
+  ]);
+}
+
 /** A Lease's times have microseconds. */
 export const microTime = (atMs: number): string => new Date(atMs).toISOString().replace('Z', '000Z');
 
@@ -42,11 +50,16 @@ export async function claimNamespace(
 
   const holder = holderOf(lease);
   const renamed = holder === facts.get(`holder.${peer}`) && holder?.endsWith(machine);
-  if (holder && holder !== identity && !renamed && !facts.get(`takeOver.${peer}`)) {
-    if (facts.set(`displacedBy.${peer}`, holder)) site.displacements.emit();
-    throw new DisplacedError(
-      `the agent on ${holder} holds the namespace ${namespace}: if it is gone for good, run "pxelet run --take-over"`,
-    );
+  const replaced = facts.get(`replaced.${peer}`)?.split('\n') ?? [];
+  const restored = replaced.includes(holdingOf(lease));
+  if (holder && holder !== identity && !restored) {
+    if (!renamed && !facts.get(`takeOver.${peer}`)) {
+      if (facts.set(`displacedBy.${peer}`, holder)) site.displacements.emit();
+      throw new DisplacedError(
+        `the agent on ${holder} holds the namespace ${namespace}: if it is gone for good, run "pxelet setup --take-over"`,
+      );
+    }
+    facts.set(`replaced.${peer}`, [...replaced, holdingOf(lease)].join('\n'));
   }
 
   const spec = { holderIdentity: identity, acquireTime: microTime(site.clock.now()) };

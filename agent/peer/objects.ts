@@ -4,7 +4,7 @@ import type { ChangeSet } from '../apply/changes.ts';
 import type { Desired } from '../apply/desired.ts';
 import { messageOf } from '../base/errors.ts';
 import { backoffMs } from '../base/wait.ts';
-import { type Collection, describeRef } from '../kube/object.ts';
+import { describeRef } from '../kube/object.ts';
 import { redact } from '../plan/plan.ts';
 import type { PeerState } from '../site/peer-state.ts';
 import type { Site } from '../site/site.ts';
@@ -12,6 +12,7 @@ import type { StoredPlan } from '../store/plans.ts';
 import type { StoredPxe } from '../store/pxes.ts';
 import type { Role } from './role.ts';
 import type { Session } from './session.ts';
+import { createSweeps } from './sweeps.ts';
 
 /** `prune` is for a deleted PXE, whose turn it is. */
 export type Permission = 'apply' | 'prune' | 'wait';
@@ -42,7 +43,6 @@ export function createObjects(
   const permissions = new Map<string, Permission>();
   const wanted = new Map<string, { plan?: number; objects: readonly Desired[] }>();
   const passes = new Map<string, { version: string; remaining: number; retries: number }>();
-  const swept = new Set<string>();
   let started = false;
 
   const inventory = store.inventory[role.name];
@@ -54,6 +54,14 @@ export function createObjects(
     log,
     owners: () => wanted.keys(),
     wants: (owner) => wanted.get(owner)?.objects,
+    upcoming: () => site.planner.outcomes().flatMap(({ upcoming }) => (upcoming ? [upcoming] : [])),
+  });
+  const sweeps = createSweeps({
+    sweeper: applier,
+    collections: role.collections,
+    owners: () => [...store.pxes.names(), ...extras.keys()],
+    state,
+    log,
   });
   const planOf = (name: string): StoredPlan | undefined => store.plans.current().get(name);
   const versionOf = (name: string): string => `${store.pxes.revisionOf(name)} ${planOf(name)?.id}`;
@@ -73,19 +81,6 @@ export function createObjects(
     }
   }
 
-  async function sweep(): Promise<void> {
-    const owners = new Set([...store.pxes.names(), ...extras.keys()]);
-    const collections = new Map<string, Collection>();
-    for (const each of [...role.collections, ...(await applier.allowedCollections())]) {
-      collections.set(`${each.apiVersion} ${each.kind} ${each.namespace}`, each);
-    }
-    const { orphans } = await applier.sweep([...collections.values()], (owner) => owners.has(owner));
-    state.orphans = orphans.map(describeRef);
-    if (orphans.length)
-      log.warn({ orphans: state.orphans.slice(0, 20) }, 'objects of an unknown PXE are left as they are');
-    for (const owner of owners) swept.add(owner);
-  }
-
   /** Only a plan that has taken in the newest revision's machines knows what is no longer wanted. */
   function mayPrune(pxe: StoredPxe): boolean {
     const outcome = site.planner.outcome(pxe.name);
@@ -96,8 +91,7 @@ export function createObjects(
   }
 
   async function reconcilePxe(name: string): Promise<void> {
-    // A PXE that has arrived since the sweep may own some of its orphans.
-    if (state.orphans.length && !swept.has(name)) await sweep();
+    await sweeps.meet(name);
     await site.planner.settled();
     const [pxe, version] = [store.pxes.get(name), versionOf(name)];
     if (!pxe || permissions.get(name) !== (pxe.deleted ? 'prune' : 'apply')) return;
@@ -163,8 +157,10 @@ export function createObjects(
     async start() {
       session.spawn(applier.watch(role.collections, (owner) => add(owner), signal));
       await applier.listed();
-      await sweep();
+      await sweeps.rest();
       started = true;
+      const resweeps = session.queue(async () => (await sweeps.rest()).forEach((owner) => add(owner)));
+      site.resyncs.on(() => resweeps.add('the sweep'), signal);
       site.changes.on(add, signal);
       site.progress.on((name) => add(name, role.progressDelayMs), signal);
       session.touches.on(({ owner, delayMs }) => add(owner, delayMs), signal);

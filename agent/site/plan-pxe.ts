@@ -3,7 +3,9 @@ import type { PxeSpec } from '../api/pxe.ts';
 import type { AwaitedAsset } from '../api/status.ts';
 import type { AssetSource, AssetState } from '../assets/asset.ts';
 import { digest } from '../base/digest.ts';
+import { type ObjectRef, refOf } from '../kube/object.ts';
 import { placeholderAssets } from '../plan/facts.ts';
+import { renderManifests } from '../plan/manifests.ts';
 import { assetFields, imageId, type Plan, PlanError, type Secrets } from '../plan/plan.ts';
 import type { StoredPxe } from '../store/pxes.ts';
 import type { Store } from '../store/store.ts';
@@ -22,6 +24,10 @@ export interface PlanOutcome {
   awaited: AwaitedAsset[];
   /** The id of the image that the revision names, once every digest is known. */
   wantedImage?: string;
+  /** The manifests that the revision will have once its assets are here. */
+  upcoming?: { ref: ObjectRef }[];
+  /** A copy into the store took long, so it is not to be tried again soon. */
+  costly?: boolean;
 }
 
 export interface PlanParts {
@@ -57,6 +63,9 @@ export async function planPxe(parts: PlanParts, pxe: StoredPxe): Promise<PlanOut
     ];
     if (outcome.awaited.length) {
       await checkRendering(plan, networks);
+      outcome.upcoming = renderManifests(plan, networks.likelyFacts()).map((object) => ({
+        ref: refOf(object),
+      }));
       if (!last) return outcome;
       [plan, revision] = [withOldImage(plan, last.plan), last.revision];
     }

@@ -1,15 +1,16 @@
 /** Keeps every PXE's plan in step with its newest revision, its Secrets and its assets. */
-import type { AssetSource, AssetState } from '../assets/asset.ts';
 import type { Assets } from '../assets/assets.ts';
 import { messageOf } from '../base/errors.ts';
 import type { Log } from '../base/log.ts';
 import { type PlanOutcome, type PlanParts, planPxe } from './plan-pxe.ts';
+import { createSlowCopies } from './slow-copies.ts';
 
 export interface Planner {
   request(name: string): void;
   /** Resolves once nothing is left to plan. */
   settled(): Promise<void>;
   outcome(name: string): PlanOutcome | undefined;
+  outcomes(): PlanOutcome[];
   /** Plans again whatever waits for an asset or a disk. */
   retry(only: (outcome: PlanOutcome) => boolean): void;
 }
@@ -24,16 +25,11 @@ interface Options extends Omit<PlanParts, 'resolve'> {
   rested(): void;
 }
 
-/** Copying a large image must not keep the other PXEs waiting, nor edits to this one's machines. */
-const PATIENCE_MS = 5000;
-const COPYING: AssetState = { state: 'waiting', reason: 'it is being copied into the store' };
-
 export function createPlanner(options: Options): Planner {
   const { store, log, signal } = options;
   const outcomes = new Map<string, PlanOutcome>();
   const dirty = new Set<string>();
-  /** By PXE and source: a slow copy that is under way, or its result, until the next plan takes it. */
-  const slow = new Map<string, AssetState>();
+  const beginPass = createSlowCopies(options.assets, request);
   let running: Promise<void> | undefined;
 
   function request(name: string): void {
@@ -54,32 +50,15 @@ export function createPlanner(options: Options): Planner {
     if (!signal.aborted) options.rested();
   }
 
-  function resolveFor(name: string, source: AssetSource): Promise<AssetState> {
-    const key = JSON.stringify([name, source]);
-    const known = slow.get(key);
-    if (known !== COPYING) slow.delete(key);
-    if (known) return Promise.resolve(known);
-    return new Promise((resolve) => {
-      const timer = setTimeout(() => {
-        slow.set(key, COPYING);
-        resolve(COPYING);
-      }, PATIENCE_MS);
-      void options.assets.resolve(source).then((state) => {
-        clearTimeout(timer);
-        resolve(state);
-        if (!slow.has(key)) return;
-        slow.set(key, state);
-        request(name);
-      });
-    });
-  }
-
   async function planOne(name: string): Promise<void> {
     const pxe = store.pxes.get(name);
     const before = outcomes.get(name);
-    if (!pxe || pxe.deleted) outcomes.delete(name);
-    else {
-      const outcome = await planPxe({ ...options, resolve: (source) => resolveFor(name, source) }, pxe).catch(
+    const pass = beginPass(name);
+    if (!pxe || pxe.deleted) {
+      outcomes.delete(name);
+      pass.end();
+    } else {
+      const outcome = await planPxe({ ...options, resolve: pass.resolve }, pxe).catch(
         (error: unknown): PlanOutcome => {
           const problem = {
             reason: 'StoreFailed',
@@ -90,7 +69,7 @@ export function createPlanner(options: Options): Planner {
       );
       if (signal.aborted) return;
 
-      outcomes.set(name, outcome);
+      outcomes.set(name, { ...outcome, costly: pass.end() });
       const message = outcome.problem?.message;
       if (message && message !== before?.problem?.message) {
         log.warn(
@@ -113,6 +92,7 @@ export function createPlanner(options: Options): Planner {
     request,
     retry,
     outcome: (name) => outcomes.get(name),
+    outcomes: () => [...outcomes.values()],
     async settled() {
       while (running) await running;
     },

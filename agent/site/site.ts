@@ -1,4 +1,5 @@
 /** The reconciler's middle: store → plan → boot. Peers and commands change the store, and say so here. */
+import { isDeepStrictEqual as same } from 'node:util';
 import type { Config } from '../api/config.ts';
 import type { PeerName } from '../api/names.ts';
 import type { Asset } from '../assets/asset.ts';
@@ -9,6 +10,7 @@ import { messageOf } from '../base/errors.ts';
 import type { Log } from '../base/log.ts';
 import { type Boot, createBoot } from '../boot/boot.ts';
 import type { Links } from '../net/link.ts';
+import type { StoredPlan } from '../store/plans.ts';
 import type { StoredPxe } from '../store/pxes.ts';
 import type { Store } from '../store/store.ts';
 import { openConflicts, type PeerConflict } from '../sync/conflicts.ts';
@@ -34,6 +36,8 @@ export interface Site extends SiteParts {
   /** Only those that are configured. */
   peers: ReadonlyMap<PeerName, PeerState>;
   conflicts(pxe: StoredPxe): PeerConflict[];
+  /** Whether the files of the plan that serves a PXE are on site. */
+  hasImage(name: string): boolean;
   /** Call after a commit that changed these PXEs, their conflicts or their holds. Installs are disarmed on return. */
   changed(...names: string[]): void;
   /** Has the PXEs that name this Secret planned again. */
@@ -51,6 +55,11 @@ export interface Site extends SiteParts {
   resyncs: Emitter<void>;
   /** Another agent has taken a peer's namespace, or given it back. */
   displacements: Emitter<void>;
+}
+
+interface Serving {
+  id: number;
+  whole: boolean;
 }
 
 /** Serves the last good plans as soon as it returns. Nothing is planned until `resync` or `changed`. */
@@ -76,19 +85,30 @@ export function createSite(parts: SiteParts): Site {
   );
   const conflicts = (pxe: StoredPxe): PeerConflict[] => openConflicts(store, [...peers.keys()], pxe);
 
-  /** The id of the plan that each PXE is served by. */
-  let serving = new Map<string, number>();
+  /** The plan that each PXE is served by, and whether its files are on site, as they may not be after a restore. */
+  let serving = new Map<string, Serving>();
+  const servingOf = ({ id, plan }: StoredPlan): Serving => ({
+    id,
+    whole: Object.values(plan.assets).every((asset) => assets.has(asset)),
+  });
+
+  function obstacleTo(name: string): string | undefined {
+    const holder = peers.has('hub') && store.facts.get('displacedBy.hub');
+    if (holder) return `the agent on ${holder} holds this site at the hub`;
+    return serving.get(name)?.whole === false ? 'its image is not on site' : undefined;
+  }
 
   function serve(): void {
     const plans = store.plans.current();
     const living = store.pxes.list().filter(({ deleted }) => !deleted);
-    serving = new Map([...plans].map(([name, { id }]) => [name, id]));
+    serving = new Map([...plans].map(([name, plan]) => [name, servingOf(plan)]));
     boot.serve(
       living.map((pxe) => ({
         pxe,
         plan: plans.get(pxe.name),
         conflicts: conflicts(pxe).map(({ path }) => path),
         holds: store.holds.peers(pxe.name).filter((peer) => peers.has(peer)),
+        obstacle: obstacleTo(pxe.name),
       })),
     );
   }
@@ -101,7 +121,8 @@ export function createSite(parts: SiteParts): Site {
     signal,
     namespace: cluster.namespace,
     planned(name) {
-      if (store.plans.current().get(name)?.id !== serving.get(name)) serve();
+      const plan = store.plans.current().get(name);
+      if (!same(plan && servingOf(plan), serving.get(name))) serve();
       changes.emit(name);
     },
     rested() {
@@ -115,7 +136,9 @@ export function createSite(parts: SiteParts): Site {
     for (const name of store.pxes.names()) planner.request(name);
   }
 
+  const displacements = createEmitter();
   serve();
+  displacements.on(serve, signal);
   links.onChange(planAll, signal);
   signal.addEventListener(
     'abort',
@@ -136,7 +159,8 @@ export function createSite(parts: SiteParts): Site {
     changes,
     progress,
     resyncs,
-    displacements: createEmitter(),
+    displacements,
+    hasImage: (name) => serving.get(name)?.whole === true,
     changed(...names) {
       serve();
       for (const name of names) planner.request(name);

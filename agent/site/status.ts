@@ -47,7 +47,10 @@ export function pxeStatus(site: Site, pxe: StoredPxe, reader: PeerName | 'site')
       ready: count('Ready'),
       booted: count('Booted'),
     },
-    image: { wanted: outcome?.wantedImage, cached: plan && imageId(plan.assets) },
+    image: {
+      wanted: outcome?.wantedImage,
+      cached: plan && site.hasImage(pxe.name) ? imageId(plan.assets) : undefined,
+    },
     assets: outcome?.awaited ?? [],
     conflicts: conflicts.slice(0, MAX_CONFLICTS).map(conflictStatus),
     inventory: inventory.flatMap(({ ref, uid }) => (uid ? ref : [])),

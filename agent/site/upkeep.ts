@@ -55,7 +55,8 @@ export function upkeep(site: Site): Service {
         awaited = next;
         if (ticks % RETRY_TICKS === 0)
           planner.retry(
-            ({ problem }) => problem?.reason === 'StoreFailed' || problem?.reason === 'AssetMissing',
+            ({ problem, costly }) =>
+              problem?.reason === 'StoreFailed' || (problem?.reason === 'AssetMissing' && !costly),
           );
         await sleep(TICK_MS, signal);
       }

@@ -20,6 +20,8 @@ export interface AssetStore {
   get(sha256: string): Asset | undefined;
   all(): AssetRecord[];
   entry(folder: string, subpath: string): Content | undefined;
+  /** The file of a folder that is copied last. */
+  lastEntry(folder: string): Content | undefined;
   /** Whether an asset or a folder's listing names this file. */
   holds(sha256: string): boolean;
   add(asset: Asset, spareSince?: number): void;
@@ -62,6 +64,12 @@ export function assetStore(db: Database): AssetStore {
         .all()
         .map((row) => ({ ...assetOf(row), spareSince: row.spareSince })),
     entry: (folder, subpath) => entry.get(folder, subpath),
+    lastEntry: (folder) =>
+      db
+        .prepare<[string], Content>(
+          'SELECT sha256, size FROM asset_entries WHERE folder = ? ORDER BY subpath DESC',
+        )
+        .get(folder),
     holds: (sha256) => Boolean(get.get(sha256) ?? listed.get(sha256)),
     add,
     setSpareSince(sha256, since) {

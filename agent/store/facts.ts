@@ -10,6 +10,8 @@ type Fact =
   | 'nodesListed'
   /** The name under which this agent last held the peer's namespace. */
   | `holder.${PeerName}`
+  /** The holdings that this agent has ended, one on each line. A restored peer may show one again. */
+  | `replaced.${PeerName}`
   /** The other agent that holds it. */
   | `displacedBy.${PeerName}`
   /** Present from `--take-over` until the peer has been reached. */

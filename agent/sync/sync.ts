@@ -129,7 +129,9 @@ export function createSyncer(options: SyncOptions): Syncer {
       });
     }
     if (local?.deleted) return object;
-    if (collateral || (local && (hasUnsharedEdit(exchange, local) || options.disputed(local)))) {
+    // Without our finalizer, this deletion has been turned down before, or was not meant for the site.
+    const released = !copy.object.metadata.finalizers?.includes(FINALIZER);
+    if (collateral || (local && (released || hasUnsharedEdit(exchange, local) || options.disputed(local)))) {
       take(exchange, !collateral);
       return releaseFinalizer(client, copy.object);
     }

@@ -370,7 +370,7 @@ spec:
                   items:
                     type: string
                 suspend:
-                  description: "True: start no install, and apply and prune nothing."
+                  description: "True: start no install, and apply and prune nothing. A deletion still prunes."
                   type: boolean
             status:
               type: object

@@ -1,6 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { desire, MANAGED_BY_LABEL, OWNER_LABEL, ownerLabels } from '../../agent/apply/desired.ts';
 import { connect, type KubeClient } from '../../agent/kube/client.ts';
+import { ConnectionError } from '../../agent/kube/errors.ts';
 import { refOf } from '../../agent/kube/object.ts';
 import { configMap, permit, testSignal } from '../kube/objects.ts';
 import { eventually } from '../lab/eventually.ts';
@@ -237,10 +238,18 @@ describe('the sweep', () => {
     const collections = await applier.allowedCollections();
     expect(collections).toEqual([site.maps]);
     const sweep = () => applier.sweep(collections, (owner) => owner === 'a');
-    expect(await sweep()).toEqual({ adopted: ['a'], orphans: [site.ref('orphan')] });
+    expect(await sweep()).toEqual({ adopted: ['a'], orphans: [site.ref('orphan')], skipped: [] });
     expect(await applier.run('a', [site.map('wanted')])).toMatchObject({ updated: [], failures: [] });
     expect(await site.liveNames()).toEqual(['copy', 'orphan', 'wanted']);
     expect((await sweep()).adopted).toEqual([]);
+  });
+
+  test('skips a collection that gives no answer while the server is well', async () => {
+    const site = await createSite(cluster);
+    const applier = site.start(cluster.admin, (step) => {
+      if (step === 'list') throw new ConnectionError('no answer within 10 s');
+    });
+    expect((await applier.sweep([site.maps], () => true)).skipped).toEqual([site.maps]);
   });
 
   test('covers every kind for "*", and mentions a forbidden one once', async () => {

@@ -64,8 +64,7 @@ test('a file from a stick satisfies a URL and ends its download', async () => {
   const { image, source, hungUp } = await stuckDownload(site);
   let changes = 0;
   site.assets.onChange(() => changes++);
-  site.put('copy.iso', image);
-  await site.assets.importFile(join(site.dir, 'copy.iso'));
+  await site.assets.importStream([image], 'copy.iso', image.length);
   await hungUp();
   expect(changes).toBeGreaterThan(0);
   expect(await site.assets.resolve(source)).toMatchObject({ state: 'ready', asset: { name: 'live.iso' } });

@@ -71,6 +71,15 @@ test('a login portal does not cost the part that is here', async () => {
   expect(JSON.stringify(site.logs)).toContain('does the uplink need a login?');
 });
 
+test("a portal's page without a length is not taken for the first part", async () => {
+  const server = await serve((request, response, earlier) => {
+    if (earlier > 0) return whole(request, response);
+    request.socket.end('HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n<p>Log in');
+  });
+  await expectImage(openSite({ timing: { retryWasted: { firstMs: 20, maxMs: 20 } } }), sourceAt(server));
+  expect(server.ranges()).toEqual([undefined, undefined]);
+});
+
 test('an answer without a length that ends early is resumed', async () => {
   const server = await serve((request, response, earlier) => {
     if (earlier > 0) return whole(request, response);

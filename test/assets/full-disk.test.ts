@@ -2,8 +2,10 @@ import { randomBytes } from 'node:crypto';
 import { rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { assetStore } from '../../agent/store/assets.ts';
 import { defer, tempDir } from '../lab/cleanup.ts';
 import { local } from '../lab/process.ts';
+import { tool } from '../lab/tools.ts';
 import { openSite, sendFile, serve, sha256Of } from './site.ts';
 
 const big = randomBytes(6 * 2 ** 20);
@@ -28,7 +30,7 @@ test('a file too big for the disk is refused before it is copied', async () => {
   expect((await site.assets.resolve(site.put('big', big))).reason).toMatch(
     /not enough free space .* needs 6 MiB/,
   );
-  await expect(site.assets.importFile(join(site.dir, 'big'))).rejects.toThrow(/not enough free space/);
+  await expect(site.assets.importStream([big], 'big', big.length)).rejects.toThrow(/not enough free space/);
   await site.expectUnharmed();
 });
 
@@ -55,4 +57,16 @@ test('a download of unknown size that fills the disk gives the room back', async
   const { url } = await serve((_, response) => response.writeHead(200).end(big));
   expect((await site.until('failed', { url, sha256 })).reason).toMatch(/not enough free space/);
   await site.expectUnharmed();
+});
+
+test("an update of the system's iPXE that does not fit leaves the last one in use", async () => {
+  tool('/usr/lib/ipxe/undionly.kpxe');
+  const site = await siteOnDisk('4m');
+  const loader = await site.assets.systemIpxe('amd64', 'bios');
+  // As if the package's file had been another at the last import.
+  const old = await site.assets.importStream([Buffer.from('old loader')], 'undionly.kpxe');
+  assetStore(site.db).saveImport('system:amd64/bios', old, [{ ...old, subpath: '', stamp: '' }]);
+  rmSync(site.assets.file(loader).path);
+  writeFileSync(join(site.stateDir, 'ballast'), big.subarray(0, 3850 << 10));
+  expect(await site.assets.systemIpxe('amd64', 'bios')).toEqual(old);
 });

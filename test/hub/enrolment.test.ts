@@ -1,6 +1,6 @@
 import 'reflect-metadata';
 import { createPrivateKey, webcrypto, X509Certificate } from 'node:crypto';
-import { readFileSync, statSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readFileSync, rmdirSync, statSync, writeFileSync } from 'node:fs';
 import { X509CertificateGenerator } from '@peculiar/x509';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { parse } from 'yaml';
@@ -8,6 +8,7 @@ import type { Csr } from '../../agent/hub/csr.ts';
 import { local } from '../lab/process.ts';
 import {
   caKeyOf,
+  conditionOf,
   createSite,
   fileWith,
   type Hub,
@@ -107,6 +108,24 @@ describe.concurrent('enrolment', { timeout: 400_000 }, () => {
     await site.atHub.patch({ spec: { vars: { b: 'hub' } } });
     writeFileSync(site.kubeconfig, await hub.cli('enroll', 'expired'));
     await soon(async () => expect((await site.atHub.pxe()).spec.vars).toEqual({ a: 'site', b: 'hub' }));
+  });
+
+  test('a site that cannot store its certificate asks for only one, and a new name leaves the old behind', async () => {
+    const site = await createSite(hub, 'cramped');
+    const obstacle = `${site.credential}.new`;
+    mkdirSync(obstacle, { recursive: true });
+    await site.start();
+    await soon(async () => expect((await site.link()).error).toContain('EISDIR'));
+    rmdirSync(obstacle);
+    await site.apply(workers());
+    await soon(() => site.atHub.machine());
+    expect(await requestsOf('cramped')).toHaveLength(1);
+
+    await site.stop();
+    site.configure({ hub: { site: 'renamed', kubeconfig: fileWith(await hub.cli('enroll', 'renamed')) } });
+    await site.start();
+    await soon(async () => conditionOf(await hub.at('renamed').pxe(), 'Ready')?.status === 'True');
+    expect((await site.get('inventory')).map(({ namespace }) => namespace)).toEqual(['renamed']);
   });
 
   test('a revoked site keeps running, and its old credentials stay dead when the name is enrolled again', async () => {

@@ -102,6 +102,30 @@ test('a path asset is copied, so the stick may go, and a changed file is taken a
     expect(await download(site, mirror + path)).toBe('release');
 });
 
+test.each(['kernel', 'mirror'])(
+  'no install starts while the %s is not on site, as after a restore',
+  async (lost) => {
+    const site = await startSite();
+    const file = join(site.assetDir, lost === 'mirror' ? 'mirror/Release' : lost);
+    mkdirSync(join(site.assetDir, 'mirror'));
+    writeFileSync(join(site.assetDir, 'mirror/Release'), 'mirror');
+    await site.apply(pxe({ assets: { mirror: { path: 'mirror/' } } }));
+    await site.restart(() => {
+      rmSync(join(site.stateDir, 'assets'), { recursive: true });
+      rmSync(join(site.assetDir, lost), { recursive: true });
+    });
+    expect(site.status().waiting).toBe('its image is not on site');
+    expect(site.ask().pxes()[0].status.image.cached).toBeUndefined();
+    expect((await powerOn(site, macOf(1))).booted).toBe('disk');
+
+    mkdirSync(join(site.assetDir, 'mirror'), { recursive: true });
+    writeFileSync(file, lost);
+    site.site().resync();
+    await site.site().planner.settled();
+    expect((await powerOn(site, macOf(1))).booted).toBe('kernel');
+  },
+);
+
 test('a claim stays with its holder until it is released, and two PXEs can swap machines', async () => {
   const site = await startSite();
   const owners = () =>

@@ -2,10 +2,12 @@
 import { beforeAll, expect, onTestFinished, test } from 'vitest';
 import { FINALIZER } from '../../agent/api/names.ts';
 import type { RawSpec } from '../../agent/api/spec.ts';
+import { refOf } from '../../agent/kube/object.ts';
+import { leaseRef } from '../../agent/peer/claim.ts';
 import { commitEdits, livingPxe } from '../../agent/site/edits.ts';
 import { eventually } from '../lab/eventually.ts';
 import { createPeer, startServer, type Server } from './peers.ts';
-import { BOOT, createTestSite } from './site.ts';
+import { BOOT, createTestSite, netboot } from './site.ts';
 
 let server: Server;
 beforeAll(async () => void (server = await startServer({ controllerManager: true })));
@@ -92,4 +94,33 @@ test('a conflict stands when one side goes back to the old value, and ends when 
   await cluster.edit('p', () => specOf('first'));
   await agent.settle();
   expect(agent.site.conflicts(stored()!)).toEqual([]);
+});
+
+test('a deletion from which our finalizer was removed deletes nothing, also while another holds the copy', async () => {
+  const { agent, cluster, stored } = await syncedSite();
+  agent.cut('cluster');
+  await agent.drained();
+  const ref = refOf((await cluster.get('p'))!);
+  await cluster.delete(
+    await server.admin.mergePatch(ref, { metadata: { finalizers: ['example.com/other'] } }),
+  );
+  agent.mend('cluster');
+  await eventually(() => agent.site.peers.get('cluster')?.link === 'connected');
+  await server.admin.mergePatch(ref, { metadata: { finalizers: [] } });
+  await agent.settle();
+  expect(stored()?.spec).toEqual(specOf('first'));
+});
+
+test('an agent that has lost the site at the hub starts no install', async () => {
+  const { agent, hub, save } = await syncedSite();
+  await save({ boot: BOOT, machines: [{ name: 'node-1', macs: ['52:54:00:00:00:01'] }] });
+  await agent.settle();
+  await server.admin.mergePatch(leaseRef(hub.namespace), { spec: { holderIdentity: 'new-box' } });
+  await agent.start();
+  await eventually(() => agent.site.peers.get('hub')?.link === 'displaced');
+  expect(netboot(agent, '525400000001')).toBe(false);
+
+  await server.admin.mergePatch(leaseRef(hub.namespace), { spec: { holderIdentity: null } });
+  await agent.settle();
+  expect(netboot(agent, '525400000001')).toBe(true);
 });

@@ -93,6 +93,28 @@ describe.concurrent('objects', PATIENT, () => {
     expect(site.writes().filter(({ verb }) => verb === 'delete')).toEqual([]);
   });
 
+  test('a manifest that moves to a PXE whose image is not on site yet is kept for it', async () => {
+    const site = await startSite(cluster, 'await');
+    await site.apply(pxe({ manifests: [configMap('shared'), configMap('dropped')] }));
+    await site.ready();
+    const { uid } = (await site.get('configmap/shared')).metadata;
+
+    const assets = { image: { url: 'http://127.0.0.1:9/image', sha256: '0'.repeat(64) } };
+    await site.apply(pxe({ assets, manifests: [configMap('shared')] }, 'kiosks'));
+    await site.ready('AssetsPending', 'kiosks');
+    await site.apply(pxe({ manifests: [] }));
+    await site.ready();
+    await site.hasObjects(['ConfigMap/shared']);
+
+    await site.patch('pxe/kiosks', { spec: { assets: null } });
+    await until(async () =>
+      expect((await site.get('configmap/shared')).metadata).toMatchObject({
+        uid,
+        labels: { 'pxelet.dev/pxe': 'kiosks' },
+      }),
+    );
+  });
+
   test('drift in a built-in kind is put right by the watch, with no resync', async () => {
     const site = await startSite(cluster, 'watch', { cluster: { resync: '0 0 29 2 *' } });
     await site.apply(pxe({ machines: [machine(1)], manifests: [configMap('mine')] }));

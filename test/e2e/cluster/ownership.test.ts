@@ -1,6 +1,8 @@
 /** Who holds a namespace, and what goes when a PXE, a namespace or the store does. */
 import { rmSync } from 'node:fs';
 import { beforeAll, describe, expect, test } from 'vitest';
+import { ownerLabels } from '../../../agent/apply/desired.ts';
+import { grant } from '../../../agent/cluster/rbac.ts';
 import { grantRoles } from '../../lab/rbac.ts';
 import {
   type Cluster,
@@ -105,6 +107,25 @@ describe.concurrent('ownership', PATIENT, () => {
     expect(await site.boot(2)).toBeDefined();
   });
 
+  test('a kind that could not be listed at first is swept at a later resync', async () => {
+    const config = { allowKinds: ['ServiceAccount'], resync: '* * * * * *' };
+    const site = await createSite(cluster, 'late-sweep', { cluster: config });
+    const labels = ownerLabels('tills', site.namespace);
+    const forgotten = { apiVersion: 'v1', kind: 'ServiceAccount', metadata: { name: 'forgotten', labels } };
+    await site.kubectl(
+      ['apply', '--server-side', '--field-manager=pxelet', '-f', '-'],
+      JSON.stringify(forgotten),
+    );
+    await site.start();
+    await site.apply(pxe());
+    await site.ready();
+
+    const rules = [{ apiGroups: [''], resources: ['serviceaccounts'], verbs: ['*'] }];
+    for (const object of grant(site.namespace, 'manifests', rules, site.namespace))
+      await cluster.kubectl(['create', '-f', '-'], JSON.stringify(object));
+    await isGone(site, 'serviceaccount/forgotten');
+  });
+
   test('a second agent serves nothing until it takes over, and then the first gives way', async () => {
     const first = await startSite(cluster, 'held', { hostname: 'first' });
     await first.apply(pxe({ machines: [machine(1), machine(2)] }));
@@ -118,6 +139,7 @@ describe.concurrent('ownership', PATIENT, () => {
     expect(await second.agent.cli(['status'])).toMatch(/Serving nothing: first\/.*--take-over/);
     await expect(second.script(2)).rejects.toThrow('Failed to connect');
 
+    const { spec: snapshot } = await first.get('lease/pxelet');
     await second.agent.stop();
     await second.start(['--take-over']);
     expect(await until(() => second.script(2))).toContain('kernel');
@@ -125,8 +147,12 @@ describe.concurrent('ownership', PATIENT, () => {
     await first.link('displaced');
     await expect(first.script(2)).rejects.toThrow('Failed to connect');
 
-    // The way of a service, whose command line is fixed. It holds for one start.
+    // A k3s that is restored to before the take-over.
     await first.agent.stop();
+    await first.patch('lease/pxelet', { spec: snapshot });
+    await until(async () => expect((await first.get('lease/pxelet')).spec.holderIdentity).toMatch(/^second/));
+
+    // The way of a service, whose command line is fixed. It holds for one start.
     await first.agent.cli(['setup', '--take-over', '--no-cluster', '--no-start']);
     await first.start();
     await second.link('displaced');
