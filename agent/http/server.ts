@@ -55,7 +55,11 @@ async function listen(context: Context, attachment: Attachment): Promise<() => v
   Object.assign(server, { httpAllowHalfOpen: true });
   // Node takes a connection for idle while an answer's last byte still waits for room.
   server.closeIdleConnections = () => {};
-  server.on('connection', (socket) => context.connections.admit(socket));
+  server.on('connection', (socket) => {
+    // Node accepts one connection a turn, so each newcomer would wait for a turn of sending.
+    context.poller.giveWay();
+    context.connections.admit(socket);
+  });
   server.on('request', (request, response) => receive(context, attachment, request, response));
   server.on('clientError', (error: NodeJS.ErrnoException, socket) => {
     if (error.code?.startsWith('HPE_')) {

@@ -5,6 +5,10 @@ import { libc, systemError, whileReadable } from './sockets.ts';
 export interface Poller {
   /** Calls back for as long as the descriptor is ready or has failed. Stop before closing it. */
   watch(fd: number, until: 'readable' | 'writable', callback: () => void): () => void;
+  /** For a callback: the task runs once the rest of its batch has been called. */
+  afterBatch(task: () => void): void;
+  /** Leaves the next turn of the event loop to others, unless the last one was long ago. */
+  giveWay(): void;
   close(): void;
 }
 
@@ -19,6 +23,7 @@ const ID_WORD = EVENT_WORDS - 2;
 
 /** No new batch begins after this long in one turn of the event loop, so DHCP never waits long. */
 const TURN_MS = 2;
+const LONGEST_PAUSE_MS = 50;
 
 /** Serves the ready descriptors in rotation, `batch` at a time. */
 export function createPoller(batch: number): Poller {
@@ -26,16 +31,24 @@ export function createPoller(batch: number): Poller {
   if (epoll < 0) throw systemError('epoll_create1');
   const callbacks = new Map<number, () => void>();
   const events = new Uint32Array(batch * EVENT_WORDS);
+  const tasks: (() => void)[] = [];
+  let givingWay = false;
+  let servedAtMs = 0;
 
   const stop = whileReadable(epoll, () => {
-    const untilMs = performance.now() + TURN_MS;
+    const nowMs = performance.now();
+    const skip = givingWay && nowMs - servedAtMs < LONGEST_PAUSE_MS;
+    givingWay = false;
+    if (skip) return;
+    servedAtMs = nowMs;
     let ready: number;
     do {
       ready = libc.epollWait(epoll, events, batch, 0);
       for (let index = 0; index < ready; index++) {
         callbacks.get(events[index * EVENT_WORDS + ID_WORD] ?? -1)?.();
       }
-    } while (ready > 0 && performance.now() < untilMs);
+      for (const task of tasks.splice(0)) task();
+    } while (ready > 0 && performance.now() < nowMs + TURN_MS);
   });
 
   return {
@@ -51,6 +64,8 @@ export function createPoller(batch: number): Poller {
         libc.epollControl(epoll, EPOLL_CTL_DEL, fd, event);
       };
     },
+    afterBatch: (task) => void tasks.push(task),
+    giveWay: () => void (givingWay = true),
     close() {
       stop();
       callbacks.clear();

@@ -1,7 +1,7 @@
 import type { Socket } from 'node:net';
 import type { Content } from './content.ts';
 import type { Poller } from './poller.ts';
-import { lastError, libc, systemError } from './sockets.ts';
+import { lastError, libc, setOption, systemError } from './sockets.ts';
 
 export interface FileSending {
   poller: Poller;
@@ -13,8 +13,13 @@ export interface FileSending {
   progressed: () => void;
 }
 
-/** A cold file is read from the disk within the call, and the event loop waits for it. */
-const BYTES_PER_CALL = 4 << 20;
+/**
+ * A cold file is read from the disk within the call, and the event loop waits for it. Equal shares also keep
+ * the clients of one file at about the same place in it, where it is cached.
+ */
+const BYTES_PER_CALL = 1 << 20;
+const IPPROTO_TCP = 6;
+const TCP_CORK = 3;
 const MSG_NOSIGNAL = 0x4000;
 const PEER_GONE = new Set(['EPIPE', 'ECONNRESET', 'ETIMEDOUT', 'EHOSTUNREACH', 'ENETUNREACH']);
 
@@ -63,7 +68,7 @@ export function sendFile({ poller, socket, content, start, end, progressed }: Fi
   return new Promise((resolve, reject: (error: Error) => void) => {
     const finish = (): void => {
       stop();
-      socket.setNoDelay(true);
+      if (!socket.destroyed) setOption(fd, IPPROTO_TCP, TCP_CORK, 0);
       socket.off('close', closed);
     };
     const closed = (): void => {
@@ -81,6 +86,7 @@ export function sendFile({ poller, socket, content, start, end, progressed }: Fi
       finish();
     });
     // Only full segments until the end.
-    socket.setNoDelay(false).once('close', closed);
+    setOption(fd, IPPROTO_TCP, TCP_CORK, 1);
+    socket.once('close', closed);
   });
 }
