@@ -25,11 +25,22 @@ export interface Route {
   clientPort: number;
 }
 
+/** Bytes that never move, and where they are. */
+export interface Pinned {
+  readonly bytes: Buffer;
+  readonly address: number;
+}
+
+export function pinned(length: number): Pinned {
+  const bytes = Buffer.allocUnsafeSlow(length);
+  return { bytes, address: Number(pointerTo(bytes)) };
+}
+
 /** A socket of its own to one client. What it cannot send is lost, as it might be on the wire. */
 export interface Channel {
   send(datagram: Buffer): void;
-  /** Sends the first `length` bytes as datagrams of `size` bytes; the last may be shorter. */
-  sendEach(bytes: Buffer, length: number, size: number): void;
+  /** Sends a part of the memory as datagrams of `size` bytes; the last may be shorter. */
+  sendEach(memory: Pinned, start: number, end: number, size: number): void;
   /** Hands the listener one waiting datagram. False if there was none. */
   read(): boolean;
   close(): void;
@@ -46,6 +57,9 @@ const IPPROTO_IP = 0;
 const IP_PKTINFO = 8;
 const IPPROTO_UDP = 17;
 const UDP_SEGMENT = 103;
+
+/** A channel hears only acknowledgements and errors. What is longer is cut. */
+const ANSWER_BYTES = 512;
 
 /** Then the running transfers have their turn. */
 const REQUESTS_AT_A_TIME = 16;
@@ -102,32 +116,49 @@ export function openChannel(poller: Poller, route: Route, listener: ChannelListe
     if (size !== segmentSize && setOption(fd, IPPROTO_UDP, UDP_SEGMENT, size)) segmentSize = size;
     return size === segmentSize;
   };
-  const sendOne = (bytes: Buffer, length: number): void => {
+  const unsegmented = (length: number): number => {
     if (length > segmentSize) segmentAt(0);
-    libc.send(fd, bytes, length, 0);
+    return length;
   };
 
-  const read = (): boolean => {
-    const length = libc.recv(fd, inbox, inbox.length, 0);
-    if (length >= 0) listener.datagram(inbox, length);
-    else if (lastError() === 'ECONNREFUSED') listener.refused();
+  const answer = pinned(ANSWER_BYTES);
+  let answerBytes = -1;
+  const receive = (): void => {
+    answerBytes = libc.recvAt(fd, answer.address, ANSWER_BYTES, 0);
+    if (answerBytes < 0 && lastError() === 'ECONNREFUSED') listener.refused();
+  };
+  const deliver = (): boolean => {
+    const length = answerBytes;
+    answerBytes = -1;
+    if (length >= 0) listener.datagram(answer.bytes, length);
     return length >= 0;
   };
+  // All of a batch is read first. Its answers then leave in a burst, which costs the kernel less.
+  const close = own(poller, fd, () => {
+    receive();
+    poller.afterBatch(deliver);
+  });
 
   return {
-    send: (datagram) => sendOne(datagram, datagram.length),
-    sendEach(bytes, length, size) {
-      if (length <= size) return sendOne(bytes, length);
-      if (canSegment && segmentAt(size) && libc.send(fd, bytes, length, 0) >= 0) return;
-      // An old kernel, a device without checksum offload, or a path with a smaller MTU.
-      canSegment = false;
-      segmentAt(0);
-      for (let start = 0; start < length; start += size) {
-        sendOne(bytes.subarray(start), Math.min(size, length - start));
+    send: (datagram) => void libc.send(fd, datagram, unsegmented(datagram.length), 0),
+    sendEach({ address }, start, end, size) {
+      if (end - start > size && canSegment) {
+        if (segmentAt(size) && libc.sendAt(fd, address + start, end - start, 0) >= 0) return;
+        // An old kernel, a device without checksum offload, or a path with a smaller MTU.
+        canSegment = false;
+        segmentAt(0);
       }
+      for (let from = start; from < end; from += size)
+        libc.sendAt(fd, address + from, unsegmented(Math.min(size, end - from)), 0);
     },
-    read,
-    close: own(poller, fd, read),
+    read() {
+      if (answerBytes < 0) receive();
+      return deliver();
+    },
+    close() {
+      answerBytes = -1;
+      close();
+    },
   };
 }
 

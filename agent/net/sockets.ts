@@ -47,7 +47,9 @@ export const libc = {
   bind: declare('int bind(int, const void *, uint32_t)'),
   connect: declare('int connect(int, const void *, uint32_t)'),
   send: declare('long send(int, const void *, size_t, int)'),
-  recv: declare('long recv(int, void *, size_t, int)'),
+  // These take an address as a number, which costs less than a Buffer does at each of a million calls.
+  sendAt: declare('int send(int, uintptr_t, size_t, int)'),
+  recvAt: declare('int recv(int, uintptr_t, size_t, int)'),
   recvmsg: declare('long recvmsg(int, void *, int)'),
   sendfile: declare('long sendfile(int, int, void *, size_t)'),
   epollCreate: declare('int epoll_create1(int)'),

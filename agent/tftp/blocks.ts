@@ -3,7 +3,7 @@
  * place, so they share the runs, and answering an ACK reads and copies nothing.
  */
 import type { Content } from '../net/content.ts';
-import type { Channel } from '../net/datagrams.ts';
+import { type Channel, type Pinned, pinned } from '../net/datagrams.ts';
 import { DATA_HEADER_BYTES, writeDataHeader } from './codec.ts';
 
 /** Sends the blocks from `first` to `last`, counted from 1 without wrapping. */
@@ -16,9 +16,8 @@ export interface BlockCache {
 
 /** Consecutive packets, back to back. */
 interface Run {
-  memory: Buffer;
-  /** For each packet, the run from there on. */
-  from: Buffer[];
+  memory: Pinned;
+  length: number;
   /** False once its memory has gone to another run. */
   valid: boolean;
 }
@@ -26,6 +25,8 @@ interface Run {
 const RUN_BYTES = 36 << 10;
 /** The most datagrams that every kernel cuts from one send. */
 const MAX_RUN_BLOCKS = 64;
+/** Firmware's window. One that lies across two runs takes two sends. */
+const WINDOW_BLOCKS = 4;
 /** 18 MiB in all. */
 const MAX_RUNS = 512;
 
@@ -35,9 +36,9 @@ export function blockCache(maxRuns = MAX_RUNS): BlockCache {
   const runs = new Map<string, Run>();
 
   /** When the cache is full, it is that of the oldest run. */
-  const freeMemory = (): Buffer => {
+  const freeMemory = (): Pinned => {
     const [oldest] = runs;
-    if (!oldest || runs.size < maxRuns) return Buffer.allocUnsafeSlow(RUN_BYTES);
+    if (!oldest || runs.size < maxRuns) return pinned(RUN_BYTES);
     const [key, run] = oldest;
     runs.delete(key);
     run.valid = false;
@@ -47,14 +48,15 @@ export function blockCache(maxRuns = MAX_RUNS): BlockCache {
   return {
     sender(content, blockBytes, channel) {
       const packetBytes = DATA_HEADER_BYTES + blockBytes;
-      const runBlocks = Math.min(MAX_RUN_BLOCKS, Math.floor(RUN_BYTES / packetBytes));
+      const fitting = Math.min(MAX_RUN_BLOCKS, Math.floor(RUN_BYTES / packetBytes));
+      const runBlocks = fitting - (fitting % WINDOW_BLOCKS) || fitting;
       let run: Run | undefined;
       let runStart = 0;
 
       const runAt = (start: number): Run => {
-        const key = `${content.id} ${blockBytes} ${start}`;
-        const found = runs.get(key) ?? frame(content, blockBytes, start, runBlocks, freeMemory());
-        runs.set(key, found);
+        const key = `${start} ${blockBytes} ${content.id}`;
+        let found = runs.get(key);
+        if (!found) runs.set(key, (found = frame(content, blockBytes, start, runBlocks, freeMemory())));
         return found;
       };
 
@@ -64,9 +66,14 @@ export function blockCache(maxRuns = MAX_RUNS): BlockCache {
             runStart = block - ((block - 1) % runBlocks);
             run = runAt(runStart);
           }
-          const bytes = run.from[block - runStart];
-          if (!bytes) throw new Error(`block ${block} is past the end of the file`);
-          channel.sendEach(bytes, Math.min(bytes.length, (last - block + 1) * packetBytes), packetBytes);
+          const start = (block - runStart) * packetBytes;
+          if (start >= run.length) throw new Error(`block ${block} is past the end of the file`);
+          channel.sendEach(
+            run.memory,
+            start,
+            Math.min(run.length, (last + 1 - runStart) * packetBytes),
+            packetBytes,
+          );
         }
       };
     },
@@ -74,17 +81,15 @@ export function blockCache(maxRuns = MAX_RUNS): BlockCache {
   };
 }
 
-function frame(content: Content, blockBytes: number, first: number, blocks: number, memory: Buffer): Run {
+function frame(content: Content, blockBytes: number, first: number, blocks: number, memory: Pinned): Run {
   const position = (first - 1) * blockBytes;
   const data = content.read(position, Math.min(blocks * blockBytes, content.size - position), scratch);
-  const starts: number[] = [];
   let length = 0;
   // A file that fills its last block is ended by an empty one.
   for (let index = 0; index < blocks && index * blockBytes <= data.length; index++) {
-    starts.push(length);
-    writeDataHeader(memory, length, first + index);
+    writeDataHeader(memory.bytes, length, first + index);
     length += DATA_HEADER_BYTES;
-    length += data.copy(memory, length, index * blockBytes, (index + 1) * blockBytes);
+    length += data.copy(memory.bytes, length, index * blockBytes, (index + 1) * blockBytes);
   }
-  return { memory, from: starts.map((start) => memory.subarray(start, length)), valid: true };
+  return { memory, length, valid: true };
 }

@@ -72,7 +72,7 @@ for (const signal of ['SIGINT', 'SIGTERM'])
   process.on(signal, () => cleanUp().finally(() => process.exit(130)));
 
 console.log(`${cpus().length} × ${cpus()[0].model}, Linux ${release()}, Node ${process.version}`);
-console.log(`Medians of ${values.rounds} rounds, with the least and the most.`);
+console.log('Medians of n rounds, with the least and the most.');
 for (const row of rows) {
   console.log(`\n${row.name}: ${row.title}`);
   try {

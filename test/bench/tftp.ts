@@ -28,7 +28,7 @@ export function tftpStorm({
         (host: Host, pid: number, names = paths.map(() => 'kernel')) =>
         (round: number) =>
           load(host, pid, [SERVER, kernel, 1468, window, lossPercent, round, ...names]);
-      return takeTurns(rounds, {
+      return takeTurns(lossPercent ? Math.min(rounds, 3) : 3 * rounds, {
         pxelet: storm(machines, agent.process().pid, paths),
         dnsmasq: storm(first.machines, dnsmasq.pid),
         atftpd: storm(second.machines, atftpd.pid),

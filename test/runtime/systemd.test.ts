@@ -1,6 +1,7 @@
 /** systemd itself is in test/package. Here a socket hears what it would. */
 import { randomUUID } from 'node:crypto';
 import { afterAll, expect, test, vi } from 'vitest';
+import { pinned } from '../../agent/net/datagrams.ts';
 import { libc } from '../../agent/net/sockets.ts';
 import { feedWatchdog } from '../../agent/runtime/systemd.ts';
 import { openDatabase } from '../../agent/store/database.ts';
@@ -17,8 +18,8 @@ function listen() {
   const address = Buffer.concat([Buffer.of(AF_UNIX, 0, 0), Buffer.from(name)]);
   expect(libc.bind(fd, address, address.length)).toBe(0);
   vi.stubEnv('NOTIFY_SOCKET', `@${name}`);
-  const bytes = Buffer.alloc(64);
-  return () => bytes.toString('utf8', 0, Math.max(0, libc.recv(fd, bytes, bytes.length, 0)));
+  const { bytes, address: inbox } = pinned(64);
+  return () => bytes.toString('utf8', 0, Math.max(0, libc.recvAt(fd, inbox, bytes.length, 0)));
 }
 
 test('the watchdog is fed without a write, and not while the store is stuck', () => {

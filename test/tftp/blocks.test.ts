@@ -12,7 +12,8 @@ test('transfers that share a cache too small for them still send exactly their o
     const content = openContent(file);
     return [8, 512, 512, 1468].map((blockBytes) => {
       const sent: Buffer[] = [];
-      const sendEach = (bytes: Buffer, length: number) => sent.push(Buffer.from(bytes.subarray(0, length)));
+      const sendEach = ({ bytes }, start: number, end: number) =>
+        sent.push(Buffer.from(bytes.subarray(start, end)));
       return { file, blockBytes, sent, send: cache.sender(content, blockBytes, { sendEach }) };
     });
   });

@@ -14,7 +14,7 @@ export const http: Row = {
     const { agent, machines, kernel, paths } = await serveKernel(100, 40e6);
     const wire = await createWire();
     const nginx = await startNginx(wire.server, agent.assetDir);
-    return takeTurns(rounds, {
+    return takeTurns(3 * rounds, {
       pxelet: () => load(machines, agent.process().pid, [SERVER, agent.httpPort, kernel, ...paths]),
       nginx: () => load(wire.machines, nginx.pid, [SERVER, 80, kernel, ...paths.map(() => 'kernel')]),
     });
