@@ -60,7 +60,12 @@ export async function readKubeconfig(path: string, timeoutMs: number): Promise<E
     return {
       server: cluster.server,
       caPem: bufferFromFileOrString(cluster.caFile, cluster.caData)?.toString(),
-      agent: Object.assign(options.agent as Agent, { keepAlive: true, keepAliveMsecs: KEEP_ALIVE_MS }),
+      agent: Object.assign(options.agent as Agent, {
+        keepAlive: true,
+        keepAliveMsecs: KEEP_ALIVE_MS,
+        // It has one server and one identity. Node would spell out the certificates for every request.
+        getName: () => cluster.server,
+      }),
       headers: options.headers as OutgoingHttpHeaders,
       auth: options.auth ?? undefined,
     };

@@ -1,6 +1,7 @@
 /** What the rows with a cluster share. Everything runs on the loopback of one namespace. */
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { startAgent } from '../lab/agent.ts';
 import { startApiServer } from '../lab/apiserver.ts';
 import { eventually } from '../lab/eventually.ts';
@@ -54,6 +55,8 @@ export async function connectedAgent(
   const agent = await startAgent({ host, config: { networks, ...config, cluster } });
   writeFileSync(join(agent.assetDir, 'kernel'), 'kernel');
   await eventually(() => agent.logs().some(({ msg }) => msg === 'connected'));
+  // An API server holds each create back for 2 s while its CRD is less than 5 s old.
+  await sleep(5000);
 
   return {
     host,

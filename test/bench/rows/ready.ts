@@ -10,7 +10,7 @@ export const ready: Row = {
   unit: 's',
   target: 0.75,
   measure: (rounds) =>
-    takeTurns(Math.min(rounds, 2), {
+    takeTurns(rounds, {
       async pxelet() {
         const { server, createUntilReady, close } = await connectedAgent();
         const value = await createUntilReady([PXE]);
