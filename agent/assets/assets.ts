@@ -44,7 +44,7 @@ export interface Assets {
   check(source: AssetSource): Promise<string | undefined>;
   /** Once imported, a system loader is never collected. */
   systemIpxe(arch: LoaderArch, firmware: LoaderFirmware): Promise<Asset | undefined>;
-  /** Whether an asset is on disk. A folder is judged by its last file. */
+  /** Whether an asset is on disk. A folder is judged by the files that are copied last. */
   has(asset: Asset): boolean;
   /** A subpath is looked up in the folder's listing, never on disk. */
   file(asset: Asset, subpath?: string): StoredFile | undefined;
@@ -59,6 +59,9 @@ export interface Assets {
   /** Downloads happen only while this runs. */
   run: Service;
 }
+
+/** More than one, because a file may have come with another asset. Not all, because no boot may wait for it. */
+const SAMPLED_FILES = 64;
 
 /** Touches no file until it is asked for something. */
 export function openAssets(options: AssetsOptions): Assets {
@@ -102,8 +105,8 @@ export function openAssets(options: AssetsOptions): Assets {
       }
     },
     has(asset) {
-      const content = asset.folder ? store.lastEntry(asset.sha256) : asset;
-      return !content || existsSync(blobs.pathOf(content.sha256));
+      const files = asset.folder ? store.lastEntries(asset.sha256, SAMPLED_FILES) : [asset];
+      return files.every(({ sha256 }) => existsSync(blobs.pathOf(sha256)));
     },
     file({ sha256, folder }, subpath = '') {
       const content = folder || subpath ? store.entry(sha256, subpath) : store.get(sha256);

@@ -54,12 +54,14 @@ function headersIn(text: string, separator: string): Row[] {
   return headers;
 }
 
-/** Digits that are alone on their line may be the order number in a title. */
+/** Digits that are alone on their line, or below a title, may be a date or an order number. */
 function isMachine(row: Row, header: Row | undefined): boolean {
-  const macCells = row.cells.filter((_, at) => isMacHeader(header?.cells[at] ?? ''));
-  return (
-    SOME_MAC.test(row.cells.join()) ||
-    macCells.some((cell) => MAC_LIKE.test(cell) && (widthOf(row) > 1 || /\D/.test(cell)))
+  if (SOME_MAC.test(row.cells.join())) return true;
+  if (!header) return false;
+  const isTable = widthOf(header) > 1 && widthOf(row) > 1;
+  return row.cells.some(
+    (cell, at) =>
+      isMacHeader(header.cells[at] ?? '') && MAC_LIKE.test(cell) && (isTable || /[a-f]/i.test(cell)),
   );
 }
 

@@ -54,6 +54,7 @@ export async function claimNamespace(
   const restored = replaced.includes(holdingOf(lease));
   if (holder && holder !== identity && !restored) {
     if (!renamed && !facts.get(`takeOver.${peer}`)) {
+      facts.set(`replaced.${peer}`, undefined);
       if (facts.set(`displacedBy.${peer}`, holder)) site.displacements.emit();
       throw new DisplacedError(
         `the agent on ${holder} holds the namespace ${namespace}: if it is gone for good, run "pxelet setup --take-over"`,

@@ -1,7 +1,7 @@
 /** Applies and prunes each PXE's objects at one peer, once sync has said that it may. */
 import { createApplier } from '../apply/applier.ts';
 import type { ChangeSet } from '../apply/changes.ts';
-import type { Desired } from '../apply/desired.ts';
+import type { Desired, Named } from '../apply/desired.ts';
 import { messageOf } from '../base/errors.ts';
 import { backoffMs } from '../base/wait.ts';
 import { describeRef } from '../kube/object.ts';
@@ -43,7 +43,10 @@ export function createObjects(
   const permissions = new Map<string, Permission>();
   const wanted = new Map<string, { plan?: number; objects: readonly Desired[] }>();
   const passes = new Map<string, { version: string; remaining: number; retries: number }>();
+  /** As it was when `wanted` was learnt: a plan that has come into effect since is in neither. */
+  let wasUpcoming: Named[] = [];
   let started = false;
+  const upcomingNow = (): Named[] => site.planner.outcomes().map(({ upcoming = NOTHING }) => upcoming);
 
   const inventory = store.inventory[role.name];
   const applier = createApplier({
@@ -54,7 +57,7 @@ export function createObjects(
     log,
     owners: () => wanted.keys(),
     wants: (owner) => wanted.get(owner)?.objects,
-    upcoming: () => site.planner.outcomes().flatMap(({ upcoming }) => (upcoming ? [upcoming] : [])),
+    upcoming: () => [...wasUpcoming, ...upcomingNow()],
   });
   const sweeps = createSweeps({
     sweeper: applier,
@@ -68,7 +71,7 @@ export function createObjects(
 
   /** What all the others want must be known too, or an object that moves would be deleted on its way. */
   async function learnWants(owner: string): Promise<void> {
-    const plans = store.plans.current();
+    const [plans, upcoming] = [store.plans.current(), upcomingNow()];
     for (const name of wanted.keys()) if (!plans.has(name)) wanted.delete(name);
     for (const name of store.pxes.tombstones()) wanted.set(name, { objects: NOTHING });
     for (const [name, plan] of plans) {
@@ -79,6 +82,7 @@ export function createObjects(
         if (name === owner) throw error;
       }
     }
+    wasUpcoming = upcoming;
   }
 
   /** Only a plan that has taken in the newest revision's machines knows what is no longer wanted. */

@@ -40,7 +40,8 @@ export function createSweeps(options: Options): Sweeps {
     state.orphans = afresh ? found : [...state.orphans, ...found];
     if (found.length)
       log.warn({ orphans: found.slice(0, 20) }, 'objects of an unknown PXE are left as they are');
-    for (const [key, each] of due) if (!skipped.includes(each)) swept.add(key);
+    for (const key of due.keys()) swept.add(key);
+    for (const each of skipped) swept.delete(keyOf(each));
     if (afresh) for (const owner of owners) met.add(owner);
     return adopted;
   }

@@ -26,7 +26,7 @@ export interface PlanOutcome {
   wantedImage?: string;
   /** The manifests that the revision will have once its assets are here. */
   upcoming?: { ref: ObjectRef }[];
-  /** A copy into the store took long, so it is not to be tried again soon. */
+  /** A copy into the store took long and failed, so it is not to be tried again soon. */
   costly?: boolean;
 }
 

@@ -6,7 +6,7 @@ import type { Assets } from '../assets/assets.ts';
 export interface Pass {
   /** Gives `waiting` for a copy that takes long, and its result in a later pass. */
   resolve: (source: AssetSource) => Promise<AssetState>;
-  /** Returns whether any copy took long. */
+  /** Returns whether a copy took long, and failed. */
   end(): boolean;
 }
 
@@ -52,7 +52,7 @@ export function createSlowCopies(
       end() {
         // Results are kept until one pass has had them all, or two slow sources would take turns for ever.
         if (!waited) byPxe.delete(pxe);
-        return slow.size > 0;
+        return [...slow.values()].some(({ state }) => state === 'failed');
       },
     };
   };

@@ -20,8 +20,8 @@ export interface AssetStore {
   get(sha256: string): Asset | undefined;
   all(): AssetRecord[];
   entry(folder: string, subpath: string): Content | undefined;
-  /** The file of a folder that is copied last. */
-  lastEntry(folder: string): Content | undefined;
+  /** The files of a folder that are copied last. */
+  lastEntries(folder: string, count: number): Content[];
   /** Whether an asset or a folder's listing names this file. */
   holds(sha256: string): boolean;
   add(asset: Asset, spareSince?: number): void;
@@ -64,12 +64,12 @@ export function assetStore(db: Database): AssetStore {
         .all()
         .map((row) => ({ ...assetOf(row), spareSince: row.spareSince })),
     entry: (folder, subpath) => entry.get(folder, subpath),
-    lastEntry: (folder) =>
+    lastEntries: (folder, count) =>
       db
-        .prepare<[string], Content>(
-          'SELECT sha256, size FROM asset_entries WHERE folder = ? ORDER BY subpath DESC',
+        .prepare<[string, number], Content>(
+          'SELECT sha256, size FROM asset_entries WHERE folder = ? ORDER BY subpath DESC LIMIT ?',
         )
-        .get(folder),
+        .all(folder, count),
     holds: (sha256) => Boolean(get.get(sha256) ?? listed.get(sha256)),
     add,
     setSpareSince(sha256, since) {

@@ -24,6 +24,7 @@ test.each([
   ['other headers', LIST.replace('name,mac,ip,Rack Place', ' Host Name ,MAC-Adresse,IP_ADDRESS,RACK  PLACE')],
   ['a title', `MAC addresses, store 42\nOrder;202600001234\n,,,\n${LIST}`],
   ['an order number below its title', `MAC addresses\n202600001234\n${LIST}`],
+  ['a date below its title', `MAC addresses,\n2026-03-01,Store 42\n${LIST}`],
   ['empty rows and comments', LIST.replaceAll('\n', '\n\n,,,\n# spare\n')],
   ['a repeated header', LIST.replace('node-2', 'name,mac,ip,Rack Place\nnode-2')],
   [

@@ -14,12 +14,12 @@ test('two slow copies that end one after the other come together in one pass, an
     return [...states.map(({ state }) => state), pass.end()];
   }
 
-  expect(await plan()).toEqual(['waiting', 'waiting', true]);
+  expect(await plan()).toEqual(['waiting', 'waiting', false]);
   ends.get('a')!({ state: 'ready' });
   await eventually(() => finished.length === 1);
-  expect(await plan()).toEqual(['ready', 'waiting', true]);
+  expect(await plan()).toEqual(['ready', 'waiting', false]);
   ends.get('b')!({ state: 'failed' });
   await sleep(0);
   expect(await plan()).toEqual(['ready', 'failed', true]);
-  expect(await plan()).toEqual(['waiting', 'waiting', true]);
+  expect(await plan()).toEqual(['waiting', 'waiting', false]);
 });
