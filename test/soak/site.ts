@@ -123,6 +123,11 @@ export async function startSoakedSite() {
   /** Once the work has stopped, both peers must come to hold what the site does. */
   const converged = () =>
     eventually(async () => {
+      // A cut just after the agent has read an edit makes the next edit of that field a conflict.
+      for (const { pxe, peer, ...conflict } of await control.call('conflicts')) {
+        console.log(`resolving ${JSON.stringify(conflict)} for the ${peer}`);
+        await agent.cli(['resolve', pxe, '--take', peer]);
+      }
       for (const { metadata, spec } of await agent.get('pxes')) {
         for (const peer of peers) deepStrictEqual(await specAt(peer, metadata.name), spec);
       }
