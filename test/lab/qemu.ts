@@ -12,6 +12,9 @@ import { tool } from './tools.ts';
 /** A boot takes 10 to 40 s on an idle machine. */
 export const BOOT_TIMEOUT_MS = 300_000;
 
+/** QEMU writes the console a byte at a time and may drop what does not fit. Node's socket holds few writes. */
+const THROUGH_A_PIPE = ['bash', '-c', 'exec "$@" > >(exec cat)', 'bash'];
+
 const NIC_SLOT = 3;
 const USB_SLOT = 4;
 
@@ -56,7 +59,7 @@ export async function plugIn(lan: Lan, hardware: Hardware): Promise<Machine> {
   const tap = `tap${hardware.mac.replaceAll(':', '')}`;
   await addTap(lan.switch, { name: tap, bridge: BRIDGE });
   const command = qemuCommand(hardware, tap);
-  const powerOn = () => lan.switch.start(command);
+  const powerOn = () => lan.switch.start([...THROUGH_A_PIPE, ...command]);
   return {
     powerOn,
     async boot() {
