@@ -77,7 +77,7 @@ async function storedCopy(
   return (await isStored(blobs, now)) ? now : undefined;
 }
 
-export function readSource(
+function readSource(
   { subpath, realPath, stamp }: SourceFile,
   read: (file: FileHandle) => Promise<Content>,
 ): Promise<ImportedFile> {

@@ -116,9 +116,8 @@ export function openChannel(poller: Poller, route: Route, listener: ChannelListe
     if (size !== segmentSize && setOption(fd, IPPROTO_UDP, UDP_SEGMENT, size)) segmentSize = size;
     return size === segmentSize;
   };
-  const unsegmented = (length: number): number => {
+  const keepWhole = (length: number): void => {
     if (length > segmentSize) segmentAt(0);
-    return length;
   };
 
   const answer = pinned(ANSWER_BYTES);
@@ -140,7 +139,10 @@ export function openChannel(poller: Poller, route: Route, listener: ChannelListe
   });
 
   return {
-    send: (datagram) => void libc.send(fd, datagram, unsegmented(datagram.length), 0),
+    send(datagram) {
+      keepWhole(datagram.length);
+      libc.send(fd, datagram, datagram.length, 0);
+    },
     sendEach({ address }, start, end, size) {
       if (end - start > size && canSegment) {
         if (segmentAt(size) && libc.sendAt(fd, address + start, end - start, 0) >= 0) return;
@@ -148,8 +150,11 @@ export function openChannel(poller: Poller, route: Route, listener: ChannelListe
         canSegment = false;
         segmentAt(0);
       }
-      for (let from = start; from < end; from += size)
-        libc.sendAt(fd, address + from, unsegmented(Math.min(size, end - from)), 0);
+      for (let from = start; from < end; from += size) {
+        const length = Math.min(size, end - from);
+        keepWhole(length);
+        libc.sendAt(fd, address + from, length, 0);
+      }
     },
     read() {
       if (answerBytes < 0) receive();

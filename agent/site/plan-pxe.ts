@@ -1,9 +1,10 @@
 /** Turns one PXE's newest revision into its plan, as far as that is possible now. */
 import type { PxeSpec } from '../api/pxe.ts';
 import type { AwaitedAsset } from '../api/status.ts';
+import type { Named } from '../apply/desired.ts';
 import type { AssetSource, AssetState } from '../assets/asset.ts';
 import { digest } from '../base/digest.ts';
-import { type ObjectRef, refOf } from '../kube/object.ts';
+import { refOf } from '../kube/object.ts';
 import { placeholderAssets } from '../plan/facts.ts';
 import { renderManifests } from '../plan/manifests.ts';
 import { assetFields, imageId, type Plan, PlanError, type Secrets } from '../plan/plan.ts';
@@ -25,7 +26,7 @@ export interface PlanOutcome {
   /** The id of the image that the revision names, once every digest is known. */
   wantedImage?: string;
   /** The manifests that the revision will have once its assets are here. */
-  upcoming?: { ref: ObjectRef }[];
+  upcoming?: Named;
   /** A copy into the store took long and failed, so it is not to be tried again soon. */
   costly?: boolean;
 }
