@@ -3,8 +3,8 @@ import { defineConfig } from 'vitest/config';
 
 /** Run one with `npm test -- --project NAME`. */
 const BOOT = ['test/e2e/boot/**/*.test.ts'];
-const PACKAGE = ['test/package/**/*.test.ts'];
-const CLUSTER = ['test/{apply,doctor,e2e,hub,kube,lab,sync}/**/*.test.ts'];
+const PACKAGE = ['test/e2e/package/**/*.test.ts'];
+const CLUSTER = ['test/{cli/doctor,e2e,hub,kube,lab,peers}/**/*.test.ts'];
 
 const project = (name: string, include: string[], exclude: string[], testTimeout: number) => ({
   test: { name, include, exclude, testTimeout, hookTimeout: 180_000, setupFiles: 'test/lab/each-file.ts' },
@@ -18,8 +18,8 @@ export default defineConfig({
     projects: [
       project('boot', BOOT, [], 900_000),
       project('package', PACKAGE, [], 1_200_000),
-      project('cluster', CLUSTER, BOOT, 120_000),
-      project('unit', ['test/**/*.test.ts'], [...CLUSTER, ...PACKAGE], 60_000),
+      project('cluster', CLUSTER, [...BOOT, ...PACKAGE], 120_000),
+      project('unit', ['test/**/*.test.ts'], CLUSTER, 60_000),
     ],
   },
 });

@@ -1,5 +1,5 @@
 #!/usr/bin/env node
-import { codeOf, messageOf } from './base/errors.ts';
+import { codeOf, messageOf } from './lib/errors.ts';
 import { createProgram } from './cli/program.ts';
 
 // `pxelet setup | head` is no failure, and no reason to stop half-way.

@@ -1,9 +1,9 @@
 /** The files that are made from the schemas. A test fails when one differs from what is committed. */
 import { fleetCrd } from '../agent/api/fleet.ts';
 import { siteCrds } from '../agent/api/site-crds.ts';
-import { agentRole, crdRole, joinRole } from '../agent/cluster/rbac.ts';
+import { agentRole, crdRole, joinRole } from '../agent/api/rbac.ts';
 import { controllerRbac, siteRoles } from '../agent/hub/rbac.ts';
-import { toYaml } from '../agent/input/documents.ts';
+import { toYaml } from '../agent/lib/input/documents.ts';
 import { referenceFiles } from './reference.ts';
 import { schemaFiles } from './schemas.ts';
 

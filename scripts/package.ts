@@ -2,7 +2,7 @@
 import { mkdirSync, mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
-import { VERSION } from '../agent/runtime/version.ts';
+import { VERSION } from '../agent/daemon/version.ts';
 import { buildDeb } from './package/deb.ts';
 import { run } from './package/run.ts';
 import { buildTree } from './package/tree.ts';

@@ -1,7 +1,7 @@
 /** The reference: fields from the schemas, commands from the program, and metrics from their definitions. */
 import type { Command } from 'commander';
 import type * as z from 'zod';
-import { METRICS } from '../agent/admin/metrics.ts';
+import { METRICS } from '../agent/daemon/admin/metrics.ts';
 import { configSchema } from '../agent/api/config.ts';
 import { fleetStatus } from '../agent/api/fleet.ts';
 import { machineSpec, machineStatus } from '../agent/api/machine.ts';

@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import { inSubnet } from './ipv4.ts';
+import { inSubnet } from '../lib/ipv4.ts';
 import { addressRange, cron, dnsLabel, durationMs, ipv4, subnet, timeWindow } from './values.ts';
 
 const path = z.string().min(1);

@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import type { KubeObject } from '../kube/object.ts';
+import type { KubeObject } from './object.ts';
 import { GROUP, VERSION } from './names.ts';
 import { isRecord } from './spec.ts';
 

@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import type { KubeObject } from '../kube/object.ts';
+import type { KubeObject } from './object.ts';
 import { defineCrd } from './crd.ts';
 import { pxeStatus } from './status.ts';
 

@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import type { AssetSource } from '../assets/asset.ts';
+import type { AssetSource } from './asset.ts';
 import { LIMITS } from './limits.ts';
 import { API_VERSION } from './names.ts';
 import { dnsLabel, dnsName, durationMs, ipv4, mac, timeWindow } from './values.ts';

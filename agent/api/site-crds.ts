@@ -1,4 +1,4 @@
-import type { KubeObject } from '../kube/object.ts';
+import type { KubeObject } from './object.ts';
 import { defineCrd } from './crd.ts';
 import { machineSpec, machineStatus } from './machine.ts';
 import { pxeSpec } from './pxe.ts';

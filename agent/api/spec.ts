@@ -1,6 +1,6 @@
 /** A spec as people wrote it: no defaults, perhaps invalid, perhaps with fields of a later version. */
-import { digest } from '../base/digest.ts';
-import { type Mac, parseMac } from './mac.ts';
+import { digest } from '../lib/digest.ts';
+import { type Mac, parseMac } from '../lib/mac.ts';
 
 export type RawSpec = Record<string, unknown>;
 

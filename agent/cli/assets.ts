@@ -1,7 +1,7 @@
 import { open } from 'node:fs/promises';
 import { basename } from 'node:path';
 import type { Command } from 'commander';
-import type { Asset } from '../assets/asset.ts';
+import type { Asset } from '../api/asset.ts';
 import { clientOf, resultOf } from './shared/client.ts';
 import { examples } from './shared/options.ts';
 import { print, size } from './shared/output.ts';

@@ -1,6 +1,6 @@
 import { buffer } from 'node:stream/consumers';
 import type { Command } from 'commander';
-import { storePath } from '../store/files.ts';
+import { storePath } from '../site/store/files.ts';
 import { type Client, clientOf, NotRunningError, resultOf } from './shared/client.ts';
 import { examples } from './shared/options.ts';
 import { print, size } from './shared/output.ts';
@@ -12,7 +12,7 @@ export function backupCommand(parent: Command): void {
     .argument('<file>')
     .addHelpText('after', examples('pxelet backup "/media/usb/pxelet-$(date +%F).db"'))
     .action(async (file: string, _options: object, command: Command) => {
-      const { writeBackup } = await import('../store/backup.ts');
+      const { writeBackup } = await import('../site/store/backup.ts');
       const client = await clientOf(command);
       const { stateDir } = client.config;
       const snapshot = (await fromAgent(client)) ?? (await fromDisk(stateDir));
@@ -36,7 +36,7 @@ async function fromAgent(client: Client): Promise<Buffer | undefined> {
 }
 
 async function fromDisk(stateDir: string): Promise<Buffer> {
-  const { readSnapshot } = await import('../store/snapshot.ts');
+  const { readSnapshot } = await import('../site/store/snapshot.ts');
   const snapshot = readSnapshot(storePath(stateDir));
   if (!snapshot) throw new Error(`there is no store in ${stateDir}: name the agent's --config`);
   return snapshot;

@@ -1,5 +1,5 @@
 import { Argument, type Command } from 'commander';
-import { parseMac } from '../api/mac.ts';
+import { parseMac } from '../lib/mac.ts';
 import { type Client, clientOf } from './shared/client.ts';
 import { examples } from './shared/options.ts';
 import { type Cell, print, table, time } from './shared/output.ts';

@@ -1,9 +1,9 @@
 import { Argument, type Command } from 'commander';
-import { messageOf } from '../base/errors.ts';
-import type { Report } from '../doctor/doctor.ts';
-import { CHECK_NAMES, type CheckName } from '../doctor/names.ts';
-import type { Subject } from '../doctor/subject.ts';
-import { configPath } from '../runtime/config.ts';
+import { messageOf } from '../lib/errors.ts';
+import type { Report } from './doctor/doctor.ts';
+import { CHECK_NAMES, type CheckName } from './doctor/names.ts';
+import type { Subject } from './doctor/subject.ts';
+import { configPath } from '../daemon/config.ts';
 import { type Client, clientFor, clientOf, configFlag, NotRunningError } from './shared/client.ts';
 import { examples, type Format, outputOption } from './shared/options.ts';
 import { print, printAs, table } from './shared/output.ts';
@@ -22,7 +22,7 @@ export function doctorCommand(parent: Command): void {
         configFile: configPath(configFlag(command)),
         ...(await askAgent(client)),
       };
-      const { examine } = await import('../doctor/doctor.ts');
+      const { examine } = await import('./doctor/doctor.ts');
       const findings = await examine(
         subject,
         CHECK_NAMES.filter((name) => checks.length === 0 || checks.includes(name)),

@@ -1,6 +1,6 @@
 import { createInterface } from 'node:readline';
 import { type Command, Option } from 'commander';
-import type { Step } from '../store/steps.ts';
+import type { Step } from '../site/store/steps.ts';
 import { clientOf } from './shared/client.ts';
 import { examples } from './shared/options.ts';
 import { print, stepLine } from './shared/output.ts';

@@ -1,6 +1,6 @@
 import { Argument, type Command } from 'commander';
-import type { Operations } from '../admin/operations.ts';
-import { formatDuration } from '../api/duration.ts';
+import type { Operations } from '../daemon/admin/operations.ts';
+import { formatDuration } from '../lib/duration.ts';
 import type { PxeStatus } from '../api/status.ts';
 import { type Client, clientOf } from './shared/client.ts';
 import { examples, type Format, outputOption } from './shared/options.ts';

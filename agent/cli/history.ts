@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
-import type { Revision } from '../store/pxes.ts';
-import { fieldName } from '../sync/fields.ts';
-import { changedFields } from '../sync/merge.ts';
+import type { Revision } from '../site/store/pxes.ts';
+import { fieldName } from '../site/merge/fields.ts';
+import { changedFields } from '../site/merge/merge.ts';
 import { clientOf } from './shared/client.ts';
 import { examples, type Format, outputOption, pxeName, revisionArgument } from './shared/options.ts';
 import { print, printAs, table, time } from './shared/output.ts';

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { systemClock } from '../base/clock.ts';
+import { systemClock } from '../lib/clock.ts';
 import { type HubOptions, kubeconfigOption, kubeconfigPath } from './hub-shared.ts';
 import { examples } from './shared/options.ts';
 
@@ -15,8 +15,8 @@ export function hubRunCommand(parent: Command): void {
     .action(async (options: HubOptions) => {
       const { loadKubeconfig } = await import('../kube/kubeconfig.ts');
       const { hubController } = await import('../hub/controller.ts');
-      const { createLog } = await import('../runtime/log.ts');
-      const { createManager } = await import('../runtime/manager.ts');
+      const { createLog } = await import('../daemon/log.ts');
+      const { createManager } = await import('../daemon/supervisor.ts');
       const path = kubeconfigPath(options);
       // A hub that is away is waited for. A file that is wrong is not.
       await loadKubeconfig(path);

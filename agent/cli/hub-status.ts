@@ -2,7 +2,7 @@ import type { Command } from 'commander';
 import type { FleetStatus } from '../api/fleet.ts';
 import { API_VERSION } from '../api/names.ts';
 import { isKindNotServed } from '../kube/errors.ts';
-import type { KubeObject } from '../kube/object.ts';
+import type { KubeObject } from '../api/object.ts';
 import { type HubOptions, kubeconfigOption, withHub } from './hub-shared.ts';
 import { examples, type Format, outputOption } from './shared/options.ts';
 import { type Cell, print, printAs, table, warn } from './shared/output.ts';

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { readBytes } from '../input/files.ts';
+import { readBytes } from '../lib/input/files.ts';
 import { clientOf } from './shared/client.ts';
 import { examples } from './shared/options.ts';
 import { print, printEdits } from './shared/output.ts';
@@ -20,7 +20,7 @@ export function importCommand(parent: Command): void {
     )
     .action(
       async (file: string, { pxe, installed }: { pxe: string; installed?: boolean }, command: Command) => {
-        const { readMachineList } = await import('../input/machine-list.ts');
+        const { readMachineList } = await import('./machine-list/machine-list.ts');
         const machines = readMachineList(await readBytes(file), file).map((machine) => ({
           ...machine,
           installed,

@@ -1,11 +1,11 @@
 import { type Command, Option } from 'commander';
 import type { Network } from '../api/config.ts';
-import { inSubnet, parseIpv4 } from '../api/ipv4.ts';
-import type { Mac } from '../api/mac.ts';
-import type { ProbedClient } from '../dhcp/probe.ts';
-import type { Link } from '../net/link.ts';
-import { inspectNetworks } from '../net/links.ts';
-import type { ProbeStep, Verdict } from '../probe/walk.ts';
+import { inSubnet, parseIpv4 } from '../lib/ipv4.ts';
+import type { Mac } from '../lib/mac.ts';
+import type { ProbedClient } from '../netboot/dhcp/probe.ts';
+import type { Link } from '../api/link.ts';
+import { inspectNetworks } from '../netboot/links.ts';
+import type { ProbeStep, Verdict } from './probe/walk.ts';
 import { clientOf } from './shared/client.ts';
 import { examples, type Format, macArgument, outputOption } from './shared/options.ts';
 import { print, printAs, size } from './shared/output.ts';
@@ -59,7 +59,7 @@ async function probe(mac: Mac, options: Options, command: Command): Promise<void
 
   // The tftp package calls `new Buffer()`, and Node's warning would land among the steps.
   process.noDeprecation = true;
-  const { walkBoot } = await import('../probe/walk.ts');
+  const { walkBoot } = await import('./probe/walk.ts');
   const steps: ProbeStep[] = [];
   const who = machine?.metadata.name ?? mac;
   if (!output)

@@ -1,6 +1,6 @@
 import { Command } from 'commander';
-import { DEFAULT_CONFIG_PATH } from '../runtime/config.ts';
-import { VERSION } from '../runtime/version.ts';
+import { DEFAULT_CONFIG_PATH } from '../daemon/config.ts';
+import { VERSION } from '../daemon/version.ts';
 import { adoptCommand } from './adopt.ts';
 import { applyCommand } from './apply.ts';
 import { assetsCommand } from './assets.ts';

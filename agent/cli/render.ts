@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
-import { type Document, toYaml } from '../input/documents.ts';
-import type { KubeObject } from '../kube/object.ts';
+import { type Document, toYaml } from '../lib/input/documents.ts';
+import type { KubeObject } from '../api/object.ts';
 import { readAll, refuseFindings } from './shared/documents.ts';
 import { examples, fileOption } from './shared/options.ts';
 
@@ -23,7 +23,7 @@ export function renderCommand(parent: Command): void {
 }
 
 async function render(documents: Document[]): Promise<KubeObject[]> {
-  const { previewObjects } = await import('../site/preview.ts');
+  const { previewObjects } = await import('../site/commands/render.ts');
   const { objects, findings } = previewObjects(documents.map(({ value }) => value));
   refuseFindings(documents, findings);
   return objects;

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import type { Mac } from '../api/mac.ts';
+import type { Mac } from '../lib/mac.ts';
 import { clientOf } from './shared/client.ts';
 import { examples, macArgument } from './shared/options.ts';
 import { printEdits } from './shared/output.ts';

@@ -1,9 +1,9 @@
 import type { Command } from 'commander';
 import type { Config } from '../api/config.ts';
-import { systemClock } from '../base/clock.ts';
-import { configPath } from '../runtime/config.ts';
-import { isServiceOn } from '../setup/service.ts';
-import type { Restored } from '../site/restore.ts';
+import { systemClock } from '../lib/clock.ts';
+import { configPath } from '../daemon/config.ts';
+import { isServiceOn } from './setup/service.ts';
+import type { Restored } from '../site/commands/restore.ts';
 import { type Client, clientOf, configFlag, NotRunningError } from './shared/client.ts';
 import { examples } from './shared/options.ts';
 import { print, printWipes, warn } from './shared/output.ts';
@@ -19,7 +19,7 @@ export function restoreCommand(parent: Command): void {
       examples('systemctl stop pxelet && pxelet restore site.db', 'pxelet restore --suspend site.db'),
     )
     .action(async (file: string, options: { suspend?: boolean }, command: Command) => {
-      const { restore } = await import('../site/restore.ts');
+      const { restore } = await import('../site/commands/restore.ts');
       const client = await clientOf(command);
       await requireStopped(client, configPath(configFlag(command)));
       report(restore(client.config.stateDir, file, systemClock, options.suspend === true), client.config);

@@ -9,7 +9,7 @@ export function runCommand(parent: Command): void {
     .option('--take-over', 'take the place of a dead agent that still holds the namespace')
     .addHelpText('after', examples('pxelet run --config ./config.yaml', 'pxelet run --take-over'))
     .action(async (options: { takeOver?: boolean }, command: Command) => {
-      const { runAgent } = await import('../runtime/process.ts');
+      const { runAgent } = await import('../daemon/process.ts');
       await runAgent(configFlag(command), options);
     });
 }

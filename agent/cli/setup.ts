@@ -1,6 +1,6 @@
 import { type Command, Option } from 'commander';
-import { configPath } from '../runtime/config.ts';
-import type { SetupOptions } from '../setup/setup.ts';
+import { configPath } from '../daemon/config.ts';
+import type { SetupOptions } from './setup/setup.ts';
 import { configFlag } from './shared/client.ts';
 import { examples } from './shared/options.ts';
 import { print } from './shared/output.ts';
@@ -45,7 +45,7 @@ export function setupCommand(parent: Command): void {
         throw new Error('--dhcp, --range, --router and --dns describe a network: name its --interface');
       }
       const network = name === undefined ? undefined : { interface: name, dhcp, range, router, dns };
-      const { setUp } = await import('../setup/setup.ts');
+      const { setUp } = await import('./setup/setup.ts');
       await setUp(configPath(configFlag(command)), { ...options, network }, print);
     });
 }

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import type { AgentStatus } from '../admin/operations.ts';
+import type { AgentStatus } from '../daemon/admin/operations.ts';
 import type { PeerView } from '../site/views.ts';
 import { clientOf } from './shared/client.ts';
 import { examples, type Format, outputOption } from './shared/options.ts';

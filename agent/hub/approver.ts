@@ -1,10 +1,10 @@
 /** Approves a site's request for its own certificate, and denies any other that a site makes. */
 import { isDeepStrictEqual as same } from 'node:util';
 import type { KubeClient } from '../kube/client.ts';
-import type { KubeObject } from '../kube/object.ts';
-import type { Session } from '../peer/session.ts';
-import { type Csr, CSR_KIND, SIGNER, USAGES } from './csr.ts';
-import { type Identity, parseBootstrapUser, parseSiteUser, userOf } from './identity.ts';
+import type { KubeObject } from '../api/object.ts';
+import type { Session } from '../kube/session.ts';
+import { type Csr, CSR_KIND, SIGNER, USAGES } from '../api/csr.ts';
+import { type Identity, parseBootstrapUser, parseSiteUser, userOf } from '../api/site-identity.ts';
 import { enrolledIdentity } from './rbac.ts';
 
 /** The site that waits for a verdict on this request. What others ask for is none of our business. */
@@ -17,7 +17,7 @@ async function faultOf(client: KubeClient, { spec }: Csr, applicant: Identity): 
   if (!same(await enrolledIdentity(client, applicant.site), applicant))
     return `this enrolment of ${applicant.site} has been revoked`;
   if (!same(spec.usages?.toSorted(), USAGES)) return `its usages must be exactly: ${USAGES.join(', ')}`;
-  const { faultOfRequest } = await import('./pkcs10.ts');
+  const { faultOfRequest } = await import('../kube/pkcs10.ts');
   return faultOfRequest(Buffer.from(spec.request, 'base64').toString(), userOf(applicant));
 }
 

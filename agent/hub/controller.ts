@@ -1,12 +1,12 @@
 /** "hub run". It keeps nothing of its own, and sites sync without it. */
 import { setMaxListeners } from 'node:events';
-import type { Clock } from '../base/clock.ts';
-import { messageOf } from '../base/errors.ts';
-import type { Log } from '../base/log.ts';
-import type { Service } from '../base/service.ts';
+import type { Clock } from '../lib/clock.ts';
+import { messageOf } from '../lib/errors.ts';
+import type { Log } from '../lib/log.ts';
+import type { Service } from '../lib/service.ts';
 import { connect } from '../kube/client.ts';
 import { isKindNotServed } from '../kube/errors.ts';
-import { createSession } from '../peer/session.ts';
+import { createSession } from '../kube/session.ts';
 import { approveRequests } from './approver.ts';
 import { releaseTerminating } from './finalizers.ts';
 import { maintainFleets } from './fleets.ts';

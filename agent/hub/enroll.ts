@@ -1,9 +1,9 @@
 import { randomBytes } from 'node:crypto';
 import { fleetCrd } from '../api/fleet.ts';
 import { siteCrds } from '../api/site-crds.ts';
-import { ensureCrd, ensureNamespace } from '../cluster/install.ts';
+import { ensureCrd, ensureNamespace } from '../kube/ensure.ts';
 import type { KubeClient } from '../kube/client.ts';
-import { bootstrapAccountOf, type Identity } from './identity.ts';
+import { bootstrapAccountOf, type Identity } from '../api/site-identity.ts';
 import { enrolledIdentity, enrolmentObjects, siteRoles } from './rbac.ts';
 
 export interface Bootstrap {

@@ -2,9 +2,9 @@
 import { API_VERSION, FINALIZER } from '../api/names.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { isStatus } from '../kube/errors.ts';
-import { type KubeObject, refOf } from '../kube/object.ts';
-import type { Session } from '../peer/session.ts';
-import { releaseFinalizer } from '../sync/finalizer.ts';
+import { type KubeObject, refOf } from '../api/object.ts';
+import type { Session } from '../kube/session.ts';
+import { releaseFinalizer } from '../kube/finalizer.ts';
 
 const PXES = { apiVersion: API_VERSION, kind: 'PXE', metadataOnly: true };
 const NAMESPACES = { apiVersion: 'v1', kind: 'Namespace' };

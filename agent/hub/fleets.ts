@@ -1,13 +1,13 @@
 /** Keeps one PXEFleet for each name that a PXE has at any site. */
 import type { FleetStatus } from '../api/fleet.ts';
 import { API_VERSION } from '../api/names.ts';
-import type { Clock } from '../base/clock.ts';
-import { stableJson } from '../base/digest.ts';
-import { createEmitter } from '../base/emitter.ts';
-import { refOf } from '../kube/object.ts';
-import type { Session } from '../peer/session.ts';
+import type { Clock } from '../lib/clock.ts';
+import { stableJson } from '../lib/digest.ts';
+import { createEmitter } from '../lib/emitter.ts';
+import { refOf } from '../api/object.ts';
+import type { Session } from '../kube/session.ts';
 import { mergeFleets } from './merge.ts';
-import { mirror } from './mirror.ts';
+import { mirror } from '../kube/informer.ts';
 import { watchPresence } from './presence.ts';
 import { machineReport, pxeReport } from './reports.ts';
 

@@ -3,7 +3,7 @@ import { FLEET_LIMITS } from '../api/fleet.ts';
 import { LIMITS } from '../api/limits.ts';
 import type { MachineSpec, MachineStatus } from '../api/machine.ts';
 import type { PxeStatus } from '../api/status.ts';
-import type { KubeObject } from '../kube/object.ts';
+import type { KubeObject } from '../api/object.ts';
 
 export type MachineCounts = PxeStatus['machines'];
 

@@ -1,7 +1,7 @@
 import { createDiscovery, type Discovery, type Kind, type Resource } from './discovery.ts';
 import { ApiError, apiErrorOf, isKindNotServed, isStatus, KIND_NOT_SERVED } from './errors.ts';
 import { garbled, type Timeouts } from './exchange.ts';
-import { FIELD_MANAGER, refOf, type Collection, type KubeObject, type ObjectRef } from './object.ts';
+import { FIELD_MANAGER, refOf, type Collection, type KubeObject, type ObjectRef } from '../api/object.ts';
 import { collectionPath, objectPath, withQuery, type Query } from './paths.ts';
 import { openTransport, type StreamOptions } from './transport.ts';
 

@@ -3,9 +3,9 @@ import https from 'node:https';
 import { urlToHttpOptions } from 'node:url';
 import { promisify } from 'node:util';
 import { gunzip } from 'node:zlib';
-import { codeOf, messageOf } from '../base/errors.ts';
+import { codeOf, messageOf } from '../lib/errors.ts';
 import { ConnectionError } from './errors.ts';
-import { FIELD_MANAGER } from './object.ts';
+import { FIELD_MANAGER } from '../api/object.ts';
 import type { Endpoint } from './kubeconfig.ts';
 
 export interface Call {

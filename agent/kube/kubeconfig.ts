@@ -5,7 +5,7 @@ import { dirname, resolve } from 'node:path';
 import type * as Library from '@kubernetes/client-node/dist/config.js';
 import type { Cluster, User } from '@kubernetes/client-node/dist/config_types.js';
 import { parse } from 'yaml';
-import { messageOf } from '../base/errors.ts';
+import { messageOf } from '../lib/errors.ts';
 import { ConnectionError } from './errors.ts';
 
 /** Where a kubeconfig points, and as whom. */

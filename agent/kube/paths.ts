@@ -1,6 +1,6 @@
 import { apiPath, type Resource } from './discovery.ts';
 import { ApiError } from './errors.ts';
-import type { ObjectRef } from './object.ts';
+import type { ObjectRef } from '../api/object.ts';
 
 export type Query = Record<string, string | number | undefined>;
 

@@ -1,6 +1,6 @@
 import { setMaxListeners } from 'node:events';
 import type { IncomingMessage } from 'node:http';
-import { backoffMs, sleep } from '../base/wait.ts';
+import { backoffMs, sleep } from '../lib/wait.ts';
 import { apiErrorOf } from './errors.ts';
 import { bodyOf, chunksOf, exchange, garbled, type Call, type Timeouts } from './exchange.ts';
 import { readKubeconfig } from './kubeconfig.ts';

@@ -1,8 +1,8 @@
-import { backoffMs, sleep } from '../base/wait.ts';
+import { backoffMs, sleep } from '../lib/wait.ts';
 import type { KubeClient } from './client.ts';
 import { isStatus } from './errors.ts';
 import { KEEP_ALIVE_MS } from './kubeconfig.ts';
-import type { Collection, KubeObject } from './object.ts';
+import type { Collection, KubeObject } from '../api/object.ts';
 
 export interface WatchHandlers {
   /** The whole collection: first, and again whenever events were missed. */

@@ -2,10 +2,10 @@
 import { LIMITS } from '../api/limits.ts';
 import { type PxeSpec, pxeSpec } from '../api/pxe.ts';
 import type { RawSpec } from '../api/spec.ts';
-import { forEachPaced } from '../base/pace.ts';
-import { problemsOf } from '../input/problems.ts';
-import { type Plan, PlanError } from '../plan/plan.ts';
-import { renderPlan } from '../plan/render.ts';
+import { forEachPaced } from '../lib/pace.ts';
+import { problemsOf } from '../lib/input/problems.ts';
+import { type Plan, PlanError } from './render/plan.ts';
+import { renderPlan } from './render/render.ts';
 import type { Networks } from './networks.ts';
 
 /** Throws the first problem. */

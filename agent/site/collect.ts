@@ -1,8 +1,8 @@
 import { LIMITS } from '../api/limits.ts';
 import type { PeerName } from '../api/names.ts';
-import type { AssetSource } from '../assets/asset.ts';
-import type { Assets } from '../assets/assets.ts';
-import type { Store } from '../store/store.ts';
+import type { AssetSource } from '../api/asset.ts';
+import type { Assets } from './assets/assets.ts';
+import type { Store } from './store/store.ts';
 
 /** Drops the old tombstones, the plans and the assets that nothing needs any more. */
 export async function collect(store: Store, assets: Assets, peers: PeerName[]): Promise<void> {

@@ -1,8 +1,8 @@
 import type { Config } from '../api/config.ts';
-import { inSubnet } from '../api/ipv4.ts';
+import { inSubnet } from '../lib/ipv4.ts';
 import type { Machine } from '../api/pxe.ts';
-import type { Link, Links } from '../net/link.ts';
-import { type NetworkFacts, PLACEHOLDER_NETWORK } from '../plan/facts.ts';
+import type { Link, Links } from '../api/link.ts';
+import { type NetworkFacts, PLACEHOLDER_NETWORK } from './render/facts.ts';
 
 export interface Networks {
   factsOf: (link: Link) => NetworkFacts;

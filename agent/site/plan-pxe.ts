@@ -1,17 +1,17 @@
 /** Turns one PXE's newest revision into its plan, as far as that is possible now. */
 import type { PxeSpec } from '../api/pxe.ts';
 import type { AwaitedAsset } from '../api/status.ts';
-import type { Named } from '../apply/desired.ts';
-import type { AssetSource, AssetState } from '../assets/asset.ts';
-import { digest } from '../base/digest.ts';
-import { refOf } from '../kube/object.ts';
-import { placeholderAssets } from '../plan/facts.ts';
-import { renderManifests } from '../plan/manifests.ts';
-import { assetFields, imageId, type Plan, PlanError, type Secrets } from '../plan/plan.ts';
-import type { StoredPxe } from '../store/pxes.ts';
-import type { Store } from '../store/store.ts';
+import type { Named } from '../kube/apply/desired.ts';
+import type { AssetSource, AssetState } from '../api/asset.ts';
+import { digest } from '../lib/digest.ts';
+import { refOf } from '../api/object.ts';
+import { placeholderAssets } from './render/facts.ts';
+import { renderManifests } from './render/manifests.ts';
+import { assetFields, imageId, type Plan, PlanError, type Secrets } from './render/plan.ts';
+import type { StoredPxe } from './store/pxes.ts';
+import type { Store } from './store/store.ts';
 import { checkRendering, checkSiteLimit, parseSpec } from './check.ts';
-import { grantClaims, heldByOthers } from './claims.ts';
+import { grantClaims, heldByOthers } from './uniqueness.ts';
 import type { Networks } from './networks.ts';
 
 export interface PlanOutcome {

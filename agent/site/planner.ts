@@ -1,9 +1,9 @@
 /** Keeps every PXE's plan in step with its newest revision, its Secrets and its assets. */
-import type { Assets } from '../assets/assets.ts';
-import { messageOf } from '../base/errors.ts';
-import type { Log } from '../base/log.ts';
+import type { Assets } from './assets/assets.ts';
+import { messageOf } from '../lib/errors.ts';
+import type { Log } from '../lib/log.ts';
 import { type PlanOutcome, type PlanParts, planPxe } from './plan-pxe.ts';
-import { createSlowCopies } from './slow-copies.ts';
+import { createSlowCopies } from './assets/background-imports.ts';
 
 export interface Planner {
   request(name: string): void;

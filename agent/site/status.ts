@@ -2,11 +2,11 @@
 import type { Phase } from '../api/machine.ts';
 import type { PeerName } from '../api/names.ts';
 import type { AwaitedAsset, Condition, PxeStatus } from '../api/status.ts';
-import { phaseOf } from '../boot/decision.ts';
-import { imageId } from '../plan/plan.ts';
-import type { StoredPxe } from '../store/pxes.ts';
-import { conflictStatus, type PeerConflict } from '../sync/conflicts.ts';
-import { fieldName } from '../sync/fields.ts';
+import { phaseOf } from './machines/decision.ts';
+import { imageId } from './render/plan.ts';
+import type { StoredPxe } from './store/pxes.ts';
+import { conflictStatus, type PeerConflict } from './merge/conflicts.ts';
+import { fieldName } from './merge/fields.ts';
 import type { PlanOutcome } from './plan-pxe.ts';
 import type { Site } from './site.ts';
 

@@ -1,6 +1,6 @@
 import { machineEntries, type RawSpec } from '../api/spec.ts';
-import { recordOf } from '../boot/records.ts';
-import type { Store } from '../store/store.ts';
+import { recordOf } from './machines/records.ts';
+import type { Store } from './store/store.ts';
 
 export interface Wipe {
   machine: string;

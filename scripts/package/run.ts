@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { codeOf } from '../../agent/base/errors.ts';
+import { codeOf } from '../../agent/lib/errors.ts';
 
 /** Gives standard output. */
 export function run(program: string, args: string[], cwd?: string): string {

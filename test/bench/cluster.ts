@@ -9,7 +9,7 @@ import { installKubernetes } from '../lab/install.ts';
 import { createNamespace } from '../lab/network.ts';
 import type { Host } from '../lab/process.ts';
 import { agentKubeconfig } from '../lab/rbac.ts';
-import { macOf } from './site.ts';
+import { macOf } from './wire.ts';
 
 const PRESEED =
   'd-i netcfg/hostname string {{ machine.name }}\nd-i partman-auto/disk string {{ vars.disk }}\n';

@@ -3,7 +3,7 @@ import type { Host } from '../lab/process.ts';
 import { COMPILER, loadClient } from './load.ts';
 import { startAtftpd, startDnsmasq } from './peers.ts';
 import { type Row, takeTurns } from './row.ts';
-import { createWire, SERVER, serveKernel } from './site.ts';
+import { createWire, SERVER, serveKernel } from './wire.ts';
 
 const CLIENTS = 100;
 

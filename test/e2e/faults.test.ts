@@ -5,7 +5,7 @@ import { afterEach, beforeAll, describe, expect, test, vi } from 'vitest';
 import { eventually } from '../lab/eventually.ts';
 import { AGENT_ADDRESS } from '../lab/lan.ts';
 import { local, script } from '../lab/process.ts';
-import { type FaultySite, startFaultySite } from './faults/site.ts';
+import { type FaultySite, startFaultySite } from './faults/faulty-agent.ts';
 
 vi.setConfig({ testTimeout: 300_000 });
 

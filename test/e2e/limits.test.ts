@@ -7,7 +7,7 @@ import { defer } from '../lab/cleanup.ts';
 import { createLan, SERVER_NETWORK } from '../lab/lan.ts';
 import { local } from '../lab/process.ts';
 import { plugInStandIn, type StandIn } from '../lab/stand-in.ts';
-import { macOf, machine, pxe } from '../site/site.ts';
+import { macOf, machine, pxe } from '../site/lone-agent.ts';
 
 vi.setConfig({ testTimeout: 600_000 });
 

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { connect, type KubeClient } from '../../agent/kube/client.ts';
 import { isKindNotServed, isStatus, isUnreachable } from '../../agent/kube/errors.ts';
-import { refOf, type Collection, type KubeObject } from '../../agent/kube/object.ts';
+import { refOf, type Collection, type KubeObject } from '../../agent/api/object.ts';
 import { watch, type WatchOptions } from '../../agent/kube/watch.ts';
 import { startApiServer, type ApiServer } from '../lab/apiserver.ts';
 import { defer, tempDir } from '../lab/cleanup.ts';

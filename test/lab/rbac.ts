@@ -1,5 +1,5 @@
 /** Credentials with the agent's own rights and no more. */
-import { agentGroup, agentRole, crdRole, joinRole } from '../../agent/cluster/rbac.ts';
+import { agentGroup, agentRole, crdRole, joinRole } from '../../agent/api/rbac.ts';
 import type { ApiServer } from './apiserver.ts';
 
 const ROLES = { agent: agentRole, join: joinRole, crds: crdRole };

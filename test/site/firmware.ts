@@ -1,8 +1,8 @@
 /** Walks a boot as each kind of firmware does, and says what it ended up with. */
-import type { Mac } from '../../agent/api/mac.ts';
-import type { BootClient } from '../../agent/boot/port.ts';
-import { tftpClient } from '../tftp/client.ts';
-import type { TestSite } from './site.ts';
+import type { Mac } from '../../agent/lib/mac.ts';
+import type { BootClient } from '../../agent/netboot/port.ts';
+import { tftpClient } from '../netboot/tftp/client.ts';
+import type { TestSite } from './lone-agent.ts';
 
 export const FIRMWARE = {
   'BIOS PXE': { firmware: 'bios', stage: 'pxe' },

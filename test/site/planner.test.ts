@@ -8,7 +8,7 @@ import { expect, test } from 'vitest';
 import { defer } from '../lab/cleanup.ts';
 import { eventually } from '../lab/eventually.ts';
 import { download, install, loadScript, offer, powerOn } from './firmware.ts';
-import { BOOT, machine, macOf, pxe, startSite } from './site.ts';
+import { BOOT, machine, macOf, pxe, startSite } from './lone-agent.ts';
 
 const secret = (password: string) => ({
   apiVersion: 'v1',

@@ -1,7 +1,7 @@
-import type { Document } from '../../input/documents.ts';
-import { readDocuments } from '../../input/files.ts';
-import type { ApplyReply, ApplyRequest } from '../../site/apply-documents.ts';
-import type { Finding } from '../../site/resources.ts';
+import type { Document } from '../../lib/input/documents.ts';
+import { readDocuments } from '../../lib/input/files.ts';
+import type { ApplyReply, ApplyRequest } from '../../site/commands/apply.ts';
+import type { Finding } from '../../site/commands/resources.ts';
 import type { Client } from './client.ts';
 
 export async function readAll(targets: string[]): Promise<Document[]> {

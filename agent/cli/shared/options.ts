@@ -1,5 +1,5 @@
 import { InvalidArgumentError, Option } from 'commander';
-import { type Mac, parseMac } from '../../api/mac.ts';
+import { type Mac, parseMac } from '../../lib/mac.ts';
 
 export type Format = 'json' | 'yaml';
 

@@ -1,8 +1,8 @@
-import { formatDuration } from '../../api/duration.ts';
-import { toYaml } from '../../input/documents.ts';
-import type { EditResult } from '../../site/edits.ts';
+import { formatDuration } from '../../lib/duration.ts';
+import { toYaml } from '../../lib/input/documents.ts';
+import type { EditResult } from '../../site/commands/edits.ts';
 import type { Wipe } from '../../site/wipes.ts';
-import type { Step } from '../../store/steps.ts';
+import type { Step } from '../../site/store/steps.ts';
 import type { Format } from './options.ts';
 
 export type Cell = string | number | undefined;
@@ -47,7 +47,7 @@ export function table(rows: Cell[][], indent = ''): string {
 export const age = (atMs: number): string => formatDuration(Date.now() - atMs);
 export const time = (atMs: number): string => new Date(atMs).toISOString().replace(/\.\d+Z$/, 'Z');
 
-export { formatSize as size } from '../../base/size.ts';
+export { formatSize as size } from '../../lib/size.ts';
 
 export const stepLine = ({ at, machine, kind, message }: Step): string =>
   `${time(at)}  ${machine}  ${kind.padEnd(10)}  ${message.replaceAll('\n', '\n    ')}`;

@@ -5,7 +5,7 @@ import { createNamespace } from '../../lab/network.ts';
 import { COMPILER, loadClient } from '../load.ts';
 import { startDnsmasq } from '../peers.ts';
 import { type Row, takeTurns } from '../row.ts';
-import { applyMachines } from '../site.ts';
+import { applyMachines } from '../wire.ts';
 
 const MACHINES = 1000;
 // No documentation subnet holds this many machines, so they are on the loopback of a namespace.

@@ -1,7 +1,7 @@
 import { COMPILER, loadClient } from '../load.ts';
 import { startNginx } from '../peers.ts';
 import { type Row, takeTurns } from '../row.ts';
-import { createWire, SERVER, serveKernel } from '../site.ts';
+import { createWire, SERVER, serveKernel } from '../wire.ts';
 
 export const http: Row = {
   name: 'http',

@@ -7,7 +7,7 @@ import { script } from '../../lab/process.ts';
 import { CLUSTER_PARTS, connectedAgent, groupOf } from '../cluster.ts';
 import { COMPILER, loadClient, memoryMiB } from '../load.ts';
 import type { Row } from '../row.ts';
-import { createWire, kernelPaths, SERVER } from '../site.ts';
+import { createWire, kernelPaths, SERVER } from '../wire.ts';
 
 export const memoryIdle: Row = {
   ...CLUSTER_PARTS,

@@ -2,7 +2,7 @@ import { createAgent, PXELET } from '../../lab/agent.ts';
 import { createNamespace } from '../../lab/network.ts';
 import { script } from '../../lab/process.ts';
 import { type Row, takeTurns } from '../row.ts';
-import { applyMachines } from '../site.ts';
+import { applyMachines } from '../wire.ts';
 
 export const start: Row = {
   name: 'start',

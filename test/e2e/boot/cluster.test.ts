@@ -3,7 +3,7 @@ import { beforeAll, expect, test } from 'vitest';
 import { startApiServer } from '../../lab/apiserver.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { BOOT_TIMEOUT_MS, plugIn } from '../../lab/qemu.ts';
-import { createSite, expectNetboot, guestPxe } from './site.ts';
+import { createSite, expectNetboot, guestPxe } from './boot-lan.ts';
 
 const BIOS = { name: 'bios', macs: ['52:54:00:00:01:01'], address: '192.0.2.11' };
 const UEFI = { name: 'uefi', macs: ['52:54:00:00:01:02'] };

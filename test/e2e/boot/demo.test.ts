@@ -8,7 +8,7 @@ import { BOOT_TIMEOUT_MS } from '../../lab/qemu.ts';
 function startDemo() {
   const dir = tempDir('demo');
   // Not `npm run demo`, which would rebuild the agent under the other tests.
-  const demo = local.start(isolated(script('test/demo/demo.ts')), { env: { TMPDIR: dir } });
+  const demo = local.start(isolated(script('test/e2e/demo/demo.ts')), { env: { TMPDIR: dir } });
   return { demo, files: () => readdirSync(dir).filter((name) => name.startsWith('pxelet-')) };
 }
 

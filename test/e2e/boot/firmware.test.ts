@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { drop } from '../../lab/network.ts';
 import { plugIn } from '../../lab/qemu.ts';
-import { createSite, expectNetboot, expectPhase, GRUB, guestPxe } from './site.ts';
+import { createSite, expectNetboot, expectPhase, GRUB, guestPxe } from './boot-lan.ts';
 
 const MAC = '52:54:00:00:03:01';
 const machines = [{ name: 'till', macs: [MAC] }];

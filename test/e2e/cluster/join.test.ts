@@ -15,7 +15,7 @@ import {
   startCluster,
   startSite,
   until,
-} from './site.ts';
+} from './cluster-agent.ts';
 
 const K3S_GROUP = 'system:bootstrappers:k3s:default-node-token';
 

@@ -1,6 +1,6 @@
 /** What a PXE becomes in the cluster, and how it stays so. */
 import { beforeAll, describe, expect, test } from 'vitest';
-import { agentGroup, grant } from '../../../agent/cluster/rbac.ts';
+import { agentGroup, grant } from '../../../agent/api/rbac.ts';
 import { agentUser } from '../../lab/rbac.ts';
 import {
   type Cluster,
@@ -14,7 +14,7 @@ import {
   startCluster,
   startSite,
   until,
-} from './site.ts';
+} from './cluster-agent.ts';
 
 let cluster: Cluster;
 

@@ -12,7 +12,7 @@ import {
   startCluster,
   startSite,
   until,
-} from './site.ts';
+} from './cluster-agent.ts';
 
 const RECOVERY_MS = 30_000;
 

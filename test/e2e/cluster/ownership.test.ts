@@ -1,8 +1,8 @@
 /** Who holds a namespace, and what goes when a PXE, a namespace or the store does. */
 import { rmSync } from 'node:fs';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { ownerLabels } from '../../../agent/apply/desired.ts';
-import { grant } from '../../../agent/cluster/rbac.ts';
+import { ownerLabels } from '../../../agent/kube/apply/desired.ts';
+import { grant } from '../../../agent/api/rbac.ts';
 import { grantRoles } from '../../lab/rbac.ts';
 import {
   type Cluster,
@@ -16,7 +16,7 @@ import {
   startCluster,
   startSite,
   until,
-} from './site.ts';
+} from './cluster-agent.ts';
 
 let cluster: Cluster;
 

@@ -6,7 +6,7 @@ import { parse } from 'yaml';
 import { CRD_REVISION, CRD_REVISION_ANNOTATION } from '../../../agent/api/crd.ts';
 import { createAgent, PXELET } from '../../lab/agent.ts';
 import { tempDir } from '../../lab/cleanup.ts';
-import { type Cluster, createSite, machine, PATIENT, pxe, startCluster, until } from './site.ts';
+import { type Cluster, createSite, machine, PATIENT, pxe, startCluster, until } from './cluster-agent.ts';
 
 let cluster: Cluster;
 

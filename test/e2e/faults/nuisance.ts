@@ -7,7 +7,7 @@ import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
 import { connect, type Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { type Mac, macFromBytes } from '../../../agent/api/mac.ts';
+import { type Mac, macFromBytes } from '../../../agent/lib/mac.ts';
 import {
   BROADCAST,
   CLIENT_PORT,
@@ -15,10 +15,10 @@ import {
   encodeMessage,
   NO_ADDRESS,
   SERVER_PORT,
-} from '../../../agent/dhcp/codec.ts';
-import { addressBytes, OPTION } from '../../../agent/dhcp/options.ts';
-import { probeDiscover } from '../../../agent/dhcp/probe.ts';
-import { bindUdp } from '../../../agent/net/sockets.ts';
+} from '../../../agent/netboot/dhcp/codec.ts';
+import { addressBytes, OPTION } from '../../../agent/netboot/dhcp/options.ts';
+import { probeDiscover } from '../../../agent/netboot/dhcp/probe.ts';
+import { bindUdp } from '../../../agent/lib/linux/sockets.ts';
 import { AGENT_ADDRESS, BRIDGE } from '../../lab/lan.ts';
 
 const [kind, target] = process.argv.slice(2);

@@ -1,0 +1,43 @@
+import { messageOf } from '../../lib/errors.ts';
+import { checkDhcp } from './dhcp.ts';
+import { type Finding, skipped } from './finding.ts';
+import { checkAgent, checkClock, checkDisk, checkStore } from './host.ts';
+import type { CheckName } from './names.ts';
+import { checkInterfaces, checkPorts } from './network.ts';
+import { checkCluster, checkHub } from './peers.ts';
+import { checkLoaders, checkPxes, checkReservations } from './pxes.ts';
+import type { Subject } from './subject.ts';
+
+export type Report = (Finding & { check: CheckName })[];
+
+const CHECKS: Record<CheckName, (subject: Subject) => Finding[] | Promise<Finding[]>> = {
+  agent: checkAgent,
+  interfaces: checkInterfaces,
+  ports: checkPorts,
+  dhcp: checkDhcp,
+  pxes: checkPxes,
+  reservations: checkReservations,
+  loaders: checkLoaders,
+  disk: checkDisk,
+  store: checkStore,
+  clock: checkClock,
+  cluster: checkCluster,
+  hub: checkHub,
+};
+
+/** Changes nothing. A check that cannot run says so, and holds up no other. */
+export async function examine(subject: Subject, checks: readonly CheckName[]): Promise<Report> {
+  const run = async (check: CheckName): Promise<Report> => {
+    try {
+      return (await CHECKS[check](subject)).map((finding) => ({ check, ...finding }));
+    } catch (error) {
+      return [
+        {
+          check,
+          ...skipped(`cannot be checked: ${messageOf(error)}`, 'mend the other faults, and run this as root'),
+        },
+      ];
+    }
+  };
+  return (await Promise.all(checks.map(run))).flat();
+}

@@ -1,0 +1,199 @@
+/** The cluster and the hub, through the agent's own credentials. It only reads and asks. */
+import { existsSync } from 'node:fs';
+import { CRD_REVISION } from '../../api/crd.ts';
+import { formatDuration } from '../../lib/duration.ts';
+import { API_VERSION, FINALIZER, type PeerName } from '../../api/names.ts';
+import { siteCrds } from '../../api/site-crds.ts';
+import { systemClock } from '../../lib/clock.ts';
+import { messageOf } from '../../lib/errors.ts';
+import { crdRevision } from '../../kube/ensure.ts';
+import { agentRole, joinRole } from '../../api/rbac.ts';
+import { claimsOf, credentialPath, expiryOf } from '../../peers/hub/credential-file.ts';
+import { readHubClock } from '../../kube/server-clock.ts';
+import { parseBootstrapUser } from '../../api/site-identity.ts';
+import { siteRoles } from '../../hub/rbac.ts';
+import { connect, type KubeClient } from '../../kube/client.ts';
+import { isKindNotServed, isStatus, isUnreachable } from '../../kube/errors.ts';
+import { loadKubeconfig } from '../../kube/kubeconfig.ts';
+import { type KubeObject, refOf } from '../../api/object.ts';
+import { fault, type Finding, listed, ok, orOk, warning } from './finding.ts';
+import { CLOCK_TOLERANCE_MS, SET_THE_CLOCK } from './host.ts';
+import { missingRights } from './rights.ts';
+import { type Subject, validPxesOf } from './subject.ts';
+
+interface Peer {
+  name: PeerName;
+  kubeconfig: string;
+  /** What gives the agent a new credential, its rights and the CRDs. */
+  renew: string;
+  inspect(client: KubeClient): Promise<Finding[]>;
+}
+
+const EXPIRY_WARNING_MS = 14 * 86_400_000;
+
+export async function checkCluster(subject: Subject): Promise<Finding[]> {
+  const { kubeconfig, namespace } = subject.config.cluster;
+  // A store that cannot be read is the finding of another check.
+  const joins = (await validPxesOf(subject).catch(() => [])).some(({ spec }) => spec.k3s);
+  const renew = 'run "pxelet setup" again';
+  if (!kubeconfig) {
+    return joins
+      ? [
+          fault(
+            'a PXE sets spec.k3s, but no cluster is configured to take its join tokens',
+            'run "pxelet setup" on a k3s server',
+          ),
+        ]
+      : [ok('no cluster is configured')];
+  }
+  const roles = [...agentRole(namespace), ...(joins ? joinRole(namespace) : [])];
+  return checkPeer(subject, {
+    name: 'cluster',
+    kubeconfig,
+    renew,
+    inspect: async (client) => [
+      ...(await checkRights(client, roles, renew)),
+      ...(await checkCrds(client, renew)),
+      ...(await checkStrays(client, namespace)),
+    ],
+  });
+}
+
+export async function checkHub(subject: Subject): Promise<Finding[]> {
+  const { hub, stateDir } = subject.config;
+  if (!hub) return [ok('no hub is configured')];
+  const renew = `run "pxelet hub enroll ${hub.site}" at the hub, and "pxelet setup --hub FILE" here`;
+  const configured = await loadKubeconfig(hub.kubeconfig).catch(() => undefined);
+  const isBootstrap = Boolean(parseBootstrapUser(claimsOf(configured?.user.token).sub));
+  const traded = isBootstrap && existsSync(credentialPath(stateDir));
+  // The first role is bound within the site's namespace.
+  const roles = siteRoles().map((role, index) =>
+    index ? role : { ...role, metadata: { ...role.metadata, namespace: hub.site } },
+  );
+  return checkPeer(subject, {
+    name: 'hub',
+    kubeconfig: traded ? credentialPath(stateDir) : hub.kubeconfig,
+    renew,
+    inspect: async (client) =>
+      isBootstrap && !traded
+        ? [
+            warning(
+              'the bootstrap token has not been traded for a certificate yet',
+              'check that the agent runs here, and "pxelet hub run" at the hub',
+            ),
+          ]
+        : [
+            ...(await checkRights(client, isBootstrap ? roles : roles.slice(0, 1), renew)),
+            ...(await checkCrds(client, renew)),
+          ],
+  });
+}
+
+async function checkPeer({ agent }: Subject, peer: Peer): Promise<Finding[]> {
+  const { name, kubeconfig, renew } = peer;
+  let expiresAt: number | undefined;
+  try {
+    expiresAt = await expiryOf(await loadKubeconfig(kubeconfig));
+  } catch (error) {
+    return [fault(messageOf(error), renew)];
+  }
+
+  const done = new AbortController();
+  try {
+    const client = await connect(kubeconfig, done.signal);
+    const now = (await readHubClock(client, systemClock))();
+    const skewMs = Date.now() - now;
+    const findings = await peer.inspect(client);
+    if (Math.abs(skewMs) > CLOCK_TOLERANCE_MS)
+      findings.push(
+        fault(
+          `the clock is ${formatDuration(Math.abs(skewMs))} ${skewMs > 0 ? 'ahead of' : 'behind'} the ${name}'s`,
+          SET_THE_CLOCK,
+        ),
+      );
+    if (expiresAt && expiresAt - now < EXPIRY_WARNING_MS)
+      findings.push(
+        warning(
+          `the credential ends in ${formatDuration(expiresAt - now)}`,
+          `unless it renews itself, ${renew}`,
+        ),
+      );
+    // Such as a kubeconfig that root can read, and the agent's user cannot.
+    const own = agent?.status.peers.find((other) => other.name === name)?.error;
+    if (own && findings.length === 0)
+      findings.push(
+        warning(
+          `the ${name} answers here, but the agent's last try failed: ${own}`,
+          'if that stays so, remove the cause that it names',
+        ),
+      );
+    return orOk(
+      findings,
+      `${client.server} takes the credential; the rights, the CRDs and the clock are right`,
+    );
+  } catch (error) {
+    return [refusal(peer, error)];
+  } finally {
+    done.abort();
+  }
+}
+
+function refusal({ name, kubeconfig, renew }: Peer, error: unknown): Finding {
+  if (isStatus(error, 401, 403)) return fault(`the ${name} refuses the credential in ${kubeconfig}`, renew);
+  if (!isUnreachable(error)) throw error;
+  const message = `the ${name} cannot be reached: ${messageOf(error)}`;
+  if (/not yet valid|has expired/.test(message))
+    return fault(message, `unless its certificate is at fault, ${SET_THE_CLOCK}`);
+  // A site is meant to live without its uplink.
+  return name === 'hub'
+    ? warning(message, 'check the uplink; machines boot meanwhile, and edits wait')
+    : fault(message, 'see "systemctl status k3s"; machines boot meanwhile, but cannot join');
+}
+
+async function checkRights(client: KubeClient, roles: KubeObject[], renew: string): Promise<Finding[]> {
+  const missing = await missingRights(client, roles);
+  return missing.length > 0 ? [fault(`the agent may not ${listed(missing)}`, renew)] : [];
+}
+
+async function checkCrds(client: KubeClient, renew: string): Promise<Finding[]> {
+  const findings: Finding[] = [];
+  for (const crd of siteCrds()) {
+    const { name } = crd.metadata;
+    const { kind } = (crd.spec as { names: { kind: string } }).names;
+    if (!(await client.resource({ apiVersion: API_VERSION, kind }))) {
+      findings.push(fault(`the CRD ${name} is not installed, or does not serve ${API_VERSION}`, renew));
+      continue;
+    }
+    const live = await client.get(refOf(crd)).catch(unlessForbidden);
+    const revisions = `the CRD ${name} has revision ${crdRevision(live)}, and this pxelet has ${CRD_REVISION}`;
+    if (live && crdRevision(live) < CRD_REVISION) findings.push(fault(revisions, renew));
+    if (crdRevision(live) > CRD_REVISION)
+      findings.push(warning(revisions, 'upgrade pxelet before a PXE uses a newer field'));
+  }
+  return findings;
+}
+
+/** An agent puts its finalizer on every PXE that it serves. */
+async function checkStrays(client: KubeClient, served: string): Promise<Finding[]> {
+  const list = await client
+    .list({ apiVersion: API_VERSION, kind: 'PXE', metadataOnly: true })
+    .catch(unlessForbidden);
+  const strays = (list?.items ?? [])
+    .map(({ metadata }) => metadata)
+    .filter(({ namespace, finalizers }) => namespace !== served && !finalizers?.includes(FINALIZER))
+    .map(({ namespace, name }) => `${namespace}/${name}`);
+  return strays.length > 0
+    ? [
+        fault(
+          `no agent serves the namespace of the PXE ${listed(strays)}`,
+          `apply it with "-n ${served}", and delete it where it is`,
+        ),
+      ]
+    : [];
+}
+
+/** A missing right, or a missing CRD, has a finding of its own. */
+function unlessForbidden(error: unknown): undefined {
+  if (isStatus(error, 403) || isKindNotServed(error)) return undefined;
+  throw error;
+}

@@ -1,0 +1,92 @@
+/** What the PXEs ask for, against what this site can give. */
+import { inSubnet } from '../../lib/ipv4.ts';
+import { findSystemIpxe } from '../../site/assets/system-ipxe.ts';
+import { isHostAddress } from '../../netboot/dhcp/range.ts';
+import type { Link } from '../../api/link.ts';
+import { fault, type Finding, listed, orOk, skipped, warning } from './finding.ts';
+import { linksOf, type Subject, validPxesOf } from './subject.ts';
+
+export function checkPxes({ agent }: Subject): Finding[] {
+  if (!agent) return [skipped('only a running agent knows whether its PXEs are ready', 'start the agent')];
+  const { pxes } = agent.status;
+  if (pxes.length === 0)
+    return [warning('there is no PXE, so no machine boots', 'add one with "pxelet apply -f FILE"')];
+  const findings = pxes.flatMap(({ name, conditions }) =>
+    conditions.flatMap(({ type, status, reason, message }) => {
+      // AssetsReady repeats Ready, and an edit that waits for a peer is that peer's finding.
+      if (status === 'True' || type === 'AssetsReady' || reason === 'Pending') return [];
+      const passes = reason === 'Planning' || reason === 'AssetsPending';
+      const fix =
+        reason === 'Conflict'
+          ? `pick a side with "pxelet resolve ${name}"`
+          : `see "pxelet describe pxe ${name}"`;
+      return (passes ? warning : fault)(`PXE ${name} is not ${type}: ${message}`, fix);
+    }),
+  );
+  return orOk(findings, 'every PXE is ready');
+}
+
+export async function checkReservations(subject: Subject): Promise<Finding[]> {
+  const links = linksOf(subject);
+  const machines = (await validPxesOf(subject)).flatMap(({ spec }) => spec.machines);
+  const homes = machines.flatMap(({ name, address, installed }) =>
+    address ? { name, address, installed, link: links.find(({ subnet }) => inSubnet(address, subnet)) } : [],
+  );
+  const where = (
+    test: (home: (typeof homes)[number]) => unknown,
+    finding: (who: string) => Finding,
+  ): Finding[] => {
+    const found = homes.filter(test).map(({ name, address }) => `${name} (${address})`);
+    return found.length > 0 ? [finding(listed(found))] : [];
+  };
+  const leases = (link: Link | undefined): link is Link => link?.network.dhcp === 'server';
+  const findings = [
+    ...where(
+      ({ link }) => link && !leases(link),
+      (who) =>
+        warning(
+          `another server gives the leases, so the agent cannot enforce the address of ${who}`,
+          'make the same reservations on that server, or set "dhcp: server"',
+        ),
+    ),
+    ...where(
+      ({ link }) => !link,
+      (who) =>
+        warning(
+          `no network that is served holds the address of ${who}`,
+          'correct the address, or add its network to the config',
+        ),
+    ),
+    ...where(
+      // An installed machine may well be the agent's own box.
+      ({ link, address, installed }) => leases(link) && !installed && !isHostAddress(address, link),
+      (who) =>
+        fault(
+          `the address of ${who} is the agent's, the router's or the subnet's own`,
+          'choose another address',
+        ),
+    ),
+  ];
+  return orOk(
+    findings,
+    homes.length > 0 ? 'every reserved address can be leased' : 'no machine reserves an address',
+  );
+}
+
+export async function checkLoaders(subject: Subject): Promise<Finding[]> {
+  const findings: Finding[] = [];
+  for (const { name, spec } of await validPxesOf(subject)) {
+    const { arch, grub, ipxe } = spec.boot;
+    for (const firmware of arch === 'amd64' ? (['uefi', 'bios'] as const) : (['uefi'] as const)) {
+      if (ipxe[firmware] || (grub && firmware === 'uefi') || (await findSystemIpxe(arch, firmware))) continue;
+      // Many sites have no BIOS machine at all.
+      findings.push(
+        (firmware === 'uefi' ? fault : warning)(
+          `PXE ${name} has no loader for ${arch} ${firmware.toUpperCase()} machines`,
+          `install the iPXE package for ${arch}, or set spec.boot.ipxe.${firmware}${firmware === 'uefi' ? ' or spec.boot.grub' : ''}`,
+        ),
+      );
+    }
+  }
+  return orOk(findings, 'every PXE has its loaders');
+}

@@ -1,0 +1,49 @@
+/** What the checks look at. With the agent stopped, they read its store without changing it. */
+import type { AgentStatus, Operations } from '../../daemon/admin/operations.ts';
+import type { Config } from '../../api/config.ts';
+import { type PxeSpec, pxeSpec } from '../../api/pxe.ts';
+import { systemClock } from '../../lib/clock.ts';
+import type { Link } from '../../api/link.ts';
+import { inspectNetworks } from '../../netboot/links.ts';
+import { storePath } from '../../site/store/files.ts';
+import { pxeStore, type StoredPxe } from '../../site/store/pxes.ts';
+import { openSnapshot, readSnapshot } from '../../site/store/snapshot.ts';
+
+export type NamedSpec = Pick<StoredPxe, 'name' | 'spec'>;
+
+export interface Subject {
+  config: Config;
+  configFile: string;
+  /** Why the agent could not be asked, although it may be running. */
+  silence?: string;
+  /** None while it is stopped or silent. */
+  agent?: {
+    status: AgentStatus;
+    pxes(): Promise<NamedSpec[]>;
+    checkStore(): Promise<ReturnType<Operations['checkStore']>>;
+  };
+}
+
+export const linksOf = ({ config }: Subject): Link[] =>
+  inspectNetworks(config.networks).flatMap(({ link }) => link ?? []);
+
+export async function pxesOf({ agent, config }: Subject): Promise<NamedSpec[]> {
+  if (agent) return agent.pxes();
+  const snapshot = readSnapshot(storePath(config.stateDir));
+  if (!snapshot) return [];
+  const db = openSnapshot(snapshot);
+  try {
+    return pxeStore(db, systemClock)
+      .list()
+      .filter(({ deleted }) => !deleted);
+  } finally {
+    db.close();
+  }
+}
+
+export async function validPxesOf(subject: Subject): Promise<{ name: string; spec: PxeSpec }[]> {
+  return (await pxesOf(subject)).flatMap(({ name, spec }) => {
+    const { data } = pxeSpec.safeParse(spec);
+    return data ? { name, spec: data } : [];
+  });
+}

@@ -1,0 +1,169 @@
+/** Walks one machine's boot over the wire, from the first DHCP packet to the start of its image. */
+import { posix } from 'node:path';
+import { messageOf } from '../../lib/errors.ts';
+import type { Forecast } from '../../netboot/offers.ts';
+import type { ProbedClient } from '../../netboot/dhcp/probe.ts';
+import type { Link } from '../../api/link.ts';
+import { GRUB_CONFIG, hideTokens, IPXE_SCRIPT, loaderPath, probePath } from '../../site/render/paths.ts';
+import { askProxy, discover, isAgents, type Offer, type Survey } from './dhcp.ts';
+import { fetchSize, fetchWhole, type Place, placeOf, urlOf } from './fetch.ts';
+import { imageFilesOf } from './script.ts';
+
+export interface ProbeStep {
+  protocol: 'dhcp' | 'tftp' | 'http';
+  result: 'ok' | 'warning';
+  message: string;
+  bytes?: number;
+}
+
+export interface Verdict {
+  /** `nothing`: the boot breaks off, or never begins. */
+  boots: 'image' | 'disk' | 'nothing';
+  reason?: string;
+}
+
+export interface Probe {
+  link: Link;
+  httpPort: number;
+  client: ProbedClient;
+  /** The agent's own account, for what the wire does not tell. */
+  forecast(client: ProbedClient): Promise<Forecast>;
+  onStep(step: ProbeStep): void;
+}
+
+export async function walkBoot(probe: Probe): Promise<Verdict> {
+  try {
+    return await walk(probe);
+  } catch (error) {
+    return { boots: 'nothing', reason: hideTokens(messageOf(error)) };
+  }
+}
+
+async function walk(probe: Probe): Promise<Verdict> {
+  const { link, client } = probe;
+  const { file, reason, toDisk } = await probe.forecast(client);
+  const first = await bootFile(probe, client, file);
+  if (!first) return { boots: toDisk ? 'disk' : 'nothing', reason };
+
+  const files = imageFilesOf((await fetched(probe, await scriptAfter(probe, first))).toString());
+  if (files.length === 0) return { boots: 'disk', reason };
+  for (const name of files) {
+    const place = placeOf(name, link.address);
+    const bytes = await naming(place, fetchSize(place));
+    probe.onStep({ protocol: place.protocol, result: 'ok', message: `found ${shown(place)}`, bytes });
+  }
+  return { boots: 'image' };
+}
+
+/** Fetches the loaders, and gives the place of the script that the last of them asks for. */
+async function scriptAfter(probe: Probe, first: Place): Promise<Place> {
+  const name = posix.basename(first.path);
+  if (name === IPXE_SCRIPT) return first;
+  await fetched(probe, first);
+  if (name.startsWith('shim')) {
+    const beside = (file: string): Place => ({ ...first, path: posix.join(first.path, '..', file) });
+    await fetched(probe, beside(name.replace('shim', 'grub')));
+    return beside(GRUB_CONFIG);
+  }
+  const ipxe = { ...probe.client, stage: 'ipxe' } as const;
+  const { file, reason } = await probe.forecast(ipxe);
+  const next = await bootFile(probe, ipxe, file);
+  if (!next) throw new Error(reason);
+  return scriptAfter(probe, next);
+}
+
+/** Nothing if the agent offers no file, and means not to. */
+async function bootFile(
+  probe: Probe,
+  client: ProbedClient,
+  expected: string | undefined,
+): Promise<Place | undefined> {
+  const { link, httpPort } = probe;
+  const { dhcp, interface: name } = link.network;
+  const say = (message: string): void => probe.onStep({ protocol: 'dhcp', result: 'ok', message });
+  if (dhcp === 'none') {
+    if (!expected) return undefined;
+    say(`${name} has "dhcp: none": your own server must name ${loaderPath(client.mac, expected, false)}`);
+    const byHttp = expected === IPXE_SCRIPT || client.stage === 'http';
+    const path = loaderPath(client.mac, expected, true);
+    return placeOf(byHttp ? `http://${link.address}:${httpPort}/${path}` : path, link.address);
+  }
+
+  const isOurs = (offer: Offer): boolean => isAgents(offer, link);
+  // The other servers were heard when the firmware asked.
+  const isFirst = client === probe.client;
+  const survey = await discover(link, client, ({ offers, heardAll }) => {
+    const leased = offers.some(({ address }) => address) || !heardAll || !isFirst;
+    return leased && (offers.some(isOurs) || !expected);
+  });
+  const ours = survey.offers.find(isOurs);
+  if (isFirst)
+    reportOthers(
+      probe,
+      survey,
+      survey.offers.filter((offer) => offer !== ours),
+    );
+  if (ours) say(`${client.stage === 'ipxe' ? 'iPXE' : 'the firmware'} is offered ${termsOf(ours)}`);
+  if (!ours?.file && !expected) return undefined;
+  if (!ours?.file) {
+    const address =
+      dhcp === 'server'
+        ? 'it may have no address to give (set a range, or an address for the machine), or '
+        : '';
+    throw new Error(
+      `the agent made no offer on ${name}: ${address}a firewall may drop UDP port 67; see "pxelet doctor"`,
+    );
+  }
+  if (dhcp === 'proxy' && client.firmware === 'uefi' && client.stage === 'pxe') {
+    const confirmed = await askProxy(link, client);
+    if (!confirmed?.file) throw new Error('the agent did not answer on UDP port 4011: check the firewall');
+    say(`port 4011 confirms ${termsOf(confirmed)}`);
+  }
+  return placeOf(ours.file, link.address);
+}
+
+function reportOthers(probe: Probe, { offers, heardAll }: Survey, others: Offer[]): void {
+  const proxy = probe.link.network.dhcp === 'proxy';
+  const warn = (message: string): void => probe.onStep({ protocol: 'dhcp', result: 'warning', message });
+  for (const offer of others) {
+    if (proxy && !offer.boots)
+      probe.onStep({ protocol: 'dhcp', result: 'ok', message: `the firmware is offered ${termsOf(offer)}` });
+    else warn(`another server offers ${termsOf(offer)}, and the machine may take that`);
+  }
+  if (!proxy || offers.some(({ address }) => address)) return;
+  if (heardAll)
+    throw new Error(
+      'no DHCP server offered it an address, and in proxy mode the agent gives none: check the router, or set "dhcp: server"',
+    );
+  warn(
+    'the server of leases cannot be heard from here, so it is not known whether the machine gets an address',
+  );
+}
+
+function termsOf({ server, address, file }: Offer): string {
+  const terms = [address && `the address ${address}`, file && posix.basename(file)].filter(Boolean);
+  return `${terms.join(' and ') || 'a network boot'} by ${server}`;
+}
+
+async function fetched(probe: Probe, place: Place): Promise<Buffer> {
+  const content = await naming(place, fetchWhole(place));
+  probe.onStep({
+    protocol: place.protocol,
+    result: 'ok',
+    message: `fetched ${shown(place)}`,
+    bytes: content.length,
+  });
+  return content;
+}
+
+/** As the machine itself would ask for it. */
+const shown = (place: Place): string =>
+  hideTokens(urlOf({ ...place, path: place.path.replace(new RegExp(`^${probePath('')}`), '') }));
+
+function naming<T>(place: Place, fetching: Promise<T>): Promise<T> {
+  return fetching.catch((error: unknown) => {
+    throw new Error(
+      `cannot fetch ${shown(place)} (${messageOf(error)}): check the firewall and the agent's log`,
+    );
+  });
+}

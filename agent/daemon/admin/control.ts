@@ -1,0 +1,95 @@
+/**
+ * The control socket speaks HTTP. `POST /call/NAME` takes an operation's arguments as a JSON list, and
+ * gives `{result}` or `{error}`. `GET /events`, `GET /backup` and `POST /assets` stream.
+ */
+import { chmodSync, existsSync, mkdirSync, rmSync } from 'node:fs';
+import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
+import { dirname } from 'node:path';
+import { json } from 'node:stream/consumers';
+import { codeOf, messageOf } from '../../lib/errors.ts';
+import { isDiskFault } from '../../lib/file-errors.ts';
+import type { Service } from '../../lib/service.ts';
+import type { Step } from '../../site/store/steps.ts';
+import type { RunningAgent } from './agent.ts';
+import { serveUntilAborted } from './listen.ts';
+import { operationsOf } from './operations.ts';
+import { controlSocketPath, spareSocketPath } from './socket-path.ts';
+
+/** A reader that has stopped reading is dropped before it costs more than this. */
+const MAX_UNREAD_BYTES = 1 << 20;
+
+/** SQLite's own words, such as "disk I/O error", name neither the disk nor the way out. */
+function explain(error: unknown): string {
+  if (!isDiskFault(error) || !codeOf(error)?.startsWith('SQLITE_')) return messageOf(error);
+  return `cannot write the store (${messageOf(error)}): make room on the disk of stateDir, or mend it, and try again`;
+}
+
+export function controlSocket(agent: RunningAgent): Service {
+  const { site } = agent;
+  const operations = new Map(Object.entries(operationsOf(agent))) as Map<
+    string,
+    (...args: unknown[]) => unknown
+  >;
+
+  function follow(machine: string | undefined, response: ServerResponse): void {
+    const closed = new AbortController();
+    const send = (step: Step): void => {
+      if (machine === undefined || step.machine === machine) response.write(`${JSON.stringify(step)}\n`);
+      if (response.writableLength > MAX_UNREAD_BYTES) response.destroy();
+    };
+    response.on('close', () => closed.abort()).flushHeaders();
+    site.boot.timeline.recent(machine).forEach(send);
+    site.boot.timeline.onStep(send, closed.signal);
+  }
+
+  function sendBackup(response: ServerResponse): void {
+    const snapshot = agent.db.serialize();
+    response.setHeader('content-type', 'application/vnd.sqlite3').end(snapshot);
+  }
+
+  async function perform({ pathname, searchParams }: URL, request: IncomingMessage): Promise<unknown> {
+    if (pathname === '/assets')
+      return site.assets.importStream(
+        request,
+        searchParams.get('name') ?? '',
+        Number(request.headers['content-length']),
+      );
+    const operation = operations.get(pathname.replace('/call/', ''));
+    if (!operation)
+      throw new Error('the running agent does not know this command: restart it after an upgrade');
+    // JSON has no undefined, so an argument that was left out arrives as null.
+    return operation(...((await json(request)) as unknown[]).map((argument) => argument ?? undefined));
+  }
+
+  async function handle(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    try {
+      const url = new URL(request.url ?? '', 'http://agent');
+      if (url.pathname === '/events') return follow(url.searchParams.get('machine') ?? undefined, response);
+      if (url.pathname === '/backup') return sendBackup(response);
+      response.end(JSON.stringify({ result: await perform(url, request) }));
+    } catch (error) {
+      response.end(JSON.stringify({ error: explain(error) }));
+    }
+  }
+
+  async function serveAt(path: string, signal: AbortSignal, ready: () => void): Promise<void> {
+    // The folder keeps others out from the socket's first moment. The store's lock says that an old socket is dead.
+    mkdirSync(dirname(path), { recursive: true });
+    chmodSync(dirname(path), 0o700);
+    rmSync(path, { force: true });
+    const server = createServer({ requestTimeout: 0 }, (request, response) => void handle(request, response));
+    return serveUntilAborted(server, { path }, signal, ready);
+  }
+
+  return async (signal, ready) => {
+    const { stateDir } = site.config();
+    const spare = spareSocketPath(stateDir);
+    if (existsSync(spare)) rmSync(spare);
+    try {
+      await serveAt(controlSocketPath(stateDir), signal, ready);
+    } catch (error) {
+      if (!isDiskFault(error)) throw error;
+      await serveAt(spare, signal, ready);
+    }
+  };
+}

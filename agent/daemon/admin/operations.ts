@@ -1,0 +1,100 @@
+/** What commands can ask of the agent. The CLI calls these by name, with these types. */
+import type { Mac } from '../../lib/mac.ts';
+import type { PeerName } from '../../api/names.ts';
+import type { AssetInfo } from '../../site/assets/list.ts';
+import type { Forecast } from '../../netboot/offers.ts';
+import type { BootClient } from '../../netboot/port.ts';
+import { applyDocuments, type ApplyReply, type ApplyRequest } from '../../site/commands/apply.ts';
+import { deletePxe, type EditResult, requirePxe } from '../../site/commands/edits.ts';
+import {
+  addMachines,
+  adopt,
+  cancelReinstall,
+  forget,
+  type NewMachine,
+  reinstall,
+  replace,
+} from '../../site/commands/machines.ts';
+import { resolve, rollback } from '../../site/commands/revisions.ts';
+import * as views from '../../site/views.ts';
+import type { Discovered } from '../../site/store/discovered.ts';
+import { checkOpenStore } from '../../site/store/integrity.ts';
+import type { Lease } from '../../site/store/leases.ts';
+import type { Revision } from '../../site/store/pxes.ts';
+import type { Step } from '../../site/store/steps.ts';
+import type { RunningAgent } from './agent.ts';
+import type { Counters } from './counters.ts';
+
+export interface AgentStatus extends views.SiteView {
+  ready: boolean;
+  parts: ReturnType<RunningAgent['parts']>;
+  requests: Counters['outcomes'];
+}
+
+export interface Operations {
+  status(): AgentStatus;
+  pxes(): views.PxeView[];
+  machines(): views.MachineView[];
+  discovered(): Discovered[];
+  leases(): Lease[];
+  assets(): AssetInfo[];
+  inventory(): ReturnType<typeof views.inventoryViews>;
+  conflicts(): ReturnType<typeof views.conflictViews>;
+  steps(machine?: string): Step[];
+  history(pxe: string): Revision[];
+  forecast(client: BootClient): Forecast;
+  checkStore(): { damage: string[]; readOnly: boolean };
+
+  apply(request: ApplyRequest): Promise<ApplyReply>;
+  deletePxe(name: string): Promise<EditResult>;
+  deleteSecret(name: string): void;
+  rollback(pxe: string, revision?: number): Promise<EditResult[]>;
+  resolve(pxe: string, take: PeerName | 'site', field?: string): Promise<EditResult[]>;
+
+  adopt(mac: Mac, given: Partial<NewMachine> & { pxe?: string }): Promise<EditResult[]>;
+  addMachines(pxe: string, machines: NewMachine[]): Promise<EditResult[]>;
+  reinstall(machine: string): Promise<EditResult[]>;
+  cancelReinstall(machine: string): Promise<EditResult[]>;
+  replace(machine: string, macs: Mac[]): Promise<EditResult[]>;
+  forget(machine: string): void;
+}
+
+export function operationsOf(agent: RunningAgent): Operations {
+  const { site } = agent;
+  const { store } = site;
+  return {
+    status: () => ({
+      ready: agent.ready(),
+      ...views.siteView(site),
+      parts: agent.parts(),
+      requests: agent.counters.outcomes,
+    }),
+    pxes: () => views.pxeViews(site),
+    machines: () => views.machineViews(site),
+    discovered: () => site.boot.discovery.list(),
+    leases: () => store.leases.list(),
+    assets: () => site.assets.list(),
+    inventory: () => views.inventoryViews(site),
+    conflicts: () => views.conflictViews(site),
+    steps: (machine) => site.boot.timeline.recent(machine),
+    forecast: (client) => site.boot.forecast(client),
+    history: (pxe) => store.pxes.history((store.pxes.get(pxe) ?? requirePxe(site, pxe)).name),
+    checkStore: () => ({ damage: checkOpenStore(agent.db), readOnly: agent.db.readonly }),
+
+    apply: (request) => applyDocuments(site, request),
+    deletePxe: (name) => deletePxe(site, name),
+    deleteSecret(name) {
+      if (!store.secrets.delete(name)) throw new Error(`the store has no Secret ${name}`);
+      site.secretChanged(name);
+    },
+    rollback: (pxe, revision) => rollback(site, pxe, revision),
+    resolve: (pxe, take, field) => resolve(site, pxe, take, field),
+
+    adopt: (mac, given) => adopt(site, mac, given),
+    addMachines: (pxe, machines) => addMachines(site, pxe, machines),
+    reinstall: (machine) => reinstall(site, machine),
+    cancelReinstall: (machine) => cancelReinstall(site, machine),
+    replace: (machine, macs) => replace(site, machine, macs),
+    forget: (machine) => forget(site, machine),
+  };
+}

@@ -1,0 +1,54 @@
+/** The site at one moment, for the status page and the metrics. */
+import type { MachineStatus } from '../../api/machine.ts';
+import type { Machine } from '../../api/pxe.ts';
+import type { AssetInfo } from '../../site/assets/list.ts';
+import { forEachPaced } from '../../lib/pace.ts';
+import { conflictViews } from '../../site/views.ts';
+import type { Discovered } from '../../site/store/discovered.ts';
+import type { RunningAgent } from './agent.ts';
+import { type AgentStatus, operationsOf } from './operations.ts';
+
+export interface MachineRow extends Pick<Machine, 'name' | 'macs' | 'address'>, MachineStatus {
+  pxe: string;
+}
+
+export interface Snapshot {
+  at: number;
+  status: AgentStatus;
+  machines: MachineRow[];
+  assets: AssetInfo[];
+  conflicts: ReturnType<typeof conflictViews>;
+  discovered: Discovered[];
+}
+
+/** A snapshot is reused for this many times as long as it took, so that readers cannot crowd out a boot. */
+const REUSE_FACTOR = 10;
+
+export function snapshotsOf(agent: RunningAgent): () => Promise<Snapshot> {
+  let latest: Promise<Snapshot> | undefined;
+  let staleAtMs = 0;
+  return () => {
+    const startMs = performance.now();
+    if (latest && startMs < staleAtMs) return latest;
+    staleAtMs = Infinity;
+    latest = take(agent).finally(() => (staleAtMs = startMs + REUSE_FACTOR * (performance.now() - startMs)));
+    return latest;
+  };
+}
+
+async function take(agent: RunningAgent): Promise<Snapshot> {
+  const { site } = agent;
+  const machines: MachineRow[] = [];
+  await forEachPaced(site.boot.roster().byName.values(), (served) => {
+    const { name, macs, address } = served.machine;
+    machines.push({ name, macs, address, pxe: served.plan.name, ...site.boot.statusOf(served) });
+  });
+  return {
+    at: site.clock.now(),
+    status: operationsOf(agent).status(),
+    machines,
+    assets: site.assets.list(),
+    conflicts: conflictViews(site),
+    discovered: site.boot.discovery.list(),
+  };
+}

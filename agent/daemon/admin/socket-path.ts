@@ -1,0 +1,22 @@
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
+import { digest } from '../../lib/digest.ts';
+
+/** Linux cuts a longer one short without a word. */
+const MAX_SOCKET_PATH = 107;
+
+export function controlSocketPath(stateDir: string): string {
+  const path = join(stateDir, 'control', 'socket');
+  if (Buffer.byteLength(path) <= MAX_SOCKET_PATH) return path;
+  throw new Error(`stateDir is too long: ${path} must fit the ${MAX_SOCKET_PATH} bytes of a socket's name`);
+}
+
+/** Where the socket is when the disk of stateDir takes no writes. The unit provides the folder. */
+export function spareSocketPath(stateDir: string): string {
+  return join('/run/pxelet', `${digest(stateDir).slice(0, 16)}.socket`);
+}
+
+export function findControlSocket(stateDir: string): string {
+  const spare = spareSocketPath(stateDir);
+  return existsSync(spare) ? spare : controlSocketPath(stateDir);
+}

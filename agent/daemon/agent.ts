@@ -1,0 +1,122 @@
+/** Wires the parts together, and starts them in order: store, last plans, boot services, and only then the rest. */
+import { setMaxListeners } from 'node:events';
+import { isDeepStrictEqual as same } from 'node:util';
+import type { RunningAgent } from './admin/agent.ts';
+import { controlSocket } from './admin/control.ts';
+import { type Count, createCounters, type Protocol } from './admin/counters.ts';
+import { adminPort } from './admin/port.ts';
+import { controlSocketPath } from './admin/socket-path.ts';
+import type { Config } from '../api/config.ts';
+import { openAssets } from '../site/assets/assets.ts';
+import { systemClock as clock } from '../lib/clock.ts';
+import type { Log } from '../lib/log.ts';
+import { dhcpService } from '../netboot/dhcp/server.ts';
+import { httpService } from '../netboot/http/server.ts';
+import { watchLinks } from '../netboot/links.ts';
+import { clearTakeOver, isTakeOverRequested } from './take-over.ts';
+import { createSite } from '../site/site.ts';
+import { upkeep } from '../site/periodic-tasks.ts';
+import { openDatabase } from '../site/store/database.ts';
+import { createStore } from '../site/store/store.ts';
+import { tftpService } from '../netboot/tftp/server.ts';
+import { createManager } from './supervisor.ts';
+
+export interface Agent extends RunningAgent {
+  /** Takes a new config in without a restart, if it can. */
+  reconfigure(config: Config): boolean;
+  /** Drains the transfers, and closes the store. */
+  stop(): Promise<void>;
+}
+
+export interface StartOptions {
+  /** Take each peer's namespace from whichever agent holds it. */
+  takeOver?: boolean;
+}
+
+const NEEDED_TO_BE_READY = ['dhcp', 'tftp', 'http', 'control'];
+
+export async function startAgent(initial: Config, log: Log, { takeOver }: StartOptions = {}): Promise<Agent> {
+  let config = initial;
+  controlSocketPath(config.stateDir);
+  const db = openDatabase(config.stateDir, log.child({ part: 'store' }));
+  const stopping = new AbortController();
+  const { signal } = stopping;
+  setMaxListeners(0, signal);
+  const manager = createManager(log, signal);
+
+  async function stop(): Promise<void> {
+    stopping.abort();
+    await manager.stopped();
+    db.close();
+  }
+
+  try {
+    const store = createStore(db, clock);
+    const takesOver = takeOver || isTakeOverRequested(config.stateDir);
+    for (const peer of takesOver ? (['cluster', 'hub'] as const) : []) {
+      store.facts.set(
+        `takeOver.${peer}`,
+        (peer === 'hub' ? config.hub : config.cluster.kubeconfig) ? 'asked' : undefined,
+      );
+      store.facts.set(`displacedBy.${peer}`, undefined);
+    }
+    clearTakeOver(config.stateDir);
+    // Two agents on one network would lease the same addresses and install the same disks.
+    const networks = (): Config['networks'] =>
+      config.cluster.kubeconfig && store.facts.get('displacedBy.cluster') ? [] : config.networks;
+    const links = watchLinks(networks(), log.child({ part: 'links' }));
+    const assets = openAssets({ ...config, store: store.assets, clock, log: log.child({ part: 'assets' }) });
+    const site = createSite({ config: () => config, store, assets, links, clock, log, signal });
+    site.displacements.on(() => links.reconfigure(networks()));
+    await site.findLoaders();
+
+    const counters = createCounters();
+    const agent: Agent = {
+      site,
+      db,
+      counters,
+      stop,
+      parts: () => manager.parts(),
+      ready: () =>
+        manager.parts().filter(({ name, ready }) => ready && NEEDED_TO_BE_READY.includes(name)).length ===
+        NEEDED_TO_BE_READY.length,
+      reconfigure(next) {
+        const fixed = ({ networks, assetDirs, downloads, ...rest }: Config): object => rest;
+        if (!same(fixed(config), fixed(next))) return false;
+        config = next;
+        links.reconfigure(networks());
+        assets.reconfigure(config);
+        site.resync();
+        return true;
+      },
+    };
+
+    const { boot } = site;
+    const reporting = (part: Protocol): { log: Log; count: Count } => ({
+      log: log.child({ part }),
+      count: counters.counter(part),
+    });
+    await Promise.all([
+      manager.start('dhcp', dhcpService({ links, boot, ...reporting('dhcp'), leases: store.leases, clock })),
+      manager.start('tftp', tftpService({ links, boot, ...reporting('tftp') })),
+      manager.start('http', httpService({ links, boot, ...reporting('http'), port: config.http.port })),
+      manager.start('links', links.run),
+    ]);
+    await Promise.all([
+      manager.start('control', controlSocket(agent)),
+      manager.start('admin', adminPort(agent)),
+      manager.start('downloads', assets.run),
+      manager.start('upkeep', upkeep(site)),
+    ]);
+    for (const peer of site.peers.keys()) {
+      // The Kubernetes client is large, and no boot waits for it.
+      void manager.start(peer, async (...args) =>
+        (await import('./peers.ts')).peerService(site, peer)(...args),
+      );
+    }
+    return agent;
+  } catch (error) {
+    await stop();
+    throw error;
+  }
+}

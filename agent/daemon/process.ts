@@ -1,0 +1,71 @@
+/** The agent as a process: its signals, the reload of its config, and systemd. */
+import { on } from 'node:events';
+import { existsSync, statSync } from 'node:fs';
+import type { Config } from '../api/config.ts';
+import { messageOf } from '../lib/errors.ts';
+import { type Agent, startAgent, type StartOptions } from './agent.ts';
+import { configPath, loadConfig } from './config.ts';
+import { createLog } from './log.ts';
+import { feedWatchdog, notify } from './systemd.ts';
+import { VERSION } from './version.ts';
+
+/** Runs until SIGTERM or SIGINT. */
+export async function runAgent(configFlag: string | undefined, options: StartOptions): Promise<void> {
+  // Whatever the agent writes is its owner's alone.
+  process.umask(0o077);
+  const hangups = on(process, 'SIGHUP');
+  for (const name of ['SIGTERM', 'SIGINT']) process.once(name, () => void hangups.return?.());
+
+  const config = await loadConfig(configFlag);
+  let agent = await start(config, options);
+  const stopFeeding = feedWatchdog(() => ({ db: agent.db, log: agent.site.log }));
+  try {
+    notify('READY', agent.site.log);
+    while (!(await hangups.next()).done) {
+      notify('RELOADING', agent.site.log);
+      agent = await reload(agent, configFlag);
+      notify('READY', agent.site.log);
+    }
+    notify('STOPPING', agent.site.log);
+    agent.site.log.info({}, 'stopping');
+    await agent.stop();
+  } finally {
+    stopFeeding();
+  }
+}
+
+async function start(config: Config, options?: StartOptions): Promise<Agent> {
+  refuseOthersState(config.stateDir);
+  const log = createLog(config.logLevel);
+  const agent = await startAgent(config, log, options);
+  log.info({ version: VERSION, stateDir: config.stateDir }, 'started');
+  return agent;
+}
+
+/** Root would leave files there that the service can never open again. */
+function refuseOthersState(stateDir: string): void {
+  if (process.getuid?.() !== 0 || !existsSync(stateDir)) return;
+  const { uid } = statSync(stateDir);
+  if (uid === 0) return;
+  throw new Error(
+    `${stateDir} belongs to another user: use "systemctl start pxelet", or run this with "sudo -u '#${uid}'"`,
+  );
+}
+
+async function reload(agent: Agent, configFlag: string | undefined): Promise<Agent> {
+  const { log, config: current } = agent.site;
+  const refuse = (error: unknown): undefined =>
+    void log.error({ error: messageOf(error) }, 'the new config is refused, and the old one stays');
+  // By name, so that a file that has gone is an error and not an empty config.
+  const config = await loadConfig(configPath(configFlag)).catch(refuse);
+  if (!config) return agent;
+  // A store that could not be written gets another try.
+  if (!agent.db.readonly && agent.reconfigure(config)) {
+    log.info({}, 'reloaded the config');
+    return agent;
+  }
+  await agent.stop();
+  const next = await start(config).catch(refuse);
+  if (next) log.info({}, 'reloaded the config');
+  return next ?? start(current());
+}

@@ -1,0 +1,64 @@
+import { isRecord } from '../../api/spec.ts';
+import { digest } from '../../lib/digest.ts';
+import { FIELD_MANAGER, type KubeObject, type ManagedFields } from '../../api/object.ts';
+import { MANAGED_BY_LABEL, NAMESPACE_LABEL, OWNER_LABEL } from './desired.ts';
+
+/** Selects what is labelled for any owner in the namespace. */
+export function labelSelectorOf(namespace: string): string {
+  return `${MANAGED_BY_LABEL}=pxelet,${NAMESPACE_LABEL}=${namespace}`;
+}
+
+export function isSelected({ metadata: { labels } }: KubeObject, namespace: string): boolean {
+  return labels?.[MANAGED_BY_LABEL] === 'pxelet' && labels[NAMESPACE_LABEL] === namespace;
+}
+
+export function labelledOwner(live: KubeObject, namespace: string): string | undefined {
+  return isSelected(live, namespace) ? live.metadata.labels?.[OWNER_LABEL] : undefined;
+}
+
+/** The owner that an object itself proves. Labels alone prove nothing: people and controllers copy them. */
+export function provenOwner(live: KubeObject, namespace: string): string | undefined {
+  return ourFields(live) && labelledOwner(live, namespace);
+}
+
+/**
+ * Whose an object is, as seen by an owner whose row may have recorded its UID. That UID makes an
+ * edit of the labels mere drift, unless it was we who relabelled the object, in a hand-over.
+ */
+export function holderOf(
+  live: KubeObject,
+  namespace: string,
+  row: { owner: string; uid?: string },
+): string | undefined {
+  const proven = provenOwner(live, namespace);
+  if (row.uid !== live.metadata.uid) return proven;
+  const labelIsOurs = dig(ourFields(live)?.fieldsV1, 'f:metadata', 'f:labels', `f:${OWNER_LABEL}`);
+  return proven !== undefined && labelIsOurs ? proven : row.owner;
+}
+
+/**
+ * A digest of our part of a live object: the values at the fields that we send, as the server spells
+ * them, and its record of which fields are ours. It ignores a status or a label that others add.
+ */
+export function stampOf(live: KubeObject, sent: KubeObject): string {
+  const { labels, annotations, finalizers } = sent.metadata;
+  const shape = { ...sent, metadata: { labels, annotations, finalizers } };
+  return digest([live.metadata.uid, ourFields(live)?.fieldsV1, project(live, shape)]);
+}
+
+function ourFields({ metadata }: KubeObject): ManagedFields | undefined {
+  return metadata.managedFields?.find(
+    ({ manager, operation, subresource }) =>
+      manager === FIELD_MANAGER && operation === 'Apply' && !subresource,
+  );
+}
+
+function project(value: unknown, shape: unknown): unknown {
+  if (!isRecord(value) || !isRecord(shape)) return value;
+  const keys = Object.keys(shape).filter((key) => shape[key] !== undefined);
+  return Object.fromEntries(keys.map((key) => [key, project(value[key], shape[key])]));
+}
+
+function dig(value: unknown, ...keys: string[]): unknown {
+  return keys.reduce((inner, key) => (isRecord(inner) ? inner[key] : undefined), value);
+}

@@ -1,0 +1,55 @@
+/** Puts in place what the agent needs at a peer, as far as its rights go. */
+import { setTimeout as sleep } from 'node:timers/promises';
+import { CRD_REVISION_ANNOTATION } from '../api/crd.ts';
+import { API_VERSION } from '../api/names.ts';
+import type { Log } from '../lib/log.ts';
+import type { KubeClient } from './client.ts';
+import { isStatus } from './errors.ts';
+import { type KubeObject, refOf } from '../api/object.ts';
+
+export const crdRevision = (crd: KubeObject | undefined): number =>
+  Number(crd?.metadata.annotations?.[CRD_REVISION_ANNOTATION] ?? 0);
+
+const DISCOVERY_TRIES = 50;
+
+/** Installs or upgrades, and never downgrades. */
+export async function ensureCrd(
+  client: KubeClient,
+  crd: KubeObject,
+): Promise<'installed' | 'upgraded' | undefined> {
+  const live = await client.get(refOf(crd));
+  if (crdRevision(live) >= crdRevision(crd)) return undefined;
+  await client.apply(crd);
+  // The server lists a new kind a moment after it has taken the CRD.
+  const kind = { apiVersion: API_VERSION, kind: (crd.spec as { names: { kind: string } }).names.kind };
+  for (let tries = 0; tries < DISCOVERY_TRIES && !(await client.resource(kind)); tries++) await sleep(200);
+  return live ? 'upgraded' : 'installed';
+}
+
+/** Without the right to install, an older CRD is used as it is. */
+export async function ensureCrds(
+  client: KubeClient,
+  crds: KubeObject[],
+  log: Pick<Log, 'info' | 'warn'>,
+): Promise<void> {
+  for (const crd of crds) {
+    const fields = { crd: crd.metadata.name };
+    try {
+      const change = await ensureCrd(client, crd);
+      if (change) log.info(fields, `${change} a CRD`);
+    } catch (error) {
+      if (!isStatus(error, 403)) throw error;
+      log.warn(fields, 'not permitted to check or install a CRD: run "pxelet setup"');
+    }
+  }
+}
+
+export async function ensureNamespace(client: KubeClient, name: string): Promise<void> {
+  const namespace = { apiVersion: 'v1', kind: 'Namespace', metadata: { name } };
+  try {
+    if (!(await client.get(refOf(namespace)))) await client.create(namespace);
+  } catch (error) {
+    // If it is missing and we may not make it, the next step says so.
+    if (!isStatus(error, 403, 409)) throw error;
+  }
+}

@@ -1,0 +1,106 @@
+import { createEmitter, type Emitter } from '../lib/emitter.ts';
+import { messageOf } from '../lib/errors.ts';
+import type { Log } from '../lib/log.ts';
+import { createQueue, type Queue } from '../lib/queue.ts';
+import { type Backoff, sleep, untilAborted } from '../lib/wait.ts';
+import type { KubeClient } from './client.ts';
+import { isStatus, isUnreachable } from './errors.ts';
+import type { Collection } from '../api/object.ts';
+import { watch, type WatchHandlers, type WatchOptions } from './watch.ts';
+
+/** One connection to a peer. All that was learnt on it ends with it, and the next starts by reading afresh. */
+export interface Session {
+  client: KubeClient;
+  signal: AbortSignal;
+  log: Log;
+  /** Runs beside the session, and ends it by failing. */
+  spawn(task: Promise<unknown>): void;
+  /** Resolves after the first list. An `optional` collection that is forbidden is asked for again later. */
+  watch(
+    collection: Collection,
+    handlers: WatchHandlers,
+    options?: WatchOptions & { optional?: boolean },
+  ): Promise<void>;
+  /** An unreachable peer ends the session. Any other failure is logged, passed to `failed`, and retried. */
+  queue(work: (key: string) => Promise<void>, failed?: (key: string, error: unknown) => void): Queue;
+  /** Asks for an owner's objects to be applied again. */
+  touches: Emitter<{ owner: string; delayMs: number }>;
+  /** Resolves once the signal has aborted and all work has stopped. */
+  ended(): Promise<void>;
+}
+
+const FORBIDDEN_RETRY_MS = 60_000;
+
+export function createSession(
+  client: KubeClient,
+  ending: AbortController,
+  backoff: Backoff,
+  log: Log,
+): Session {
+  const { signal } = ending;
+  const tasks = new Set<Promise<unknown>>();
+  const queues: Queue[] = [];
+
+  function spawn(task: Promise<unknown>): void {
+    const tracked = task.catch((error: unknown) => ending.abort(error)).finally(() => tasks.delete(tracked));
+    tasks.add(tracked);
+  }
+
+  return {
+    client,
+    signal,
+    log,
+    spawn,
+    touches: createEmitter(),
+
+    async watch(collection, handlers, { optional, ...options } = {}) {
+      let begun = (): void => undefined;
+      const first = new Promise<void>((resolve) => (begun = resolve));
+      const listed: WatchHandlers['listed'] = (items) => {
+        handlers.listed(items);
+        begun();
+      };
+      async function keepWatching(): Promise<void> {
+        for (let tries = 0; !signal.aborted; tries++) {
+          try {
+            await watch(client, collection, { ...handlers, listed }, signal, options);
+          } catch (error) {
+            if (!optional || !isStatus(error, 403)) throw error;
+            if (tries === 0)
+              log.info({ kind: collection.kind }, 'not permitted to watch this kind; going on without');
+            begun();
+            await sleep(FORBIDDEN_RETRY_MS, signal);
+          }
+        }
+      }
+      spawn(keepWatching());
+      await Promise.race([first, untilAborted(signal)]);
+      signal.throwIfAborted();
+    },
+
+    queue(work, failed) {
+      const logged = new Map<string, string>();
+      const queue = createQueue({
+        backoff: { ...backoff, firstMs: 100 },
+        signal,
+        work: (key) => work(key).then(() => void logged.delete(key)),
+        failed(key, error) {
+          if (isUnreachable(error)) return ending.abort(error);
+          // Someone else wrote first. The retry reads what they wrote.
+          if (isStatus(error, 409)) return;
+          if (logged.get(key) !== messageOf(error))
+            log.warn({ name: key, error: messageOf(error) }, 'failed, and will be tried again');
+          logged.set(key, messageOf(error));
+          failed?.(key, error);
+        },
+      });
+      queues.push(queue);
+      return queue;
+    },
+
+    async ended() {
+      await untilAborted(signal);
+      await Promise.all([...tasks, ...queues.map((queue) => queue.drained())]);
+    },
+  };
+}

@@ -1,0 +1,106 @@
+import type { Network } from '../../api/config.ts';
+import type { Ipv4 } from '../../lib/ipv4.ts';
+import type { Clock } from '../../lib/clock.ts';
+import { messageOf } from '../../lib/errors.ts';
+import type { Log } from '../../lib/log.ts';
+import type { Service } from '../../lib/service.ts';
+import { sleep } from '../../lib/wait.ts';
+import type { DhcpBoot } from '../port.ts';
+import type { Links } from '../../api/link.ts';
+import { type Listen, perInterface } from '../per-link.ts';
+import { bindUdp } from '../../lib/linux/sockets.ts';
+import type { LeaseStore } from '../../site/store/leases.ts';
+import { PROXY_PORT, SERVER_PORT } from './codec.ts';
+import { type Ledger, openLedger } from './lease-writer.ts';
+import { quietLog } from './quiet-log.ts';
+import { type DhcpOutcome, newResponder, type Port, type Respond } from './responder.ts';
+
+export type { DhcpOutcome };
+
+export interface DhcpParts {
+  links: Links;
+  boot: DhcpBoot;
+  leases: LeaseStore;
+  clock: Clock;
+  log: Log;
+  count: (outcome: DhcpOutcome) => void;
+}
+
+const TIDY_MS = 10_000;
+
+export function dhcpService({ links, boot, leases, clock, count, ...parts }: DhcpParts): Service {
+  const log = quietLog(parts.log, clock);
+  // It outlasts a restart of the service: with a broken disk it has the only copy of some leases.
+  let ledger: Ledger | undefined;
+
+  return async (signal, ready) => {
+    ledger ??= openLedger(leases, clock, log);
+    const respond = newResponder({ boot, ledger, clock, log, count });
+    await together([
+      perInterface(inModes(links, ['server', 'proxy']), listenOn(SERVER_PORT, respond, log)),
+      perInterface(inModes(links, ['proxy']), listenOn(PROXY_PORT, respond, log)),
+      keepTidy(ledger),
+    ])(signal, ready);
+  };
+}
+
+/** A port that no network needs stays free for another program. */
+function inModes(links: Links, modes: Network['dhcp'][]): Links {
+  return {
+    current: () => links.current().filter(({ network }) => modes.includes(network.dhcp)),
+    onChange: (listener, signal) => links.onChange(listener, signal),
+  };
+}
+
+function listenOn(number: number, respond: Respond, log: Log): Listen {
+  return async (attachment) => {
+    const socket = await bindUdp({ interface: attachment.interface, port: number });
+    let open = true;
+    const onSent = (error: Error | null): void => {
+      if (error)
+        log.warn({ interface: attachment.interface, error: messageOf(error) }, 'cannot send a DHCP reply');
+    };
+    const port: Port = {
+      number,
+      links: () => attachment.links(),
+      send(packet, to) {
+        if (open && to.port > 0) socket.send(packet, to.port, to.address, onSent);
+      },
+    };
+    socket.on('error', (error) => attachment.fail(error));
+    socket.on('message', (packet, from) => {
+      void respond(packet, { address: from.address as Ipv4, port: from.port }, port);
+    });
+    return () => {
+      open = false;
+      return new Promise<void>((resolve) => socket.close(resolve));
+    };
+  };
+}
+
+function keepTidy(ledger: Ledger): Service {
+  return async (signal, ready) => {
+    ready();
+    await ledger.tidy();
+    while (!signal.aborted) {
+      await sleep(TIDY_MS, signal);
+      await ledger.tidy();
+    }
+  };
+}
+
+/** Ready when all are. When one fails, the others are stopped first. */
+function together(services: Service[]): Service {
+  return async (signal, ready) => {
+    const stop = new AbortController();
+    if (signal.aborted) return;
+    signal.addEventListener('abort', () => stop.abort(), { signal: stop.signal });
+    let starting = services.length;
+    const oneReady = (): void => {
+      if (--starting === 0) ready();
+    };
+    const runs = services.map((run) => run(stop.signal, oneReady).finally(() => stop.abort()));
+    await Promise.allSettled(runs);
+    await Promise.all(runs);
+  };
+}

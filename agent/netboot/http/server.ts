@@ -1,0 +1,129 @@
+import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
+import { messageOf } from '../../lib/errors.ts';
+import type { Log } from '../../lib/log.ts';
+import type { Service } from '../../lib/service.ts';
+import type { FileBoot } from '../port.ts';
+import type { Links } from '../../api/link.ts';
+import { linkOf, perInterface, type Attachment } from '../per-link.ts';
+import { createPoller, type Poller } from '../../lib/linux/poller.ts';
+import { listenTcp } from '../../lib/linux/sockets.ts';
+import { HTTP_LIMITS, trackConnections, type Connections, type HttpLimits } from './connections.ts';
+import { notFound, replyText, type Exchange, type HttpOutcome, type Result } from './exchange.ts';
+import { serveFile } from './file.ts';
+import { takeReport } from './report.ts';
+import { pathOf } from './target.ts';
+
+export type { HttpOutcome };
+
+export interface HttpOptions {
+  links: Links;
+  boot: FileBoot;
+  port: number;
+  log: Log;
+  count: (outcome: HttpOutcome, bytes?: number) => void;
+  limits?: Partial<HttpLimits>;
+}
+
+interface Context extends HttpOptions {
+  poller: Poller;
+  connections: Connections;
+}
+
+/** Each may write megabytes, so the poller looks at the time after every one. */
+const SOCKETS_PER_BATCH = 1;
+/** Requests that a client may send ahead of their answers. apt sends ten. */
+const MAX_PIPELINED = 32;
+
+export function httpService(options: HttpOptions): Service {
+  return async (signal, ready) => {
+    const poller = createPoller(SOCKETS_PER_BATCH);
+    const connections = trackConnections({ ...HTTP_LIMITS, ...options.limits }, options.count);
+    const context = { ...options, poller, connections };
+    try {
+      await perInterface(options.links, (attachment) => listen(context, attachment))(signal, ready);
+    } finally {
+      await connections.drain();
+      poller.close();
+    }
+  };
+}
+
+async function listen(context: Context, attachment: Attachment): Promise<() => void> {
+  // Firmware may leave out Host. `connections` times silence, so Node's timer for that is off.
+  const server = createServer({ requireHostHeader: false, keepAliveTimeout: 0 });
+  // A client may shut its sending side after the request, and still want the answer.
+  Object.assign(server, { httpAllowHalfOpen: true });
+  // Node takes a connection for idle while an answer's last byte still waits for room.
+  server.closeIdleConnections = () => {};
+  server.on('connection', (socket) => {
+    // Node accepts one connection a turn, so each newcomer would wait for a turn of sending.
+    context.poller.giveWay();
+    context.connections.admit(socket);
+  });
+  server.on('request', (request, response) => receive(context, attachment, request, response));
+  server.on('clientError', (error: NodeJS.ErrnoException, socket) => {
+    if (error.code?.startsWith('HPE_')) {
+      context.count('malformed');
+      const answering = context.connections.of(socket as IncomingMessage['socket'])?.busy;
+      if (socket.writable && !answering)
+        socket.write('HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\n');
+    }
+    socket.destroy();
+  });
+  await listenTcp(server, { interface: attachment.interface, port: context.port });
+  // Such as running out of descriptors. The server goes on listening.
+  server.on('error', (error) => context.log.warn({ error: messageOf(error) }, 'cannot accept a connection'));
+  return () => void server.close();
+}
+
+function receive(
+  context: Context,
+  attachment: Attachment,
+  request: IncomingMessage,
+  response: ServerResponse,
+): void {
+  const connection = context.connections.of(request.socket);
+  if (!connection) return;
+  const { client } = connection;
+  const link = linkOf(client, attachment.links());
+  if (!link || connection.requests >= MAX_PIPELINED) return connection.evict();
+
+  const progressed = (): void => void (connection.activeAtMs = performance.now());
+  progressed();
+  connection.requests++;
+  response.once('close', () => connection.requests--);
+
+  const asked = { path: pathOf(request.url ?? ''), protocol: 'http', client, link } as const;
+  const run = (): void => void answer(context, { request, response, asked, progressed });
+  // What a machine may fetch is decided when it is this request's turn, not while it queues.
+  if (response.socket) run();
+  else response.once('socket', () => process.nextTick(run));
+}
+
+async function answer(context: Context, exchange: Exchange): Promise<void> {
+  const { response, asked } = exchange;
+  try {
+    const { outcome, bytes } = await dispatch(context, exchange);
+    context.count(outcome, bytes);
+  } catch (error) {
+    context.count('failed');
+    context.log.warn({ client: asked.client, error: messageOf(error) }, 'an HTTP request failed');
+    if (response.headersSent) response.destroy();
+    else replyText(response, 503, "this cannot be done now; see the agent's log", { 'Retry-After': 5 });
+  }
+}
+
+function dispatch({ boot, poller }: Context, exchange: Exchange): Result | Promise<Result> {
+  switch (exchange.request.method) {
+    case 'GET':
+    case 'HEAD': {
+      const file = boot.open(exchange.asked);
+      return file ? serveFile(exchange, file, poller) : notFound(exchange.response);
+    }
+    case 'POST':
+      return takeReport(exchange, boot);
+    default:
+      replyText(exchange.response, 405, 'only GET, HEAD and POST are served', { Allow: 'GET, HEAD, POST' });
+      return { outcome: 'refused' };
+  }
+}

@@ -1,0 +1,98 @@
+import { IPXE_SCRIPT, loaderPath } from '../site/render/paths.ts';
+import type { BootContext } from '../site/machines/context.ts';
+import { decide } from '../site/machines/decision.ts';
+import { nextFile } from './loaders.ts';
+import type { BootClient, DhcpBoot, DhcpSighting } from './port.ts';
+import type { Served } from '../site/machines/machine-index.ts';
+
+function fileFor(
+  context: BootContext,
+  served: Served,
+  client: BootClient,
+): string | { kind: 'refused' | 'disk'; why: string } {
+  const { arch } = served.plan.spec.boot;
+  if (client.arch !== arch) {
+    const actual = client.arch === 'other' ? 'of an architecture that pxelet does not boot' : client.arch;
+    return {
+      kind: 'refused',
+      why: `gets no image: it is ${actual}, and PXE ${served.plan.name} is for ${arch}`,
+    };
+  }
+  const decision = decide(context, served);
+  if (decision.boot === 'disk' && served.machine.localBoot === 'no-offer') {
+    return { kind: 'disk', why: `gets no offer, so that it boots from its disk: ${decision.reason}` };
+  }
+  const why = `gets no loader: install the iPXE package for ${arch}, or set spec.boot.ipxe.${client.firmware}`;
+  return nextFile(context, served.plan, client) ?? { kind: 'refused', why };
+}
+
+export interface Forecast {
+  /** The name of the file that the client would be offered. */
+  file?: string;
+  /** Why it would get none, or would be sent to its disk. */
+  reason?: string;
+  toDisk?: boolean;
+}
+
+/** What a client would be told now. Nothing is recorded. */
+export function forecast(context: BootContext, client: BootClient): Forecast {
+  const served = context.roster().byMac.get(client.mac);
+  if (!served) return { reason: 'it is in no PXE that is served: "pxelet adopt" adds it' };
+  const file = fileFor(context, served, client);
+  if (typeof file !== 'string') return { reason: `it ${file.why}`, toDisk: file.kind === 'disk' };
+  const decision = decide(context, served);
+  return decision.boot === 'disk' ? { file, reason: decision.reason, toDisk: true } : { file };
+}
+
+/** Answers DHCP and port 4011. */
+export function dhcpBoot(context: BootContext): DhcpBoot {
+  const { timeline, stalls } = context;
+
+  function record(name: string, sighting: DhcpSighting): void {
+    switch (sighting.kind) {
+      case 'offered':
+        return timeline.add(name, 'offered', `was offered ${sighting.file.split('/').at(-1)}`);
+      case 'leased':
+        return timeline.add(name, 'leased', `leased ${sighting.address}`);
+      case 'leased-elsewhere':
+        stalls.amendOffer(name, { leasedBy: sighting.server });
+        return timeline.add(name, 'leased', `asked ${sighting.server} for ${sighting.address}`);
+      case 'no-address':
+        stalls.amendOffer(name, { noAddress: sighting.reason });
+        return timeline.add(name, 'refused', `got no address: ${sighting.reason}`);
+      case 'declined':
+        return timeline.add(name, 'refused', `declined ${sighting.address}: another host uses that address`);
+    }
+  }
+
+  return {
+    bootFile(client, link) {
+      const served = context.roster().byMac.get(client.mac);
+      if (!served) {
+        if (!client.probe) context.discovery.saw(client, link.network.interface);
+        return undefined;
+      }
+      const { name } = served.machine;
+      const file = fileFor(context, served, client);
+      if (typeof file !== 'string') {
+        if (!client.probe) timeline.add(name, file.kind, file.why);
+        return undefined;
+      }
+      // Firmware that asks again after it fetched its loader has not run it.
+      const loaderFailed = client.stage !== 'ipxe' && stalls.awaited(name) === 'loader';
+      if (!client.probe && !loaderFailed)
+        stalls.expect(name, { after: 'offer', proxy: link.network.dhcp === 'proxy' });
+      const path = loaderPath(client.mac, file, client.probe);
+      const byHttp = file === IPXE_SCRIPT || client.stage === 'http';
+      return byHttp ? `http://${context.networkFacts(link).host}/${path}` : path;
+    },
+    machine: (mac) => context.roster().byMac.get(mac)?.machine,
+    isReserved: (address) => context.roster().reserved.has(address),
+    saw(mac, sighting) {
+      const name = context.roster().byMac.get(mac)?.machine.name;
+      // An installed machine renews its lease for years. That is no part of a boot.
+      if (name && (sighting.kind !== 'leased' || timeline.last(name)?.kind !== 'leased'))
+        record(name, sighting);
+    },
+  };
+}

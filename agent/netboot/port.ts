@@ -1,0 +1,62 @@
+/** What the protocols ask of `boot/`. They carry the answers and decide nothing. */
+import type { Ipv4 } from '../lib/ipv4.ts';
+import type { Mac } from '../lib/mac.ts';
+import type { StoredFile } from '../api/asset.ts';
+import type { Link } from '../api/link.ts';
+
+/** A client that asks to boot from the network, as its DHCP options describe it. */
+export interface BootClient {
+  mac: Mac;
+  uuid?: string;
+  arch: 'amd64' | 'arm64' | 'other';
+  firmware: 'bios' | 'uefi';
+  /** `pxe` fetches by TFTP, `http` is UEFI HTTP boot, and `ipxe` is an iPXE that can run our script. */
+  stage: 'pxe' | 'http' | 'ipxe';
+  /** Set by `pxelet probe`, which must leave no trace. */
+  probe: boolean;
+}
+
+/** What DHCP saw, for the machine's timeline. */
+export type DhcpSighting =
+  | { kind: 'offered'; file: string }
+  | { kind: 'leased'; address: Ipv4 }
+  | { kind: 'no-address'; reason: string }
+  /** The client asked another server for this address, so it has had an offer of a lease. */
+  | { kind: 'leased-elsewhere'; address: Ipv4; server: Ipv4 }
+  | { kind: 'declined'; address: Ipv4 };
+
+export interface DhcpBoot {
+  /** The TFTP name or the URL (at most 127 bytes) that the client boots now, if any. */
+  bootFile(client: BootClient, link: Link): string | undefined;
+  /** The machine that has this MAC. All of its MACs share its reserved address. */
+  machine(mac: Mac): { name: string; macs: readonly Mac[]; address?: Ipv4 } | undefined;
+  isReserved(address: Ipv4): boolean;
+  saw(mac: Mac, sighting: DhcpSighting): void;
+}
+
+export interface FileRequest {
+  /** Decoded, with `/` between segments, none in front, and no query. Any text: it is no path on disk. */
+  path: string;
+  protocol: 'tftp' | 'http';
+  client: Ipv4;
+  link: Link;
+}
+
+export interface BootFile {
+  content: Buffer | StoredFile;
+  /**
+   * Call once before the file's last byte is first sent: never for a HEAD, a size probe or a range
+   * that ends earlier. It commits the delivery. If it throws, the last byte must not leave.
+   */
+  beforeLastByte(): void;
+}
+
+export interface FileBoot {
+  /** Nothing for a name that no plan holds. Throws if the file exists but cannot be served. */
+  open(request: FileRequest): BootFile | undefined;
+  /** Takes a POST, and commits it before returning. False if no such URL exists; throws if it cannot commit. */
+  report(request: FileRequest, body: string): boolean;
+}
+
+/** How much of a report's body is kept. The rest is read and dropped. */
+export const MAX_REPORT_BYTES = 4096;

@@ -1,0 +1,93 @@
+/** The local k3s as a peer. */
+import { siteCrds } from '../../api/site-crds.ts';
+import { MANAGED_BY_LABEL } from '../../kube/apply/desired.ts';
+import { connect } from '../../kube/client.ts';
+import type { Collection } from '../../api/object.ts';
+import { holderOf, type Host, leaseRef } from '../lease.ts';
+import { machineCollection } from '../machines.ts';
+import type { Role } from '../adapter.ts';
+import type { Session } from '../../kube/session.ts';
+import { k3sCaHash } from '../../site/render/join-token.ts';
+import { BOOTSTRAP_TOKEN_NAMESPACE } from '../../site/render/objects.ts';
+import type { Site } from '../../site/site.ts';
+import { createEvents } from './events.ts';
+import { ensureCrds, ensureNamespace } from '../../kube/ensure.ts';
+import { followNodes } from './nodes.ts';
+import { clusterObjects } from './objects.ts';
+import { followSecrets } from './secrets.ts';
+
+export function clusterRole(site: Site, host: Host): Role {
+  const { kubeconfig = '', namespace, allowKinds, allowNamespaces } = site.config().cluster;
+  const events = createEvents(site, namespace);
+  const core = (kind: string, where = namespace): Collection => ({
+    apiVersion: 'v1',
+    kind,
+    namespace: where,
+  });
+  const allowed = ['ConfigMap', 'Service'].filter(
+    (kind) => allowKinds.includes(kind) || allowKinds.includes('*'),
+  );
+
+  return {
+    name: 'cluster',
+    namespace,
+    backoff: { firstMs: 250, maxMs: 8000 },
+    progressDelayMs: 1000,
+    allow: { kinds: allowKinds, namespaces: allowNamespaces },
+    collections: [
+      machineCollection(namespace),
+      core('Secret'),
+      core('Secret', BOOTSTRAP_TOKEN_NAMESPACE),
+      ...allowed.map((kind) => core(kind)),
+    ],
+    objectsOf: clusterObjects(site),
+    announce: events.announce,
+
+    async connect(signal) {
+      const client = await connect(kubeconfig, signal);
+      // It comes from the file, so join tokens are whole even if k3s has never answered.
+      if (client.caPem && site.store.facts.set('caHash', k3sCaHash(client.caPem))) site.recordsChanged();
+      return client;
+    },
+    async prepare({ client, log }) {
+      await ensureCrds(client, siteCrds(), log);
+      await ensureNamespace(client, namespace);
+    },
+    async follow(session, lease) {
+      const { client, log, signal } = session;
+      site.resyncs.on(() => session.spawn(ensureCrds(client, siteCrds(), log)), signal);
+      events.follow(session);
+      await Promise.all([
+        guardLease(session, namespace, holderOf(lease)),
+        guardMachineCrd(session, namespace),
+        followNodes(site, session, host),
+        followSecrets(site, session, namespace),
+      ]);
+    },
+  };
+}
+
+/** Ends the session when the kind is no longer served, so that the next one installs it. Only that end matters. */
+function guardMachineCrd(session: Session, namespace: string): Promise<void> {
+  const ignore = (): void => undefined;
+  return session.watch(
+    { ...machineCollection(namespace), labelSelector: `!${MANAGED_BY_LABEL}`, metadataOnly: true },
+    { listed: ignore, changed: ignore, deleted: ignore },
+  );
+}
+
+/** Ends the session when the Lease is taken or deleted, so that the next one claims it or gives way. */
+function guardLease(session: Session, namespace: string, holder: string | undefined): Promise<void> {
+  const { name, ...kind } = leaseRef(namespace);
+  const check = (found: string | undefined): void => {
+    if (found !== holder) throw new Error(`the Lease ${namespace}/${name} is no longer ours`);
+  };
+  return session.watch(
+    { ...kind, fieldSelector: `metadata.name=${name}` },
+    {
+      listed: ([lease]) => check(holderOf(lease)),
+      changed: (lease) => check(holderOf(lease)),
+      deleted: () => check(undefined),
+    },
+  );
+}

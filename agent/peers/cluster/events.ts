@@ -1,0 +1,110 @@
+/** Kubernetes Events. They are a courtesy: one that cannot be sent is dropped, and status has the same facts. */
+import { randomBytes } from 'node:crypto';
+import { setImmediate } from 'node:timers/promises';
+import { API_VERSION } from '../../api/names.ts';
+import { messageOf } from '../../lib/errors.ts';
+import { headline, isWarning } from '../../site/machines/timeline.ts';
+import { type ObjectRef, refOf } from '../../api/object.ts';
+import type { Role } from '../adapter.ts';
+import type { Session } from '../../kube/session.ts';
+import type { Site } from '../../site/site.ts';
+import type { StepKind } from '../../site/store/steps.ts';
+
+const REASONS: Partial<Record<StepKind, string>> = {
+  installing: 'Installing',
+  installed: 'Installed',
+  ready: 'Ready',
+  failed: 'InstallFailed',
+  refused: 'BootRefused',
+  stalled: 'Stalled',
+};
+
+/** In each period an event is sent once, and only so many in all: a looping machine must not wear out the flash. */
+const PERIOD_MS = 10 * 60_000;
+const MAX_PER_PERIOD = 200;
+const MAX_MESSAGE = 1000;
+
+export interface Events {
+  follow(session: Session): void;
+  announce: Role['announce'];
+}
+
+export function createEvents(site: Site, namespace: string): Events {
+  const sent = new Set<string>();
+  let periodEnd = 0;
+
+  function send(
+    session: Session,
+    about: () => ObjectRef & { uid?: string },
+    key: string,
+    warning: boolean,
+    reason: string,
+    message: string,
+  ): void {
+    if (site.clock.monotonic() > periodEnd) {
+      sent.clear();
+      periodEnd = site.clock.monotonic() + PERIOD_MS;
+    }
+    if (sent.size >= MAX_PER_PERIOD || sent.has(`${key} ${message}`)) return;
+    sent.add(`${key} ${message}`);
+    const involvedObject = about();
+    const now = new Date(site.clock.now()).toISOString();
+    session.client
+      .create({
+        apiVersion: 'v1',
+        kind: 'Event',
+        metadata: { name: `${involvedObject.name}.${randomBytes(8).toString('hex')}`, namespace },
+        involvedObject,
+        type: warning ? 'Warning' : 'Normal',
+        reason,
+        message: message.slice(0, MAX_MESSAGE),
+        source: { component: 'pxelet' },
+        count: 1,
+        firstTimestamp: now,
+        lastTimestamp: now,
+      })
+      .catch((error: unknown) => session.log.debug({ error: messageOf(error) }, 'cannot send an Event'));
+  }
+
+  /** `kubectl describe` shows only the Events that carry the object's UID. */
+  function machineRef(name: string): ObjectRef & { uid?: string } {
+    const owner = site.boot.roster().byName.get(name)?.plan.name ?? '';
+    const row = site.store.inventory.cluster
+      .list(owner)
+      .find(({ ref }) => ref.kind === 'PXEMachine' && ref.name === name);
+    return { apiVersion: API_VERSION, kind: 'PXEMachine', namespace, name, uid: row?.uid };
+  }
+
+  return {
+    follow(session) {
+      site.boot.timeline.onStep((step) => {
+        const reason = REASONS[step.kind];
+        if (!reason) return;
+        // Not within the boot's own call.
+        const later = setImmediate().then(() =>
+          send(
+            session,
+            () => machineRef(step.machine),
+            `machine ${step.machine}`,
+            isWarning(step),
+            reason,
+            headline(step.message),
+          ),
+        );
+        session.spawn(later);
+      }, session.signal);
+    },
+    announce(session, pxe, { type, status, reason, message }) {
+      if (type === 'AssetsReady' || (type === 'Synced' && status === 'True')) return;
+      const warning = status === 'False' && reason !== 'AssetsPending' && reason !== 'Deleting';
+      send(
+        session,
+        () => ({ ...refOf(pxe), uid: pxe.metadata.uid }),
+        `pxe ${pxe.metadata.name}`,
+        warning,
+        reason,
+        message,
+      );
+    },
+  };
+}

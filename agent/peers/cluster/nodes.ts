@@ -1,0 +1,68 @@
+/** Follows the cluster's Nodes, and deletes the old Node of a machine whose reinstall has started. */
+import { isStatus } from '../../kube/errors.ts';
+import type { KubeObject } from '../../api/object.ts';
+import type { Host } from '../lease.ts';
+import type { Session } from '../../kube/session.ts';
+import type { Site } from '../../site/site.ts';
+import type { KnownNode } from '../../site/store/nodes.ts';
+
+const NODE = { apiVersion: 'v1', kind: 'Node' };
+
+interface NodeStatus {
+  conditions?: { type: string; status: string }[];
+  nodeInfo?: { machineID?: string };
+}
+
+const statusOf = (node: KubeObject): NodeStatus => (node.status as NodeStatus | undefined) ?? {};
+
+function known(node: KubeObject): KnownNode {
+  const { name, uid = '' } = node.metadata;
+  return {
+    name,
+    uid,
+    ready:
+      statusOf(node).conditions?.some(({ type, status }) => type === 'Ready' && status === 'True') ?? false,
+  };
+}
+
+export async function followNodes(site: Site, session: Session, host: Host): Promise<void> {
+  const { nodes } = site.store;
+  const { client, log } = session;
+
+  const tell = (changed: boolean): void => (changed ? site.recordsChanged() : undefined);
+
+  const deletions = session.queue(async (uid) => {
+    const { name } = nodes.deletions().find((deletion) => deletion.uid === uid) ?? {};
+    const node = name === undefined ? undefined : await client.get({ ...NODE, name });
+    if (name !== undefined && node?.metadata.uid === uid) {
+      const isOwn =
+        name === host.name ||
+        (host.machineId !== '' && statusOf(node).nodeInfo?.machineID === host.machineId);
+      if (isOwn) log.warn({ node: name }, "this is the agent's own Node, so it is not deleted");
+      else {
+        await client.delete({ ...NODE, name }, { uid }).catch((error: unknown) => {
+          // The name has passed to a new Node meanwhile.
+          if (!isStatus(error, 409)) throw error;
+        });
+        log.info({ node: name }, 'deleted the old Node of a machine that is being reinstalled');
+      }
+    }
+    nodes.dropDeletion(uid);
+  });
+  const queueDeletions = (): void => nodes.deletions().forEach(({ uid }) => deletions.add(uid));
+
+  await session.watch(
+    NODE,
+    {
+      listed(items) {
+        tell(site.boot.nodesListed(items.map(known)));
+        queueDeletions();
+      },
+      changed: (node) => tell(site.boot.nodesChanged([known(node)], [])),
+      deleted: ({ metadata }) => tell(site.boot.nodesChanged([], [metadata.name])),
+    },
+    { optional: true },
+  );
+  site.boot.timeline.onStep(({ kind }) => kind === 'installing' && queueDeletions(), session.signal);
+  queueDeletions();
+}

@@ -1,0 +1,54 @@
+import { desire, type Desired, MANIFESTS } from '../../kube/apply/desired.ts';
+import { forEachPaced } from '../../lib/pace.ts';
+import type { Served } from '../../site/machines/machine-index.ts';
+import { desiredMachine } from '../machines.ts';
+import { joinTokenExpiry } from '../../site/render/join-token.ts';
+import { renderManifests } from '../../site/render/manifests.ts';
+import { bootSecret, joinTokenSecret } from '../../site/render/objects.ts';
+import type { Plan } from '../../site/render/plan.ts';
+import type { Site } from '../../site/site.ts';
+import type { StoredPlan } from '../../site/store/plans.ts';
+
+/** The boot manifests of a plan, with the site's real addresses, tokens and phases. */
+export function clusterObjects(site: Site): (plan: StoredPlan) => Promise<Desired[]> {
+  const { boot, networks, store } = site;
+  /** Each step of a boot causes a pass, so nothing is rendered again unless its inputs have changed. */
+  const rendered = new WeakMap<Plan, Map<string, { inputs: string; objects: Desired[] }>>();
+
+  function remembered(plan: Plan, key: string, inputs: unknown, render: () => Desired[]): Desired[] {
+    const entries = rendered.get(plan) ?? new Map<string, { inputs: string; objects: Desired[] }>();
+    const [entry, json] = [entries.get(key), JSON.stringify(inputs)];
+    if (entry?.inputs === json) return entry.objects;
+    const objects = render();
+    rendered.set(plan, entries.set(key, { inputs: json, objects }));
+    return objects;
+  }
+
+  function secretOf(served: Served): Desired[] {
+    const { plan, machine } = served;
+    const network = networks.likelyFacts(machine);
+    return remembered(plan, machine.name, [network, boot.seedOf(served), store.facts.get('caHash')], () => {
+      const subject = { plan, machine, facts: boot.facts(served, network) };
+      const { ref, digest } = desire(bootSecret(subject));
+      // Only the digest stays in memory.
+      return [{ ref, digest, body: () => bootSecret(subject) }];
+    });
+  }
+
+  return async ({ plan }) => {
+    const objects: Desired[] = [];
+    const expiry = joinTokenExpiry(site.clock.now());
+    await forEachPaced(boot.roster().byPxe.get(plan.name) ?? [], (served) => {
+      const token = boot.joinToken(served);
+      objects.push(desiredMachine(site, served, plan.namespace), ...secretOf(served));
+      if (token) objects.push(desire(joinTokenSecret(plan, served.machine, token, expiry)));
+    });
+    const network = networks.likelyFacts();
+    return [
+      ...objects,
+      ...remembered(plan, '', network, () =>
+        renderManifests(plan, network).map((object) => desire(object, MANIFESTS)),
+      ),
+    ];
+  };
+}

@@ -1,0 +1,73 @@
+/** The hub as a peer. It gets PXEs and PXEMachines, and never a Secret. */
+import type { Desired } from '../../kube/apply/desired.ts';
+import type { Log } from '../../lib/log.ts';
+import { forEachPaced } from '../../lib/pace.ts';
+import { sleep } from '../../lib/wait.ts';
+import { DisplacedError } from '../lease.ts';
+import { desiredMachine, machineCollection } from '../machines.ts';
+import type { Role } from '../adapter.ts';
+import type { Site } from '../../site/site.ts';
+import { createCourtesy } from './overload-backoff.ts';
+import { type Admission, createAdmitter } from './authenticator.ts';
+import { DISCOVERED_OWNER, discoveredObjects } from './discovered.ts';
+import { heartbeat } from './heartbeat.ts';
+
+/** A flood of unknown MACs must not become a flood on the uplink. */
+const DISCOVERY_DELAY_MS = 10_000;
+
+export function hubRole(site: Site): Role {
+  const namespace = site.config().hub?.site ?? '';
+  const admit = createAdmitter(site);
+  const courtesy = createCourtesy(site.clock);
+  let admission: Admission | undefined;
+  let pauseMs = 0;
+
+  return {
+    name: 'hub',
+    namespace,
+    // The longest wait leaves time to sync within 30 s of the link's return, and spreads a fleet over 8 s.
+    backoff: { firstMs: 2000, maxMs: 16_000 },
+    progressDelayMs: 5000,
+    allow: { kinds: [], namespaces: [] },
+    collections: [machineCollection(namespace)],
+    extras: { [DISCOVERED_OWNER]: () => discoveredObjects(site, namespace) },
+
+    async connect(signal) {
+      const holder = site.peers.has('cluster') && site.store.facts.get('displacedBy.cluster');
+      if (holder) throw new DisplacedError(`the agent on ${holder} serves this site`);
+      await sleep(pauseMs, signal);
+      signal.addEventListener('abort', () => (pauseMs = courtesy.pauseMs(signal.reason)));
+      admission = await admit(signal);
+      return admission.client;
+    },
+    follow(session, lease) {
+      courtesy.answered();
+      leaveFormerName(site, namespace, session.log);
+      session.spawn(heartbeat(session, lease, site.clock));
+      if (admission?.keepFresh) session.spawn(admission.keepFresh());
+      site.boot.onDiscovery(
+        () => session.touches.emit({ owner: DISCOVERED_OWNER, delayMs: DISCOVERY_DELAY_MS }),
+        session.signal,
+      );
+      return Promise.resolve();
+    },
+    async objectsOf({ plan }) {
+      const objects: Desired[] = [];
+      await forEachPaced(site.boot.roster().byPxe.get(plan.name) ?? [], (served) =>
+        objects.push(desiredMachine(site, served, namespace)),
+      );
+      return objects;
+    },
+  };
+}
+
+/** A site that was enrolled under another name has no rights there any more, so it could never prune those. */
+function leaveFormerName({ store }: Site, namespace: string, log: Log): void {
+  const former = store.inventory.hub.list().filter(({ ref }) => ref.namespace !== namespace);
+  if (former.length === 0) return;
+  store.inventory.hub.commit([], former);
+  log.warn(
+    { namespace: former[0]?.ref.namespace },
+    "the site's former namespace is left as it is: revoke and delete it at the hub",
+  );
+}

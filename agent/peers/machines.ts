@@ -1,0 +1,17 @@
+import { API_VERSION } from '../api/names.ts';
+import { desire, type Desired } from '../kube/apply/desired.ts';
+import type { Served } from '../site/machines/machine-index.ts';
+import type { Collection } from '../api/object.ts';
+import { machineObject } from '../site/render/objects.ts';
+import type { Site } from '../site/site.ts';
+
+export const machineCollection = (namespace: string): Collection => ({
+  apiVersion: API_VERSION,
+  kind: 'PXEMachine',
+  namespace,
+});
+
+/** A machine's PXEMachine, which every peer gets. It holds nothing secret. */
+export function desiredMachine(site: Site, served: Served, namespace: string): Desired {
+  return desire(machineObject({ ...served.plan, namespace }, served.machine, site.boot.statusOf(served)));
+}

@@ -1,0 +1,124 @@
+/**
+ * Two queues work on each PXE, so that a long apply never keeps an edit waiting. This one owns the
+ * peer's copy: it syncs the spec, writes the status and releases the finalizer. The other is in objects.ts.
+ */
+import { FINALIZER } from '../api/names.ts';
+import { messageOf } from '../lib/errors.ts';
+import { untilAborted } from '../lib/wait.ts';
+import type { KubeObject } from '../api/object.ts';
+import type { PeerState } from '../site/peer-state.ts';
+import type { Site } from '../site/site.ts';
+import type { StoredPxe } from '../site/store/pxes.ts';
+import { releaseFinalizer } from '../kube/finalizer.ts';
+import { createSyncer } from './sync/sync.ts';
+import { createCopies } from './copies.ts';
+import { createObjects, type Permission } from './objects.ts';
+import type { Role } from './adapter.ts';
+import type { Session } from '../kube/session.ts';
+import { writeStatus } from './status.ts';
+
+/** Resolves once every PXE has been synced for the first time. The work goes on until the session ends. */
+export async function reconcilePeer(
+  site: Site,
+  role: Role,
+  session: Session,
+  state: PeerState,
+): Promise<void> {
+  const { store } = site;
+  const { client, signal } = session;
+  const copies = createCopies(session, role.namespace);
+  const objects = createObjects(site, role, session, state, (name) => queue.add(name));
+  const heard = new Set<string>();
+  const sync = createSyncer({
+    client,
+    store,
+    peer: role.name,
+    namespace: role.namespace,
+    disputed: (pxe) => site.conflicts(pxe).some(({ peer }) => peer !== role.name),
+    changed: (name) => site.changed(name),
+    heard(name) {
+      heard.add(name);
+      if (store.holds.release(name, role.name)) site.changed(name);
+    },
+  });
+
+  async function syncOne(name: string): Promise<KubeObject | undefined> {
+    const before = await copies.read(name);
+    try {
+      const copy = await sync(name, before);
+      copies.wrote(name, copy);
+      if (state.syncErrors.delete(name)) site.progress.emit(name);
+      return copy;
+    } catch (error) {
+      // A peer that refuses a spec may still take its objects, and a status that says why.
+      const pxe = store.pxes.get(name);
+      if (before && pxe && !pxe.deleted && heard.has(name)) {
+        objects.permit(name, permissionFor(pxe, before));
+        if (state.syncErrors.has(name)) await report(pxe, before);
+      }
+      throw error;
+    }
+  }
+
+  async function report(pxe: StoredPxe, copy: KubeObject): Promise<void> {
+    const planned = site.planner.outcome(pxe.name)?.revision === pxe.revision;
+    if (!pxe.deleted && (copy.metadata.deletionTimestamp || !planned || !objects.tried(pxe))) return;
+    copies.wrote(pxe.name, await writeStatus(site, role, session, pxe, copy));
+  }
+
+  async function reconcile(name: string): Promise<void> {
+    const copy = await syncOne(name);
+    const pxe = store.pxes.get(name);
+    if (!pxe) return;
+    const permission = permissionFor(pxe, copy);
+    objects.permit(name, permission);
+    if (!copy) {
+      // It went in this round. The next one creates it again, or confirms the deletion.
+      if (store.sync[role.name].state(name).revision !== pxe.revision || !pxe.deleted) queue.add(name);
+    } else if (permission === 'prune' && objects.pruned(pxe)) {
+      const left = await releaseFinalizer(client, copy);
+      copies.wrote(name, left);
+      if (!left) queue.add(name);
+    } else await report(pxe, copy);
+  }
+
+  const unsynced = new Set<string>();
+  let synced = (): void => undefined;
+  const queue = session.queue(
+    async (name) => {
+      try {
+        await reconcile(name);
+      } catch (error) {
+        copies.forget(name);
+        throw error;
+      } finally {
+        if (unsynced.delete(name) && unsynced.size === 0) synced();
+      }
+    },
+    (name, error) => {
+      const isFirst = !state.syncErrors.has(name);
+      state.syncErrors.set(name, messageOf(error));
+      // The other peer's status says so too.
+      if (isFirst) site.progress.emit(name);
+    },
+  );
+
+  const firstRound = new Promise<void>((resolve) => (synced = resolve));
+  const names = await copies.watch((name) => queue.add(name));
+  site.changes.on((name) => queue.add(name), signal);
+  for (const name of [...names, ...store.pxes.names()]) {
+    unsynced.add(name);
+    queue.add(name);
+  }
+  if (unsynced.size) await Promise.race([firstRound, untilAborted(signal)]);
+  signal.throwIfAborted();
+  await objects.start();
+}
+
+function permissionFor(pxe: StoredPxe, copy: KubeObject | undefined): Permission {
+  const { deletionTimestamp, finalizers = [] } = copy?.metadata ?? {};
+  if (!pxe.deleted) return copy && !deletionTimestamp ? 'apply' : 'wait';
+  if (copy && !deletionTimestamp) return 'wait';
+  // Those ahead of us in the list may still need the objects.
+  return finalizers.indexOf(FINALIZER) > 0 ? 'wait' : 'prune';
+}

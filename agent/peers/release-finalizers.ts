@@ -1,0 +1,38 @@
+import { API_VERSION } from '../api/names.ts';
+import type { KubeClient } from '../kube/client.ts';
+import { isKindNotServed } from '../kube/errors.ts';
+import type { Site } from '../site/site.ts';
+import { findBase, readCopy } from './sync/copy.ts';
+import { isContainerGoing, releaseFinalizer } from '../kube/finalizer.ts';
+import { pull } from './sync/pull.ts';
+import type { Role } from './adapter.ts';
+
+/**
+ * A namespace that is being deleted takes no new Lease, so no connection to it gets as far as sync. It
+ * would wait for our finalizers for ever. This keeps the copies' last edits, releases them, and gives
+ * the error to show. It gives nothing if the namespace and the CRD are well.
+ */
+export async function letGo(site: Site, role: Role, client: KubeClient): Promise<Error | undefined> {
+  const { store } = site;
+  const { name: peer, namespace } = role;
+  if (store.facts.get(`displacedBy.${peer}`) || !(await isContainerGoing(client, namespace)))
+    return undefined;
+  const kind = { apiVersion: API_VERSION, kind: 'PXE', namespace };
+  const { items } = await client.list(kind).catch((error: unknown) => {
+    if (isKindNotServed(error)) return { items: [] };
+    throw error;
+  });
+  for (const copy of items.map(readCopy)) {
+    const { name } = copy.object.metadata;
+    const local = store.pxes.get(name);
+    // A PXE that the store lacks cannot be taken without its install records, and this may be its last copy.
+    if (!copy.deleting || !local) continue;
+    const base = findBase(store.sync[peer], name, copy);
+    if (!local.deleted && pull({ store, peer, name, copy, base }).changed) site.changed(name);
+    await releaseFinalizer(client, copy.object);
+  }
+  const remedy = peer === 'cluster' ? '"pxelet setup"' : 'enrolling the site again';
+  return new Error(
+    `the namespace ${namespace} or the PXE CRD is missing or being deleted; the site keeps its PXEs, and ${remedy} puts them back`,
+  );
+}

@@ -1,0 +1,60 @@
+import { FINALIZER } from '../api/names.ts';
+import { isRecord } from '../api/spec.ts';
+import type { Condition, PxeStatus } from '../api/status.ts';
+import { stableJson } from '../lib/digest.ts';
+import { type KubeObject, refOf } from '../api/object.ts';
+import type { Site } from '../site/site.ts';
+import { pxeStatus } from '../site/status.ts';
+import type { StoredPxe } from '../site/store/pxes.ts';
+import type { Role } from './adapter.ts';
+import type { Session } from '../kube/session.ts';
+
+/** Sends only the parts that have changed: k3s keeps status on cheap flash, and a hub is behind a thin link. */
+export async function writeStatus(
+  site: Site,
+  role: Role,
+  session: Session,
+  pxe: StoredPxe,
+  copy: KubeObject,
+): Promise<KubeObject> {
+  const old = (copy.status ?? {}) as Partial<PxeStatus>;
+  const { generation: observedGeneration, finalizers = [], resourceVersion } = copy.metadata;
+  const before = (type: string): Condition | undefined =>
+    old.conditions?.find((condition) => condition.type === type);
+  const now = new Date(site.clock.now()).toISOString().replace(/\.\d+Z$/, 'Z');
+
+  const status = pxeStatus(site, pxe, role.name);
+  const ahead = pxe.deleted ? finalizers.slice(0, Math.max(0, finalizers.indexOf(FINALIZER))) : [];
+  const conditions = status.conditions.map((condition) => ({
+    ...condition,
+    ...(condition.type === 'Ready' &&
+      ahead.length > 0 && { message: `waits for the finalizer ${ahead.join(', ')} before it prunes` }),
+    observedGeneration,
+    lastTransitionTime:
+      before(condition.type)?.status === condition.status ? before(condition.type)?.lastTransitionTime : now,
+  }));
+
+  const patch = mergePatch(old, { ...status, conditions, observedGeneration });
+  if (Object.keys(patch).length === 0) return copy;
+  // The patch fits this version only. A UID would guard nothing: the status subresource ignores it.
+  const written = await session.client.mergePatch(
+    refOf(copy),
+    { metadata: { resourceVersion }, status: patch },
+    'status',
+  );
+  for (const condition of conditions) {
+    if (before(condition.type)?.reason !== condition.reason) role.announce?.(session, written, condition);
+  }
+  return written;
+}
+
+/** Keys that only `old` has are left alone at the top, where a later version may have put them. */
+function mergePatch(old: Record<string, unknown>, wanted: Record<string, unknown>): Record<string, unknown> {
+  const changes = Object.entries(wanted).filter(([key, value]) => stableJson(value) !== stableJson(old[key]));
+  return Object.fromEntries(
+    changes.map(([key, value]) => {
+      const was = old[key];
+      return [key, isRecord(value) && isRecord(was) ? mergePatch(was, value) : (value ?? null)];
+    }),
+  );
+}

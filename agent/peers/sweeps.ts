@@ -1,0 +1,55 @@
+/** Has each collection of a peer swept once on a connection, also one that cannot be listed at first. */
+import type { Sweeper } from '../kube/apply/sweep.ts';
+import type { Log } from '../lib/log.ts';
+import { type Collection, describeRef } from '../api/object.ts';
+import type { PeerState } from '../site/peer-state.ts';
+
+export interface Sweeps {
+  /** Sweeps what is left to sweep. Gives the owners that have gained rows. */
+  rest(): Promise<string[]>;
+  /** A PXE that has arrived since the sweep may own some of its orphans. */
+  meet(owner: string): Promise<void>;
+}
+
+interface Options {
+  sweeper: Sweeper;
+  /** Besides those that the allow lists name. */
+  collections: Collection[];
+  owners(): string[];
+  state: PeerState;
+  log: Log;
+}
+
+const keyOf = ({ apiVersion, kind, namespace }: Collection): string => `${apiVersion} ${kind} ${namespace}`;
+
+export function createSweeps(options: Options): Sweeps {
+  const { sweeper, state, log } = options;
+  const swept = new Set<string>();
+  const met = new Set<string>();
+
+  async function sweep(afresh: boolean): Promise<string[]> {
+    const owners = new Set(options.owners());
+    const all = [...options.collections, ...(await sweeper.allowedCollections())];
+    const due = new Map(all.map((each) => [keyOf(each), each]));
+    if (!afresh) for (const key of swept) due.delete(key);
+
+    const { adopted, orphans, skipped } = await sweeper.sweep([...due.values()], (owner) =>
+      owners.has(owner),
+    );
+    const found = orphans.map(describeRef);
+    state.orphans = afresh ? found : [...state.orphans, ...found];
+    if (found.length)
+      log.warn({ orphans: found.slice(0, 20) }, 'objects of an unknown PXE are left as they are');
+    for (const key of due.keys()) swept.add(key);
+    for (const each of skipped) swept.delete(keyOf(each));
+    if (afresh) for (const owner of owners) met.add(owner);
+    return adopted;
+  }
+
+  return {
+    rest: () => sweep(swept.size === 0),
+    async meet(owner) {
+      if (state.orphans.length && !met.has(owner)) await sweep(true);
+    },
+  };
+}

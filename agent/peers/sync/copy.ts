@@ -1,0 +1,86 @@
+/** A peer's copy of a PXE, and which base it shares with the site. */
+import { BASE_ANNOTATION } from '../../api/names.ts';
+import { canonicalSpec, type RawSpec, specDigest } from '../../api/spec.ts';
+import type { KubeObject } from '../../api/object.ts';
+import type { Agreement, SyncStore } from '../../site/store/sync.ts';
+import { blur } from '../../site/merge/merge.ts';
+
+export interface Copy {
+  object: KubeObject;
+  spec: RawSpec;
+  uid: string;
+  /** Empty if it has none. */
+  stamp: string;
+  generation: number;
+  seen: string;
+  deleting: boolean;
+}
+
+export function readCopy(object: KubeObject): Copy {
+  const { uid = '', generation = 1, annotations, deletionTimestamp } = object.metadata;
+  const spec = canonicalSpec(object.spec);
+  const deleting = deletionTimestamp !== undefined;
+  // Marking an object for deletion raises its generation, though its spec stays.
+  const stamp = annotations?.[BASE_ANNOTATION] ?? '';
+  return {
+    object,
+    spec,
+    uid,
+    stamp,
+    generation: generation - Number(deleting),
+    seen: specDigest(spec),
+    deleting,
+  };
+}
+
+export interface Base {
+  spec: RawSpec;
+  /** The site's revision that the peer is sure to know of. */
+  revision: number;
+  /** The newest agreement that the copy may descend from. */
+  latest: Agreement;
+  /** Whether that was made about this very copy. */
+  exact: boolean;
+}
+
+/**
+ * The stamp names the base, but a copy may have been read again, and edits taken from it, before a new
+ * stamp reached it. Each such reading is an agreement of its own under the old stamp.
+ *
+ * `previous` is what this connection last agreed on. A peer cannot be restored without dropping the
+ * connection, so the copy descends from that. After a reconnect it might descend from any of the
+ * readings, and only what they all share is certain.
+ */
+export function findBase(sync: SyncStore, name: string, copy: Copy, previous?: Agreement): Base | undefined {
+  // `kubectl replace` drops the stamp, so a copy without one may descend from any agreement on its UID.
+  const named = sync
+    .agreements(name)
+    .filter(({ stamp, uid }) =>
+      copy.stamp ? stamp === copy.stamp && (uid ?? copy.uid) === copy.uid : uid === copy.uid,
+    );
+  const exact = named.findLast(
+    ({ generation, seen }) => generation === copy.generation && seen === copy.seen,
+  );
+  const candidates = exact ? [exact] : ancestorsOf(copy, named, previous);
+  const latest = candidates.at(-1);
+  return (
+    latest && {
+      spec: candidates.map((agreement) => sync.base(agreement)).reduce(blur),
+      revision: Math.min(...candidates.map(({ revision }) => revision)),
+      latest,
+      exact: exact !== undefined,
+    }
+  );
+}
+
+function ancestorsOf(copy: Copy, named: Agreement[], previous: Agreement | undefined): Agreement[] {
+  // An older stamp came with an old export that was applied again. A newer one is a write whose answer was lost.
+  const continues =
+    previous?.uid === copy.uid &&
+    previous.generation <= copy.generation &&
+    !named.some(({ id, stamp, written }) => written && stamp === copy.stamp && id > previous.id);
+  if (continues) return [previous];
+  return named.filter(
+    ({ stamp, written, generation }) => (written && stamp === copy.stamp) || generation < copy.generation,
+  );
+}

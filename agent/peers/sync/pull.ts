@@ -1,0 +1,124 @@
+/** Takes a peer's edits and deletions into the store. Each function is one commit, and does not wait. */
+import { isDeepStrictEqual as same } from 'node:util';
+import { type PeerName, RESOLVE_ANNOTATION } from '../../api/names.ts';
+import { type RawSpec, specDigest } from '../../api/spec.ts';
+import { digest } from '../../lib/digest.ts';
+import type { StoredPxe } from '../../site/store/pxes.ts';
+import type { Store } from '../../site/store/store.ts';
+import type { Agreement, Disagreement } from '../../site/store/sync.ts';
+import type { Base, Copy } from './copy.ts';
+import { getField, selects, setField } from '../../site/merge/fields.ts';
+import { advance, type Arbiter, doubtMachines, merge } from '../../site/merge/merge.ts';
+
+export interface Exchange {
+  store: Store;
+  peer: PeerName;
+  name: string;
+  copy: Copy;
+  base: Base | undefined;
+}
+
+export interface Pulled {
+  pxe: StoredPxe;
+  /** What the peer's spec should become. */
+  theirs: RawSpec;
+  /** What the copy, as it is, now agrees on with the site. */
+  agreement: Agreement;
+  /** Whether the spec or the conflicts have changed. */
+  changed: boolean;
+}
+
+/** `withdrawn`: the copy is being deleted, and its side of any conflict with it. */
+export function pull(exchange: Exchange, { withdrawn = false } = {}): Pulled {
+  const { store, peer, name, copy, base } = exchange;
+  const sync = store.sync[peer];
+  return store.transaction(() => {
+    const local = store.pxes.get(name);
+    // A copy that shares nothing with a deleted PXE is a new PXE of the same name.
+    const isNew = !local || (local.deleted && !base);
+    const known = isNew ? [] : sync.state(name).disagreements;
+    const overrules: Disagreement[] = [];
+    const arbiter = arbiterFor(copy, known, overrules);
+    const restored = !base && !isNew && store.holds.peers(name).includes(peer);
+    const was = restored ? doubtMachines(local.spec, copy.spec) : base?.spec;
+    const { ours, theirs, conflicts } = merge(was, isNew ? copy.spec : local.spec, copy.spec, arbiter);
+
+    const keeps = local && !local.deleted && specDigest(ours) === specDigest(local.spec);
+    const pxe = keeps ? local : store.pxes.save(name, ours, peer);
+    const agreed = advance(was, ours, copy.spec);
+    const agreement = observe(exchange, agreed, isNew ? pxe.revision : (base?.revision ?? 0));
+
+    // They count as lost until a write, which makes a later agreement, has put them back.
+    const lost = known
+      .filter((old) => hasLost(exchange, old))
+      .map((old) => ({ ...old, since: Math.max(old.since, agreement.id + 1) }));
+    const standing = conflicts
+      .filter(({ path }) => !lost.some((old) => same(old.path, path)))
+      .map(({ path, theirs }) => {
+        const old = known.find((old) => same(old.path, path) && same(old.theirs, theirs));
+        return { path, theirs, since: Math.min(old?.since ?? Infinity, agreement.id) };
+      });
+    const disagreements = withdrawn ? [] : [...standing, ...lost, ...overrules];
+    const changed = sync.updateState(name, { disagreements }) || !keeps;
+    return { pxe, theirs: withValues(theirs, lost), agreement, changed };
+  });
+}
+
+/** Whether the peer was restored to before its side of a conflict, and nobody has edited that field since. */
+function hasLost({ copy, base }: Exchange, { path, theirs, since, overruled }: Disagreement): boolean {
+  const value = getField(copy.spec, path);
+  if (overruled || same(value, theirs) || (base?.latest.id ?? 0) >= since) return false;
+  return base?.exact === true || same(value, getField(base?.spec ?? {}, path));
+}
+
+/** Gives a peer its side of each conflict back. The site may hold the only record of those edits. */
+export function withValues(spec: RawSpec, disagreements: Disagreement[]): RawSpec {
+  return disagreements.reduce(
+    (result, { path, theirs, overruled }) => (overruled ? result : setField(result, path, theirs)),
+    spec,
+  );
+}
+
+/** Notes each overrule that it uses in `used`: those must last until the peer has the site's value. */
+function arbiterFor(copy: Copy, known: Disagreement[], used: Disagreement[]): Arbiter {
+  const claimed = copy.object.metadata.annotations?.[RESOLVE_ANNOTATION]?.split(',') ?? [];
+  return ({ path, theirs }) => {
+    const overrule = known.find((old) => old.overruled && same(old.path, path) && same(old.theirs, theirs));
+    if (overrule) used.push(overrule);
+    if (overrule) return 'ours';
+    return claimed.some((selector) => selects(selector, path)) ? 'theirs' : undefined;
+  };
+}
+
+function observe({ store, peer, name, copy, base }: Exchange, agreed: RawSpec, revision: number): Agreement {
+  const sync = store.sync[peer];
+  const { uid, stamp, generation, seen } = copy;
+  sync.bind(name, stamp, uid);
+  if (base?.exact && base.latest.stamp === stamp && digest(base.spec) === digest(agreed))
+    return { ...base.latest, uid };
+  return sync.agree(name, { stamp, uid, generation, seen, written: false, revision }, agreed, stamp);
+}
+
+/** Whether the site has an edit that whoever deleted the copy had not been shown. */
+export function hasUnsharedEdit({ copy, base }: Exchange, local: StoredPxe): boolean {
+  if (!base || base.revision < local.born) return true;
+  const { theirs, conflicts } = merge(base.spec, local.spec, copy.spec);
+  return conflicts.length > 0 || specDigest(theirs) !== copy.seen;
+}
+
+/** Whether the copy holds an edit that the site had not seen when it deleted the PXE. */
+export function hasUnseenEdit({ store, peer, name, copy, base }: Exchange, tombstone: StoredPxe): boolean {
+  if (base) return base.latest.seen !== copy.seen;
+  // A store that was refilled from the other peer has never met this copy, but knows its content.
+  const met = store.sync[peer].agreements(name).length > 0;
+  return met || !copy.stamp || copy.seen !== specDigest(tombstone.spec);
+}
+
+export function honourDeletion(exchange: Exchange): void {
+  const { store, peer, name, copy } = exchange;
+  store.transaction(() => {
+    const tombstone = store.pxes.bury(name, copy.spec, peer);
+    // So that this deletion, if it is seen again, is known to be older than a PXE that is created later.
+    observe(exchange, advance(undefined, copy.spec, copy.spec), tombstone.revision);
+  });
+}

@@ -1,0 +1,164 @@
+/** One round of keeping one PXE in step with one peer. Any step may be the last before a crash. */
+import {
+  API_VERSION,
+  BASE_ANNOTATION,
+  FINALIZER,
+  type PeerName,
+  RESOLVE_ANNOTATION,
+} from '../../api/names.ts';
+import { type RawSpec, specDigest } from '../../api/spec.ts';
+import { digest } from '../../lib/digest.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { type KubeObject, refOf } from '../../api/object.ts';
+import type { LocalMetadata, StoredPxe } from '../../site/store/pxes.ts';
+import type { Store } from '../../site/store/store.ts';
+import type { Agreement } from '../../site/store/sync.ts';
+import { type Copy, findBase, readCopy } from './copy.ts';
+import { isContainerGoing, releaseFinalizer } from '../../kube/finalizer.ts';
+import { blur } from '../../site/merge/merge.ts';
+import {
+  type Exchange,
+  hasUnseenEdit,
+  hasUnsharedEdit,
+  honourDeletion,
+  pull,
+  type Pulled,
+  withValues,
+} from './pull.ts';
+
+export interface SyncOptions {
+  client: KubeClient;
+  store: Store;
+  peer: PeerName;
+  namespace: string;
+  /** Whether a conflict with another peer stands. */
+  disputed(pxe: StoredPxe): boolean;
+  /** The store has changed. */
+  changed(name: string): void;
+  /** The peer has nothing that the store has not heard of. What follows only writes to it. */
+  heard(name: string): void;
+}
+
+/** Takes the peer's copy as it was just read, or nothing if there is none. Gives the copy as it is afterwards. */
+export type Syncer = (name: string, object: KubeObject | undefined) => Promise<KubeObject | undefined>;
+
+/** Serves one connection. */
+export function createSyncer(options: SyncOptions): Syncer {
+  const { client, store, peer, namespace } = options;
+  const sync = store.sync[peer];
+  const previous = new Map<string, Agreement>();
+
+  /** Absence is never deletion: a peer that lacks the PXE is given it. */
+  async function create(pxe: StoredPxe): Promise<KubeObject> {
+    const { name, revision, metadata } = pxe;
+    const spec = withValues(pxe.spec, sync.state(name).disagreements);
+    if (sync.updateState(name, { revision: undefined })) options.changed(name);
+    options.heard(name);
+    const lastBound = sync.agreements(name).findLast(({ uid }) => uid !== null)?.id;
+    const draft = { uid: null, generation: 1, seen: specDigest(spec), revision };
+    const agreement = propose(name, draft, blur(pxe.spec, spec), '', lastBound);
+    const blank = { apiVersion: API_VERSION, kind: 'PXE', metadata: { name, namespace } };
+    return written(pxe, agreement, await client.create(stamped(blank, spec, agreement, metadata)));
+  }
+
+  /** The base is committed before the write that names it. Its stamp is its digest, so a retry adds no second one. */
+  function propose(
+    name: string,
+    draft: Omit<Agreement, 'id' | 'stamp' | 'written'>,
+    base: RawSpec,
+    liveStamp: string,
+    salt?: number,
+  ): Agreement {
+    const stamp = digest([draft, base, liveStamp, salt]).slice(0, 20);
+    const known = sync.agreements(name).find((agreement) => agreement.stamp === stamp && agreement.written);
+    return known ?? sync.agree(name, { ...draft, stamp, written: true }, base, liveStamp);
+  }
+
+  function written(pxe: StoredPxe, agreement: Agreement, object: KubeObject): KubeObject {
+    const { uid = '' } = object.metadata;
+    previous.set(pxe.name, { ...agreement, uid });
+    store.transaction(() => {
+      sync.bind(pxe.name, agreement.stamp, uid);
+      const [{ revision }, metadata] = [pxe, digest(pxe.metadata)];
+      const isNews = metadata !== sync.state(pxe.name).metadata;
+      sync.updateState(pxe.name, { revision, metadata, ...(isNews && { metadataRevision: revision }) });
+    });
+    return object;
+  }
+
+  function take(exchange: Exchange, withdrawn = false): Pulled {
+    const pulled = pull(exchange, { withdrawn });
+    previous.set(exchange.name, pulled.agreement);
+    if (pulled.changed) options.changed(exchange.name);
+    options.heard(exchange.name);
+    return pulled;
+  }
+
+  async function push({ object, ...copy }: Copy, { pxe, theirs, agreement }: Pulled): Promise<KubeObject> {
+    const { name, revision, metadata } = pxe;
+    const seen = specDigest(theirs);
+    const edits = seen !== copy.seen;
+    const sent = sync.state(name);
+    const restored = agreement.revision < (sent.metadataRevision ?? 0);
+    const newMetadata = Object.keys(metadata).length > 0 && (restored || sent.metadata !== digest(metadata));
+    const { finalizers, annotations } = object.metadata;
+    const marked = finalizers?.includes(FINALIZER) && annotations?.[RESOLVE_ANNOTATION] === undefined;
+    if (!edits && !newMetadata && marked && agreement.written && agreement.revision >= pxe.born) {
+      sync.updateState(name, { revision });
+      return object;
+    }
+    const draft = { uid: copy.uid, generation: copy.generation + Number(edits), seen, revision };
+    // A field in conflict has no base, so that going back to its old value does not pass for no edit.
+    const next = propose(name, draft, blur(pxe.spec, theirs), copy.stamp);
+    // Unless there is an edit to make, the spec keeps the spelling that it has.
+    const update = stamped(object, edits ? theirs : object.spec, next, newMetadata ? metadata : {});
+    return written(pxe, next, await client.update(update));
+  }
+
+  return async (name, object) => {
+    const copy = object && readCopy(object);
+    const collateral = copy?.deleting && (await isContainerGoing(client, namespace));
+    // From here to the first write nothing waits, so no local edit can come between.
+    const local = store.pxes.get(name);
+    if (!copy) {
+      if (local && !local.deleted) return create(local);
+      if (local) sync.updateState(name, { revision: local.revision, disagreements: [] });
+      return undefined;
+    }
+
+    const exchange = { store, peer, name, copy, base: findBase(sync, name, copy, previous.get(name)) };
+    if (!copy.deleting) {
+      if (!local?.deleted || hasUnseenEdit(exchange, local)) return push(copy, take(exchange));
+      return client.delete(refOf(copy.object), {
+        uid: copy.uid,
+        resourceVersion: copy.object.metadata.resourceVersion,
+      });
+    }
+    if (local?.deleted) return object;
+    // Without our finalizer, this deletion has been turned down before, or was not meant for the site.
+    const released = !copy.object.metadata.finalizers?.includes(FINALIZER);
+    if (collateral || (local && (released || hasUnsharedEdit(exchange, local) || options.disputed(local)))) {
+      take(exchange, !collateral);
+      return releaseFinalizer(client, copy.object);
+    }
+    honourDeletion(exchange);
+    options.changed(name);
+    return object;
+  };
+}
+
+function stamped(object: KubeObject, spec: unknown, { stamp }: Agreement, given: LocalMetadata): KubeObject {
+  const { managedFields, finalizers = [], labels, annotations, ...metadata } = object.metadata;
+  const { [RESOLVE_ANNOTATION]: resolved, ...kept } = annotations ?? {};
+  const { status, ...rest } = object;
+  return {
+    ...rest,
+    spec,
+    metadata: {
+      ...metadata,
+      labels: { ...labels, ...given.labels },
+      annotations: { ...kept, ...given.annotations, [BASE_ANNOTATION]: stamp },
+      finalizers: finalizers.includes(FINALIZER) ? finalizers : [...finalizers, FINALIZER],
+    },
+  };
+}

@@ -1,0 +1,155 @@
+import { existsSync } from 'node:fs';
+import { rm } from 'node:fs/promises';
+import { basename } from 'node:path';
+import { Readable } from 'node:stream';
+import type { Clock } from '../../lib/clock.ts';
+import { messageOf } from '../../lib/errors.ts';
+import type { Log } from '../../lib/log.ts';
+import type { Service } from '../../lib/service.ts';
+import type { AssetStore } from '../store/assets.ts';
+import type { Asset, AssetSource, AssetState, StoredFile } from '../../api/asset.ts';
+import { openBlobs } from './blobs.ts';
+import { createCollector } from './collect.ts';
+import { TIMING, type DownloadSettings, type Timing } from './download.ts';
+import { createDownloader } from './downloader.ts';
+import { keptImport } from './import.ts';
+import { listAssets, type AssetInfo } from './list.ts';
+import type { Environment } from './proxy.ts';
+import { createResolver, keyOf } from './resolve.ts';
+import { Absent, checkReadable, scanPath } from './scan.ts';
+import type { LoaderArch, LoaderFirmware } from './system-ipxe.ts';
+import { parseUrlSource } from './url.ts';
+
+export type { AssetInfo } from './list.ts';
+
+export interface AssetSettings {
+  assetDirs: readonly string[];
+  downloads: DownloadSettings;
+}
+
+export interface AssetsOptions extends AssetSettings {
+  stateDir: string;
+  store: AssetStore;
+  clock: Clock;
+  log: Log;
+  /** Holds the proxy settings. Default: the process's own. */
+  env?: Environment;
+  timing?: Partial<Timing>;
+}
+
+export interface Assets {
+  /** Imports a path, or starts or joins the download of a URL. It never rejects. */
+  resolve(source: AssetSource): Promise<AssetState>;
+  /** Why a source cannot be used, found without copying or downloading. */
+  check(source: AssetSource): Promise<string | undefined>;
+  /** Once imported, a system loader is never collected. */
+  systemIpxe(arch: LoaderArch, firmware: LoaderFirmware): Promise<Asset | undefined>;
+  /** Whether an asset is on disk. A folder is judged by the files that are copied last. */
+  has(asset: Asset): boolean;
+  /** A subpath is looked up in the folder's listing, never on disk. */
+  file(asset: Asset, subpath?: string): StoredFile | undefined;
+  /** A download finished, failed, began to wait or made a tenth of its way. Returns how to unsubscribe. */
+  onChange(listener: () => void): () => void;
+  /** Names all that is wanted. Other downloads are cancelled, and other files collected. */
+  retain(wanted: { sources: readonly AssetSource[]; assets: readonly Asset[] }): Promise<void>;
+  /** Given the size, it checks the free space first and refuses a stream that ends early. */
+  importStream(bytes: AsyncIterable<Uint8Array>, name: string, size?: number): Promise<Asset>;
+  list(): AssetInfo[];
+  reconfigure(settings: AssetSettings): void;
+  /** Downloads happen only while this runs. */
+  run: Service;
+}
+
+/** More than one, because a file may have come with another asset. Not all, because no boot may wait for it. */
+const SAMPLED_FILES = 64;
+
+/** Touches no file until it is asked for something. */
+export function openAssets(options: AssetsOptions): Assets {
+  const { store, clock, log } = options;
+  const blobs = openBlobs(options.stateDir);
+  const shelf = { blobs, store };
+  const listeners = new Set<() => void>();
+  const changed = (): void => listeners.forEach((listener) => listener());
+  let settings: AssetSettings = options;
+
+  const collector = createCollector(shelf, clock, log);
+  const downloader = createDownloader({
+    ...shelf,
+    settings: () => settings.downloads,
+    timing: { ...TIMING, ...options.timing },
+    env: options.env ?? process.env,
+    clock,
+    log,
+    changed,
+  });
+  const resolver = createResolver({
+    ...shelf,
+    collector,
+    downloader,
+    log,
+    assetDirs: () => settings.assetDirs,
+  });
+
+  return {
+    resolve: resolver.resolve,
+    systemIpxe: resolver.systemIpxe,
+    async check(source) {
+      try {
+        if ('path' in source) await checkReadable(await scanPath(source.path, settings.assetDirs));
+        else parseUrlSource(source);
+        return undefined;
+      } catch (error) {
+        return error instanceof Absent && (await keptImport(shelf, keyOf(source)))
+          ? undefined
+          : messageOf(error);
+      }
+    },
+    has(asset) {
+      const files = asset.folder ? store.lastEntries(asset.sha256, SAMPLED_FILES) : [asset];
+      return files.every(({ sha256 }) => existsSync(blobs.pathOf(sha256)));
+    },
+    file({ sha256, folder }, subpath = '') {
+      const content = folder || subpath ? store.entry(sha256, subpath) : store.get(sha256);
+      return content && { path: blobs.pathOf(content.sha256), size: content.size, sha256: content.sha256 };
+    },
+    onChange(listener) {
+      listeners.add(listener);
+      return () => void listeners.delete(listener);
+    },
+    async retain({ sources, assets }) {
+      const keys = new Set(sources.map(keyOf));
+      const digests = [...sources, ...assets].flatMap((one) =>
+        'sha256' in one ? one.sha256.toLowerCase() : [],
+      );
+      resolver.forgetAllBut(keys);
+      await downloader.cancel((sha256, url) => !keys.has(keyOf({ sha256, url: url.href })));
+      await collector.collect(
+        new Set([...keys, ...digests]),
+        (key) => resolver.needs(key) || downloader.has(key),
+      );
+    },
+    importStream(bytes, name, expectedSize) {
+      // An error before reading starts would end the process. Reading reports it later.
+      if (bytes instanceof Readable) bytes.on('error', () => undefined);
+      return blobs.holding(async () => {
+        await blobs.prepare(expectedSize);
+        const { sha256, size } = await blobs.write(bytes);
+        if (expectedSize !== undefined && size !== expectedSize)
+          throw new Error(`${name} ended after ${size} of ${expectedSize} bytes: import it again`);
+        await blobs.sync();
+        const asset = { sha256, size, name: basename(name), folder: false };
+        store.add(asset, clock.now());
+        await downloader.cancel((digest) => digest === sha256);
+        await rm(blobs.partialOf(sha256), { force: true });
+        log.info({ ...asset }, 'imported an asset');
+        changed();
+        return asset;
+      });
+    },
+    list: () => listAssets(store, downloader, resolver.outcomes()),
+    reconfigure(next) {
+      settings = next;
+    },
+    run: downloader.run,
+  };
+}

@@ -1,0 +1,59 @@
+/** Copying a large image must not keep the other PXEs waiting, nor edits to this one's machines. */
+import type { AssetSource, AssetState } from '../../api/asset.ts';
+import type { Assets } from './assets.ts';
+
+/** One planning of one PXE. */
+export interface Pass {
+  /** Gives `waiting` for a copy that takes long, and its result in a later pass. */
+  resolve: (source: AssetSource) => Promise<AssetState>;
+  /** Returns whether a copy took long, and failed. */
+  end(): boolean;
+}
+
+const PATIENCE_MS = 5000;
+const COPYING: AssetState = { state: 'waiting', reason: 'it is being copied into the store' };
+
+/** `finished` is called when a slow copy has ended, and its PXE needs another pass. */
+export function createSlowCopies(
+  assets: Pick<Assets, 'resolve'>,
+  finished: (pxe: string) => void,
+  patienceMs = PATIENCE_MS,
+): (pxe: string) => Pass {
+  const byPxe = new Map<string, Map<string, AssetState>>();
+
+  return (pxe) => {
+    const slow = byPxe.get(pxe) ?? new Map<string, AssetState>();
+    byPxe.set(pxe, slow);
+    let waited = false;
+
+    function start(key: string, source: AssetSource): Promise<AssetState> {
+      return new Promise((resolve) => {
+        const timer = setTimeout(() => {
+          slow.set(key, COPYING);
+          resolve(COPYING);
+        }, patienceMs);
+        void assets.resolve(source).then((state) => {
+          clearTimeout(timer);
+          resolve(state);
+          if (!slow.has(key)) return;
+          slow.set(key, state);
+          finished(pxe);
+        });
+      });
+    }
+
+    return {
+      async resolve(source) {
+        const key = JSON.stringify(source);
+        const state = slow.get(key) ?? (await start(key, source));
+        waited ||= state === COPYING;
+        return state;
+      },
+      end() {
+        // Results are kept until one pass has had them all, or two slow sources would take turns for ever.
+        if (!waited) byPxe.delete(pxe);
+        return [...slow.values()].some(({ state }) => state === 'failed');
+      },
+    };
+  };
+}

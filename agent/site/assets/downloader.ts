@@ -1,0 +1,158 @@
+import type { Clock } from '../../lib/clock.ts';
+import type { Log } from '../../lib/log.ts';
+import type { Service } from '../../lib/service.ts';
+import { sleep, untilAborted } from '../../lib/wait.ts';
+import { isOpen } from '../window.ts';
+import type { AssetState } from '../../api/asset.ts';
+import { sizeOf } from './disk.ts';
+import { coarsely, noteFailure, noteProgress, stateOf } from './download.ts';
+import type { Download, DownloadSettings, Timing } from './download.ts';
+import type { Shelf } from './import.ts';
+import type { Environment } from './proxy.ts';
+import { transfer } from './transfer.ts';
+import { fileNameOf, publicUrl } from './url.ts';
+
+/** While a download waits, the clock is read this often: the wall clock may jump into the window. */
+const TICK_MS = 1000;
+
+export interface DownloaderOptions extends Shelf {
+  settings: () => DownloadSettings;
+  timing: Timing;
+  env: Environment;
+  clock: Clock;
+  log: Log;
+  changed: () => void;
+}
+
+export interface Downloader {
+  /** Starts a download, or joins the one of that digest. */
+  want(url: URL, sha256: string): Promise<AssetState>;
+  /** Resolves once nothing writes the partial file of a download that has no URL left. */
+  cancel(unwanted: (sha256: string, url: URL) => boolean): Promise<void>;
+  has(sha256: string): boolean;
+  list(): { download: Download; state: AssetState }[];
+  run: Service;
+}
+
+/** One download at a time: on a thin link, one image that is whole beats two halves. */
+export function createDownloader(options: DownloaderOptions): Downloader {
+  const { blobs, store, settings, timing, env, clock, log, changed } = options;
+  const downloads = new Map<string, Download>();
+  const announced = new WeakMap<Download, string>();
+  let active: { download: Download; url: URL; stop: AbortController; ended: Promise<void> } | undefined;
+  let wake = new AbortController();
+
+  const state = (download: Download): AssetState =>
+    stateOf(download, active !== undefined && active.download !== download, settings(), clock.now());
+
+  function announce(): void {
+    const moved = [...downloads.values()].filter((one) => announced.get(one) !== coarsely(state(one)));
+    for (const download of moved) announced.set(download, coarsely(state(download)));
+    if (moved.length > 0) changed();
+  }
+
+  function pacer(stop: AbortController): (bytes: number) => Promise<void> {
+    let dueMs = clock.monotonic();
+    return async (bytes) => {
+      const { window, bytesPerSecond } = settings();
+      if (!isOpen(window, clock.now())) stop.abort();
+      if (bytesPerSecond) {
+        // A pause earns a burst of one tick at most.
+        dueMs = Math.max(dueMs, clock.monotonic() - TICK_MS) + (bytes / bytesPerSecond) * 1000;
+        if (dueMs > clock.monotonic()) await sleep(dueMs - clock.monotonic(), stop.signal);
+      }
+      stop.signal.throwIfAborted();
+    };
+  }
+
+  async function attempt(download: Download, url: URL, stop: AbortController): Promise<void> {
+    const { sha256 } = download;
+    const fields = { url: publicUrl(url), sha256 };
+    const progress = (receivedBytes: number, totalBytes: number | undefined): void => {
+      noteProgress(download, receivedBytes, totalBytes);
+      announce();
+    };
+    try {
+      const { stallMs } = timing;
+      const size = await transfer({
+        url,
+        sha256,
+        blobs,
+        env,
+        stallMs,
+        signal: stop.signal,
+        pace: pacer(stop),
+        progress,
+      });
+      // The record comes first: if the store cannot take it, the next attempt still has the bytes.
+      store.add({ sha256, size, name: fileNameOf(url), folder: false });
+      await blobs.adopt(blobs.partialOf(sha256), sha256);
+      await blobs.sync();
+      downloads.delete(sha256);
+      log.info({ ...fields, size }, 'downloaded an asset');
+      changed();
+    } catch (error) {
+      if (stop.signal.aborted) return;
+      const delayMs = noteFailure(download, error, timing);
+      const [next, ...others] = download.urls.filter((other) => other !== url);
+      if (next) download.urls = [next, ...others, url];
+      download.dueMs = clock.monotonic() + delayMs;
+      log.warn({ ...fields, reason: download.failure, retryInMs: Math.round(delayMs) }, 'a download failed');
+    }
+  }
+
+  async function step(signal: AbortSignal): Promise<void> {
+    const [download] = [...downloads.values()].sort((a, b) => a.dueMs - b.dueMs);
+    const waitMs =
+      download && isOpen(settings().window, clock.now()) ? download.dueMs - clock.monotonic() : TICK_MS;
+    if (!download || waitMs > 0) {
+      wake = new AbortController();
+      announce();
+      if (signal.aborted) return;
+      return download ? sleep(Math.min(waitMs, TICK_MS), wake.signal) : untilAborted(wake.signal);
+    }
+    const [url] = download.urls;
+    const stop = new AbortController();
+    const { ended } = (active = { download, url, stop, ended: attempt(download, url, stop) });
+    announce();
+    await ended;
+    active = undefined;
+  }
+
+  return {
+    async want(url, sha256) {
+      const receivedBytes = downloads.has(sha256) ? 0 : ((await sizeOf(blobs.partialOf(sha256))) ?? 0);
+      const fresh = { sha256, receivedBytes, furthestBytes: receivedBytes, failures: 0, wasted: 0 };
+      const download: Download = downloads.get(sha256) ?? { ...fresh, urls: [url], dueMs: clock.monotonic() };
+      if (!download.urls.some(({ href }) => href === url.href)) {
+        // A URL that is new may be the mended one, so it does not wait out the old one's backoff.
+        download.urls.unshift(url);
+        download.dueMs = clock.monotonic();
+        download.failure = undefined;
+      }
+      if (!downloads.has(sha256)) announced.set(download, coarsely(state(download)));
+      downloads.set(sha256, download);
+      wake.abort();
+      return state(download);
+    },
+    async cancel(unwanted) {
+      for (const download of downloads.values()) {
+        const [first, ...rest] = download.urls.filter((url) => !unwanted(download.sha256, url));
+        if (first) download.urls = [first, ...rest];
+        else downloads.delete(download.sha256);
+      }
+      if (!active || !unwanted(active.download.sha256, active.url)) return;
+      active.stop.abort();
+      await active.ended;
+    },
+    has: (sha256) => downloads.has(sha256),
+    list: () => [...downloads.values()].map((download) => ({ download, state: state(download) })),
+    async run(signal, ready) {
+      signal.addEventListener('abort', () => [wake, active?.stop].forEach((one) => one?.abort()), {
+        once: true,
+      });
+      ready();
+      while (!signal.aborted) await step(signal);
+    },
+  };
+}

@@ -1,0 +1,161 @@
+/** The commands that change one machine's entry, or its record. */
+import type { Mac } from '../../lib/mac.ts';
+import {
+  canonicalSpec,
+  type MachineEntry,
+  machineEntries,
+  rawMachines,
+  type RawSpec,
+} from '../../api/spec.ts';
+import { recordOf, union } from '../machines/records.ts';
+import type { StoredPxe } from '../store/pxes.ts';
+import { setField } from '../merge/fields.ts';
+import { changePxe, commitEdits, type EditResult } from './edits.ts';
+import type { Site } from '../site.ts';
+
+interface Found {
+  pxe: StoredPxe;
+  entry: MachineEntry;
+}
+
+function listings(site: Site): Found[] {
+  return site.store.pxes
+    .list()
+    .flatMap((pxe) => (pxe.deleted ? [] : machineEntries(pxe.spec).map((entry) => ({ pxe, entry }))));
+}
+
+function requireMachine(site: Site, name: string): Found {
+  const matches = listings(site).filter(({ entry }) => entry.name === name);
+  const holder = site.boot.roster().byName.get(name)?.plan.name;
+  const found = matches.find(({ pxe }) => pxe.name === holder) ?? matches[0];
+  if (!found) throw new Error(`there is no machine ${name}: "pxelet get machines" lists them`);
+  return found;
+}
+
+function refuseTaken(site: Site, machines: { name: string; macs: Mac[] }[], pxe: string): void {
+  const wanted = new Map(machines.flatMap(({ name, macs }) => [name, ...macs].map((key) => [key, name])));
+  for (const { pxe: other, entry } of listings(site)) {
+    const isOther = (key: string): boolean =>
+      wanted.has(key) && (other.name !== pxe || wanted.get(key) !== entry.name);
+    const key = [entry.name, ...entry.macs].find(isOther);
+    if (key) throw new Error(`${key} already belongs to machine ${entry.name} of PXE ${other.name}`);
+  }
+}
+
+/** The counter that asks for exactly one more install. If one is asked for already, that is it. */
+function armed(site: Site, pxe: string, entry: MachineEntry): number {
+  const [peer] = site.store.holds.peers(pxe).filter((name) => site.peers.has(name));
+  if (peer)
+    throw new Error(
+      `the store was restored, and the install records of the ${peer} are still unread: try again once it is reachable`,
+    );
+  const record = recordOf(site.store.installs, entry);
+  return record ? Math.max(entry.reinstall, record.reinstall + 1) : entry.reinstall;
+}
+
+const withCounter = (spec: RawSpec, name: string, counter: number): RawSpec =>
+  setField(spec, ['machines', name, 'reinstall'], counter || undefined);
+
+export function reinstall(site: Site, name: string): Promise<EditResult[]> {
+  const { pxe, entry } = requireMachine(site, name);
+  if (pxe.spec.policy === 'Always')
+    throw new Error(
+      `PXE ${pxe.name} has the policy Always, so ${name} is never installed: restart it instead`,
+    );
+  return commitEdits(site, [
+    { name: pxe.name, spec: withCounter(pxe.spec, name, armed(site, pxe.name, entry)) },
+  ]);
+}
+
+/** Skips the checks of other edits: it must work however broken the rest of the PXE is. */
+export function cancelReinstall(site: Site, name: string): Promise<EditResult[]> {
+  const { pxe, entry } = requireMachine(site, name);
+  const record = recordOf(site.store.installs, entry);
+  if (!record)
+    throw new Error(
+      `${name} has never been installed: to spare its disk, set "installed: true" or remove it`,
+    );
+  if (entry.reinstall <= record.reinstall) {
+    throw new Error(
+      record.phase === 'Installing'
+        ? `the install of ${name} has already begun`
+        : `no reinstall of ${name} is pending`,
+    );
+  }
+  return commitEdits(site, [{ name: pxe.name, spec: withCounter(pxe.spec, name, record.reinstall) }]);
+}
+
+export function replace(site: Site, name: string, macs: Mac[]): Promise<EditResult[]> {
+  const { pxe, entry } = requireMachine(site, name);
+  refuseTaken(site, [{ name, macs }], pxe.name);
+  if (macs.some((mac) => entry.macs.includes(mac))) {
+    throw new Error(`${name} has that MAC already: to install the same box again, use "pxelet reinstall"`);
+  }
+  const counter = pxe.spec.policy === 'Always' ? entry.reinstall : armed(site, pxe.name, { ...entry, macs });
+  const spec = withCounter(setField(pxe.spec, ['machines', name, 'macs'], macs), name, counter);
+  return commitEdits(site, [{ name: pxe.name, spec }]);
+}
+
+export interface NewMachine {
+  name: string;
+  macs: Mac[];
+  address?: string;
+  vars?: Record<string, unknown>;
+  installed?: boolean;
+}
+
+/** Adds machines, and updates those whose names the PXE has already. */
+export function addMachines(site: Site, pxe: string, machines: NewMachine[]): Promise<EditResult[]> {
+  refuseTaken(site, machines, pxe);
+  return changePxe(site, pxe, (spec) => {
+    const byName = new Map(rawMachines(spec).map((entry) => [entry.name, entry]));
+    for (const { installed, ...machine } of machines) {
+      const old = byName.get(machine.name);
+      const vars = { ...(old?.vars as object | undefined), ...machine.vars };
+      // A list that names one NIC of a box does not take its others away.
+      const known = machineEntries({ machines: [old] })[0]?.macs ?? [];
+      const macs = known.some((mac) => machine.macs.includes(mac))
+        ? union(known, machine.macs)
+        : machine.macs;
+      byName.set(machine.name, {
+        ...old,
+        ...canonicalSpec({ ...machine, macs, vars }),
+        ...(installed && { installed }),
+      });
+    }
+    return { ...spec, machines: [...byName.values()] };
+  });
+}
+
+export function adopt(
+  site: Site,
+  mac: Mac,
+  given: Partial<NewMachine> & { pxe?: string },
+): Promise<EditResult[]> {
+  const { pxe: named, name = `node-${mac.replaceAll(':', '').slice(6)}`, ...rest } = given;
+  const pxes = site.store.pxes.list().flatMap((pxe) => (pxe.deleted ? [] : pxe.name));
+  const pxe = named ?? (pxes.length === 1 ? pxes[0] : undefined);
+  if (!pxe)
+    throw new Error(
+      pxes.length ? `say which PXE with --pxe: ${pxes.join(', ')}` : 'there is no PXE yet: apply one first',
+    );
+  const namesake = listings(site).find(({ entry }) => entry.name === name && !entry.macs.includes(mac));
+  if (namesake)
+    throw new Error(`there is a machine ${name} already: choose another --name, or use "pxelet replace"`);
+  return addMachines(site, pxe, [{ ...rest, name, macs: [mac] }]);
+}
+
+export function forget(site: Site, name: string): void {
+  const record = site.store.installs.get(name);
+  if (!record) throw new Error(`there is no install record of ${name}`);
+  const listed =
+    listings(site).find(({ entry }) => entry.name === name)?.pxe.name ??
+    site.boot.roster().byName.get(name)?.plan.name;
+  if (listed)
+    throw new Error(
+      `${name} is still in PXE ${listed}, and would be wiped: remove it first, or use "pxelet reinstall"`,
+    );
+  if (site.store.nodes.get(name))
+    throw new Error(`the cluster still has a Node ${name}, which counts as an install: delete it first`);
+  site.store.installs.forget(record);
+}

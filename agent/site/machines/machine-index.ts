@@ -1,0 +1,136 @@
+/** Who is served now: each PXE's last good plan, reined in by its newest revision. */
+import type { Ipv4 } from '../../lib/ipv4.ts';
+import type { Mac } from '../../lib/mac.ts';
+import type { PeerName } from '../../api/names.ts';
+import type { Machine } from '../../api/pxe.ts';
+import { type MachineEntry, machineEntries } from '../../api/spec.ts';
+import type { Plan } from '../render/plan.ts';
+import type { StoredPlan } from '../store/plans.ts';
+import type { StoredPxe } from '../store/pxes.ts';
+
+export interface RosterSource {
+  pxe: StoredPxe;
+  plan: StoredPlan | undefined;
+  /** The paths of the fields in conflict. */
+  conflicts: string[][];
+  /** The peers whose install records must be read first. */
+  holds: PeerName[];
+  /** A reason outside the PXE why no install may start. */
+  obstacle?: string;
+}
+
+export interface Served {
+  plan: Plan;
+  planId: number;
+  machine: Machine;
+  /** The lower of the plan's counter and the newest revision's. */
+  reinstall: number;
+  /** Why no install may start, if none may. */
+  restraint: string | undefined;
+  /** The newest revision is not in effect yet, so a reinstall would put an outdated image on the disk. */
+  outdated: boolean;
+  /** A peer, or the newest revision, has another policy than the plan. */
+  policyInDoubt: boolean;
+}
+
+/** A machine as its PXE's newest revision lists it, planned or not, without the MACs that another claims too. */
+export interface Listed extends MachineEntry {
+  /** False while the store cannot know whether the machine was installed before. */
+  mayPresume: boolean;
+}
+
+export interface Roster {
+  byName: ReadonlyMap<string, Served>;
+  byMac: ReadonlyMap<Mac, Served>;
+  byPxe: ReadonlyMap<string, readonly Served[]>;
+  reserved: ReadonlySet<Ipv4>;
+  listed: readonly Listed[];
+}
+
+export function buildRoster(sources: RosterSource[]): Roster {
+  const entries = new Map(sources.map((source) => [source, machineEntries(source.pxe.spec)]));
+  const byPxe = new Map([...entries].map(([source, listed]) => [source.pxe.name, serve(source, listed)]));
+  const all = [...byPxe.values()].flat();
+  // A machine that has moved to another PXE may linger in the last good plan of the one that it left.
+  const ranked = [
+    ...all.filter(({ restraint }) => restraint === UNLISTED),
+    ...all.filter(({ restraint }) => restraint !== UNLISTED),
+  ];
+  const byName = new Map(ranked.map((served) => [served.machine.name, served]));
+  const current = ranked.filter((served) => byName.get(served.machine.name) === served);
+  const byMac = new Map(
+    current.flatMap((served) => served.machine.macs.map((mac) => [mac, served] as const)),
+  );
+  const reserved = new Set(current.flatMap(({ machine }) => machine.address ?? []));
+  return { byName, byMac, byPxe, reserved, listed: listUnambiguous(entries, byName, byMac) };
+}
+
+const UNLISTED = "its PXE's newest revision does not list it with these MACs";
+
+function serve(source: RosterSource, entries: MachineEntry[]): Served[] {
+  if (!source.plan) return [];
+  const { id, revision, plan } = source.plan;
+  const newest = new Map(entries.map((entry) => [entry.name, entry]));
+  const ofPxe = pxeRestraint(source, plan);
+  const policyInDoubt =
+    changesPolicy(source.pxe, plan) || source.conflicts.some(([field]) => field === 'policy');
+  const inConflict = new Set(
+    source.conflicts.flatMap(([field, name]) => (field === 'machines' ? [name] : [])),
+  );
+
+  return plan.spec.machines.map((machine) => {
+    const entry = newest.get(machine.name);
+    const listed = entry && machine.macs.every((mac) => entry.macs.includes(mac));
+    const ofMachine = inConflict.has(machine.name)
+      ? 'its entry is in conflict: see "pxelet get conflicts"'
+      : undefined;
+    return {
+      plan,
+      planId: id,
+      machine: entry?.installed && !machine.installed ? { ...machine, installed: true } : machine,
+      reinstall: Math.min(machine.reinstall, entry?.reinstall ?? 0),
+      restraint: listed ? (ofPxe ?? ofMachine) : UNLISTED,
+      outdated: revision !== source.pxe.revision,
+      policyInDoubt,
+    };
+  });
+}
+
+const changesPolicy = ({ spec }: StoredPxe, plan: Plan): boolean =>
+  (spec.policy ?? 'Once') !== plan.spec.policy;
+
+function pxeRestraint({ pxe, conflicts, holds, obstacle }: RosterSource, plan: Plan): string | undefined {
+  const wide = conflicts.find(([field]) => field !== 'machines');
+  if (pxe.spec.suspend === true || plan.spec.suspend) return 'its PXE is suspended';
+  if (holds.length)
+    return `the store was restored, and the install records of the ${holds.join(' and the ')} are still unread`;
+  if (wide) return `spec.${wide.join('.')} is in conflict: see "pxelet get conflicts"`;
+  if (changesPolicy(pxe, plan)) return 'its policy has changed, in a revision that is not in effect yet';
+  return obstacle;
+}
+
+/** A name or MAC that two entries claim counts only for the one that is served under it: the other may be a typo. */
+function listUnambiguous(
+  entries: Map<RosterSource, MachineEntry[]>,
+  byName: Roster['byName'],
+  byMac: Roster['byMac'],
+): Listed[] {
+  const claims = new Map<string, number>();
+  for (const { name, macs } of [...entries.values()].flat()) {
+    for (const key of [name, ...macs]) claims.set(key, (claims.get(key) ?? 0) + 1);
+  }
+  return [...entries].flatMap(([{ pxe, plan, holds }, listed]) => {
+    const mayPresume =
+      holds.length === 0 && (pxe.spec.policy !== 'Always' || plan?.plan.spec.policy === 'Once');
+    return listed.flatMap((entry) => {
+      const isHolder = (served: Served | undefined): boolean =>
+        served?.plan.name === pxe.name && served.machine.name === entry.name;
+      if (claims.get(entry.name) !== 1 && !isHolder(byName.get(entry.name))) return [];
+      return {
+        ...entry,
+        mayPresume,
+        macs: entry.macs.filter((mac) => claims.get(mac) === 1 || isHolder(byMac.get(mac))),
+      };
+    });
+  });
+}

@@ -1,0 +1,85 @@
+/** Notices a boot that has stopped half-way, and says in plain words what is likely wrong. */
+import type { Clock } from '../../lib/clock.ts';
+import type { Timeline } from './timeline.ts';
+
+/** The last thing that a machine did, and after which it should do the next. */
+export type Progress =
+  | { after: 'offer'; proxy: boolean; leasedBy?: string; noAddress?: string }
+  | { after: 'loader'; secureBootCapable: boolean; uefi: boolean }
+  | { after: 'script' };
+
+export interface Stalls {
+  expect(machine: string, progress: Progress): void;
+  /** What is expected of the machine now. */
+  awaited(machine: string): Progress['after'] | undefined;
+  /** Adds what DHCP saw next to an offer that is still waiting. */
+  amendOffer(machine: string, detail: { leasedBy?: string; noAddress?: string }): void;
+  /** The machine moved on, and nothing further is expected of it. */
+  clear(machine: string): void;
+  check(): void;
+  /** The machine's stall, until it gets further. Asking again from the start is not further. */
+  of(machine: string): string | undefined;
+}
+
+/** Firmware retries for about a minute, and a loader takes its own lease before it asks for a script. */
+const PATIENCE_MS = { offer: 30_000, loader: 90_000, script: 60_000 };
+const ORDER = ['offer', 'loader', 'script'];
+
+export function explainStall(progress: Progress): string {
+  switch (progress.after) {
+    case 'offer':
+      if (progress.noAddress) return `it got no address: ${progress.noAddress}`;
+      if (progress.leasedBy) {
+        return `it took its lease from ${progress.leasedBy} and never fetched our boot file: another PXE server is probably answering`;
+      }
+      return progress.proxy
+        ? 'it was offered a boot file but asked nobody for an address: it probably gets no lease from the router'
+        : 'it was offered a boot file but never followed up: check that no firewall or switch drops DHCP replies, TFTP or HTTP';
+    case 'loader':
+      // Debian 12's GRUB reads only the lease, never the proxy's offer.
+      if (progress.secureBootCapable) {
+        return 'it fetched its loader, which never asked for its script: if another DHCP server gives the leases, set its next-server to this agent, because GRUB asks there. Otherwise the loader may be unsigned';
+      }
+      return progress.uefi
+        ? 'it fetched its loader, which never ran: is Secure Boot on? Then it needs spec.boot.grub, and PXE rather than HTTP boot'
+        : 'it fetched its loader, which never asked for its script: the loader may not drive this NIC';
+    case 'script':
+      return 'it fetched its script but never asked for the kernel: look at its console';
+  }
+}
+
+export function createStalls(clock: Clock, timeline: Timeline): Stalls {
+  const waiting = new Map<string, { progress: Progress; sinceMs: number }>();
+  const stalled = new Map<string, Progress>();
+  return {
+    expect(machine, progress) {
+      // Firmware that gets nowhere asks again and again. That is no progress.
+      if (progress.after === 'offer' && waiting.get(machine)?.progress.after === 'offer') return;
+      if (progress.after === 'loader' && waiting.get(machine)?.progress.after === 'loader') return;
+      if (ORDER.indexOf(progress.after) > ORDER.indexOf(stalled.get(machine)?.after ?? 'script'))
+        stalled.delete(machine);
+      waiting.set(machine, { progress, sinceMs: clock.monotonic() });
+    },
+    awaited: (machine) => waiting.get(machine)?.progress.after,
+    amendOffer(machine, detail) {
+      const entry = waiting.get(machine);
+      if (entry?.progress.after === 'offer') entry.progress = { ...entry.progress, ...detail };
+    },
+    clear(machine) {
+      waiting.delete(machine);
+      stalled.delete(machine);
+    },
+    of(machine) {
+      const progress = stalled.get(machine);
+      return progress && explainStall(progress);
+    },
+    check() {
+      for (const [machine, { progress, sinceMs }] of waiting) {
+        if (clock.monotonic() - sinceMs < PATIENCE_MS[progress.after]) continue;
+        waiting.delete(machine);
+        stalled.set(machine, progress);
+        timeline.add(machine, 'stalled', explainStall(progress));
+      }
+    },
+  };
+}

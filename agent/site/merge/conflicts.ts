@@ -1,0 +1,32 @@
+import { isDeepStrictEqual as same } from 'node:util';
+import type { PeerName } from '../../api/names.ts';
+import type { ConflictStatus } from '../../api/status.ts';
+import type { StoredPxe } from '../store/pxes.ts';
+import type { Store } from '../store/store.ts';
+import { fieldName, getField } from './fields.ts';
+import type { Conflict } from './merge.ts';
+
+export interface PeerConflict extends Conflict {
+  peer: PeerName;
+}
+
+/** What the last syncs left standing, less what has been settled on site since, perhaps offline. */
+export function openConflicts(store: Store, peers: readonly PeerName[], pxe: StoredPxe): PeerConflict[] {
+  if (pxe.deleted) return [];
+  return peers.flatMap((peer) =>
+    store.sync[peer].state(pxe.name).disagreements.flatMap(({ path, theirs, overruled }) => {
+      const ours = getField(pxe.spec, path);
+      return overruled || same(ours, theirs) ? [] : { peer, path, ours, theirs };
+    }),
+  );
+}
+
+const MAX_SHOWN = 1000;
+
+export function conflictStatus({ peer, path, ours, theirs }: PeerConflict): ConflictStatus {
+  const shown = (value: unknown): string => {
+    const text = value === undefined ? '(absent)' : JSON.stringify(value);
+    return text.length > MAX_SHOWN ? `${text.slice(0, MAX_SHOWN)}…` : text;
+  };
+  return { field: fieldName(path), peer, siteValue: shown(ours), peerValue: shown(theirs) };
+}

@@ -1,0 +1,76 @@
+/** How a spec divides into the fields that sync merges. */
+import { isRecord, type RawSpec } from '../../api/spec.ts';
+
+export interface Shape {
+  /**
+   * A `map` merges by key, and empty is the same as absent. An `entity` merges by key too, but its
+   * removal is an edit of the whole. A `list` is a map of entities, keyed by their names.
+   */
+  kind: 'map' | 'entity' | 'list';
+  /** Any other key holds one field, which merges whole. */
+  children?: Record<string, Shape>;
+}
+
+const MAP: Shape = { kind: 'map' };
+const ENTITY: Shape = { kind: 'entity' };
+const MACHINE: Shape = { kind: 'entity', children: { vars: MAP } };
+
+export const SPEC: Shape = {
+  kind: 'map',
+  children: {
+    boot: { kind: 'map', children: { grub: ENTITY, ipxe: MAP } },
+    assets: MAP,
+    files: MAP,
+    vars: MAP,
+    k3s: MAP,
+    install: { kind: 'map', children: { window: ENTITY } },
+    machines: { kind: 'list' },
+  },
+};
+
+export function childShape({ kind, children = {} }: Shape, key: string): Shape | undefined {
+  if (kind === 'list') return MACHINE;
+  return Object.hasOwn(children, key) ? children[key] : undefined;
+}
+
+export function split(shape: Shape, value: unknown): Map<string, unknown> {
+  if (shape.kind === 'list' && Array.isArray(value)) {
+    return new Map(value.filter(isRecord).map((entry) => [String(entry.name), entry]));
+  }
+  return new Map(isRecord(value) ? Object.entries(value) : []);
+}
+
+export function join(shape: Shape, fields: Iterable<readonly [string, unknown]>): unknown {
+  const present = [...fields].filter(([, value]) => value !== undefined);
+  if (present.length === 0 && shape.kind !== 'entity') return undefined;
+  return shape.kind === 'list' ? present.map(([, value]) => value) : Object.fromEntries(present);
+}
+
+export function getField(spec: RawSpec, path: readonly string[]): unknown {
+  let [shape, value]: [Shape, unknown] = [SPEC, spec];
+  for (const key of path) [shape, value] = [childShape(shape, key) ?? MAP, split(shape, value).get(key)];
+  return value;
+}
+
+/** `undefined` removes the field. A field of an entity that is gone stays gone: alone, it would be invalid. */
+export function setField(spec: RawSpec, path: readonly string[], value: unknown): RawSpec {
+  function set(shape: Shape, old: unknown, [key, ...rest]: readonly string[]): unknown {
+    if (key === undefined) return value;
+    if (shape.kind === 'entity' && old === undefined) return undefined;
+    const fields = split(shape, old);
+    return join(shape, fields.set(key, set(childShape(shape, key) ?? MAP, fields.get(key), rest)));
+  }
+  return (set(SPEC, spec, path) ?? {}) as RawSpec;
+}
+
+/** `spec.machines[node-1].vars.disk`. */
+export function fieldName([first, ...rest]: readonly string[]): string {
+  const steps = rest.map((key, index) => (first === 'machines' && index === 0 ? `[${key}]` : `.${key}`));
+  return `spec.${first}${steps.join('')}`;
+}
+
+/** A selector is `*`, a field's name with or without `spec.`, or the name of something that holds the field. */
+export function selects(selector: string, path: readonly string[]): boolean {
+  const wanted = `spec.${selector.trim().replace(/^\.?spec\./, '')}`;
+  return selector.trim() === '*' || path.some((_, index) => fieldName(path.slice(0, index + 1)) === wanted);
+}

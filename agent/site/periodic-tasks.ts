@@ -1,0 +1,67 @@
+import { messageOf } from '../lib/errors.ts';
+import type { Service } from '../lib/service.ts';
+import { sleep } from '../lib/wait.ts';
+import { nextOpening } from './window.ts';
+import type { Site } from './site.ts';
+
+const TICK_MS = 1000;
+const RETRY_TICKS = 30;
+
+/** What the site does by the clock: timeouts and stalls, the resync, and another try after a full disk. */
+export function upkeep(site: Site): Service {
+  const { boot, planner, store, log } = site;
+  let failing = false;
+
+  function tick(): void {
+    try {
+      boot.tick();
+      failing = false;
+    } catch (error) {
+      if (!failing)
+        log.error(
+          { error: messageOf(error) },
+          'cannot write the store; machines boot on, and no install starts',
+        );
+      failing = true;
+    }
+  }
+
+  async function resync(): Promise<void> {
+    try {
+      await site.findLoaders();
+      site.resync();
+      store.deliveries.keepBooted((name) => boot.roster().byName.has(name));
+      store.steps.keepOnly([...boot.roster().byName.keys(), ...boot.roster().listed.map(({ name }) => name)]);
+    } catch (error) {
+      log.warn({ error: messageOf(error) }, 'the resync failed');
+    }
+  }
+
+  // Not a task of node-cron: when the clock jumps by years, that stops the process to list each missed run.
+  const nextResync = (): number | undefined =>
+    nextOpening({ start: site.config().cluster.resync, durationMs: 0 }, site.clock.now());
+
+  return async (signal, ready) => {
+    ready();
+    site.resync();
+    // Whoever is waiting to boot comes first: a schedule loads the time zone data.
+    await sleep(TICK_MS, signal);
+    let awaited = nextResync();
+    try {
+      for (let ticks = 1; !signal.aborted; ticks++) {
+        tick();
+        const next = nextResync();
+        if (next !== awaited) void resync();
+        awaited = next;
+        if (ticks % RETRY_TICKS === 0)
+          planner.retry(
+            ({ problem, costly }) =>
+              problem?.reason === 'StoreFailed' || (problem?.reason === 'AssetMissing' && !costly),
+          );
+        await sleep(TICK_MS, signal);
+      }
+    } finally {
+      tick();
+    }
+  };
+}

@@ -1,0 +1,87 @@
+import { LIMITS } from '../../api/limits.ts';
+import type { Machine } from '../../api/pxe.ts';
+import type { MachineFacts } from './facts.ts';
+import { grubImageConfig } from './grub.ts';
+import { type Image, ipxeImageScript } from './ipxe.ts';
+import { renderKernelArgs } from './kernel-args.ts';
+import { GRUB_CONFIG, IPXE_SCRIPT, machinePath } from './paths.ts';
+import { imageFiles, imageId, namedAssetField, type Plan, PlanError } from './plan.ts';
+import { groupDeadline, renderTemplate } from './template.ts';
+
+/** A machine under a plan: all that its scripts and files are rendered from. */
+export interface Subject {
+  plan: Plan;
+  machine: Machine;
+  facts: MachineFacts;
+}
+
+function scopeOf({ plan, machine, facts }: Subject): object {
+  const { host, ...network } = facts.network;
+  const root = `http://${host}/${machinePath(machine.name, facts.token)}`;
+  const assetUrl = (key: string): string => {
+    const asset = plan.assets[namedAssetField(key)];
+    return `${root}/assets/${key}/${asset && !asset.folder ? encodeURIComponent(asset.name) : ''}`;
+  };
+  return {
+    machine: { name: machine.name, macs: machine.macs, address: machine.address },
+    network,
+    vars: { ...plan.spec.vars, ...machine.vars },
+    secrets: plan.secrets,
+    k3s: plan.spec.k3s && { server: plan.spec.k3s.server, token: facts.joinToken },
+    urls: {
+      host,
+      base: `${root}/files/`,
+      done: `${root}/done`,
+      failed: `${root}/failed`,
+      assets: Object.fromEntries(Object.keys(plan.spec.assets).map((key) => [key, assetUrl(key)])),
+    },
+  };
+}
+
+/** The scripts that make each loader boot the image, by file name. */
+export function renderScripts(subject: Subject): Record<string, string> {
+  const { plan, machine, facts } = subject;
+  const image: Image = {
+    host: facts.network.host,
+    folder: `${machinePath(machine.name, facts.token)}/boot/${imageId(plan.assets)}`,
+    initrds: imageFiles(plan.spec)
+      .slice(1)
+      .map(({ name }) => name),
+    args: renderKernelArgs(plan, scopeOf(subject)),
+  };
+  const { arch, grub } = plan.spec.boot;
+  return {
+    [IPXE_SCRIPT]: ipxeImageScript(image, machine.localBoot),
+    ...(grub && { [GRUB_CONFIG]: grubImageConfig(image, arch, machine.localBoot) }),
+  };
+}
+
+/** One of `spec.files`, if the plan has it. */
+export function renderFile(subject: Subject, name: string): string | undefined {
+  const { files } = subject.plan.spec;
+  const source = Object.hasOwn(files, name) ? files[name] : undefined;
+  return source && renderTemplate(subject.plan, ['spec', 'files', name], source, scopeOf(subject));
+}
+
+/** A machine's scripts and files together. A failure names the machine, since its own vars may be the cause. */
+export function renderMachine(subject: Subject): Record<string, string> {
+  try {
+    const checkTime = groupDeadline();
+    const rendered = renderScripts(subject);
+    let bytes = 0;
+    for (const name of Object.keys(subject.plan.spec.files)) {
+      checkTime(['spec', 'files', name]);
+      bytes += Buffer.byteLength((rendered[name] = renderFile(subject, name) ?? ''));
+      if (bytes <= LIMITS.renderedBytes) continue;
+      const message = `the files render to more than the limit of ${LIMITS.renderedBytes} bytes: make this one an asset`;
+      throw new PlanError({ path: ['spec', 'files', name], message });
+    }
+    return rendered;
+  } catch (error) {
+    if (!(error instanceof PlanError)) throw error;
+    throw new PlanError({
+      ...error.problem,
+      message: `${error.problem.message} (for machine ${subject.machine.name})`,
+    });
+  }
+}

@@ -1,0 +1,67 @@
+import { LIMITS } from '../../api/limits.ts';
+import { isRecord } from '../../api/spec.ts';
+import { ownerLabels } from '../../kube/apply/desired.ts';
+import { messageOf } from '../../lib/errors.ts';
+import { parseDocuments } from '../../lib/input/documents.ts';
+import { describeRef, groupKindOf, type KubeObject, refOf } from '../../api/object.ts';
+import type { NetworkFacts } from './facts.ts';
+import { type Plan, PlanError, redact } from './plan.ts';
+import { groupDeadline, renderTemplate } from './template.ts';
+
+/** Renders `spec.manifests`, once for the whole PXE. The objects gain our labels and nothing else. */
+export function renderManifests(plan: Plan, { host, ...network }: NetworkFacts): KubeObject[] {
+  const { spec } = plan;
+  if (spec.manifests.length === 0) return [];
+  const scope = {
+    machines: spec.machines.map(({ name, macs, address, vars }) => ({
+      name,
+      macs,
+      address,
+      vars: { ...spec.vars, ...vars },
+    })),
+    network,
+    vars: spec.vars,
+    secrets: plan.secrets,
+    k3s: spec.k3s,
+    urls: { host },
+  };
+  const seen = new Set<string>();
+  const checkTime = groupDeadline();
+  let bytes = 0;
+
+  return spec.manifests.flatMap((source, index) => {
+    const path = ['spec', 'manifests', index];
+    checkTime(path);
+    const text = renderTemplate(plan, path, source, scope);
+    bytes += Buffer.byteLength(text);
+    if (bytes > LIMITS.manifestBytes) {
+      const message = `the manifests render to more than the limit of ${LIMITS.manifestBytes} bytes: split the PXE`;
+      throw new PlanError({ path, message });
+    }
+    try {
+      return parseDocuments(text, 'the rendered text').map(({ value }) => {
+        const object = labelled(plan, value);
+        const { namespace = plan.namespace, name } = object.metadata;
+        const identity = [groupKindOf(object), namespace, name].join('/');
+        if (seen.has(identity)) throw new Error(`${describeRef(refOf(object))} is rendered twice`);
+        seen.add(identity);
+        return object;
+      });
+    } catch (error) {
+      throw new PlanError({ path, message: redact(messageOf(error), plan.secrets) });
+    }
+  });
+}
+
+function labelled(plan: Plan, value: unknown): KubeObject {
+  const { apiVersion, kind, metadata } = isRecord(value) ? value : {};
+  const { name, namespace = '', labels } = isRecord(metadata) ? metadata : {};
+  if (![apiVersion, kind, name].every((field) => typeof field === 'string' && field)) {
+    throw new Error('each document needs an apiVersion, a kind and a metadata.name, as text');
+  }
+  if (typeof namespace !== 'string') throw new Error('metadata.namespace must be text');
+  if (labels != null && !isRecord(labels)) throw new Error('metadata.labels must be a map');
+  const object = value as KubeObject;
+  const ours = ownerLabels(plan.name, plan.namespace);
+  return { ...object, metadata: { ...object.metadata, labels: { ...object.metadata.labels, ...ours } } };
+}

@@ -1,0 +1,84 @@
+/** The Kubernetes objects that a plan renders to. */
+import type { MachineSpec, MachineStatus } from '../../api/machine.ts';
+import { API_VERSION } from '../../api/names.ts';
+import type { Machine } from '../../api/pxe.ts';
+import { ownerLabels } from '../../kube/apply/desired.ts';
+import type { KubeObject } from '../../api/object.ts';
+import { type BootstrapToken, K3S_NODE_GROUP } from './join-token.ts';
+import { renderMachine, type Subject } from './machine.ts';
+import { imageId, type Plan } from './plan.ts';
+
+export const BOOTSTRAP_TOKEN_NAMESPACE = 'kube-system';
+
+type Owner = Pick<Plan, 'name' | 'namespace'>;
+
+export function machineResource(
+  owner: Owner,
+  name: string,
+  spec: MachineSpec,
+  status: MachineStatus,
+): KubeObject {
+  const { namespace } = owner;
+  const labels = ownerLabels(owner.name, namespace);
+  return { apiVersion: API_VERSION, kind: 'PXEMachine', metadata: { name, namespace, labels }, spec, status };
+}
+
+export function machineObject(plan: Plan, machine: Machine, status: MachineStatus): KubeObject {
+  const spec: MachineSpec = {
+    pxe: plan.name,
+    macs: machine.macs,
+    address: machine.address,
+    arch: plan.spec.boot.arch,
+    policy: plan.spec.policy,
+    image: imageId(plan.assets),
+    assets: Object.fromEntries(Object.entries(plan.assets).map(([field, asset]) => [field, asset.sha256])),
+  };
+  return machineResource(plan, machine.name, spec, status);
+}
+
+function secret(
+  owner: Owner,
+  namespace: string,
+  name: string,
+  type: string,
+  data: Record<string, string>,
+): KubeObject {
+  return {
+    apiVersion: 'v1',
+    kind: 'Secret',
+    metadata: { name, namespace, labels: ownerLabels(owner.name, owner.namespace) },
+    type,
+    // Not stringData: a key that is dropped from it stays on the server.
+    data: Object.fromEntries(
+      Object.entries(data).map(([key, text]) => [key, Buffer.from(text).toString('base64')]),
+    ),
+  };
+}
+
+export function bootSecret(subject: Subject): KubeObject {
+  const { plan, machine } = subject;
+  return secret(plan, plan.namespace, `${machine.name}-boot`, 'Opaque', renderMachine(subject));
+}
+
+export function joinTokenSecret(
+  plan: Plan,
+  machine: Machine,
+  token: BootstrapToken,
+  expiration: string,
+): KubeObject {
+  return secret(
+    plan,
+    BOOTSTRAP_TOKEN_NAMESPACE,
+    `bootstrap-token-${token.id}`,
+    'bootstrap.kubernetes.io/token',
+    {
+      description: `Lets ${machine.name} join. Made by pxelet.`,
+      'token-id': token.id,
+      'token-secret': token.secret,
+      expiration,
+      'usage-bootstrap-authentication': 'true',
+      'usage-bootstrap-signing': 'true',
+      'auth-extra-groups': K3S_NODE_GROUP,
+    },
+  );
+}

@@ -1,0 +1,86 @@
+import type { PxeSpec } from '../../api/pxe.ts';
+import type { Asset, AssetSource } from '../../api/asset.ts';
+import { digest } from '../../lib/digest.ts';
+import { formatPath, type Problem } from '../../lib/input/problems.ts';
+
+export type Secrets = Record<string, Record<string, string>>;
+
+/**
+ * A valid PXE with all that it refers to. Scripts, files and objects are rendered from it on demand,
+ * because they depend on the network that a machine asks from.
+ */
+export interface Plan {
+  name: string;
+  namespace: string;
+  spec: PxeSpec;
+  /** By the field that names them, such as `boot.initrds[0]`. */
+  assets: Record<string, Asset>;
+  secrets: Secrets;
+}
+
+/** Why a PXE cannot be planned. */
+export class PlanError extends Error {
+  readonly problem: Problem;
+
+  constructor(problem: Problem) {
+    super(`${formatPath(problem.path)}: ${problem.line ? `line ${problem.line}: ` : ''}${problem.message}`);
+    this.problem = problem;
+  }
+}
+
+export interface AssetField {
+  /** The key in `Plan.assets`. */
+  field: string;
+  path: Problem['path'];
+  source: AssetSource;
+}
+
+export const initrdField = (index: number): string => `boot.initrds[${index}]`;
+export const namedAssetField = (key: string): string => `assets.${key}`;
+
+export function assetFields({ boot, assets }: PxeSpec): AssetField[] {
+  const at = (
+    field: string,
+    source: AssetSource | undefined,
+    path: Problem['path'] = field.split('.'),
+  ): AssetField[] => (source ? [{ field, source, path: ['spec', ...path] }] : []);
+  return [
+    ...at('boot.kernel', boot.kernel),
+    ...boot.initrds.flatMap((source, index) => at(initrdField(index), source, ['boot', 'initrds', index])),
+    ...at('boot.grub.shim', boot.grub?.shim),
+    ...at('boot.grub.image', boot.grub?.image),
+    ...at('boot.ipxe.bios', boot.ipxe.bios),
+    ...at('boot.ipxe.uefi', boot.ipxe.uefi),
+    ...Object.entries(assets).flatMap(([key, source]) => at(namedAssetField(key), source, ['assets', key])),
+  ];
+}
+
+/** The kernel and the initrds in load order, under the names that they are served by. */
+export function imageFiles({ boot }: PxeSpec): { name: string; field: string }[] {
+  const initrds = boot.initrds.map((_, index) => ({ name: `initrd${index}`, field: initrdField(index) }));
+  return [{ name: 'kernel', field: 'boot.kernel' }, ...initrds];
+}
+
+const imageIds = new WeakMap<Plan['assets'], string>();
+
+/** Names what a machine runs: the kernel, initrds and assets, but not the loaders. */
+export function imageId(assets: Plan['assets']): string {
+  let id = imageIds.get(assets);
+  if (!id) {
+    const parts = Object.entries(assets).filter(([field]) => !/^boot\.(grub|ipxe)\./.test(field));
+    id = digest(Object.fromEntries(parts.map(([field, asset]) => [field, asset.sha256]))).slice(0, 12);
+    imageIds.set(assets, id);
+  }
+  return id;
+}
+
+/** Keeps the values of Secrets out of a message that may quote what was rendered. */
+export function redact(message: string, secrets: Secrets): string {
+  const values = Object.values(secrets).flatMap((data) => Object.values(data));
+  return values
+    .flatMap((value) => [value, Buffer.from(value).toString('base64'), ...value.split('\n')])
+    .map((value) => value.trim())
+    .filter((value) => value.length >= 4)
+    .sort((a, b) => b.length - a.length)
+    .reduce((text, value) => text.replaceAll(value, '[secret]'), message);
+}

@@ -1,0 +1,113 @@
+import type { Asset } from '../../api/asset.ts';
+import type { Database } from './database.ts';
+
+export interface Content {
+  sha256: string;
+  size: number;
+}
+
+/** One file of an import. The subpath of a lone file is empty. */
+export interface ImportedFile extends Content {
+  subpath: string;
+  stamp: string;
+}
+
+export interface AssetRecord extends Asset {
+  spareSince: number | null;
+}
+
+export interface AssetStore {
+  get(sha256: string): Asset | undefined;
+  all(): AssetRecord[];
+  entry(folder: string, subpath: string): Content | undefined;
+  /** The files of a folder that are copied last. */
+  lastEntries(folder: string, count: number): Content[];
+  /** Whether an asset or a folder's listing names this file. */
+  holds(sha256: string): boolean;
+  add(asset: Asset, spareSince?: number): void;
+  setSpareSince(sha256: string, since: number | null): void;
+  lastImport(source: string): { asset: Asset; files: ImportedFile[] } | undefined;
+  imports(): { source: string; sha256: string }[];
+  saveImport(source: string, asset: Asset, files: ImportedFile[]): void;
+  /** Returns the digests of the files that the assets named. */
+  remove(assets: string[], sources: string[]): string[];
+}
+
+type Row = Omit<AssetRecord, 'folder'> & { folder: number };
+
+function assetOf({ sha256, size, name, folder }: Row): Asset {
+  return { sha256, size, name, folder: folder === 1 };
+}
+
+export function assetStore(db: Database): AssetStore {
+  const get = db.prepare<[string], Row>('SELECT * FROM assets WHERE sha256 = ?');
+  const entry = db.prepare<[string, string], Content>(
+    'SELECT sha256, size FROM asset_entries WHERE folder = ? AND subpath = ?',
+  );
+  const listed = db.prepare('SELECT 1 FROM asset_entries WHERE sha256 = ? LIMIT 1');
+
+  function add({ sha256, size, name, folder }: Asset, spareSince?: number): void {
+    db.prepare(
+      `INSERT INTO assets VALUES (?, ?, ?, ?, ?)
+       ON CONFLICT DO UPDATE SET spare_since = coalesce(excluded.spare_since, spare_since)`,
+    ).run(sha256, size, name, Number(folder), spareSince === undefined ? null : Math.floor(spareSince));
+  }
+
+  return {
+    get(sha256) {
+      const row = get.get(sha256);
+      return row && assetOf(row);
+    },
+    all: () =>
+      db
+        .prepare<[], Row>('SELECT *, spare_since AS spareSince FROM assets')
+        .all()
+        .map((row) => ({ ...assetOf(row), spareSince: row.spareSince })),
+    entry: (folder, subpath) => entry.get(folder, subpath),
+    lastEntries: (folder, count) =>
+      db
+        .prepare<[string, number], Content>(
+          'SELECT sha256, size FROM asset_entries WHERE folder = ? ORDER BY subpath DESC LIMIT ?',
+        )
+        .all(folder, count),
+    holds: (sha256) => Boolean(get.get(sha256) ?? listed.get(sha256)),
+    add,
+    setSpareSince(sha256, since) {
+      db.prepare('UPDATE assets SET spare_since = floor(?) WHERE sha256 = ?').run(since, sha256);
+    },
+    lastImport(source) {
+      const row = db
+        .prepare<[string], Row & { files: string }>(
+          `SELECT sha256, size, folder, i.name, files
+           FROM asset_imports i JOIN assets USING (sha256) WHERE source = ?`,
+        )
+        .get(source);
+      return row && { asset: assetOf(row), files: JSON.parse(row.files) as ImportedFile[] };
+    },
+    imports: () =>
+      db.prepare<[], { source: string; sha256: string }>('SELECT source, sha256 FROM asset_imports').all(),
+    saveImport: db.transaction((source: string, asset: Asset, files: ImportedFile[]) => {
+      add(asset);
+      const list = db.prepare('INSERT OR IGNORE INTO asset_entries VALUES (?, ?, ?, ?)');
+      for (const file of asset.folder ? files : [])
+        list.run(asset.sha256, file.subpath, file.sha256, file.size);
+      db.prepare('INSERT OR REPLACE INTO asset_imports VALUES (?, ?, ?, ?)').run(
+        source,
+        asset.sha256,
+        asset.name,
+        JSON.stringify(files),
+      );
+    }),
+    remove: db.transaction((assets: string[], sources: string[]) => {
+      for (const source of sources) db.prepare('DELETE FROM asset_imports WHERE source = ?').run(source);
+      return assets.flatMap((sha256) => {
+        const files = db
+          .prepare<[string], string>('DELETE FROM asset_entries WHERE folder = ? RETURNING sha256')
+          .pluck()
+          .all(sha256);
+        db.prepare('DELETE FROM assets WHERE sha256 = ?').run(sha256);
+        return [sha256, ...files];
+      });
+    }),
+  };
+}

@@ -1,0 +1,90 @@
+import type { ObjectRef } from '../../api/object.ts';
+import type { Database } from './database.ts';
+
+/** An object that an owner has applied, or is about to. During a hand-over two owners have a row for it. */
+export interface InventoryRow {
+  owner: string;
+  identity: string;
+  ref: ObjectRef;
+  group?: string;
+  /** Set once the object is known to exist as this owner's. */
+  uid?: string;
+  resourceVersion?: string;
+  /** Of the desired object that was applied. Unset from before a write until it is confirmed. */
+  digest?: string;
+  /** Of our part of the live object, as that write left it. */
+  stamp?: string;
+}
+
+export interface Inventory {
+  owners(): string[];
+  /** By owner, each in the order in which its rows were first recorded. */
+  list(owner?: string): InventoryRow[];
+  /** One transaction, or none if there is nothing to change. */
+  commit(put: readonly InventoryRow[], drop?: readonly InventoryRow[]): void;
+}
+
+type Text = string | null;
+type Columns = [string, string, string, string, Text, string, Text, Text, Text, Text, Text];
+
+const COLUMNS =
+  'owner, identity, api_version, kind, namespace, name, group_name, uid, resource_version, digest, stamp';
+
+export function inventoryStore(db: Database, peer: string): Inventory {
+  const selectOwners = db
+    .prepare('SELECT DISTINCT owner FROM inventory WHERE peer = ? ORDER BY owner')
+    .pluck();
+  const select = db
+    .prepare(`SELECT ${COLUMNS} FROM inventory WHERE peer = ? AND owner = ? ORDER BY rowid`)
+    .raw();
+  const remove = db.prepare('DELETE FROM inventory WHERE peer = ? AND owner = ? AND identity = ?');
+  const upsert = db.prepare(`
+    INSERT INTO inventory (peer, ${COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+    ON CONFLICT (peer, owner, identity) DO UPDATE SET
+      api_version = excluded.api_version, group_name = excluded.group_name, uid = excluded.uid,
+      resource_version = excluded.resource_version, digest = excluded.digest, stamp = excluded.stamp`);
+  const write = db.transaction((put: readonly InventoryRow[], drop: readonly InventoryRow[]) => {
+    for (const row of put) upsert.run(peer, ...toColumns(row));
+    for (const row of drop) remove.run(peer, row.owner, row.identity);
+  });
+  const owners = (): string[] => selectOwners.all(peer) as string[];
+  const rowsOf = (owner: string): InventoryRow[] => (select.all(peer, owner) as Columns[]).map(toRow);
+
+  return {
+    owners,
+    list: (owner) => (owner === undefined ? owners().flatMap(rowsOf) : rowsOf(owner)),
+    commit(put, drop = []) {
+      if (put.length + drop.length > 0) write(put, drop);
+    },
+  };
+}
+
+function toColumns({
+  owner,
+  identity,
+  ref,
+  group,
+  uid,
+  resourceVersion,
+  digest,
+  stamp,
+}: InventoryRow): Text[] {
+  const { apiVersion, kind, namespace, name } = ref;
+  return [owner, identity, apiVersion, kind, namespace, name, group, uid, resourceVersion, digest, stamp].map(
+    (value) => value ?? null,
+  );
+}
+
+function toRow(columns: Columns): InventoryRow {
+  const [owner, identity, apiVersion, kind, namespace, name, group, uid, version, digest, stamp] = columns;
+  return {
+    owner,
+    identity,
+    ref: namespace === null ? { apiVersion, kind, name } : { apiVersion, kind, namespace, name },
+    group: group ?? undefined,
+    uid: uid ?? undefined,
+    resourceVersion: version ?? undefined,
+    digest: digest ?? undefined,
+    stamp: stamp ?? undefined,
+  };
+}

@@ -1,0 +1,60 @@
+import type { PeerName } from '../../api/names.ts';
+import type { Clock } from '../../lib/clock.ts';
+import { type AssetStore, assetStore } from './assets.ts';
+import type { Database } from './database.ts';
+import { type DeliveryStore, deliveryStore } from './deliveries.ts';
+import { type DiscoveredStore, discoveredStore } from './discovered.ts';
+import { type FactStore, factStore } from './facts.ts';
+import { type HoldStore, holdStore } from './holds.ts';
+import { type InstallStore, installStore } from './installs.ts';
+import { type Inventory, inventoryStore } from './inventory.ts';
+import { type LeaseStore, leaseStore } from './leases.ts';
+import { type NodeStore, nodeStore } from './nodes.ts';
+import { type PlanStore, planStore } from './plans.ts';
+import { type PxeStore, pxeStore } from './pxes.ts';
+import { type SecretStore, secretStore } from './secrets.ts';
+import { type StepStore, stepStore } from './steps.ts';
+import { type SyncStore, syncStore } from './sync.ts';
+
+/** The site's truth. */
+export interface Store {
+  pxes: PxeStore;
+  plans: PlanStore;
+  secrets: SecretStore;
+  facts: FactStore;
+  installs: InstallStore;
+  deliveries: DeliveryStore;
+  holds: HoldStore;
+  nodes: NodeStore;
+  steps: StepStore;
+  discovered: DiscoveredStore;
+  leases: LeaseStore;
+  assets: AssetStore;
+  sync: Record<PeerName, SyncStore>;
+  inventory: Record<PeerName, Inventory>;
+  /** The disk took no writes at the start, so this is a copy in memory. */
+  readOnly: boolean;
+  /** One commit. Not for installs, nodes or facts, whose copies in memory would not roll back. */
+  transaction<T>(work: () => T): T;
+}
+
+export function createStore(db: Database, clock: Clock): Store {
+  return {
+    pxes: pxeStore(db, clock),
+    plans: planStore(db),
+    secrets: secretStore(db),
+    facts: factStore(db),
+    installs: installStore(db),
+    deliveries: deliveryStore(db),
+    holds: holdStore(db),
+    nodes: nodeStore(db),
+    steps: stepStore(db),
+    discovered: discoveredStore(db),
+    leases: leaseStore(db),
+    assets: assetStore(db),
+    sync: { cluster: syncStore(db, 'cluster'), hub: syncStore(db, 'hub') },
+    inventory: { cluster: inventoryStore(db, 'cluster'), hub: inventoryStore(db, 'hub') },
+    readOnly: db.readonly,
+    transaction: (work) => db.transaction(work)(),
+  };
+}

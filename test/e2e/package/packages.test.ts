@@ -1,0 +1,182 @@
+/** The .deb and the tarball, under a real systemd. The tests of each follow one box through its life. */
+import { existsSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { beforeAll, describe, expect, onTestFailed, test } from 'vitest';
+import { VERSION } from '../../../agent/daemon/version.ts';
+import { tempDir } from '../../lab/cleanup.ts';
+import { eventually } from '../../lab/eventually.ts';
+import { createLan } from '../../lab/lan.ts';
+import { local } from '../../lab/process.ts';
+import { bootBox, debianRoot } from './box.ts';
+import { plugIn, putAssets, pxeOf } from './machine.ts';
+
+const SETUP = 'pxelet setup --interface eth1 --dhcp server';
+const media = tempDir('media');
+
+beforeAll(() => Promise.all([debianRoot(), local.run(['npm', 'run', 'package', '--', media])]), 900_000);
+
+async function createSite() {
+  const lan = await createLan();
+  const box = await bootBox(lan.site, media);
+  const [worker, till] = [await plugIn(lan, 1), await plugIn(lan, 2)];
+  expect(await box.sh('find / -xdev -name node -type f -o -name nodejs')).toBe('');
+
+  async function servesABoot() {
+    onTestFailed(async () => console.error(await box.journal()));
+    await box.sh(SETUP);
+    putAssets(join(box.root, 'srv/pxelet'));
+    for (const pxe of [pxeOf('workers', [1]), pxeOf('tills', [2], { policy: 'Always' })])
+      await box.sh('pxelet apply -f -', JSON.stringify(pxe));
+    expect([await worker.boot(), await till.boot()]).toEqual(['image', 'image']);
+    await remembers();
+  }
+
+  /** The till shows that the agent serves, and the worker that it has not forgotten the install. */
+  const remembers = async () => expect([await till.boot(), await worker.boot()]).toEqual(['image', 'disk']);
+  return { ...box, servesABoot, remembers };
+}
+
+describe('the .deb', () => {
+  let box;
+  const config = () => readFileSync(join(box.root, 'etc/pxelet/config.yaml'), 'utf8');
+  const setWatchdog = (time) =>
+    box.sh(`mkdir -p /run/systemd/system/pxelet.service.d
+      printf '[Service]\\nWatchdogSec=${time}\\n' >/run/systemd/system/pxelet.service.d/watchdog.conf
+      systemctl daemon-reload; systemctl restart pxelet`);
+
+  beforeAll(async () => void (box = await createSite()));
+
+  test('it installs with no network, and starts nothing', async () => {
+    await box.sh('apt-get install --yes --no-install-recommends /media/pxelet_*.deb; dpkg --verify pxelet');
+    expect(await box.sh('pxelet --version')).toBe(VERSION);
+    expect(await box.unit('ActiveState')).toBe('inactive');
+  });
+
+  test('after setup it serves a boot', () => box.servesABoot());
+
+  test('the agent is not root, has one capability, and keeps its files from others', async () => {
+    const pid = await box.unit('MainPID');
+    expect(await box.sh(`stat -c %U /proc/${pid}/net; grep CapEff /proc/${pid}/status`)).toBe(
+      'pxelet\nCapEff:\t0000000000000400',
+    );
+    expect(await box.sh('stat -c %U:%G:%a /etc/pxelet/config.yaml')).toBe('root:pxelet:640');
+    expect(await box.sh('find /var/lib/pxelet -perm /077 -o ! -user pxelet')).toBe('');
+  });
+
+  test('the unit is valid, is not ordered after k3s, and scores 2.5 or lower', async () => {
+    expect(await box.sh('systemd-analyze verify --recursive-errors=no --man=no pxelet.service 2>&1')).toBe(
+      '',
+    );
+    expect(await box.unit('After')).not.toMatch(/k3s|network-online/);
+    const score = /Overall exposure level for pxelet.service: ([\d.]+)/.exec(
+      await box.sh('systemd-analyze security pxelet'),
+    )![1];
+    console.log(`systemd-analyze security: ${score}`);
+    expect(Number(score)).toBeLessThanOrEqual(2.5);
+  });
+
+  test('it holds completions, docs and the licences of what it bundles', async () => {
+    const offered = await box.sh(`bash -c '. /usr/share/bash-completion/completions/pxelet
+      COMP_WORDS=(pxelet back) COMP_CWORD=1; _pxelet; echo $COMPREPLY'`);
+    expect(offered).toBe('backup');
+    expect(existsSync(join(box.root, 'usr/share/doc/pxelet/docs/install.md'))).toBe(true);
+    const files = (await box.sh('cat /usr/share/doc/pxelet/copyright')).match(/\/usr\/\S+/g);
+    const licences = await box.sh(`find ${files.join(' ')} -type f -exec cat {} +`);
+    for (const name of ['Node.js is licensed', '= zod ', '= better-sqlite3 ', '= koffi '])
+      expect(licences).toContain(name);
+  });
+
+  test('systemctl reload reloads the same process', async () => {
+    const pid = await box.unit('MainPID');
+    await box.sh('systemctl reload pxelet');
+    await eventually(async () => (await box.journal()).includes('reloaded the config'));
+    await eventually(async () => (await box.unit('ActiveState')) === 'active');
+    expect(await box.unit('MainPID')).toBe(pid);
+  });
+
+  test('the watchdog restarts a hung agent', async () => {
+    await setWatchdog('12s');
+    const pid = await box.unit('MainPID');
+    await box.sh(`kill -STOP ${pid}`);
+    await eventually(async () => ![pid, '0'].includes(await box.unit('MainPID')));
+    expect(await box.journal()).toContain('Watchdog timeout');
+    await box.remembers();
+  });
+
+  test('on a read-only disk it starts, feeds the watchdog, serves and answers commands', async () => {
+    await box.sh('systemctl kill --signal KILL pxelet; systemctl stop pxelet');
+    await box.sh('mount --bind -o ro /var/lib/pxelet /var/lib/pxelet; systemctl start pxelet');
+    expect(await box.journal()).toContain('cannot write the store');
+    const [pid, signs] = [await box.unit('MainPID'), new Set()];
+    await eventually(async () => signs.add(await box.unit('WatchdogTimestampMonotonic')).size > 2);
+    await box.remembers();
+    expect(await box.sh('pxelet get machines')).toMatch(/node-1 .*Installed/);
+    expect(await box.unit('MainPID')).toBe(pid);
+    await box.sh('systemctl stop pxelet; umount /var/lib/pxelet');
+    await setWatchdog('30s');
+  });
+
+  test('root backs up to where the agent cannot write, and restores for its user', async () => {
+    await box.sh('pxelet backup /root/site.db; systemctl stop pxelet; pxelet restore /root/site.db');
+    expect(await box.sh('find /var/lib/pxelet -perm /077 -o ! -user pxelet')).toBe('');
+    await box.sh('systemctl start pxelet');
+    await box.remembers();
+  });
+
+  test('restore is refused while the service is on its way up', async () => {
+    const slow = '/run/systemd/system/pxelet.service.d/slow.conf';
+    await box.sh(`printf '[Service]\\nExecStartPre=/bin/sleep 80\\n' >${slow}
+      systemctl daemon-reload; systemctl stop pxelet; systemctl start --no-block pxelet`);
+    await eventually(async () => (await box.unit('ActiveState')) === 'activating');
+    await expect(box.sh('pxelet restore /root/site.db')).rejects.toThrow('stop it first');
+    await box.sh(`systemctl stop pxelet; rm ${slow}; systemctl daemon-reload; systemctl start pxelet`);
+  });
+
+  test('a reload without the config keeps the old one', async () => {
+    await box.sh('mv /etc/pxelet/config.yaml /root; systemctl reload pxelet');
+    await eventually(async () => (await box.journal()).includes('the new config is refused'));
+    await box.sh('mv /root/config.yaml /etc/pxelet');
+    await box.remembers();
+  });
+
+  test("setup takes an empty stateDir of root's, and no folder that holds other files", async () => {
+    await box.sh(
+      `mkdir /srv/state; touch /srv/state/other; echo 'stateDir: /srv/state' >/etc/pxelet/other.yaml`,
+    );
+    const setup = 'pxelet setup --config /etc/pxelet/other.yaml';
+    await expect(box.sh(setup)).rejects.toThrow('the service cannot write /srv/state');
+    await box.sh(`rm /srv/state/other; ${setup}`);
+    expect(await box.sh('stat -c %U /srv/state/pxelet.db')).toBe('pxelet');
+    await box.sh(`${SETUP}; rmdir /etc/systemd/system/pxelet.service.d`);
+  });
+
+  test('an upgrade restarts the agent, and keeps the store and the config', async () => {
+    const [before, pid] = [config(), await box.unit('MainPID')];
+    await box.sh(`dpkg-deb --raw-extract /media/pxelet_*.deb /root/next
+      sed -i 's/^Version: .*/&+next/' /root/next/DEBIAN/control
+      dpkg-deb --build -Znone /root/next /root/next.deb
+      apt-get install --yes --no-install-recommends /root/next.deb`);
+    expect(await box.sh('dpkg-query --show pxelet')).toMatch(/\+next$/);
+    expect([pid, '0']).not.toContain(await box.unit('MainPID'));
+    expect(config()).toBe(before);
+    await box.remembers();
+  });
+
+  test('removing it stops the agent, and even a purge keeps the store and the config', async () => {
+    const [before, pid] = [config(), await box.unit('MainPID')];
+    await box.sh(`apt-get purge --yes pxelet; test ! -e /proc/${pid}`);
+    expect(await box.sh("find /usr /etc/systemd -name '*pxelet*'")).toBe('');
+    expect(config()).toBe(before);
+    await box.sh('dpkg --install /root/next.deb; systemctl start pxelet');
+    await box.remembers();
+  });
+});
+
+test('the tarball, unpacked in /opt, gets its unit from setup and serves a boot', async () => {
+  const box = await createSite();
+  await box.sh(`mkdir /opt/pxelet
+    tar -xzf /media/pxelet-*.tar.gz -C /opt/pxelet --strip-components=1
+    ln -s /opt/pxelet/bin/pxelet /usr/local/bin/pxelet`);
+  await box.servesABoot();
+  expect(await box.unit('ExecStart')).toContain('/opt/pxelet/runtime/node');
+});

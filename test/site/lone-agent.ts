@@ -1,0 +1,134 @@
+/** A site in this process: a real store, real assets, real TFTP and HTTP on loopback, and a clock that a test can move. */
+import { setMaxListeners } from 'node:events';
+import { mkdirSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import type { RunningAgent } from '../../agent/daemon/admin/agent.ts';
+import { operationsOf } from '../../agent/daemon/admin/operations.ts';
+import { configSchema } from '../../agent/api/config.ts';
+import { openAssets } from '../../agent/site/assets/assets.ts';
+import { httpService } from '../../agent/netboot/http/server.ts';
+import { formatProblem } from '../../agent/lib/input/problems.ts';
+import { createSite, type Site } from '../../agent/site/site.ts';
+import { type Database, openDatabase } from '../../agent/site/store/database.ts';
+import { createStore } from '../../agent/site/store/store.ts';
+import { tftpService } from '../../agent/netboot/tftp/server.ts';
+import { defer, tempDir } from '../lab/cleanup.ts';
+import { freePort } from '../lab/process.ts';
+import { link, recorder, run, settableLinks } from '../netboot/served.ts';
+
+const FILES = ['kernel', 'initrd', 'kernel-2', 'live', 'shim', 'grub', 'ipxe', 'disk.img'];
+const file = (path: string) => ({ path });
+
+export const BOOT = {
+  kernel: file('kernel'),
+  initrds: [file('initrd')],
+  args: ['name={{ machine.name }}', 'done={{ urls.done }}'],
+  ipxe: { bios: file('ipxe'), uefi: file('ipxe') },
+};
+export const GRUB = { shim: file('shim'), image: file('grub') };
+
+export const macOf = (n: number) =>
+  `52:54:00:00:${(0x10000 + n).toString(16).slice(1).replace(/^../, '$&:')}`;
+export const machine = (n: number, more: object = {}) => ({ name: `node-${n}`, macs: [macOf(n)], ...more });
+
+export function pxe(spec: object = {}, name = 'workers') {
+  return {
+    apiVersion: 'pxelet.dev/v1alpha1',
+    kind: 'PXE',
+    metadata: { name },
+    spec: { boot: BOOT, machines: [machine(1)], ...spec },
+  };
+}
+
+export type TestSite = Awaited<ReturnType<typeof startSite>>;
+
+/** `beside` runs with each start, until the signal aborts. Each asset file holds its own name. */
+export async function startSite(settings: object = {}, beside?: (site: Site) => Promise<void>) {
+  const dir = tempDir('site');
+  const [stateDir, assetDir] = [join(dir, 'state'), join(dir, 'assets')];
+  mkdirSync(assetDir);
+  for (const name of FILES) writeFileSync(join(assetDir, name), name);
+  const port = await freePort();
+  const config = configSchema.parse({ stateDir, assetDirs: [assetDir], http: { port }, ...settings });
+  const { parts, seen } = recorder({});
+  const { log, count } = parts;
+  const links = settableLinks(link('lo', '127.0.0.1', 8));
+  const skew = { wall: 0, monotonic: 0 };
+  const clock = { now: () => Date.now() + skew.wall, monotonic: () => performance.now() + skew.monotonic };
+  let now: { site: Site; db: Database; stop(): Promise<void> };
+
+  async function start() {
+    const stopping = new AbortController();
+    const { signal } = stopping;
+    setMaxListeners(0, signal);
+    const db = openDatabase(stateDir);
+    const store = createStore(db, clock);
+    const assets = openAssets({ ...config, store: store.assets, clock, log, env: {} });
+    const site = createSite({ config: () => config, store, assets, links, clock, log, signal });
+    const tasks = [assets.run(signal, () => {}), beside?.(site)];
+    now = {
+      site,
+      db,
+      async stop() {
+        stopping.abort();
+        await Promise.all([...tasks, site.planner.settled()]);
+        db.close();
+      },
+    };
+    site.resync();
+    await site.planner.settled();
+  }
+
+  await start();
+  defer(() => now.stop());
+  const boot = {
+    open: (...args: Parameters<Site['boot']['open']>) => now.site.boot.open(...args),
+    report: (...args: Parameters<Site['boot']['report']>) => now.site.boot.report(...args),
+  };
+  await run(httpService({ links, boot, port, log, count }));
+  await run(tftpService({ links, boot, port, log, count }));
+  const ask = () => operationsOf(now as unknown as RunningAgent);
+
+  return {
+    stateDir,
+    assetDir,
+    /** Of both TFTP and HTTP. */
+    port,
+    links,
+    skew,
+    logs: seen.logs,
+    site: () => now.site,
+    db: () => now.db,
+    /** What the commands call. */
+    ask,
+    async restart(whileDown?: () => void) {
+      await now.stop();
+      whileDown?.();
+      await start();
+    },
+    async apply(...documents: object[]) {
+      const { findings, pxes } = await ask().apply({ documents });
+      if (findings.length) throw new Error(findings.map(formatProblem).join('\n'));
+      return pxes[0];
+    },
+    /** Stores a spec unchecked, as one from a peer is. */
+    async receive({ metadata, spec }: ReturnType<typeof pxe>) {
+      now.site.store.pxes.save(metadata.name, spec, 'cluster');
+      now.site.changed(metadata.name);
+      await now.site.planner.settled();
+    },
+    pass(ms: number) {
+      skew.wall += ms;
+      skew.monotonic += ms;
+      now.site.boot.tick();
+    },
+    status: (name = 'node-1') =>
+      ask()
+        .machines()
+        .find(({ metadata }) => metadata.name === name)!.status,
+    ready: (name = 'workers') =>
+      ask()
+        .pxes()
+        .find(({ metadata }) => metadata.name === name)!.status.conditions[0],
+  };
+}
