@@ -1,4 +1,5 @@
 import * as z from 'zod';
+import type { Mac } from '../lib/mac.ts';
 import { reinstallCounter } from './pxe.ts';
 import { mac } from './values.ts';
 
@@ -56,3 +57,15 @@ export const machineStatus = z.strictObject({
 
 export type MachineSpec = z.output<typeof machineSpec>;
 export type MachineStatus = z.output<typeof machineStatus>;
+
+/** A client that asks to boot from the network, as its DHCP options describe it. */
+export interface BootClient {
+  mac: Mac;
+  uuid?: string;
+  arch: 'amd64' | 'arm64' | 'other';
+  firmware: 'bios' | 'uefi';
+  /** `pxe` fetches by TFTP, `http` is UEFI HTTP boot, and `ipxe` is an iPXE that can run our script. */
+  stage: 'pxe' | 'http' | 'ipxe';
+  /** Set by `pxelet probe`, which must leave no trace. */
+  probe: boolean;
+}

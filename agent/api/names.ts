@@ -8,8 +8,16 @@ export const FINALIZER = `${GROUP}/cleanup`;
 export const BASE_ANNOTATION = `${GROUP}/base`;
 /** On a peer's PXE: the conflicting fields that this peer shall win, or `*`. */
 export const RESOLVE_ANNOTATION = `${GROUP}/resolve`;
-/** The Lease that says which agent holds a namespace. At the hub it is also the heartbeat. */
-export const LEASE_NAME = 'pxelet';
 
 export const PEER_NAMES = ['cluster', 'hub'] as const;
 export type PeerName = (typeof PEER_NAMES)[number];
+
+export const MANAGED_BY_LABEL = 'app.kubernetes.io/managed-by';
+
+export const OWNER_LABEL = 'pxelet.dev/pxe';
+
+export const NAMESPACE_LABEL = 'pxelet.dev/namespace';
+
+export function ownerLabels(owner: string, namespace: string): Record<string, string> {
+  return { [MANAGED_BY_LABEL]: 'pxelet', [OWNER_LABEL]: owner, [NAMESPACE_LABEL]: namespace };
+}

@@ -69,3 +69,6 @@ export function groupKindOf({ apiVersion, kind }: { apiVersion: string; kind: st
 export function describeRef({ kind, namespace, name }: ObjectRef): string {
   return namespace ? `${kind} ${namespace}/${name}` : `${kind} ${name}`;
 }
+
+/** Objects of which only the names matter. */
+export type Named = readonly { ref: ObjectRef }[];

@@ -1,5 +1,6 @@
 /** The agent's rights in the local cluster. `pxelet setup` applies them, and manifests/rbac/ is made from them. */
-import { GROUP, LEASE_NAME } from './names.ts';
+import { LEASE_NAME } from './lease.ts';
+import { GROUP } from './names.ts';
 import type { KubeObject } from './object.ts';
 
 export const RBAC = 'rbac.authorization.k8s.io';

@@ -16,7 +16,7 @@ export function hubRunCommand(parent: Command): void {
       const { loadKubeconfig } = await import('../kube/kubeconfig.ts');
       const { hubController } = await import('../hub/controller.ts');
       const { createLog } = await import('../daemon/log.ts');
-      const { createManager } = await import('../daemon/supervisor.ts');
+      const { createSupervisor } = await import('../daemon/supervisor.ts');
       const path = kubeconfigPath(options);
       // A hub that is away is waited for. A file that is wrong is not.
       await loadKubeconfig(path);
@@ -24,8 +24,8 @@ export function hubRunCommand(parent: Command): void {
       const log = createLog('info');
       const stopping = new AbortController();
       for (const name of ['SIGTERM', 'SIGINT']) process.once(name, () => stopping.abort());
-      const manager = createManager(log, stopping.signal);
-      await manager.start('hub', hubController(path, systemClock, log));
-      await manager.stopped();
+      const supervisor = createSupervisor(log, stopping.signal);
+      await supervisor.start('hub', hubController(path, systemClock, log));
+      await supervisor.stopped();
     });
 }

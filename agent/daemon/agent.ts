@@ -1,25 +1,25 @@
 /** Wires the parts together, and starts them in order: store, last plans, boot services, and only then the rest. */
 import { setMaxListeners } from 'node:events';
 import { isDeepStrictEqual as same } from 'node:util';
-import type { RunningAgent } from './admin/agent.ts';
-import { controlSocket } from './admin/control.ts';
-import { type Count, createCounters, type Protocol } from './admin/counters.ts';
-import { adminPort } from './admin/port.ts';
-import { controlSocketPath } from './admin/socket-path.ts';
 import type { Config } from '../api/config.ts';
-import { openAssets } from '../site/assets/assets.ts';
 import { systemClock as clock } from '../lib/clock.ts';
 import type { Log } from '../lib/log.ts';
 import { dhcpService } from '../netboot/dhcp/server.ts';
 import { httpService } from '../netboot/http/server.ts';
 import { watchLinks } from '../netboot/links.ts';
-import { clearTakeOver, isTakeOverRequested } from './take-over.ts';
+import { tftpService } from '../netboot/tftp/server.ts';
+import { openAssets } from '../site/assets/assets.ts';
+import { periodicTasks } from '../site/periodic-tasks.ts';
 import { createSite } from '../site/site.ts';
-import { upkeep } from '../site/periodic-tasks.ts';
 import { openDatabase } from '../site/store/database.ts';
 import { createStore } from '../site/store/store.ts';
-import { tftpService } from '../netboot/tftp/server.ts';
-import { createManager } from './supervisor.ts';
+import type { RunningAgent } from './admin/agent.ts';
+import { controlSocket } from './admin/control.ts';
+import { type Count, createCounters, type Protocol } from './admin/counters.ts';
+import { adminPort } from './admin/port.ts';
+import { controlSocketPath } from './admin/socket-path.ts';
+import { createSupervisor } from './supervisor.ts';
+import { clearTakeOver, isTakeOverRequested } from './take-over.ts';
 
 export interface Agent extends RunningAgent {
   /** Takes a new config in without a restart, if it can. */
@@ -42,11 +42,11 @@ export async function startAgent(initial: Config, log: Log, { takeOver }: StartO
   const stopping = new AbortController();
   const { signal } = stopping;
   setMaxListeners(0, signal);
-  const manager = createManager(log, signal);
+  const supervisor = createSupervisor(log, signal);
 
   async function stop(): Promise<void> {
     stopping.abort();
-    await manager.stopped();
+    await supervisor.stopped();
     db.close();
   }
 
@@ -76,9 +76,9 @@ export async function startAgent(initial: Config, log: Log, { takeOver }: StartO
       db,
       counters,
       stop,
-      parts: () => manager.parts(),
+      parts: () => supervisor.parts(),
       ready: () =>
-        manager.parts().filter(({ name, ready }) => ready && NEEDED_TO_BE_READY.includes(name)).length ===
+        supervisor.parts().filter(({ name, ready }) => ready && NEEDED_TO_BE_READY.includes(name)).length ===
         NEEDED_TO_BE_READY.length,
       reconfigure(next) {
         const fixed = ({ networks, assetDirs, downloads, ...rest }: Config): object => rest;
@@ -97,20 +97,23 @@ export async function startAgent(initial: Config, log: Log, { takeOver }: StartO
       count: counters.counter(part),
     });
     await Promise.all([
-      manager.start('dhcp', dhcpService({ links, boot, ...reporting('dhcp'), leases: store.leases, clock })),
-      manager.start('tftp', tftpService({ links, boot, ...reporting('tftp') })),
-      manager.start('http', httpService({ links, boot, ...reporting('http'), port: config.http.port })),
-      manager.start('links', links.run),
+      supervisor.start(
+        'dhcp',
+        dhcpService({ links, boot, ...reporting('dhcp'), leases: store.leases, clock }),
+      ),
+      supervisor.start('tftp', tftpService({ links, boot, ...reporting('tftp') })),
+      supervisor.start('http', httpService({ links, boot, ...reporting('http'), port: config.http.port })),
+      supervisor.start('links', links.run),
     ]);
     await Promise.all([
-      manager.start('control', controlSocket(agent)),
-      manager.start('admin', adminPort(agent)),
-      manager.start('downloads', assets.run),
-      manager.start('upkeep', upkeep(site)),
+      supervisor.start('control', controlSocket(agent)),
+      supervisor.start('admin', adminPort(agent)),
+      supervisor.start('downloads', assets.run),
+      supervisor.start('upkeep', periodicTasks(site)),
     ]);
     for (const peer of site.peers.keys()) {
       // The Kubernetes client is large, and no boot waits for it.
-      void manager.start(peer, async (...args) =>
+      void supervisor.start(peer, async (...args) =>
         (await import('./peers.ts')).peerService(site, peer)(...args),
       );
     }

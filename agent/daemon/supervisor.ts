@@ -11,7 +11,7 @@ export interface PartHealth {
   error?: string;
 }
 
-export interface Manager {
+export interface Supervisor {
   /** Runs the part until the signal aborts. Resolves when it is first ready, or has first failed. */
   start(name: string, service: Service): Promise<void>;
   parts(): PartHealth[];
@@ -21,7 +21,7 @@ export interface Manager {
 
 const RESTART: Backoff = { firstMs: 250, maxMs: 10_000 };
 
-export function createManager(log: Log, signal: AbortSignal, backoff = RESTART): Manager {
+export function createSupervisor(log: Log, signal: AbortSignal, backoff = RESTART): Supervisor {
   const parts: PartHealth[] = [];
   const loops: Promise<void>[] = [];
 

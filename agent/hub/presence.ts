@@ -1,12 +1,11 @@
 /** Which sites are connected. The time that a site writes into its Lease is never read: its clock may be wrong. */
 import { isDeepStrictEqual as same } from 'node:util';
+import { LEASE_DURATION_SECONDS, leaseRef } from '../api/lease.ts';
+import type { KubeObject } from '../api/object.ts';
+import { readHubClock } from '../kube/server-clock.ts';
+import type { Session } from '../kube/session.ts';
 import type { Clock } from '../lib/clock.ts';
 import { sleep } from '../lib/wait.ts';
-import type { KubeObject } from '../api/object.ts';
-import { leaseRef } from '../peers/lease.ts';
-import type { Session } from '../kube/session.ts';
-import { LEASE_DURATION_SECONDS } from '../peers/hub/heartbeat.ts';
-import { readHubClock } from '../kube/server-clock.ts';
 
 const CHECK_MS = 1000;
 

@@ -1,10 +1,11 @@
 /** What a site may do at the hub, and what "hub run" may. */
-import { GROUP, LEASE_NAME } from '../api/names.ts';
-import { MANAGE, RBAC, READ, type Rule, rule, SYSTEM_NAMESPACE } from '../api/rbac.ts';
-import type { KubeClient } from '../kube/client.ts';
-import type { KubeObject, ObjectRef } from '../api/object.ts';
 import { CSR_GROUP, SIGNER } from '../api/csr.ts';
+import { LEASE_NAME } from '../api/lease.ts';
+import { GROUP } from '../api/names.ts';
+import type { KubeObject, ObjectRef } from '../api/object.ts';
+import { MANAGE, RBAC, READ, type Rule, rule, SYSTEM_NAMESPACE } from '../api/rbac.ts';
 import { bootstrapAccountOf, type Identity, parseSiteUser, userOf } from '../api/site-identity.ts';
+import type { KubeClient } from '../kube/client.ts';
 
 const RBAC_V1 = `${RBAC}/v1`;
 const SITE_ROLE = 'pxelet-site';

@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { leaseRef } from '../api/lease.ts';
 import { GROUP } from '../api/names.ts';
-import type { KubeClient } from '../kube/client.ts';
 import type { ObjectRef } from '../api/object.ts';
-import { leaseRef } from '../peers/lease.ts';
-import { releaseFinalizers } from './finalizers.ts';
 import { type Identity, userOf } from '../api/site-identity.ts';
+import type { KubeClient } from '../kube/client.ts';
+import { releaseFinalizers } from './finalizers.ts';
 import { bootstrapAccountRef, enrolledIdentity, siteBindingRef, siteClusterBindingRef } from './rbac.ts';
 
 export interface Revocation {

@@ -1,18 +1,18 @@
 import type { Asset, StoredFile } from '../api/asset.ts';
-import { messageOf } from '../lib/errors.ts';
 import type { Link } from '../api/link.ts';
+import { messageOf } from '../lib/errors.ts';
+import type { BootContext } from '../site/machines/context.ts';
+import { decide } from '../site/machines/decision.ts';
+import { createDeliveries } from '../site/machines/deliveries.ts';
+import type { ActiveMachine } from '../site/machines/machine-index.ts';
+import { factsOf, redeem, type Ticket, ticketFor } from '../site/machines/tickets.ts';
 import { GRUB_REDIRECT, grubDiskConfig } from '../site/render/grub.ts';
 import { ipxeDiskScript } from '../site/render/ipxe.ts';
 import { renderFile, renderScripts, type Subject } from '../site/render/machine.ts';
 import { type BootPath, GRUB_CONFIG, hideTokens, IPXE_SCRIPT, parseBootPath } from '../site/render/paths.ts';
 import { imageFiles, imageId, namedAssetField, redact, type Secrets } from '../site/render/plan.ts';
-import type { BootContext } from '../site/machines/context.ts';
-import { decide } from '../site/machines/decision.ts';
-import { createDeliveries } from '../site/machines/deliveries.ts';
 import { isIpxe, isOptionalFile, loadersOf } from './loaders.ts';
-import { factsOf, type Pass, passFor, redeem } from '../site/machines/tickets.ts';
 import type { BootFile, FileBoot } from './port.ts';
-import type { Served } from '../site/machines/machine-index.ts';
 
 type Under<T extends BootPath['under']> = Extract<BootPath, { under: T }>;
 
@@ -28,7 +28,7 @@ export function fileBoot(context: BootContext): FileBoot {
   const { timeline, stalls } = context;
   const deliveries = createDeliveries(context);
 
-  const subjectOf = ({ plan, machine, keys }: Pass, link: Link): Subject => ({
+  const subjectOf = ({ plan, machine, keys }: Ticket, link: Link): Subject => ({
     plan,
     machine,
     facts: factsOf(context, keys, context.networkFacts(link)),
@@ -40,22 +40,22 @@ export function fileBoot(context: BootContext): FileBoot {
     return file;
   }
 
-  function script(served: Served, { file, probe }: Under<'mac'>, link: Link): BootFile | undefined {
-    const { name, localBoot } = served.machine;
-    const decision = decide(context, served);
-    const pass = passFor(context, served, decision);
+  function script(active: ActiveMachine, { file, probe }: Under<'mac'>, link: Link): BootFile | undefined {
+    const { name, localBoot } = active.machine;
+    const decision = decide(context, active);
+    const ticket = ticketFor(context, active, decision);
     const toDisk =
       file === IPXE_SCRIPT
         ? ipxeDiskScript(localBoot)
-        : grubDiskConfig(served.plan.spec.boot.arch, localBoot);
-    const text = pass ? renderScripts(subjectOf(pass, link))[file] : toDisk;
+        : grubDiskConfig(active.plan.spec.boot.arch, localBoot);
+    const text = ticket ? renderScripts(subjectOf(ticket, link))[file] : toDisk;
     if (text === undefined) return undefined;
 
     const sent = (): void => {
-      if (pass) {
-        deliveries.restart(pass);
+      if (ticket) {
+        deliveries.restart(ticket);
         stalls.expect(name, { after: 'script' });
-        timeline.add(name, 'script', `fetched ${file}, which boots image ${imageId(pass.plan.assets)}`);
+        timeline.add(name, 'script', `fetched ${file}, which boots image ${imageId(ticket.plan.assets)}`);
       } else {
         stalls.clear(name);
         timeline.add(
@@ -68,7 +68,7 @@ export function fileBoot(context: BootContext): FileBoot {
     return { content: Buffer.from(text), beforeLastByte: probe ? unrecorded : sent };
   }
 
-  function loader({ plan, machine }: Served, { file, probe }: Under<'mac'>): BootFile | undefined {
+  function loader({ plan, machine }: ActiveMachine, { file, probe }: Under<'mac'>): BootFile | undefined {
     const asset = loadersOf(context, plan).get(file);
     const sent = (): void => {
       stalls.expect(machine.name, {
@@ -81,27 +81,27 @@ export function fileBoot(context: BootContext): FileBoot {
     return asset && { content: stored(asset), beforeLastByte: probe ? unrecorded : sent };
   }
 
-  function imageFile(pass: Pass, [image, name]: string[], probe = false): BootFile | undefined {
-    const file = imageFiles(pass.plan.spec).find((candidate) => candidate.name === name);
-    const asset = file && image === imageId(pass.plan.assets) && pass.plan.assets[file.field];
-    if (!asset || deliveries.obstacle(pass)) return undefined;
+  function imageFile(ticket: Ticket, [image, name]: string[], probe = false): BootFile | undefined {
+    const file = imageFiles(ticket.plan.spec).find((candidate) => candidate.name === name);
+    const asset = file && image === imageId(ticket.plan.assets) && ticket.plan.assets[file.field];
+    if (!asset || deliveries.blockedReason(ticket)) return undefined;
     if (probe) return { content: stored(asset), beforeLastByte: withheld };
-    stalls.clear(pass.served.machine.name);
-    return { content: stored(asset), beforeLastByte: () => deliveries.commit(pass, file.name) };
+    stalls.clear(ticket.active.machine.name);
+    return { content: stored(asset), beforeLastByte: () => deliveries.commit(ticket, file.name) };
   }
 
-  function granted(pass: Pass, { area, rest }: Under<'token'>, link: Link): BootFile | undefined {
+  function granted(ticket: Ticket, { area, rest }: Under<'token'>, link: Link): BootFile | undefined {
     const fetched = (what: string) => () =>
-      timeline.add(pass.served.machine.name, 'fetched', `fetched ${what}`);
-    if (area === 'boot' && rest.length === 2) return imageFile(pass, rest);
+      timeline.add(ticket.active.machine.name, 'fetched', `fetched ${what}`);
+    if (area === 'boot' && rest.length === 2) return imageFile(ticket, rest);
     if (area === 'files') {
-      const text = renderFile(subjectOf(pass, link), rest.join('/'));
+      const text = renderFile(subjectOf(ticket, link), rest.join('/'));
       return text === undefined
         ? undefined
         : { content: Buffer.from(text), beforeLastByte: fetched(rest.join('/')) };
     }
     const [key = '', ...segments] = rest;
-    const asset = area === 'assets' ? pass.plan.assets[namedAssetField(key)] : undefined;
+    const asset = area === 'assets' ? ticket.plan.assets[namedAssetField(key)] : undefined;
     if (!asset?.folder) {
       return asset?.name === segments.join('/')
         ? { content: stored(asset), beforeLastByte: fetched(asset.name) }
@@ -130,39 +130,39 @@ export function fileBoot(context: BootContext): FileBoot {
     open({ path, link }) {
       const asked = parseBootPath(path);
       if (asked.under === 'probed-image') {
-        const pass = redeem(context, asked.name, asked.token);
-        return pass && imageFile(pass, asked.rest, true);
+        const ticket = redeem(context, asked.name, asked.token);
+        return ticket && imageFile(ticket, asked.rest, true);
       }
       if (asked.under === 'token') {
-        const pass = redeem(context, asked.name, asked.token);
+        const ticket = redeem(context, asked.name, asked.token);
         return (
-          pass &&
-          traced(pass.served.machine.name, [asked.area, ...asked.rest].join('/'), () =>
-            granted(pass, asked, link),
+          ticket &&
+          traced(ticket.active.machine.name, [asked.area, ...asked.rest].join('/'), () =>
+            granted(ticket, asked, link),
           )
         );
       }
-      const served = asked.under === 'mac' ? context.roster().byMac.get(asked.mac) : undefined;
+      const active = asked.under === 'mac' ? context.index().byMac.get(asked.mac) : undefined;
       const isFixedConfig =
         asked.file.endsWith(`/${GRUB_CONFIG}`) || (asked.under === 'root' && asked.file === GRUB_CONFIG);
       if (isFixedConfig) return { content: Buffer.from(GRUB_REDIRECT), beforeLastByte: unrecorded };
-      if (asked.under === 'root' || !served) return undefined;
+      if (asked.under === 'root' || !active) return undefined;
 
       const isScript = asked.file === IPXE_SCRIPT || asked.file === GRUB_CONFIG;
       const open = (): BootFile | undefined =>
-        isScript ? script(served, asked, link) : loader(served, asked);
-      return asked.probe ? open() : traced(served.machine.name, asked.file, open);
+        isScript ? script(active, asked, link) : loader(active, asked);
+      return asked.probe ? open() : traced(active.machine.name, asked.file, open);
     },
 
     report({ path }, body) {
       const asked = parseBootPath(path);
       if (asked.under !== 'token' || asked.rest.length || (asked.area !== 'done' && asked.area !== 'failed'))
         return false;
-      const pass = redeem(context, asked.name, asked.token);
-      if (!pass) return false;
-      const failure = describeFailure(body, pass.plan.secrets);
-      if (pass.grant) context.lifeCycle.report(pass.grant, asked.area, `the installer ${failure}`);
-      else if (pass.plan.spec.policy === 'Once') return false;
+      const ticket = redeem(context, asked.name, asked.token);
+      if (!ticket) return false;
+      const failure = describeFailure(body, ticket.plan.secrets);
+      if (ticket.grant) context.lifeCycle.report(ticket.grant, asked.area, `the installer ${failure}`);
+      else if (ticket.plan.spec.policy === 'Once') return false;
       else if (asked.area === 'done') timeline.add(asked.name, 'booted', 'reported that it is up');
       else timeline.add(asked.name, 'failed', failure);
       return true;

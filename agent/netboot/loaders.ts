@@ -1,8 +1,8 @@
 import type { Asset } from '../api/asset.ts';
+import type { BootClient } from '../api/machine.ts';
+import type { Surroundings } from '../site/machines/context.ts';
 import { IPXE_SCRIPT } from '../site/render/paths.ts';
 import type { Plan } from '../site/render/plan.ts';
-import type { Surroundings } from '../site/machines/context.ts';
-import type { BootClient } from './port.ts';
 
 const IPXE_FILE = { bios: 'undionly.kpxe', uefi: 'snponly.efi' };
 

@@ -1,29 +1,30 @@
-import { IPXE_SCRIPT, loaderPath } from '../site/render/paths.ts';
+import type { BootClient } from '../api/machine.ts';
 import type { BootContext } from '../site/machines/context.ts';
 import { decide } from '../site/machines/decision.ts';
+import type { ActiveMachine } from '../site/machines/machine-index.ts';
+import { IPXE_SCRIPT, loaderPath } from '../site/render/paths.ts';
 import { nextFile } from './loaders.ts';
-import type { BootClient, DhcpBoot, DhcpSighting } from './port.ts';
-import type { Served } from '../site/machines/machine-index.ts';
+import type { DhcpBoot, DhcpSighting } from './port.ts';
 
 function fileFor(
   context: BootContext,
-  served: Served,
+  active: ActiveMachine,
   client: BootClient,
 ): string | { kind: 'refused' | 'disk'; why: string } {
-  const { arch } = served.plan.spec.boot;
+  const { arch } = active.plan.spec.boot;
   if (client.arch !== arch) {
     const actual = client.arch === 'other' ? 'of an architecture that pxelet does not boot' : client.arch;
     return {
       kind: 'refused',
-      why: `gets no image: it is ${actual}, and PXE ${served.plan.name} is for ${arch}`,
+      why: `gets no image: it is ${actual}, and PXE ${active.plan.name} is for ${arch}`,
     };
   }
-  const decision = decide(context, served);
-  if (decision.boot === 'disk' && served.machine.localBoot === 'no-offer') {
+  const decision = decide(context, active);
+  if (decision.boot === 'disk' && active.machine.localBoot === 'no-offer') {
     return { kind: 'disk', why: `gets no offer, so that it boots from its disk: ${decision.reason}` };
   }
   const why = `gets no loader: install the iPXE package for ${arch}, or set spec.boot.ipxe.${client.firmware}`;
-  return nextFile(context, served.plan, client) ?? { kind: 'refused', why };
+  return nextFile(context, active.plan, client) ?? { kind: 'refused', why };
 }
 
 export interface Forecast {
@@ -36,11 +37,11 @@ export interface Forecast {
 
 /** What a client would be told now. Nothing is recorded. */
 export function forecast(context: BootContext, client: BootClient): Forecast {
-  const served = context.roster().byMac.get(client.mac);
-  if (!served) return { reason: 'it is in no PXE that is served: "pxelet adopt" adds it' };
-  const file = fileFor(context, served, client);
+  const active = context.index().byMac.get(client.mac);
+  if (!active) return { reason: 'it is in no PXE that is served: "pxelet adopt" adds it' };
+  const file = fileFor(context, active, client);
   if (typeof file !== 'string') return { reason: `it ${file.why}`, toDisk: file.kind === 'disk' };
-  const decision = decide(context, served);
+  const decision = decide(context, active);
   return decision.boot === 'disk' ? { file, reason: decision.reason, toDisk: true } : { file };
 }
 
@@ -67,13 +68,13 @@ export function dhcpBoot(context: BootContext): DhcpBoot {
 
   return {
     bootFile(client, link) {
-      const served = context.roster().byMac.get(client.mac);
-      if (!served) {
+      const active = context.index().byMac.get(client.mac);
+      if (!active) {
         if (!client.probe) context.discovery.saw(client, link.network.interface);
         return undefined;
       }
-      const { name } = served.machine;
-      const file = fileFor(context, served, client);
+      const { name } = active.machine;
+      const file = fileFor(context, active, client);
       if (typeof file !== 'string') {
         if (!client.probe) timeline.add(name, file.kind, file.why);
         return undefined;
@@ -86,10 +87,10 @@ export function dhcpBoot(context: BootContext): DhcpBoot {
       const byHttp = file === IPXE_SCRIPT || client.stage === 'http';
       return byHttp ? `http://${context.networkFacts(link).host}/${path}` : path;
     },
-    machine: (mac) => context.roster().byMac.get(mac)?.machine,
-    isReserved: (address) => context.roster().reserved.has(address),
+    machine: (mac) => context.index().byMac.get(mac)?.machine,
+    isReserved: (address) => context.index().reserved.has(address),
     saw(mac, sighting) {
-      const name = context.roster().byMac.get(mac)?.machine.name;
+      const name = context.index().byMac.get(mac)?.machine.name;
       // An installed machine renews its lease for years. That is no part of a boot.
       if (name && (sighting.kind !== 'leased' || timeline.last(name)?.kind !== 'leased'))
         record(name, sighting);

@@ -1,20 +1,9 @@
 /** What the protocols ask of `boot/`. They carry the answers and decide nothing. */
-import type { Ipv4 } from '../lib/ipv4.ts';
-import type { Mac } from '../lib/mac.ts';
 import type { StoredFile } from '../api/asset.ts';
 import type { Link } from '../api/link.ts';
-
-/** A client that asks to boot from the network, as its DHCP options describe it. */
-export interface BootClient {
-  mac: Mac;
-  uuid?: string;
-  arch: 'amd64' | 'arm64' | 'other';
-  firmware: 'bios' | 'uefi';
-  /** `pxe` fetches by TFTP, `http` is UEFI HTTP boot, and `ipxe` is an iPXE that can run our script. */
-  stage: 'pxe' | 'http' | 'ipxe';
-  /** Set by `pxelet probe`, which must leave no trace. */
-  probe: boolean;
-}
+import type { BootClient } from '../api/machine.ts';
+import type { Ipv4 } from '../lib/ipv4.ts';
+import type { Mac } from '../lib/mac.ts';
 
 /** What DHCP saw, for the machine's timeline. */
 export type DhcpSighting =

@@ -1,15 +1,15 @@
 import type { PeerName } from '../api/names.ts';
+import type { Collection, KubeObject } from '../api/object.ts';
 import type { Condition } from '../api/status.ts';
 import type { Allow } from '../kube/apply/context.ts';
 import type { Desired } from '../kube/apply/desired.ts';
-import type { Backoff } from '../lib/wait.ts';
 import type { KubeClient } from '../kube/client.ts';
-import type { Collection, KubeObject } from '../api/object.ts';
-import type { StoredPlan } from '../site/store/plans.ts';
 import type { Session } from '../kube/session.ts';
+import type { Backoff } from '../lib/wait.ts';
+import type { StoredPlan } from '../site/store/plans.ts';
 
 /** All that differs between the cluster and the hub. Sync, apply and prune are the same for both. */
-export interface Role {
+export interface PeerAdapter {
   name: PeerName;
   namespace: string;
   /** Called for each new connection, so it reads the credentials afresh. */

@@ -1,8 +1,9 @@
 /** One agent holds a namespace. It is known by its host, so that it stays the holder when it loses its store. */
-import { LEASE_NAME, type PeerName } from '../api/names.ts';
-import { digest } from '../lib/digest.ts';
+import { holderOf, leaseRef, microTime } from '../api/lease.ts';
+import type { PeerName } from '../api/names.ts';
+import type { KubeObject } from '../api/object.ts';
 import type { KubeClient } from '../kube/client.ts';
-import type { KubeObject, ObjectRef } from '../api/object.ts';
+import { digest } from '../lib/digest.ts';
 import type { Site } from '../site/site.ts';
 
 export interface Host {
@@ -13,16 +14,6 @@ export interface Host {
 
 export class DisplacedError extends Error {}
 
-export const leaseRef = (namespace: string): ObjectRef => ({
-  apiVersion: 'coordination.k8s.io/v1',
-  kind: 'Lease',
-  namespace,
-  name: LEASE_NAME,
-});
-
-export const holderOf = (lease: KubeObject | undefined): string | undefined =>
-  (lease?.spec as { holderIdentity?: string } | undefined)?.holderIdentity || undefined;
-
 /** Tells one holding from a later one by the same host. */
 function holdingOf(lease: KubeObject | undefined): string {
   return JSON.stringify([
@@ -30,9 +21,6 @@ function holdingOf(lease: KubeObject | undefined): string {
     (lease?.spec as { acquireTime?: string } | undefined)?.acquireTime,
   ]);
 }
-
-/** A Lease's times have microseconds. */
-export const microTime = (atMs: number): string => new Date(atMs).toISOString().replace('Z', '000Z');
 
 /** Gives the Lease, or throws a `DisplacedError` that says who has it. */
 export async function claimNamespace(

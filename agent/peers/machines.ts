@@ -1,7 +1,7 @@
 import { API_VERSION } from '../api/names.ts';
-import { desire, type Desired } from '../kube/apply/desired.ts';
-import type { Served } from '../site/machines/machine-index.ts';
 import type { Collection } from '../api/object.ts';
+import { desire, type Desired } from '../kube/apply/desired.ts';
+import type { ActiveMachine } from '../site/machines/machine-index.ts';
 import { machineObject } from '../site/render/objects.ts';
 import type { Site } from '../site/site.ts';
 
@@ -12,6 +12,6 @@ export const machineCollection = (namespace: string): Collection => ({
 });
 
 /** A machine's PXEMachine, which every peer gets. It holds nothing secret. */
-export function desiredMachine(site: Site, served: Served, namespace: string): Desired {
-  return desire(machineObject({ ...served.plan, namespace }, served.machine, site.boot.statusOf(served)));
+export function desiredMachine(site: Site, active: ActiveMachine, namespace: string): Desired {
+  return desire(machineObject({ ...active.plan, namespace }, active.machine, site.boot.statusOf(active)));
 }

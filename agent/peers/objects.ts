@@ -1,17 +1,17 @@
 /** Applies and prunes each PXE's objects at one peer, once sync has said that it may. */
+import { describeRef, type Named } from '../api/object.ts';
 import { createApplier } from '../kube/apply/applier.ts';
 import type { ChangeSet } from '../kube/apply/changes.ts';
-import type { Desired, Named } from '../kube/apply/desired.ts';
+import type { Desired } from '../kube/apply/desired.ts';
+import type { Session } from '../kube/session.ts';
 import { messageOf } from '../lib/errors.ts';
 import { backoffMs } from '../lib/wait.ts';
-import { describeRef } from '../api/object.ts';
-import { redact } from '../site/render/plan.ts';
 import type { PeerState } from '../site/peer-state.ts';
+import { redact } from '../site/render/plan.ts';
 import type { Site } from '../site/site.ts';
 import type { StoredPlan } from '../site/store/plans.ts';
 import type { StoredPxe } from '../site/store/pxes.ts';
-import type { Role } from './adapter.ts';
-import type { Session } from '../kube/session.ts';
+import type { PeerAdapter } from './adapter.ts';
 import { createSweeps } from './sweeps.ts';
 
 /** `prune` is for a deleted PXE, whose turn it is. */
@@ -31,15 +31,15 @@ const NOTHING: readonly Desired[] = [];
 
 export function createObjects(
   site: Site,
-  role: Role,
+  adapter: PeerAdapter,
   session: Session,
   state: PeerState,
   done: (name: string) => void,
 ): Objects {
   const { store } = site;
   const { client, signal, log } = session;
-  const { namespace, allow } = role;
-  const extras = new Map(Object.entries(role.extras ?? {}));
+  const { namespace, allow } = adapter;
+  const extras = new Map(Object.entries(adapter.extras ?? {}));
   const permissions = new Map<string, Permission>();
   const wanted = new Map<string, { plan?: number; objects: readonly Desired[] }>();
   const passes = new Map<string, { version: string; remaining: number; retries: number }>();
@@ -48,7 +48,7 @@ export function createObjects(
   let started = false;
   const upcomingNow = (): Named[] => site.planner.outcomes().map(({ upcoming = NOTHING }) => upcoming);
 
-  const inventory = store.inventory[role.name];
+  const inventory = store.inventory[adapter.name];
   const applier = createApplier({
     client,
     inventory,
@@ -61,7 +61,7 @@ export function createObjects(
   });
   const sweeps = createSweeps({
     sweeper: applier,
-    collections: role.collections,
+    collections: adapter.collections,
     owners: () => [...store.pxes.names(), ...extras.keys()],
     state,
     log,
@@ -77,7 +77,7 @@ export function createObjects(
     for (const [name, plan] of plans) {
       if (name !== owner && wanted.get(name)?.plan === plan.id) continue;
       try {
-        wanted.set(name, { plan: plan.id, objects: await role.objectsOf(plan) });
+        wanted.set(name, { plan: plan.id, objects: await adapter.objectsOf(plan) });
       } catch (error) {
         if (name === owner) throw error;
       }
@@ -90,7 +90,7 @@ export function createObjects(
     const outcome = site.planner.outcome(pxe.name);
     const disputed = site
       .conflicts(pxe)
-      .some(({ peer, path }) => peer === role.name && path[0] === 'manifests');
+      .some(({ peer, path }) => peer === adapter.name && path[0] === 'manifests');
     return pxe.deleted || (outcome?.revision === pxe.revision && !outcome.problem && !disputed);
   }
 
@@ -109,7 +109,7 @@ export function createObjects(
       changes && (changes.failures.some(({ retry }) => retry) || (mayPrune(pxe) && changes.remaining > 0));
     const retries = unfinished ? (passes.get(name)?.retries ?? 0) + 1 : 0;
     passes.set(name, { version, remaining: changes?.remaining ?? 0, retries });
-    if (unfinished) queue.add(name, backoffMs(retries, role.backoff));
+    if (unfinished) queue.add(name, backoffMs(retries, adapter.backoff));
     setErrors(name, changes?.failures.map(({ ref, message }) => `${describeRef(ref)}: ${message}`) ?? []);
     if (changes) wakeOthers(name, changes);
     done(name);
@@ -159,14 +159,14 @@ export function createObjects(
       permissions.set(name, permission);
     },
     async start() {
-      session.spawn(applier.watch(role.collections, (owner) => add(owner), signal));
+      session.spawn(applier.watch(adapter.collections, (owner) => add(owner), signal));
       await applier.listed();
       await sweeps.rest();
       started = true;
       const resweeps = session.queue(async () => (await sweeps.rest()).forEach((owner) => add(owner)));
       site.resyncs.on(() => resweeps.add('the sweep'), signal);
       site.changes.on(add, signal);
-      site.progress.on((name) => add(name, role.progressDelayMs), signal);
+      site.progress.on((name) => add(name, adapter.progressDelayMs), signal);
       session.touches.on(({ owner, delayMs }) => add(owner, delayMs), signal);
       for (const owner of [...permissions.keys(), ...extras.keys()]) add(owner);
     },

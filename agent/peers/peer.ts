@@ -3,22 +3,22 @@ import { setMaxListeners } from 'node:events';
 import { installRecord } from '../api/machine.ts';
 import { API_VERSION } from '../api/names.ts';
 import { isRecord } from '../api/spec.ts';
+import { isStatus } from '../kube/errors.ts';
+import { createSession, type Session } from '../kube/session.ts';
 import { messageOf } from '../lib/errors.ts';
 import type { Service } from '../lib/service.ts';
 import { backoffMs, sleep } from '../lib/wait.ts';
-import { isStatus } from '../kube/errors.ts';
 import type { PeerState } from '../site/peer-state.ts';
 import type { Site } from '../site/site.ts';
+import type { PeerAdapter } from './adapter.ts';
 import { claimNamespace, DisplacedError, type Host } from './lease.ts';
-import { letGo } from './release-finalizers.ts';
 import { reconcilePeer } from './reconcile.ts';
-import type { Role } from './adapter.ts';
-import { createSession, type Session } from '../kube/session.ts';
+import { releaseFinalizersOfDeleted } from './release-finalizers.ts';
 
-export function runPeer(site: Site, role: Role, host: Host): Service {
-  const log = site.log.child({ peer: role.name });
-  const state = site.peers.get(role.name);
-  if (!state) throw new Error(`the ${role.name} is not configured`);
+export function runPeer(site: Site, adapter: PeerAdapter, host: Host): Service {
+  const log = site.log.child({ peer: adapter.name });
+  const state = site.peers.get(adapter.name);
+  if (!state) throw new Error(`the ${adapter.name} is not configured`);
 
   const report = (link: PeerState['link'], error?: string): void => {
     if (link !== state.link) {
@@ -41,17 +41,18 @@ export function runPeer(site: Site, role: Role, host: Host): Service {
     stop.addEventListener('abort', end);
     let session: Session | undefined;
     try {
-      session = createSession(await role.connect(ending.signal), ending, role.backoff, log);
+      session = createSession(await adapter.connect(ending.signal), ending, adapter.backoff, log);
       state.server = session.client.server;
-      await role.prepare?.(session);
-      const lease = await claimNamespace(site, session.client, role.name, role.namespace, host);
-      await readInstallRecords(site, session, role.namespace);
-      await role.follow(session, lease);
-      await reconcilePeer(site, role, session, state);
+      await adapter.prepare?.(session);
+      const lease = await claimNamespace(site, session.client, adapter.name, adapter.namespace, host);
+      await readInstallRecords(site, session, adapter.namespace);
+      await adapter.follow(session, lease);
+      await reconcilePeer(site, adapter, session, state);
       report('connected');
     } catch (error) {
       const refused = session && isStatus(error, 403, 404) ? session.client : undefined;
-      const going = refused && (await letGo(site, role, refused).catch(() => undefined));
+      const going =
+        refused && (await releaseFinalizersOfDeleted(site, adapter, refused).catch(() => undefined));
       ending.abort(going ?? error);
     }
     await session?.ended();
@@ -66,9 +67,10 @@ export function runPeer(site: Site, role: Role, host: Host): Service {
       const reason = await connectOnce(signal);
       if (signal.aborted) return;
       // A connection that fails as soon as it is made must back off like one that is refused.
-      if (state.link === 'connected' && site.clock.monotonic() - startMs > role.backoff.maxMs) failures = 1;
+      if (state.link === 'connected' && site.clock.monotonic() - startMs > adapter.backoff.maxMs)
+        failures = 1;
       report(reason instanceof DisplacedError ? 'displaced' : 'unreachable', messageOf(reason));
-      await sleep(backoffMs(failures, role.backoff), signal);
+      await sleep(backoffMs(failures, adapter.backoff), signal);
     }
   };
 }

@@ -3,42 +3,42 @@
  * peer's copy: it syncs the spec, writes the status and releases the finalizer. The other is in objects.ts.
  */
 import { FINALIZER } from '../api/names.ts';
+import type { KubeObject } from '../api/object.ts';
+import { releaseFinalizer } from '../kube/finalizer.ts';
+import type { Session } from '../kube/session.ts';
 import { messageOf } from '../lib/errors.ts';
 import { untilAborted } from '../lib/wait.ts';
-import type { KubeObject } from '../api/object.ts';
 import type { PeerState } from '../site/peer-state.ts';
 import type { Site } from '../site/site.ts';
 import type { StoredPxe } from '../site/store/pxes.ts';
-import { releaseFinalizer } from '../kube/finalizer.ts';
-import { createSyncer } from './sync/sync.ts';
+import type { PeerAdapter } from './adapter.ts';
 import { createCopies } from './copies.ts';
 import { createObjects, type Permission } from './objects.ts';
-import type { Role } from './adapter.ts';
-import type { Session } from '../kube/session.ts';
 import { writeStatus } from './status.ts';
+import { createSyncer } from './sync/sync.ts';
 
 /** Resolves once every PXE has been synced for the first time. The work goes on until the session ends. */
 export async function reconcilePeer(
   site: Site,
-  role: Role,
+  adapter: PeerAdapter,
   session: Session,
   state: PeerState,
 ): Promise<void> {
   const { store } = site;
   const { client, signal } = session;
-  const copies = createCopies(session, role.namespace);
-  const objects = createObjects(site, role, session, state, (name) => queue.add(name));
+  const copies = createCopies(session, adapter.namespace);
+  const objects = createObjects(site, adapter, session, state, (name) => queue.add(name));
   const heard = new Set<string>();
   const sync = createSyncer({
     client,
     store,
-    peer: role.name,
-    namespace: role.namespace,
-    disputed: (pxe) => site.conflicts(pxe).some(({ peer }) => peer !== role.name),
+    peer: adapter.name,
+    namespace: adapter.namespace,
+    disputed: (pxe) => site.conflicts(pxe).some(({ peer }) => peer !== adapter.name),
     changed: (name) => site.changed(name),
     heard(name) {
       heard.add(name);
-      if (store.holds.release(name, role.name)) site.changed(name);
+      if (store.holds.release(name, adapter.name)) site.changed(name);
     },
   });
 
@@ -63,7 +63,7 @@ export async function reconcilePeer(
   async function report(pxe: StoredPxe, copy: KubeObject): Promise<void> {
     const planned = site.planner.outcome(pxe.name)?.revision === pxe.revision;
     if (!pxe.deleted && (copy.metadata.deletionTimestamp || !planned || !objects.tried(pxe))) return;
-    copies.wrote(pxe.name, await writeStatus(site, role, session, pxe, copy));
+    copies.wrote(pxe.name, await writeStatus(site, adapter, session, pxe, copy));
   }
 
   async function reconcile(name: string): Promise<void> {
@@ -74,7 +74,7 @@ export async function reconcilePeer(
     objects.permit(name, permission);
     if (!copy) {
       // It went in this round. The next one creates it again, or confirms the deletion.
-      if (store.sync[role.name].state(name).revision !== pxe.revision || !pxe.deleted) queue.add(name);
+      if (store.sync[adapter.name].state(name).revision !== pxe.revision || !pxe.deleted) queue.add(name);
     } else if (permission === 'prune' && objects.pruned(pxe)) {
       const left = await releaseFinalizer(client, copy);
       copies.wrote(name, left);

@@ -1,20 +1,24 @@
 import { API_VERSION } from '../api/names.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { isKindNotServed } from '../kube/errors.ts';
-import type { Site } from '../site/site.ts';
-import { findBase, readCopy } from './sync/copy.ts';
 import { isContainerGoing, releaseFinalizer } from '../kube/finalizer.ts';
+import type { Site } from '../site/site.ts';
+import type { PeerAdapter } from './adapter.ts';
+import { findBase, readCopy } from './sync/copy.ts';
 import { pull } from './sync/pull.ts';
-import type { Role } from './adapter.ts';
 
 /**
  * A namespace that is being deleted takes no new Lease, so no connection to it gets as far as sync. It
  * would wait for our finalizers for ever. This keeps the copies' last edits, releases them, and gives
  * the error to show. It gives nothing if the namespace and the CRD are well.
  */
-export async function letGo(site: Site, role: Role, client: KubeClient): Promise<Error | undefined> {
+export async function releaseFinalizersOfDeleted(
+  site: Site,
+  adapter: PeerAdapter,
+  client: KubeClient,
+): Promise<Error | undefined> {
   const { store } = site;
-  const { name: peer, namespace } = role;
+  const { name: peer, namespace } = adapter;
   if (store.facts.get(`displacedBy.${peer}`) || !(await isContainerGoing(client, namespace)))
     return undefined;
   const kind = { apiVersion: API_VERSION, kind: 'PXE', namespace };

@@ -1,18 +1,18 @@
 import { FINALIZER } from '../api/names.ts';
+import { type KubeObject, refOf } from '../api/object.ts';
 import { isRecord } from '../api/spec.ts';
 import type { Condition, PxeStatus } from '../api/status.ts';
+import type { Session } from '../kube/session.ts';
 import { stableJson } from '../lib/digest.ts';
-import { type KubeObject, refOf } from '../api/object.ts';
 import type { Site } from '../site/site.ts';
 import { pxeStatus } from '../site/status.ts';
 import type { StoredPxe } from '../site/store/pxes.ts';
-import type { Role } from './adapter.ts';
-import type { Session } from '../kube/session.ts';
+import type { PeerAdapter } from './adapter.ts';
 
 /** Sends only the parts that have changed: k3s keeps status on cheap flash, and a hub is behind a thin link. */
 export async function writeStatus(
   site: Site,
-  role: Role,
+  adapter: PeerAdapter,
   session: Session,
   pxe: StoredPxe,
   copy: KubeObject,
@@ -23,7 +23,7 @@ export async function writeStatus(
     old.conditions?.find((condition) => condition.type === type);
   const now = new Date(site.clock.now()).toISOString().replace(/\.\d+Z$/, 'Z');
 
-  const status = pxeStatus(site, pxe, role.name);
+  const status = pxeStatus(site, pxe, adapter.name);
   const ahead = pxe.deleted ? finalizers.slice(0, Math.max(0, finalizers.indexOf(FINALIZER))) : [];
   const conditions = status.conditions.map((condition) => ({
     ...condition,
@@ -43,7 +43,7 @@ export async function writeStatus(
     'status',
   );
   for (const condition of conditions) {
-    if (before(condition.type)?.reason !== condition.reason) role.announce?.(session, written, condition);
+    if (before(condition.type)?.reason !== condition.reason) adapter.announce?.(session, written, condition);
   }
   return written;
 }

@@ -1,14 +1,14 @@
 import { messageOf } from '../lib/errors.ts';
 import type { Service } from '../lib/service.ts';
 import { sleep } from '../lib/wait.ts';
-import { nextOpening } from './window.ts';
 import type { Site } from './site.ts';
+import { nextOpening } from './window.ts';
 
 const TICK_MS = 1000;
 const RETRY_TICKS = 30;
 
 /** What the site does by the clock: timeouts and stalls, the resync, and another try after a full disk. */
-export function upkeep(site: Site): Service {
+export function periodicTasks(site: Site): Service {
   const { boot, planner, store, log } = site;
   let failing = false;
 
@@ -30,8 +30,8 @@ export function upkeep(site: Site): Service {
     try {
       await site.findLoaders();
       site.resync();
-      store.deliveries.keepBooted((name) => boot.roster().byName.has(name));
-      store.steps.keepOnly([...boot.roster().byName.keys(), ...boot.roster().listed.map(({ name }) => name)]);
+      store.deliveries.keepBooted((name) => boot.index().byName.has(name));
+      store.steps.keepOnly([...boot.index().byName.keys(), ...boot.index().listed.map(({ name }) => name)]);
     } catch (error) {
       log.warn({ error: messageOf(error) }, 'the resync failed');
     }

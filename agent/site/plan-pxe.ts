@@ -1,18 +1,17 @@
 /** Turns one PXE's newest revision into its plan, as far as that is possible now. */
+import type { AssetSource, AssetState } from '../api/asset.ts';
+import { type Named, refOf } from '../api/object.ts';
 import type { PxeSpec } from '../api/pxe.ts';
 import type { AwaitedAsset } from '../api/status.ts';
-import type { Named } from '../kube/apply/desired.ts';
-import type { AssetSource, AssetState } from '../api/asset.ts';
 import { digest } from '../lib/digest.ts';
-import { refOf } from '../api/object.ts';
+import { checkRendering, checkSiteLimit, parseSpec } from './check.ts';
+import type { Networks } from './networks.ts';
 import { placeholderAssets } from './render/facts.ts';
 import { renderManifests } from './render/manifests.ts';
 import { assetFields, imageId, type Plan, PlanError, type Secrets } from './render/plan.ts';
 import type { StoredPxe } from './store/pxes.ts';
 import type { Store } from './store/store.ts';
-import { checkRendering, checkSiteLimit, parseSpec } from './check.ts';
 import { grantClaims, heldByOthers } from './uniqueness.ts';
-import type { Networks } from './networks.ts';
 
 export interface PlanOutcome {
   revision: number;

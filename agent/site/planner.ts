@@ -1,9 +1,9 @@
 /** Keeps every PXE's plan in step with its newest revision, its Secrets and its assets. */
-import type { Assets } from './assets/assets.ts';
 import { messageOf } from '../lib/errors.ts';
 import type { Log } from '../lib/log.ts';
+import type { Assets } from './assets/assets.ts';
+import { createBackgroundImports } from './assets/background-imports.ts';
 import { type PlanOutcome, type PlanParts, planPxe } from './plan-pxe.ts';
-import { createSlowCopies } from './assets/background-imports.ts';
 
 export interface Planner {
   request(name: string): void;
@@ -29,7 +29,7 @@ export function createPlanner(options: Options): Planner {
   const { store, log, signal } = options;
   const outcomes = new Map<string, PlanOutcome>();
   const dirty = new Set<string>();
-  const beginPass = createSlowCopies(options.assets, request);
+  const beginPass = createBackgroundImports(options.assets, request);
   let running: Promise<void> | undefined;
 
   function request(name: string): void {

@@ -1,23 +1,23 @@
 /** The reconciler's middle: store → plan → boot. Peers and commands change the store, and say so here. */
 import { isDeepStrictEqual as same } from 'node:util';
-import type { Config } from '../api/config.ts';
-import type { PeerName } from '../api/names.ts';
 import type { Asset } from '../api/asset.ts';
-import type { Assets } from './assets/assets.ts';
+import type { Config } from '../api/config.ts';
+import type { Links } from '../api/link.ts';
+import type { PeerName } from '../api/names.ts';
 import type { Clock } from '../lib/clock.ts';
 import { createEmitter, type Emitter } from '../lib/emitter.ts';
 import { messageOf } from '../lib/errors.ts';
 import type { Log } from '../lib/log.ts';
-import { type Boot, createBoot } from './machines/boot.ts';
-import type { Links } from '../api/link.ts';
-import type { StoredPlan } from './store/plans.ts';
-import type { StoredPxe } from './store/pxes.ts';
-import type { Store } from './store/store.ts';
-import { openConflicts, type PeerConflict } from './merge/conflicts.ts';
+import type { Assets } from './assets/assets.ts';
 import { collect } from './collect.ts';
+import { type Boot, createBoot } from './machines/boot.ts';
+import { openConflicts, type PeerConflict } from './merge/conflicts.ts';
 import { createNetworks, type Networks } from './networks.ts';
 import { newPeerState, type PeerState } from './peer-state.ts';
 import { createPlanner, type Planner } from './planner.ts';
+import type { StoredPlan } from './store/plans.ts';
+import type { StoredPxe } from './store/pxes.ts';
+import type { Store } from './store/store.ts';
 
 export interface SiteParts {
   config: () => Config;
@@ -108,7 +108,7 @@ export function createSite(parts: SiteParts): Site {
         plan: plans.get(pxe.name),
         conflicts: conflicts(pxe).map(({ path }) => path),
         holds: store.holds.peers(pxe.name).filter((peer) => peers.has(peer)),
-        obstacle: obstacleTo(pxe.name),
+        blockedReason: obstacleTo(pxe.name),
       })),
     );
   }
@@ -145,7 +145,7 @@ export function createSite(parts: SiteParts): Site {
     assets.onChange(() => planner.retry(({ awaited }) => awaited.length > 0)),
   );
   boot.timeline.onStep(({ machine }) => {
-    const pxe = boot.roster().byName.get(machine)?.plan.name;
+    const pxe = boot.index().byName.get(machine)?.plan.name;
     if (pxe) progress.emit(pxe);
   }, signal);
 

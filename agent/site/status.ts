@@ -3,12 +3,12 @@ import type { Phase } from '../api/machine.ts';
 import type { PeerName } from '../api/names.ts';
 import type { AwaitedAsset, Condition, PxeStatus } from '../api/status.ts';
 import { phaseOf } from './machines/decision.ts';
-import { imageId } from './render/plan.ts';
-import type { StoredPxe } from './store/pxes.ts';
 import { conflictStatus, type PeerConflict } from './merge/conflicts.ts';
 import { fieldName } from './merge/fields.ts';
 import type { PlanOutcome } from './plan-pxe.ts';
+import { imageId } from './render/plan.ts';
 import type { Site } from './site.ts';
+import type { StoredPxe } from './store/pxes.ts';
 
 type Verdict = Pick<Condition, 'status' | 'reason' | 'message'>;
 
@@ -28,7 +28,7 @@ export function pxeStatus(site: Site, pxe: StoredPxe, reader: PeerName | 'site')
   const outcome = site.planner.outcome(pxe.name);
   const plan = site.store.plans.current().get(pxe.name)?.plan;
   const conflicts = site.conflicts(pxe);
-  const phases = (site.boot.roster().byPxe.get(pxe.name) ?? []).map((served) => phaseOf(site.store, served));
+  const phases = (site.boot.index().byPxe.get(pxe.name) ?? []).map((active) => phaseOf(site.store, active));
   const count = (phase: Phase): number => phases.filter((other) => other === phase).length;
   const inventory = site.store.inventory[reader === 'hub' ? 'hub' : 'cluster'].list(pxe.name);
 

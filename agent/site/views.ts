@@ -1,16 +1,16 @@
 /** What `get`, `describe`, `status` and the status page show. Nothing here is secret. */
 import type { MachineSpec, MachineStatus } from '../api/machine.ts';
 import { API_VERSION, type PeerName } from '../api/names.ts';
+import type { Metadata, ObjectRef } from '../api/object.ts';
 import type { RawSpec } from '../api/spec.ts';
 import type { ConflictStatus, PxeStatus } from '../api/status.ts';
-import type { Served } from './machines/machine-index.ts';
-import type { Metadata, ObjectRef } from '../api/object.ts';
-import { machineObject } from './render/objects.ts';
-import type { StoredPxe } from './store/pxes.ts';
+import type { ActiveMachine } from './machines/machine-index.ts';
 import { conflictStatus } from './merge/conflicts.ts';
 import type { PeerState } from './peer-state.ts';
+import { machineObject } from './render/objects.ts';
 import type { Site } from './site.ts';
 import { peersBehind, pxeStatus } from './status.ts';
+import type { StoredPxe } from './store/pxes.ts';
 
 export interface Resource<Spec, Status> {
   apiVersion: string;
@@ -41,12 +41,12 @@ export function pxeViews(site: Site): PxeView[] {
   }));
 }
 
-export function machineView(site: Site, served: Served): MachineView {
-  return machineObject(served.plan, served.machine, site.boot.statusOf(served)) as unknown as MachineView;
+export function machineView(site: Site, active: ActiveMachine): MachineView {
+  return machineObject(active.plan, active.machine, site.boot.statusOf(active)) as unknown as MachineView;
 }
 
 export function machineViews(site: Site): MachineView[] {
-  return [...site.boot.roster().byName.values()].map((served) => machineView(site, served));
+  return [...site.boot.index().byName.values()].map((active) => machineView(site, active));
 }
 
 export function conflictViews(site: Site): (ConflictStatus & { pxe: string })[] {

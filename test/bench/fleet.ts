@@ -2,7 +2,7 @@
 import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { HEARTBEAT_MS } from '../../agent/peers/hub/heartbeat.ts';
+import { HEARTBEAT_MS } from '../../agent/api/lease.ts';
 import { caKeyOf, type Hub, startHub } from '../hub/fleet.ts';
 import { readAuditLog } from '../lab/audit.ts';
 import { tempDir } from '../lab/cleanup.ts';

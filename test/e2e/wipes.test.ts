@@ -8,15 +8,15 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 import { API_VERSION } from '../../agent/api/names.ts';
 import { siteCrds } from '../../agent/api/site-crds.ts';
 import { machineEntries } from '../../agent/api/spec.ts';
-import { messageOf } from '../../agent/lib/errors.ts';
-import { ensureCrds } from '../../agent/kube/ensure.ts';
-import { clusterRole } from '../../agent/peers/cluster/adapter.ts';
 import { connect, type KubeClient } from '../../agent/kube/client.ts';
+import { ensureCrds } from '../../agent/kube/ensure.ts';
+import { messageOf } from '../../agent/lib/errors.ts';
+import { clusterAdapter } from '../../agent/peers/cluster/adapter.ts';
 import { runPeer } from '../../agent/peers/peer.ts';
+import { setField } from '../../agent/site/merge/fields.ts';
 import { openDatabase } from '../../agent/site/store/database.ts';
 import { storePath } from '../../agent/site/store/files.ts';
 import { holdStore } from '../../agent/site/store/holds.ts';
-import { setField } from '../../agent/site/merge/fields.ts';
 import { type ApiServer, startApiServer } from '../lab/apiserver.ts';
 import { eventually } from '../lab/eventually.ts';
 import { agentKubeconfig } from '../lab/rbac.ts';
@@ -72,8 +72,8 @@ test.concurrent.each(SEEDS)('seed %i', { timeout: 600_000 }, async (seed) => {
   let online = true;
   const kubeconfig = await agentKubeconfig(server, namespace);
   const site = await startSite({ cluster: { kubeconfig, namespace } }, async (running) => {
-    const role = { ...clusterRole(running, HOST), progressDelayMs: 0 };
-    if (online) await runPeer(running, role, HOST)(running.signal, () => {});
+    const adapter = { ...clusterAdapter(running, HOST), progressDelayMs: 0 };
+    if (online) await runPeer(running, adapter, HOST)(running.signal, () => {});
   });
   const boxes: Box[] = [1, 2, 3, 4].map((id) => ({
     id,

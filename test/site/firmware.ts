@@ -1,6 +1,6 @@
 /** Walks a boot as each kind of firmware does, and says what it ended up with. */
+import type { BootClient } from '../../agent/api/machine.ts';
 import type { Mac } from '../../agent/lib/mac.ts';
-import type { BootClient } from '../../agent/netboot/port.ts';
 import { tftpClient } from '../netboot/tftp/client.ts';
 import type { TestSite } from './lone-agent.ts';
 

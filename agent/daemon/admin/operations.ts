@@ -1,9 +1,9 @@
 /** What commands can ask of the agent. The CLI calls these by name, with these types. */
-import type { Mac } from '../../lib/mac.ts';
+import type { BootClient } from '../../api/machine.ts';
 import type { PeerName } from '../../api/names.ts';
-import type { AssetInfo } from '../../site/assets/list.ts';
+import type { Mac } from '../../lib/mac.ts';
 import type { Forecast } from '../../netboot/offers.ts';
-import type { BootClient } from '../../netboot/port.ts';
+import type { AssetInfo } from '../../site/assets/list.ts';
 import { applyDocuments, type ApplyReply, type ApplyRequest } from '../../site/commands/apply.ts';
 import { deletePxe, type EditResult, requirePxe } from '../../site/commands/edits.ts';
 import {
@@ -16,12 +16,12 @@ import {
   replace,
 } from '../../site/commands/machines.ts';
 import { resolve, rollback } from '../../site/commands/revisions.ts';
-import * as views from '../../site/views.ts';
 import type { Discovered } from '../../site/store/discovered.ts';
 import { checkOpenStore } from '../../site/store/integrity.ts';
 import type { Lease } from '../../site/store/leases.ts';
 import type { Revision } from '../../site/store/pxes.ts';
 import type { Step } from '../../site/store/steps.ts';
+import * as views from '../../site/views.ts';
 import type { RunningAgent } from './agent.ts';
 import type { Counters } from './counters.ts';
 

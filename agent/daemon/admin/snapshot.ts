@@ -1,10 +1,10 @@
 /** The site at one moment, for the status page and the metrics. */
 import type { MachineStatus } from '../../api/machine.ts';
 import type { Machine } from '../../api/pxe.ts';
-import type { AssetInfo } from '../../site/assets/list.ts';
 import { forEachPaced } from '../../lib/pace.ts';
-import { conflictViews } from '../../site/views.ts';
+import type { AssetInfo } from '../../site/assets/list.ts';
 import type { Discovered } from '../../site/store/discovered.ts';
+import { conflictViews } from '../../site/views.ts';
 import type { RunningAgent } from './agent.ts';
 import { type AgentStatus, operationsOf } from './operations.ts';
 
@@ -39,9 +39,9 @@ export function snapshotsOf(agent: RunningAgent): () => Promise<Snapshot> {
 async function take(agent: RunningAgent): Promise<Snapshot> {
   const { site } = agent;
   const machines: MachineRow[] = [];
-  await forEachPaced(site.boot.roster().byName.values(), (served) => {
-    const { name, macs, address } = served.machine;
-    machines.push({ name, macs, address, pxe: served.plan.name, ...site.boot.statusOf(served) });
+  await forEachPaced(site.boot.index().byName.values(), (active) => {
+    const { name, macs, address } = active.machine;
+    machines.push({ name, macs, address, pxe: active.plan.name, ...site.boot.statusOf(active) });
   });
   return {
     at: site.clock.now(),

@@ -1,5 +1,6 @@
+import type { Named } from '../../api/object.ts';
 import type { Context } from './context.ts';
-import { identityOf, type Named } from './desired.ts';
+import { identityOf } from './desired.ts';
 
 const indexes = new WeakMap<Named, { namespace: string; identities: Set<string> }>();
 

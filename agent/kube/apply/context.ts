@@ -1,7 +1,8 @@
+import type { Inventory } from '../../api/inventory.ts';
+import type { Named } from '../../api/object.ts';
 import type { Log } from '../../lib/log.ts';
 import type { KubeClient } from '../client.ts';
-import type { Inventory } from '../../site/store/inventory.ts';
-import type { Desired, Named } from './desired.ts';
+import type { Desired } from './desired.ts';
 import type { Drift } from './drift.ts';
 
 /** What objects of the group `manifests` may be. In both lists `*` stands for all. */

@@ -1,11 +1,11 @@
+import type { InventoryRow } from '../../api/inventory.ts';
+import { ownerLabels } from '../../api/names.ts';
+import { groupKindOf, groupOf, type KubeObject, type ObjectRef, refOf } from '../../api/object.ts';
 import type { KubeClient } from '../client.ts';
 import { isKindNotServed, isStatus } from '../errors.ts';
-import { groupKindOf, groupOf, refOf, type KubeObject, type ObjectRef } from '../../api/object.ts';
-import type { InventoryRow } from '../../site/store/inventory.ts';
 import type { Change } from './changes.ts';
 import { isSpokenFor } from './claims.ts';
-import { MAX_TRIES, type Context } from './context.ts';
-import { ownerLabels } from './desired.ts';
+import { type Context, MAX_TRIES } from './context.ts';
 import type { Saw } from './drift.ts';
 import { holderOf, labelledOwner } from './ownership.ts';
 import { CRD } from './targets.ts';

@@ -1,10 +1,10 @@
-import { isStatus } from '../errors.ts';
+import type { InventoryRow } from '../../api/inventory.ts';
 import type { KubeObject } from '../../api/object.ts';
-import type { InventoryRow } from '../../site/store/inventory.ts';
+import { isStatus } from '../errors.ts';
 import { bodyOf } from './body.ts';
 import type { Change } from './changes.ts';
 import { hasGivenUp } from './claims.ts';
-import { MAX_TRIES, type Context } from './context.ts';
+import { type Context, MAX_TRIES } from './context.ts';
 import type { Saw } from './drift.ts';
 import { holderOf, stampOf } from './ownership.ts';
 import { NameHeld } from './refusal.ts';

@@ -1,16 +1,16 @@
-import { isKindNotServed, isStatus } from '../errors.ts';
+import type { InventoryRow } from '../../api/inventory.ts';
 import type { ObjectRef } from '../../api/object.ts';
-import type { InventoryRow } from '../../site/store/inventory.ts';
-import { emptyChangeSet, logChanges, type ChangeSet } from './changes.ts';
+import { isKindNotServed, isStatus } from '../errors.ts';
+import { type ChangeSet, emptyChangeSet, logChanges } from './changes.ts';
 import { names } from './claims.ts';
 import type { Context } from './context.ts';
-import { MANIFESTS, type Desired } from './desired.ts';
+import { type Desired, MANIFESTS } from './desired.ts';
 import type { Saw } from './drift.ts';
 import { prune } from './prune.ts';
 import { isSettled, pendingRow, put } from './put.ts';
 import { failureOf, NameHeld } from './refusal.ts';
 import { concurrently, stagesOf, untilServed } from './stages.ts';
-import { resolveTargets, type Rejection, type Target } from './targets.ts';
+import { type Rejection, resolveTargets, type Target } from './targets.ts';
 
 /** Gives a task one object to itself, and a share of the connection. */
 export type OnObject = (ref: ObjectRef, task: (saw: Saw) => Promise<void>) => Promise<void>;

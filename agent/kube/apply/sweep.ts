@@ -1,7 +1,7 @@
+import type { InventoryRow } from '../../api/inventory.ts';
+import { type Collection, groupKindOf, type ObjectRef, refOf } from '../../api/object.ts';
 import { messageOf } from '../../lib/errors.ts';
 import { ApiError, isUnreachable } from '../errors.ts';
-import { groupKindOf, refOf, type Collection, type ObjectRef } from '../../api/object.ts';
-import type { InventoryRow } from '../../site/store/inventory.ts';
 import type { ApplierOptions } from './context.ts';
 import { identityOf, MANIFESTS } from './desired.ts';
 import { labelSelectorOf, provenOwner } from './ownership.ts';

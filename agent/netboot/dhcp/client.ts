@@ -1,5 +1,5 @@
 /** Tells from a request's options what kind of network boot client sent it. */
-import type { BootClient } from '../port.ts';
+import type { BootClient } from '../../api/machine.ts';
 import type { Message } from './codec.ts';
 import { OPTION, type Options, subOptions, textOption } from './options.ts';
 

@@ -1,4 +1,4 @@
-import type { BootClient } from '../port.ts';
+import type { BootClient } from '../../api/machine.ts';
 import { IPXE_FEATURE, PROBE_MARK } from './client.ts';
 import { type Message, newMessage } from './codec.ts';
 import { encodeOptions, OPTION, type Options } from './options.ts';

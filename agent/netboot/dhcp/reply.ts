@@ -1,7 +1,7 @@
 /** What goes into a reply: RFC 2131 table 3, and the PXE specification 2.1. */
-import { type Ipv4, netmask } from '../../lib/ipv4.ts';
-import type { BootClient } from '../port.ts';
 import type { Link } from '../../api/link.ts';
+import type { BootClient } from '../../api/machine.ts';
+import { type Ipv4, netmask } from '../../lib/ipv4.ts';
 import { type Message, newMessage, NO_ADDRESS } from './codec.ts';
 import { addressBytes, encodeOptions, OPTION, type Options, subOptions, uint32Bytes } from './options.ts';
 

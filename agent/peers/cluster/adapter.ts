@@ -1,22 +1,23 @@
 /** The local k3s as a peer. */
-import { siteCrds } from '../../api/site-crds.ts';
-import { MANAGED_BY_LABEL } from '../../kube/apply/desired.ts';
-import { connect } from '../../kube/client.ts';
+import { holderOf, leaseRef } from '../../api/lease.ts';
+import { MANAGED_BY_LABEL } from '../../api/names.ts';
 import type { Collection } from '../../api/object.ts';
-import { holderOf, type Host, leaseRef } from '../lease.ts';
-import { machineCollection } from '../machines.ts';
-import type { Role } from '../adapter.ts';
+import { siteCrds } from '../../api/site-crds.ts';
+import { connect } from '../../kube/client.ts';
+import { ensureCrds, ensureNamespace } from '../../kube/ensure.ts';
 import type { Session } from '../../kube/session.ts';
 import { k3sCaHash } from '../../site/render/join-token.ts';
 import { BOOTSTRAP_TOKEN_NAMESPACE } from '../../site/render/objects.ts';
 import type { Site } from '../../site/site.ts';
+import type { PeerAdapter } from '../adapter.ts';
+import type { Host } from '../lease.ts';
+import { machineCollection } from '../machines.ts';
 import { createEvents } from './events.ts';
-import { ensureCrds, ensureNamespace } from '../../kube/ensure.ts';
 import { followNodes } from './nodes.ts';
 import { clusterObjects } from './objects.ts';
 import { followSecrets } from './secrets.ts';
 
-export function clusterRole(site: Site, host: Host): Role {
+export function clusterAdapter(site: Site, host: Host): PeerAdapter {
   const { kubeconfig = '', namespace, allowKinds, allowNamespaces } = site.config().cluster;
   const events = createEvents(site, namespace);
   const core = (kind: string, where = namespace): Collection => ({

@@ -2,13 +2,13 @@
 import { randomBytes } from 'node:crypto';
 import { setImmediate } from 'node:timers/promises';
 import { API_VERSION } from '../../api/names.ts';
+import { type ObjectRef, refOf } from '../../api/object.ts';
+import type { Session } from '../../kube/session.ts';
 import { messageOf } from '../../lib/errors.ts';
 import { headline, isWarning } from '../../site/machines/timeline.ts';
-import { type ObjectRef, refOf } from '../../api/object.ts';
-import type { Role } from '../adapter.ts';
-import type { Session } from '../../kube/session.ts';
 import type { Site } from '../../site/site.ts';
 import type { StepKind } from '../../site/store/steps.ts';
+import type { PeerAdapter } from '../adapter.ts';
 
 const REASONS: Partial<Record<StepKind, string>> = {
   installing: 'Installing',
@@ -26,7 +26,7 @@ const MAX_MESSAGE = 1000;
 
 export interface Events {
   follow(session: Session): void;
-  announce: Role['announce'];
+  announce: PeerAdapter['announce'];
 }
 
 export function createEvents(site: Site, namespace: string): Events {
@@ -68,7 +68,7 @@ export function createEvents(site: Site, namespace: string): Events {
 
   /** `kubectl describe` shows only the Events that carry the object's UID. */
   function machineRef(name: string): ObjectRef & { uid?: string } {
-    const owner = site.boot.roster().byName.get(name)?.plan.name ?? '';
+    const owner = site.boot.index().byName.get(name)?.plan.name ?? '';
     const row = site.store.inventory.cluster
       .list(owner)
       .find(({ ref }) => ref.kind === 'PXEMachine' && ref.name === name);

@@ -1,13 +1,13 @@
 import { desire, type Desired, MANIFESTS } from '../../kube/apply/desired.ts';
 import { forEachPaced } from '../../lib/pace.ts';
-import type { Served } from '../../site/machines/machine-index.ts';
-import { desiredMachine } from '../machines.ts';
+import type { ActiveMachine } from '../../site/machines/machine-index.ts';
 import { joinTokenExpiry } from '../../site/render/join-token.ts';
 import { renderManifests } from '../../site/render/manifests.ts';
 import { bootSecret, joinTokenSecret } from '../../site/render/objects.ts';
 import type { Plan } from '../../site/render/plan.ts';
 import type { Site } from '../../site/site.ts';
 import type { StoredPlan } from '../../site/store/plans.ts';
+import { desiredMachine } from '../machines.ts';
 
 /** The boot manifests of a plan, with the site's real addresses, tokens and phases. */
 export function clusterObjects(site: Site): (plan: StoredPlan) => Promise<Desired[]> {
@@ -24,11 +24,11 @@ export function clusterObjects(site: Site): (plan: StoredPlan) => Promise<Desire
     return objects;
   }
 
-  function secretOf(served: Served): Desired[] {
-    const { plan, machine } = served;
+  function secretOf(active: ActiveMachine): Desired[] {
+    const { plan, machine } = active;
     const network = networks.likelyFacts(machine);
-    return remembered(plan, machine.name, [network, boot.seedOf(served), store.facts.get('caHash')], () => {
-      const subject = { plan, machine, facts: boot.facts(served, network) };
+    return remembered(plan, machine.name, [network, boot.seedOf(active), store.facts.get('caHash')], () => {
+      const subject = { plan, machine, facts: boot.facts(active, network) };
       const { ref, digest } = desire(bootSecret(subject));
       // Only the digest stays in memory.
       return [{ ref, digest, body: () => bootSecret(subject) }];
@@ -38,10 +38,10 @@ export function clusterObjects(site: Site): (plan: StoredPlan) => Promise<Desire
   return async ({ plan }) => {
     const objects: Desired[] = [];
     const expiry = joinTokenExpiry(site.clock.now());
-    await forEachPaced(boot.roster().byPxe.get(plan.name) ?? [], (served) => {
-      const token = boot.joinToken(served);
-      objects.push(desiredMachine(site, served, plan.namespace), ...secretOf(served));
-      if (token) objects.push(desire(joinTokenSecret(plan, served.machine, token, expiry)));
+    await forEachPaced(boot.index().byPxe.get(plan.name) ?? [], (active) => {
+      const token = boot.joinToken(active);
+      objects.push(desiredMachine(site, active, plan.namespace), ...secretOf(active));
+      if (token) objects.push(desire(joinTokenSecret(plan, active.machine, token, expiry)));
     });
     const network = networks.likelyFacts();
     return [

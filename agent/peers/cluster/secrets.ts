@@ -1,6 +1,6 @@
 /** Copies the Secrets that PXEs name into the store, so that they render with k3s down. */
+import { MANAGED_BY_LABEL } from '../../api/names.ts';
 import { dnsName } from '../../api/values.ts';
-import { MANAGED_BY_LABEL } from '../../kube/apply/desired.ts';
 import type { Session } from '../../kube/session.ts';
 import type { Site } from '../../site/site.ts';
 import { decodeSecretData } from '../../site/store/secrets.ts';

@@ -3,19 +3,19 @@ import type { Desired } from '../../kube/apply/desired.ts';
 import type { Log } from '../../lib/log.ts';
 import { forEachPaced } from '../../lib/pace.ts';
 import { sleep } from '../../lib/wait.ts';
+import type { Site } from '../../site/site.ts';
+import type { PeerAdapter } from '../adapter.ts';
 import { DisplacedError } from '../lease.ts';
 import { desiredMachine, machineCollection } from '../machines.ts';
-import type { Role } from '../adapter.ts';
-import type { Site } from '../../site/site.ts';
-import { createCourtesy } from './overload-backoff.ts';
 import { type Admission, createAdmitter } from './authenticator.ts';
 import { DISCOVERED_OWNER, discoveredObjects } from './discovered.ts';
 import { heartbeat } from './heartbeat.ts';
+import { createCourtesy } from './overload-backoff.ts';
 
 /** A flood of unknown MACs must not become a flood on the uplink. */
 const DISCOVERY_DELAY_MS = 10_000;
 
-export function hubRole(site: Site): Role {
+export function hubAdapter(site: Site): PeerAdapter {
   const namespace = site.config().hub?.site ?? '';
   const admit = createAdmitter(site);
   const courtesy = createCourtesy(site.clock);
@@ -53,8 +53,8 @@ export function hubRole(site: Site): Role {
     },
     async objectsOf({ plan }) {
       const objects: Desired[] = [];
-      await forEachPaced(site.boot.roster().byPxe.get(plan.name) ?? [], (served) =>
-        objects.push(desiredMachine(site, served, namespace)),
+      await forEachPaced(site.boot.index().byPxe.get(plan.name) ?? [], (active) =>
+        objects.push(desiredMachine(site, active, namespace)),
       );
       return objects;
     },

@@ -1,13 +1,8 @@
+import { HEARTBEAT_MS, LEASE_DURATION_SECONDS, microTime } from '../../api/lease.ts';
+import { type KubeObject, refOf } from '../../api/object.ts';
+import type { Session } from '../../kube/session.ts';
 import type { Clock } from '../../lib/clock.ts';
 import { sleep } from '../../lib/wait.ts';
-import { type KubeObject, refOf } from '../../api/object.ts';
-import { microTime } from '../lease.ts';
-import type { Session } from '../../kube/session.ts';
-
-/** Under the 90 s after which an API server closes an idle connection: a new handshake costs several beats. */
-export const HEARTBEAT_MS = 60_000;
-/** A site that has missed three beats is silent. */
-export const LEASE_DURATION_SECONDS = (3 * HEARTBEAT_MS) / 1000;
 
 /** Renews the Lease. If another agent has changed it, the write conflicts, and that ends the session. */
 export async function heartbeat(

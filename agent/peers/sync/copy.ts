@@ -1,9 +1,9 @@
 /** A peer's copy of a PXE, and which base it shares with the site. */
 import { BASE_ANNOTATION } from '../../api/names.ts';
-import { canonicalSpec, type RawSpec, specDigest } from '../../api/spec.ts';
 import type { KubeObject } from '../../api/object.ts';
-import type { Agreement, SyncStore } from '../../site/store/sync.ts';
-import { blur } from '../../site/merge/merge.ts';
+import { canonicalSpec, type RawSpec, specDigest } from '../../api/spec.ts';
+import { commonBase } from '../../site/merge/merge.ts';
+import type { MergeBase, SyncStore } from '../../site/store/sync.ts';
 
 export interface Copy {
   object: KubeObject;
@@ -38,7 +38,7 @@ export interface Base {
   /** The site's revision that the peer is sure to know of. */
   revision: number;
   /** The newest agreement that the copy may descend from. */
-  latest: Agreement;
+  latest: MergeBase;
   /** Whether that was made about this very copy. */
   exact: boolean;
 }
@@ -51,10 +51,10 @@ export interface Base {
  * connection, so the copy descends from that. After a reconnect it might descend from any of the
  * readings, and only what they all share is certain.
  */
-export function findBase(sync: SyncStore, name: string, copy: Copy, previous?: Agreement): Base | undefined {
+export function findBase(sync: SyncStore, name: string, copy: Copy, previous?: MergeBase): Base | undefined {
   // `kubectl replace` drops the stamp, so a copy without one may descend from any agreement on its UID.
   const named = sync
-    .agreements(name)
+    .bases(name)
     .filter(({ stamp, uid }) =>
       copy.stamp ? stamp === copy.stamp && (uid ?? copy.uid) === copy.uid : uid === copy.uid,
     );
@@ -65,7 +65,7 @@ export function findBase(sync: SyncStore, name: string, copy: Copy, previous?: A
   const latest = candidates.at(-1);
   return (
     latest && {
-      spec: candidates.map((agreement) => sync.base(agreement)).reduce(blur),
+      spec: candidates.map((agreement) => sync.base(agreement)).reduce(commonBase),
       revision: Math.min(...candidates.map(({ revision }) => revision)),
       latest,
       exact: exact !== undefined,
@@ -73,7 +73,7 @@ export function findBase(sync: SyncStore, name: string, copy: Copy, previous?: A
   );
 }
 
-function ancestorsOf(copy: Copy, named: Agreement[], previous: Agreement | undefined): Agreement[] {
+function ancestorsOf(copy: Copy, named: MergeBase[], previous: MergeBase | undefined): MergeBase[] {
   // An older stamp came with an old export that was applied again. A newer one is a write whose answer was lost.
   const continues =
     previous?.uid === copy.uid &&

@@ -3,12 +3,12 @@ import { isDeepStrictEqual as same } from 'node:util';
 import { type PeerName, RESOLVE_ANNOTATION } from '../../api/names.ts';
 import { type RawSpec, specDigest } from '../../api/spec.ts';
 import { digest } from '../../lib/digest.ts';
-import type { StoredPxe } from '../../site/store/pxes.ts';
-import type { Store } from '../../site/store/store.ts';
-import type { Agreement, Disagreement } from '../../site/store/sync.ts';
-import type { Base, Copy } from './copy.ts';
 import { getField, selects, setField } from '../../site/merge/fields.ts';
 import { advance, type Arbiter, doubtMachines, merge } from '../../site/merge/merge.ts';
+import type { StoredPxe } from '../../site/store/pxes.ts';
+import type { Store } from '../../site/store/store.ts';
+import type { MergeBase, StoredConflict } from '../../site/store/sync.ts';
+import type { Base, Copy } from './copy.ts';
 
 export interface Exchange {
   store: Store;
@@ -23,7 +23,7 @@ export interface Pulled {
   /** What the peer's spec should become. */
   theirs: RawSpec;
   /** What the copy, as it is, now agrees on with the site. */
-  agreement: Agreement;
+  agreement: MergeBase;
   /** Whether the spec or the conflicts have changed. */
   changed: boolean;
 }
@@ -37,7 +37,7 @@ export function pull(exchange: Exchange, { withdrawn = false } = {}): Pulled {
     // A copy that shares nothing with a deleted PXE is a new PXE of the same name.
     const isNew = !local || (local.deleted && !base);
     const known = isNew ? [] : sync.state(name).disagreements;
-    const overrules: Disagreement[] = [];
+    const overrules: StoredConflict[] = [];
     const arbiter = arbiterFor(copy, known, overrules);
     const restored = !base && !isNew && store.holds.peers(name).includes(peer);
     const was = restored ? doubtMachines(local.spec, copy.spec) : base?.spec;
@@ -65,14 +65,14 @@ export function pull(exchange: Exchange, { withdrawn = false } = {}): Pulled {
 }
 
 /** Whether the peer was restored to before its side of a conflict, and nobody has edited that field since. */
-function hasLost({ copy, base }: Exchange, { path, theirs, since, overruled }: Disagreement): boolean {
+function hasLost({ copy, base }: Exchange, { path, theirs, since, overruled }: StoredConflict): boolean {
   const value = getField(copy.spec, path);
   if (overruled || same(value, theirs) || (base?.latest.id ?? 0) >= since) return false;
   return base?.exact === true || same(value, getField(base?.spec ?? {}, path));
 }
 
 /** Gives a peer its side of each conflict back. The site may hold the only record of those edits. */
-export function withValues(spec: RawSpec, disagreements: Disagreement[]): RawSpec {
+export function withValues(spec: RawSpec, disagreements: StoredConflict[]): RawSpec {
   return disagreements.reduce(
     (result, { path, theirs, overruled }) => (overruled ? result : setField(result, path, theirs)),
     spec,
@@ -80,7 +80,7 @@ export function withValues(spec: RawSpec, disagreements: Disagreement[]): RawSpe
 }
 
 /** Notes each overrule that it uses in `used`: those must last until the peer has the site's value. */
-function arbiterFor(copy: Copy, known: Disagreement[], used: Disagreement[]): Arbiter {
+function arbiterFor(copy: Copy, known: StoredConflict[], used: StoredConflict[]): Arbiter {
   const claimed = copy.object.metadata.annotations?.[RESOLVE_ANNOTATION]?.split(',') ?? [];
   return ({ path, theirs }) => {
     const overrule = known.find((old) => old.overruled && same(old.path, path) && same(old.theirs, theirs));
@@ -90,7 +90,7 @@ function arbiterFor(copy: Copy, known: Disagreement[], used: Disagreement[]): Ar
   };
 }
 
-function observe({ store, peer, name, copy, base }: Exchange, agreed: RawSpec, revision: number): Agreement {
+function observe({ store, peer, name, copy, base }: Exchange, agreed: RawSpec, revision: number): MergeBase {
   const sync = store.sync[peer];
   const { uid, stamp, generation, seen } = copy;
   sync.bind(name, stamp, uid);
@@ -110,7 +110,7 @@ export function hasUnsharedEdit({ copy, base }: Exchange, local: StoredPxe): boo
 export function hasUnseenEdit({ store, peer, name, copy, base }: Exchange, tombstone: StoredPxe): boolean {
   if (base) return base.latest.seen !== copy.seen;
   // A store that was refilled from the other peer has never met this copy, but knows its content.
-  const met = store.sync[peer].agreements(name).length > 0;
+  const met = store.sync[peer].bases(name).length > 0;
   return met || !copy.stamp || copy.seen !== specDigest(tombstone.spec);
 }
 

@@ -6,16 +6,16 @@ import {
   type PeerName,
   RESOLVE_ANNOTATION,
 } from '../../api/names.ts';
-import { type RawSpec, specDigest } from '../../api/spec.ts';
-import { digest } from '../../lib/digest.ts';
-import type { KubeClient } from '../../kube/client.ts';
 import { type KubeObject, refOf } from '../../api/object.ts';
+import { type RawSpec, specDigest } from '../../api/spec.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { isContainerGoing, releaseFinalizer } from '../../kube/finalizer.ts';
+import { digest } from '../../lib/digest.ts';
+import { commonBase } from '../../site/merge/merge.ts';
 import type { LocalMetadata, StoredPxe } from '../../site/store/pxes.ts';
 import type { Store } from '../../site/store/store.ts';
-import type { Agreement } from '../../site/store/sync.ts';
+import type { MergeBase } from '../../site/store/sync.ts';
 import { type Copy, findBase, readCopy } from './copy.ts';
-import { isContainerGoing, releaseFinalizer } from '../../kube/finalizer.ts';
-import { blur } from '../../site/merge/merge.ts';
 import {
   type Exchange,
   hasUnseenEdit,
@@ -46,7 +46,7 @@ export type Syncer = (name: string, object: KubeObject | undefined) => Promise<K
 export function createSyncer(options: SyncOptions): Syncer {
   const { client, store, peer, namespace } = options;
   const sync = store.sync[peer];
-  const previous = new Map<string, Agreement>();
+  const previous = new Map<string, MergeBase>();
 
   /** Absence is never deletion: a peer that lacks the PXE is given it. */
   async function create(pxe: StoredPxe): Promise<KubeObject> {
@@ -54,9 +54,9 @@ export function createSyncer(options: SyncOptions): Syncer {
     const spec = withValues(pxe.spec, sync.state(name).disagreements);
     if (sync.updateState(name, { revision: undefined })) options.changed(name);
     options.heard(name);
-    const lastBound = sync.agreements(name).findLast(({ uid }) => uid !== null)?.id;
+    const lastBound = sync.bases(name).findLast(({ uid }) => uid !== null)?.id;
     const draft = { uid: null, generation: 1, seen: specDigest(spec), revision };
-    const agreement = propose(name, draft, blur(pxe.spec, spec), '', lastBound);
+    const agreement = propose(name, draft, commonBase(pxe.spec, spec), '', lastBound);
     const blank = { apiVersion: API_VERSION, kind: 'PXE', metadata: { name, namespace } };
     return written(pxe, agreement, await client.create(stamped(blank, spec, agreement, metadata)));
   }
@@ -64,17 +64,17 @@ export function createSyncer(options: SyncOptions): Syncer {
   /** The base is committed before the write that names it. Its stamp is its digest, so a retry adds no second one. */
   function propose(
     name: string,
-    draft: Omit<Agreement, 'id' | 'stamp' | 'written'>,
+    draft: Omit<MergeBase, 'id' | 'stamp' | 'written'>,
     base: RawSpec,
     liveStamp: string,
     salt?: number,
-  ): Agreement {
+  ): MergeBase {
     const stamp = digest([draft, base, liveStamp, salt]).slice(0, 20);
-    const known = sync.agreements(name).find((agreement) => agreement.stamp === stamp && agreement.written);
+    const known = sync.bases(name).find((agreement) => agreement.stamp === stamp && agreement.written);
     return known ?? sync.agree(name, { ...draft, stamp, written: true }, base, liveStamp);
   }
 
-  function written(pxe: StoredPxe, agreement: Agreement, object: KubeObject): KubeObject {
+  function written(pxe: StoredPxe, agreement: MergeBase, object: KubeObject): KubeObject {
     const { uid = '' } = object.metadata;
     previous.set(pxe.name, { ...agreement, uid });
     store.transaction(() => {
@@ -109,7 +109,7 @@ export function createSyncer(options: SyncOptions): Syncer {
     }
     const draft = { uid: copy.uid, generation: copy.generation + Number(edits), seen, revision };
     // A field in conflict has no base, so that going back to its old value does not pass for no edit.
-    const next = propose(name, draft, blur(pxe.spec, theirs), copy.stamp);
+    const next = propose(name, draft, commonBase(pxe.spec, theirs), copy.stamp);
     // Unless there is an edit to make, the spec keeps the spelling that it has.
     const update = stamped(object, edits ? theirs : object.spec, next, newMetadata ? metadata : {});
     return written(pxe, next, await client.update(update));
@@ -147,7 +147,7 @@ export function createSyncer(options: SyncOptions): Syncer {
   };
 }
 
-function stamped(object: KubeObject, spec: unknown, { stamp }: Agreement, given: LocalMetadata): KubeObject {
+function stamped(object: KubeObject, spec: unknown, { stamp }: MergeBase, given: LocalMetadata): KubeObject {
   const { managedFields, finalizers = [], labels, annotations, ...metadata } = object.metadata;
   const { [RESOLVE_ANNOTATION]: resolved, ...kept } = annotations ?? {};
   const { status, ...rest } = object;

@@ -14,7 +14,7 @@ const PATIENCE_MS = 5000;
 const COPYING: AssetState = { state: 'waiting', reason: 'it is being copied into the store' };
 
 /** `finished` is called when a slow copy has ended, and its PXE needs another pass. */
-export function createSlowCopies(
+export function createBackgroundImports(
   assets: Pick<Assets, 'resolve'>,
   finished: (pxe: string) => void,
   patienceMs = PATIENCE_MS,

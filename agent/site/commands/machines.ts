@@ -1,17 +1,17 @@
 /** The commands that change one machine's entry, or its record. */
-import type { Mac } from '../../lib/mac.ts';
 import {
   canonicalSpec,
-  type MachineEntry,
   machineEntries,
+  type MachineEntry,
   rawMachines,
   type RawSpec,
 } from '../../api/spec.ts';
+import type { Mac } from '../../lib/mac.ts';
 import { recordOf, union } from '../machines/records.ts';
-import type { StoredPxe } from '../store/pxes.ts';
 import { setField } from '../merge/fields.ts';
-import { changePxe, commitEdits, type EditResult } from './edits.ts';
 import type { Site } from '../site.ts';
+import type { StoredPxe } from '../store/pxes.ts';
+import { changePxe, commitEdits, type EditResult } from './edits.ts';
 
 interface Found {
   pxe: StoredPxe;
@@ -26,7 +26,7 @@ function listings(site: Site): Found[] {
 
 function requireMachine(site: Site, name: string): Found {
   const matches = listings(site).filter(({ entry }) => entry.name === name);
-  const holder = site.boot.roster().byName.get(name)?.plan.name;
+  const holder = site.boot.index().byName.get(name)?.plan.name;
   const found = matches.find(({ pxe }) => pxe.name === holder) ?? matches[0];
   if (!found) throw new Error(`there is no machine ${name}: "pxelet get machines" lists them`);
   return found;
@@ -150,7 +150,7 @@ export function forget(site: Site, name: string): void {
   if (!record) throw new Error(`there is no install record of ${name}`);
   const listed =
     listings(site).find(({ entry }) => entry.name === name)?.pxe.name ??
-    site.boot.roster().byName.get(name)?.plan.name;
+    site.boot.index().byName.get(name)?.plan.name;
   if (listed)
     throw new Error(
       `${name} is still in PXE ${listed}, and would be wiped: remove it first, or use "pxelet reinstall"`,

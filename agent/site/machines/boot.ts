@@ -1,9 +1,12 @@
 import { randomBytes } from 'node:crypto';
-import type { InstallRecord, MachineStatus } from '../../api/machine.ts';
+import type { BootClient, InstallRecord, MachineStatus } from '../../api/machine.ts';
 import type { Clock } from '../../lib/clock.ts';
 import { createEmitter, type Emitter } from '../../lib/emitter.ts';
 import { messageOf } from '../../lib/errors.ts';
 import type { Log } from '../../lib/log.ts';
+import { fileBoot } from '../../netboot/files.ts';
+import { dhcpBoot, type Forecast, forecast } from '../../netboot/offers.ts';
+import type { DhcpBoot, FileBoot } from '../../netboot/port.ts';
 import type { MachineFacts, NetworkFacts } from '../render/facts.ts';
 import type { BootstrapToken } from '../render/join-token.ts';
 import type { KnownNode } from '../store/nodes.ts';
@@ -12,34 +15,31 @@ import type { Store } from '../store/store.ts';
 import type { BootContext, Surroundings } from './context.ts';
 import { decide, phaseOf } from './decision.ts';
 import { createDiscovery, type Discovery } from './discovery.ts';
-import { fileBoot } from '../../netboot/files.ts';
 import { deriveKeys } from './keys.ts';
 import { createLifeCycle } from './life-cycle.ts';
-import { dhcpBoot, type Forecast, forecast } from '../../netboot/offers.ts';
-import { factsOf, seedOf } from './tickets.ts';
-import type { BootClient, DhcpBoot, FileBoot } from '../../netboot/port.ts';
+import { type ActiveMachine, buildIndex, type IndexSource, type MachineIndex } from './machine-index.ts';
 import { exportedRecord, followMachines, mergeRecords, recordOf } from './records.ts';
-import { buildRoster, type Roster, type RosterSource, type Served } from './machine-index.ts';
 import { createStalls } from './stalls.ts';
+import { factsOf, seedOf } from './tickets.ts';
 import { createTimeline, headline, type Timeline } from './timeline.ts';
 
 export interface Boot extends DhcpBoot, FileBoot {
-  roster(): Roster;
+  index(): MachineIndex;
   /** Serves these PXEs from now on. */
-  serve(sources: RosterSource[]): void;
+  serve(sources: IndexSource[]): void;
   mergeRecords(theirs: Map<string, InstallRecord>): void;
   /** Each returns whether an install record has changed. */
   nodesListed(all: KnownNode[]): boolean;
   nodesChanged(seen: KnownNode[], gone: string[]): boolean;
   /** Call every second or so: it times installs out, names stalls and writes the timeline. */
   tick(): void;
-  statusOf(served: Served): MachineStatus;
+  statusOf(active: ActiveMachine): MachineStatus;
   forecast(client: BootClient): Forecast;
   /** Changes when `facts` would give other tokens. */
-  seedOf(served: Served): string;
-  facts(served: Served, network: NetworkFacts): MachineFacts;
+  seedOf(active: ActiveMachine): string;
+  facts(active: ActiveMachine, network: NetworkFacts): MachineFacts;
   /** The token that the cluster must know for the machine to join, while it needs one. */
-  joinToken(served: Served): BootstrapToken | undefined;
+  joinToken(active: ActiveMachine): BootstrapToken | undefined;
   timeline: Timeline;
   discovery: Discovery;
   /** Fires when the discovered machines have changed. */
@@ -50,7 +50,7 @@ export function createBoot(store: Store, surroundings: Surroundings, clock: Cloc
   const siteKey = store.facts.get('siteKey') ?? randomBytes(32).toString('hex');
   store.facts.set('siteKey', siteKey);
 
-  let roster = buildRoster([]);
+  let index = buildIndex([]);
   let unreviewed = false;
   /** From a tick that could not write until one that could. */
   let unwritten = false;
@@ -68,15 +68,15 @@ export function createBoot(store: Store, surroundings: Surroundings, clock: Cloc
     timeline,
     stalls,
     discovery,
-    roster: () => roster,
+    index: () => index,
     reviewed: () => !unreviewed && !unwritten && !store.readOnly,
     inTime: lifeCycle.inTime,
   };
 
   function reviewRecords(): void {
     unreviewed = true;
-    followMachines(store.installs, store.nodes, roster.listed);
-    lifeCycle.advance(roster);
+    followMachines(store.installs, store.nodes, index.listed);
+    lifeCycle.advance(index);
     unreviewed = false;
   }
 
@@ -85,21 +85,21 @@ export function createBoot(store: Store, surroundings: Surroundings, clock: Cloc
     if (!store.nodes.update(seen, gone)) return false;
     // After a power cut every Node changes. Only one without a record needs the whole review.
     const needsRecord = ({ name }: KnownNode): boolean =>
-      !store.installs.get(name) && roster.listed.some((entry) => entry.name === name && entry.mayPresume);
+      !store.installs.get(name) && index.listed.some((entry) => entry.name === name && entry.mayPresume);
     if (seen.some(needsRecord)) reviewRecords();
-    else lifeCycle.advance(roster);
+    else lifeCycle.advance(index);
     return store.installs.version() !== before;
   }
 
-  function statusOf(served: Served): MachineStatus {
-    const phase = phaseOf(store, served);
-    const decision = phase === 'Pending' ? decide(context, served) : undefined;
-    const record = recordOf(store.installs, served.machine);
-    const step = timeline.last(served.machine.name);
+  function statusOf(active: ActiveMachine): MachineStatus {
+    const phase = phaseOf(store, active);
+    const decision = phase === 'Pending' ? decide(context, active) : undefined;
+    const record = recordOf(store.installs, active.machine);
+    const step = timeline.last(active.machine.name);
     return {
       phase,
       waiting: decision?.boot === 'disk' ? decision.reason : undefined,
-      stall: stalls.of(served.machine.name) ?? (step?.kind === 'stalled' ? step.message : undefined),
+      stall: stalls.of(active.machine.name) ?? (step?.kind === 'stalled' ? step.message : undefined),
       lastStep: step && summarize(step),
       install: record && exportedRecord(record),
     };
@@ -108,10 +108,10 @@ export function createBoot(store: Store, surroundings: Surroundings, clock: Cloc
   return {
     ...dhcpBoot(context),
     ...fileBoot(context),
-    roster: () => roster,
+    index: () => index,
     serve(sources) {
-      roster = buildRoster(sources);
-      discovery.remove((mac) => roster.byMac.has(mac));
+      index = buildIndex(sources);
+      discovery.remove((mac) => index.byMac.has(mac));
       try {
         reviewRecords();
       } catch (error) {
@@ -126,7 +126,7 @@ export function createBoot(store: Store, surroundings: Surroundings, clock: Cloc
       reviewRecords();
     },
     nodesListed(all) {
-      if (!store.facts.get('nodesListed')) lifeCycle.claimOldNodes(all, roster);
+      if (!store.facts.get('nodesListed')) lifeCycle.claimOldNodes(all, index);
       store.facts.set('nodesListed', 'yes');
       const present = new Set(all.map(({ name }) => name));
       return nodesChanged(
@@ -139,7 +139,7 @@ export function createBoot(store: Store, surroundings: Surroundings, clock: Cloc
       stalls.check();
       unwritten = true;
       if (unreviewed) reviewRecords();
-      else lifeCycle.advance(roster);
+      else lifeCycle.advance(index);
       timeline.flush();
       const discovered = discovery.flush();
       unwritten = false;
@@ -147,15 +147,15 @@ export function createBoot(store: Store, surroundings: Surroundings, clock: Cloc
     },
     statusOf,
     forecast: (client) => forecast(context, client),
-    seedOf: (served) => seedOf(context, served),
-    facts: (served, network) => factsOf(context, deriveKeys(siteKey, seedOf(context, served)), network),
-    joinToken(served) {
-      if (!served.plan.spec.k3s) return undefined;
-      const phase = phaseOf(store, served);
+    seedOf: (active) => seedOf(context, active),
+    facts: (active, network) => factsOf(context, deriveKeys(siteKey, seedOf(context, active)), network),
+    joinToken(active) {
+      if (!active.plan.spec.k3s) return undefined;
+      const phase = phaseOf(store, active);
       // A diskless machine joins anew at every boot. One that was found installed has no token of ours.
-      const joining = phase !== 'Ready' && recordOf(store.installs, served.machine)?.seed;
+      const joining = phase !== 'Ready' && recordOf(store.installs, active.machine)?.seed;
       const needed = phase === 'Pending' || phase === 'Booted' || joining;
-      return needed ? deriveKeys(siteKey, seedOf(context, served)).join : undefined;
+      return needed ? deriveKeys(siteKey, seedOf(context, active)).join : undefined;
     },
     timeline,
     discovery,

@@ -1,10 +1,10 @@
 import type { Asset, StoredFile } from '../../api/asset.ts';
 import type { Link } from '../../api/link.ts';
+import type { BootClient } from '../../api/machine.ts';
 import type { NetworkFacts } from '../render/facts.ts';
 import type { Situation } from './decision.ts';
 import type { Discovery } from './discovery.ts';
 import type { LifeCycle } from './life-cycle.ts';
-import type { BootClient } from '../../netboot/port.ts';
 import type { Stalls } from './stalls.ts';
 import type { Timeline } from './timeline.ts';
 

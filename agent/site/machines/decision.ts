@@ -1,11 +1,11 @@
 /** The one answer to "what does this machine boot now?", for DHCP, TFTP and HTTP alike. */
 import type { Phase } from '../../api/machine.ts';
 import type { Clock } from '../../lib/clock.ts';
-import { isOpen, nextOpening } from '../window.ts';
 import type { Grant, Install } from '../store/installs.ts';
 import type { Store } from '../store/store.ts';
+import { isOpen, nextOpening } from '../window.ts';
+import type { ActiveMachine, MachineIndex } from './machine-index.ts';
 import { recordOf } from './records.ts';
-import type { Roster, Served } from './machine-index.ts';
 
 export type Decision =
   /** The policy Always. */
@@ -18,8 +18,8 @@ export type Decision =
 export interface Situation {
   store: Store;
   clock: Clock;
-  roster(): Roster;
-  /** False while the store takes no writes, or the install records have yet to follow the roster. */
+  index(): MachineIndex;
+  /** False while the store takes no writes, or the install records have yet to follow the index. */
   reviewed(): boolean;
   /** Whether an install is still within its timeout. */
   inTime(install: Install, timeoutMs: number): boolean;
@@ -27,19 +27,20 @@ export interface Situation {
 
 const toDisk = (reason: string): Decision => ({ boot: 'disk', reason });
 
-export function decide(situation: Situation, served: Served): Decision {
-  const record = recordOf(situation.store.installs, served.machine);
-  if (served.plan.spec.policy === 'Always') {
+export function decide(situation: Situation, active: ActiveMachine): Decision {
+  const record = recordOf(situation.store.installs, active.machine);
+  if (active.plan.spec.policy === 'Always') {
     // The image may be an installer. While the policy itself is in doubt, an installed disk is spared.
-    return record && served.policyInDoubt
+    return record && active.policyInDoubt
       ? toDisk('it is installed, and its policy is in conflict or about to change')
       : { boot: 'live' };
   }
-  if (isPending(served, record)) {
+  if (isPending(active, record)) {
     if (!situation.reviewed())
       return toDisk('the store cannot be written, so an install could not be recorded');
-    const obstacle = served.restraint ?? (record && reinstallObstacle(situation, served, record));
-    return obstacle ? toDisk(obstacle) : { boot: 'install' };
+    const blockedReason =
+      active.blockedReason ?? (record && reinstallBlockedReason(situation, active, record));
+    return blockedReason ? toDisk(blockedReason) : { boot: 'install' };
   }
   if (!record || record.phase === 'Installed' || record.phase === 'Ready') return toDisk('it is installed');
 
@@ -47,44 +48,48 @@ export function decide(situation: Situation, served: Served): Decision {
   if (!grant || record.attempts >= grant.attempts || !situation.inTime(record, grant.timeoutMs)) {
     return toDisk('it has had its installer: "pxelet reinstall" allows another');
   }
-  if (served.reinstall < record.reinstall) return toDisk('its reinstall was cancelled');
-  if (served.machine.installed && !grant.installed) return toDisk('it is now said to be installed');
-  if (!served.machine.macs.some((mac) => grant.macs.includes(mac)))
+  if (active.reinstall < record.reinstall) return toDisk('its reinstall was cancelled');
+  if (active.machine.installed && !grant.installed) return toDisk('it is now said to be installed');
+  if (!active.machine.macs.some((mac) => grant.macs.includes(mac)))
     return toDisk('its MACs are not those of the box whose install began');
-  return served.restraint ? toDisk(served.restraint) : { boot: 'retry', grant };
+  return served.blockedReason ? toDisk(active.blockedReason) : { boot: 'retry', grant };
 }
 
 /** Someone has asked for an install that has not begun. */
-export function isPending({ machine, reinstall }: Served, record: Install | undefined): boolean {
+export function isPending({ machine, reinstall }: ActiveMachine, record: Install | undefined): boolean {
   return record ? reinstall > record.reinstall : !machine.installed;
 }
 
-export function phaseOf(store: Store, served: Served): Phase {
-  if (served.plan.spec.policy === 'Always')
-    return store.deliveries.hasBooted(served.machine.name) ? 'Booted' : 'Pending';
-  const record = recordOf(store.installs, served.machine);
-  return isPending(served, record) ? 'Pending' : (record?.phase ?? 'Installed');
+export function phaseOf(store: Store, active: ActiveMachine): Phase {
+  if (active.plan.spec.policy === 'Always')
+    return store.deliveries.hasBooted(active.machine.name) ? 'Booted' : 'Pending';
+  const record = recordOf(store.installs, active.machine);
+  return isPending(active, record) ? 'Pending' : (record?.phase ?? 'Installed');
 }
 
 /** True if none of the machine's NICs is in the box that holds the install. */
-export function isReplacement({ machine }: Served, record: Install): boolean {
+export function isReplacement({ machine }: ActiveMachine, record: Install): boolean {
   return !machine.macs.some((mac) => record.hardware.includes(mac));
 }
 
-function reinstallObstacle(situation: Situation, served: Served, record: Install): string | undefined {
-  if (isReplacement(served, record)) return undefined;
-  if (served.outdated) return "its PXE's newest revision is not in effect yet";
+function reinstallBlockedReason(
+  situation: Situation,
+  active: ActiveMachine,
+  record: Install,
+): string | undefined {
+  if (isReplacement(active, record)) return undefined;
+  if (active.outdated) return "its PXE's newest revision is not in effect yet";
 
-  const { window, maxUnavailable } = served.plan.spec.install;
+  const { window, maxUnavailable } = active.plan.spec.install;
   const now = situation.clock.now();
   if (!isOpen(window, now)) {
     const opening = nextOpening(window, now);
     return `the install window is closed${opening ? ` until ${new Date(opening).toISOString()}` : ''}`;
   }
 
-  const { failed, unavailable } = rolloutOf(situation, served);
+  const { failed, unavailable } = rolloutOf(situation, active);
   // A machine that is down already makes nothing worse, and its reinstall is the way out of a halt.
-  if (record.phase === 'Failed' || unavailable.includes(served.machine.name)) return undefined;
+  if (record.phase === 'Failed' || unavailable.includes(active.machine.name)) return undefined;
   if (failed.length) return `reinstalls are halted, because ${failed[0]} has failed`;
   if (unavailable.length >= maxUnavailable)
     return `maxUnavailable is ${maxUnavailable}, and ${unavailable[0]} is not back yet`;
@@ -96,12 +101,12 @@ interface Rollout {
   unavailable: string[];
 }
 
-const rollouts = new WeakMap<readonly Served[], Rollout & { version: number }>();
+const rollouts = new WeakMap<readonly ActiveMachine[], Rollout & { version: number }>();
 
 /** Remembered until a record changes: a thousand waiting machines would each count all the others. */
-function rolloutOf(situation: Situation, { plan }: Served): Rollout {
+function rolloutOf(situation: Situation, { plan }: ActiveMachine): Rollout {
   const { installs, facts } = situation.store;
-  const siblings = situation.roster().byPxe.get(plan.name) ?? [];
+  const siblings = situation.index().byPxe.get(plan.name) ?? [];
   const known = rollouts.get(siblings);
   if (known?.version === installs.version()) return known;
 

@@ -2,16 +2,16 @@
 import { messageOf } from '../../lib/errors.ts';
 import { imageFiles, imageId } from '../render/plan.ts';
 import type { BootContext } from './context.ts';
-import { type Decision, decide } from './decision.ts';
-import { type Pass, passFor } from './tickets.ts';
+import { decide, type Decision } from './decision.ts';
+import { type Ticket, ticketFor } from './tickets.ts';
 
 export interface Deliveries {
-  /** Why the image may not leave under this pass now, if it may not. */
-  obstacle(pass: Pass): string | undefined;
+  /** Why the image may not leave under this ticket now, if it may not. */
+  blockedReason(ticket: Ticket): string | undefined;
   /** A boot starts over, so an earlier fetch of the image's last file no longer counts. */
-  restart(pass: Pass): void;
+  restart(ticket: Ticket): void;
   /** Throws if the file's last byte must not leave. */
-  commit(pass: Pass, file: string): void;
+  commit(ticket: Ticket, file: string): void;
 }
 
 export function createDeliveries(context: BootContext): Deliveries {
@@ -20,45 +20,46 @@ export function createDeliveries(context: BootContext): Deliveries {
   const live = new Map<string, Set<string>>();
 
   /** Asks again, because much can change while a large file is on its way. */
-  function renew(pass: Pass): { pass: Pass; decision: Decision } | string {
-    const served = context.roster().byName.get(pass.served.machine.name);
-    if (!served) return 'it was removed';
-    const decision = decide(context, served);
+  function renew(ticket: Ticket): { ticket: Ticket; decision: Decision } | string {
+    const active = context.index().byName.get(ticket.active.machine.name);
+    if (!active) return 'it was removed';
+    const decision = decide(context, active);
     if (decision.boot === 'disk') return decision.reason;
-    const fresh = passFor(context, served, decision);
-    if (fresh?.keys.token !== pass.keys.token) return 'its entry has changed';
-    return imageId(fresh.plan.assets) === imageId(pass.plan.assets)
-      ? { pass: fresh, decision }
+    const fresh = ticketFor(context, active, decision);
+    if (fresh?.keys.token !== ticket.keys.token) return 'its entry has changed';
+    return imageId(fresh.plan.assets) === imageId(ticket.plan.assets)
+      ? { ticket: fresh, decision }
       : 'its image has changed';
   }
 
-  const isWhole = ({ plan }: Pass, files: Set<string>): boolean =>
+  const isWhole = ({ plan }: Ticket, files: Set<string>): boolean =>
     imageFiles(plan.spec).every(({ name }) => files.has(name));
 
-  function commitLive(pass: Pass, file: string): void {
-    const { token } = pass.keys;
+  function commitLive(ticket: Ticket, file: string): void {
+    const { token } = ticket.keys;
     const files = (live.get(token) ?? new Set()).add(file);
-    if (!isWhole(pass, files)) return void live.set(token, files);
+    if (!isWhole(ticket, files)) return void live.set(token, files);
     live.delete(token);
     try {
-      store.deliveries.markBooted(pass.machine.name);
+      store.deliveries.markBooted(ticket.machine.name);
     } catch {
       // The phase is only for show, and is right in memory. Other writes report the disk.
     }
-    timeline.add(pass.machine.name, 'booted', 'received its kernel and initrds');
+    timeline.add(ticket.machine.name, 'booted', 'received its kernel and initrds');
   }
 
   /** Every file is on record, so that a restart between two of them cannot hide an install. */
-  function commitInstaller(pass: Pass, decision: Decision, file: string): void {
-    const { token } = pass.keys;
-    if (!isWhole(pass, new Set([...store.deliveries.files(token), file]))) store.deliveries.add(token, file);
+  function commitInstaller(ticket: Ticket, decision: Decision, file: string): void {
+    const { token } = ticket.keys;
+    if (!isWhole(ticket, new Set([...store.deliveries.files(token), file])))
+      store.deliveries.add(token, file);
     else if (decision.boot === 'retry') lifeCycle.retry(decision.grant);
-    else lifeCycle.start(pass.served, { seed: pass.seed, token });
+    else lifeCycle.start(ticket.active, { seed: ticket.seed, token });
   }
 
   return {
-    obstacle(pass) {
-      const renewed = renew(pass);
+    blockedReason(ticket) {
+      const renewed = renew(ticket);
       return typeof renewed === 'string' ? renewed : undefined;
     },
     restart({ plan, keys }) {
@@ -66,15 +67,15 @@ export function createDeliveries(context: BootContext): Deliveries {
       live.get(keys.token)?.delete(last);
       if (store.deliveries.files(keys.token).includes(last)) store.deliveries.remove(keys.token, last);
     },
-    commit(pass, file) {
+    commit(ticket, file) {
       try {
-        const renewed = renew(pass);
+        const renewed = renew(ticket);
         if (typeof renewed === 'string') throw new Error(renewed);
-        if (renewed.decision.boot === 'live') commitLive(renewed.pass, file);
-        else commitInstaller(renewed.pass, renewed.decision, file);
+        if (renewed.decision.boot === 'live') commitLive(renewed.ticket, file);
+        else commitInstaller(renewed.ticket, renewed.decision, file);
       } catch (error) {
         timeline.add(
-          pass.served.machine.name,
+          ticket.active.machine.name,
           'refused',
           `the end of ${file} was withheld: ${messageOf(error)}`,
         );

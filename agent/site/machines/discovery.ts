@@ -1,8 +1,8 @@
 import { LIMITS } from '../../api/limits.ts';
-import type { Mac } from '../../lib/mac.ts';
+import type { BootClient } from '../../api/machine.ts';
 import type { Clock } from '../../lib/clock.ts';
+import type { Mac } from '../../lib/mac.ts';
 import type { Discovered, DiscoveredStore } from '../store/discovered.ts';
-import type { BootClient } from '../../netboot/port.ts';
 
 /** The machines that asked to boot and are in no PXE. When it is full, the longest unseen gives way. */
 export interface Discovery {

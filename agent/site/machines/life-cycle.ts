@@ -1,25 +1,25 @@
 /** The changes of an install record. Each is committed before the caller acts on it. */
 import { randomUUID } from 'node:crypto';
-import { formatDuration } from '../../lib/duration.ts';
 import type { Clock } from '../../lib/clock.ts';
+import { formatDuration } from '../../lib/duration.ts';
 import { imageId } from '../render/plan.ts';
 import type { Grant, Install } from '../store/installs.ts';
 import type { KnownNode } from '../store/nodes.ts';
 import type { Store } from '../store/store.ts';
 import { isReplacement } from './decision.ts';
+import type { ActiveMachine, MachineIndex } from './machine-index.ts';
 import { recordOf, union } from './records.ts';
-import type { Roster, Served } from './machine-index.ts';
 import { headline, type Timeline } from './timeline.ts';
 
 export interface LifeCycle {
   inTime: (install: Install, timeoutMs: number) => boolean;
-  start(served: Served, keys: { seed: string; token: string }): void;
+  start(active: ActiveMachine, keys: { seed: string; token: string }): void;
   retry(grant: Grant): void;
   report(grant: Grant, outcome: 'done' | 'failed', failure: string): void;
   /** Ends the installs whose time is up, and marks Ready those whose new Node is. */
-  advance(roster: Roster): void;
+  advance(index: MachineIndex): void;
   /** For the first list of Nodes, before the store takes it in. */
-  claimOldNodes(listed: KnownNode[], roster: Roster): void;
+  claimOldNodes(listed: KnownNode[], index: MachineIndex): void;
 }
 
 export function createLifeCycle(store: Store, clock: Clock, timeline: Timeline): LifeCycle {
@@ -38,8 +38,8 @@ export function createLifeCycle(store: Store, clock: Clock, timeline: Timeline):
   const holders = ({ token }: Grant): Install[] =>
     installs.running().filter(({ grant }) => grant?.token === token);
 
-  function start(served: Served, { seed, token }: { seed: string; token: string }): void {
-    const { plan, planId, machine } = served;
+  function start(active: ActiveMachine, { seed, token }: { seed: string; token: string }): void {
+    const { plan, planId, machine } = active;
     const { name } = machine;
     const [own, before, oldNode] = [installs.get(name), recordOf(installs, machine), nodes.get(name)];
     const { timeout: timeoutMs, attempts } = plan.spec.install;
@@ -48,12 +48,12 @@ export function createLifeCycle(store: Store, clock: Clock, timeline: Timeline):
       uid: own?.uid ?? randomUUID(),
       macs: union(own?.macs ?? [], machine.macs),
       hardware: machine.macs,
-      reinstall: served.reinstall,
+      reinstall: active.reinstall,
       phase: 'Installing',
       attempts: 1,
       startedAt: new Date(clock.now()).toISOString(),
       image: imageId(plan.assets),
-      replaced: before && !isReplacement(served, before),
+      replaced: before && !isReplacement(active, before),
       oldNode: oldNode?.uid,
       seed,
       grant: {
@@ -103,7 +103,7 @@ export function createLifeCycle(store: Store, clock: Clock, timeline: Timeline):
     }
   }
 
-  function next(install: Install, roster: Roster): Install | undefined {
+  function next(install: Install, index: MachineIndex): Install | undefined {
     if (install.phase === 'Ready') return undefined;
     const node = nodes.get(install.name);
     if (node?.ready && node.uid !== install.oldNode)
@@ -111,7 +111,7 @@ export function createLifeCycle(store: Store, clock: Clock, timeline: Timeline):
 
     if (!install.grant && install.phase !== 'Installing') return undefined;
     // A record that came from a peer has no grant, so the plan says how long it may take.
-    const timeoutMs = install.grant?.timeoutMs ?? roster.byName.get(install.name)?.plan.spec.install.timeout;
+    const timeoutMs = install.grant?.timeoutMs ?? index.byName.get(install.name)?.plan.spec.install.timeout;
     if (timeoutMs === undefined || inTime(install, timeoutMs)) return undefined;
     const timedOut = {
       phase: 'Failed',
@@ -120,9 +120,9 @@ export function createLifeCycle(store: Store, clock: Clock, timeline: Timeline):
     return { ...install, ...(install.phase === 'Installing' && timedOut), grant: undefined };
   }
 
-  function advance(roster: Roster): void {
+  function advance(index: MachineIndex): void {
     const moves = [...installs.all()].flatMap((from) => {
-      const to = next(from, roster);
+      const to = next(from, index);
       return to ? [{ from, to }] : [];
     });
     installs.save(moves.map(({ to }) => to));
@@ -134,10 +134,10 @@ export function createLifeCycle(store: Store, clock: Clock, timeline: Timeline):
   }
 
   /** The cluster has had no join token of this store yet, so no machine that it installed can have joined. */
-  function claimOldNodes(listed: KnownNode[], roster: Roster): void {
+  function claimOldNodes(listed: KnownNode[], index: MachineIndex): void {
     for (const node of listed) {
       const install = installs.get(node.name);
-      const couldHaveJoined = install?.phase !== 'Installing' && !roster.byName.get(node.name)?.plan.spec.k3s;
+      const couldHaveJoined = install?.phase !== 'Installing' && !index.byName.get(node.name)?.plan.spec.k3s;
       if (!install?.seed || couldHaveJoined) continue;
       installs.save([{ ...install, oldNode: node.uid }], () => nodes.queueDeletion(node));
     }

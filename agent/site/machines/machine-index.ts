@@ -1,14 +1,14 @@
 /** Who is served now: each PXE's last good plan, reined in by its newest revision. */
-import type { Ipv4 } from '../../lib/ipv4.ts';
-import type { Mac } from '../../lib/mac.ts';
 import type { PeerName } from '../../api/names.ts';
 import type { Machine } from '../../api/pxe.ts';
-import { type MachineEntry, machineEntries } from '../../api/spec.ts';
+import { machineEntries, type MachineEntry } from '../../api/spec.ts';
+import type { Ipv4 } from '../../lib/ipv4.ts';
+import type { Mac } from '../../lib/mac.ts';
 import type { Plan } from '../render/plan.ts';
 import type { StoredPlan } from '../store/plans.ts';
 import type { StoredPxe } from '../store/pxes.ts';
 
-export interface RosterSource {
+export interface IndexSource {
   pxe: StoredPxe;
   plan: StoredPlan | undefined;
   /** The paths of the fields in conflict. */
@@ -16,17 +16,17 @@ export interface RosterSource {
   /** The peers whose install records must be read first. */
   holds: PeerName[];
   /** A reason outside the PXE why no install may start. */
-  obstacle?: string;
+  blockedReason?: string;
 }
 
-export interface Served {
+export interface ActiveMachine {
   plan: Plan;
   planId: number;
   machine: Machine;
   /** The lower of the plan's counter and the newest revision's. */
   reinstall: number;
   /** Why no install may start, if none may. */
-  restraint: string | undefined;
+  blockedReason: string | undefined;
   /** The newest revision is not in effect yet, so a reinstall would put an outdated image on the disk. */
   outdated: boolean;
   /** A peer, or the newest revision, has another policy than the plan. */
@@ -39,27 +39,27 @@ export interface Listed extends MachineEntry {
   mayPresume: boolean;
 }
 
-export interface Roster {
-  byName: ReadonlyMap<string, Served>;
-  byMac: ReadonlyMap<Mac, Served>;
-  byPxe: ReadonlyMap<string, readonly Served[]>;
+export interface MachineIndex {
+  byName: ReadonlyMap<string, ActiveMachine>;
+  byMac: ReadonlyMap<Mac, ActiveMachine>;
+  byPxe: ReadonlyMap<string, readonly ActiveMachine[]>;
   reserved: ReadonlySet<Ipv4>;
   listed: readonly Listed[];
 }
 
-export function buildRoster(sources: RosterSource[]): Roster {
+export function buildIndex(sources: IndexSource[]): MachineIndex {
   const entries = new Map(sources.map((source) => [source, machineEntries(source.pxe.spec)]));
   const byPxe = new Map([...entries].map(([source, listed]) => [source.pxe.name, serve(source, listed)]));
   const all = [...byPxe.values()].flat();
   // A machine that has moved to another PXE may linger in the last good plan of the one that it left.
   const ranked = [
-    ...all.filter(({ restraint }) => restraint === UNLISTED),
-    ...all.filter(({ restraint }) => restraint !== UNLISTED),
+    ...all.filter(({ blockedReason }) => blockedReason === UNLISTED),
+    ...all.filter(({ blockedReason }) => blockedReason !== UNLISTED),
   ];
-  const byName = new Map(ranked.map((served) => [served.machine.name, served]));
-  const current = ranked.filter((served) => byName.get(served.machine.name) === served);
+  const byName = new Map(ranked.map((active) => [active.machine.name, served]));
+  const current = ranked.filter((active) => byName.get(active.machine.name) === active);
   const byMac = new Map(
-    current.flatMap((served) => served.machine.macs.map((mac) => [mac, served] as const)),
+    current.flatMap((active) => active.machine.macs.map((mac) => [mac, served] as const)),
   );
   const reserved = new Set(current.flatMap(({ machine }) => machine.address ?? []));
   return { byName, byMac, byPxe, reserved, listed: listUnambiguous(entries, byName, byMac) };
@@ -67,11 +67,11 @@ export function buildRoster(sources: RosterSource[]): Roster {
 
 const UNLISTED = "its PXE's newest revision does not list it with these MACs";
 
-function serve(source: RosterSource, entries: MachineEntry[]): Served[] {
+function serve(source: IndexSource, entries: MachineEntry[]): ActiveMachine[] {
   if (!source.plan) return [];
   const { id, revision, plan } = source.plan;
   const newest = new Map(entries.map((entry) => [entry.name, entry]));
-  const ofPxe = pxeRestraint(source, plan);
+  const ofPxe = pxeBlockedReason(source, plan);
   const policyInDoubt =
     changesPolicy(source.pxe, plan) || source.conflicts.some(([field]) => field === 'policy');
   const inConflict = new Set(
@@ -89,7 +89,7 @@ function serve(source: RosterSource, entries: MachineEntry[]): Served[] {
       planId: id,
       machine: entry?.installed && !machine.installed ? { ...machine, installed: true } : machine,
       reinstall: Math.min(machine.reinstall, entry?.reinstall ?? 0),
-      restraint: listed ? (ofPxe ?? ofMachine) : UNLISTED,
+      blockedReason: listed ? (ofPxe ?? ofMachine) : UNLISTED,
       outdated: revision !== source.pxe.revision,
       policyInDoubt,
     };
@@ -99,21 +99,24 @@ function serve(source: RosterSource, entries: MachineEntry[]): Served[] {
 const changesPolicy = ({ spec }: StoredPxe, plan: Plan): boolean =>
   (spec.policy ?? 'Once') !== plan.spec.policy;
 
-function pxeRestraint({ pxe, conflicts, holds, obstacle }: RosterSource, plan: Plan): string | undefined {
+function pxeBlockedReason(
+  { pxe, conflicts, holds, blockedReason }: IndexSource,
+  plan: Plan,
+): string | undefined {
   const wide = conflicts.find(([field]) => field !== 'machines');
   if (pxe.spec.suspend === true || plan.spec.suspend) return 'its PXE is suspended';
   if (holds.length)
     return `the store was restored, and the install records of the ${holds.join(' and the ')} are still unread`;
   if (wide) return `spec.${wide.join('.')} is in conflict: see "pxelet get conflicts"`;
   if (changesPolicy(pxe, plan)) return 'its policy has changed, in a revision that is not in effect yet';
-  return obstacle;
+  return blockedReason;
 }
 
 /** A name or MAC that two entries claim counts only for the one that is served under it: the other may be a typo. */
 function listUnambiguous(
-  entries: Map<RosterSource, MachineEntry[]>,
-  byName: Roster['byName'],
-  byMac: Roster['byMac'],
+  entries: Map<IndexSource, MachineEntry[]>,
+  byName: MachineIndex['byName'],
+  byMac: MachineIndex['byMac'],
 ): Listed[] {
   const claims = new Map<string, number>();
   for (const { name, macs } of [...entries.values()].flat()) {
@@ -123,8 +126,8 @@ function listUnambiguous(
     const mayPresume =
       holds.length === 0 && (pxe.spec.policy !== 'Always' || plan?.plan.spec.policy === 'Once');
     return listed.flatMap((entry) => {
-      const isHolder = (served: Served | undefined): boolean =>
-        served?.plan.name === pxe.name && served.machine.name === entry.name;
+      const isHolder = (active: ActiveMachine | undefined): boolean =>
+        active?.plan.name === pxe.name && active.machine.name === entry.name;
       if (claims.get(entry.name) !== 1 && !isHolder(byName.get(entry.name))) return [];
       return {
         ...entry,

@@ -1,4 +1,4 @@
-/** A pass is what a machine's token opens: one plan's image, files and reports. */
+/** A ticket is what a machine's token opens: one plan's image, files and reports. */
 import { timingSafeEqual } from 'node:crypto';
 import type { Machine } from '../../api/pxe.ts';
 import type { MachineFacts, NetworkFacts } from '../render/facts.ts';
@@ -6,14 +6,14 @@ import { formatJoinToken } from '../render/join-token.ts';
 import type { Plan } from '../render/plan.ts';
 import type { Grant } from '../store/installs.ts';
 import type { BootContext } from './context.ts';
-import { type Decision, decide, isPending } from './decision.ts';
+import { decide, type Decision, isPending } from './decision.ts';
 import { deriveKeys, type Keys } from './keys.ts';
+import type { ActiveMachine } from './machine-index.ts';
 import { recordOf } from './records.ts';
-import type { Served } from './machine-index.ts';
 
-export interface Pass {
+export interface Ticket {
   /** The machine as it is served now. */
-  served: Served;
+  active: ActiveMachine;
   /** The plan and the entry that it boots by. They are older than `served` once an install has begun. */
   plan: Plan;
   machine: Machine;
@@ -23,50 +23,60 @@ export interface Pass {
 }
 
 /** What the tokens of the machine's next boot, or else of its last install, are derived from. */
-export function seedOf({ store }: BootContext, served: Served): string {
-  const { name } = served.machine;
-  if (served.plan.spec.policy === 'Always') return `${name}/always`;
-  const record = recordOf(store.installs, served.machine);
-  if (record?.seed && !isPending(served, record)) return record.seed;
-  return `${name}/${served.reinstall}/${store.installs.forgotten(name).length}`;
+export function seedOf({ store }: BootContext, active: ActiveMachine): string {
+  const { name } = active.machine;
+  if (active.plan.spec.policy === 'Always') return `${name}/always`;
+  const record = recordOf(store.installs, active.machine);
+  if (record?.seed && !isPending(active, record)) return record.seed;
+  return `${name}/${active.reinstall}/${store.installs.forgotten(name).length}`;
 }
 
 export function factsOf({ store }: BootContext, keys: Keys, network: NetworkFacts): MachineFacts {
   return { network, token: keys.token, joinToken: formatJoinToken(keys.join, store.facts.get('caHash')) };
 }
 
-/** The pass under which the machine may fetch its image now, if it may. */
-export function passFor(context: BootContext, served: Served, decision: Decision): Pass | undefined {
+/** The ticket under which the machine may fetch its image now, if it may. */
+export function ticketFor(
+  context: BootContext,
+  active: ActiveMachine,
+  decision: Decision,
+): Ticket | undefined {
   if (decision.boot === 'disk') return undefined;
-  const seed = seedOf(context, served);
-  if (decision.boot === 'retry') return grantedPass(context, served, decision.grant, seed);
+  const seed = seedOf(context, active);
+  if (decision.boot === 'retry') return grantedTicket(context, active, decision.grant, seed);
   return {
-    served,
-    plan: served.plan,
-    machine: served.machine,
+    active,
+    plan: active.plan,
+    machine: active.machine,
     seed,
     keys: deriveKeys(context.siteKey, seed),
   };
 }
 
-function grantedPass(context: BootContext, served: Served, grant: Grant, seed: string): Pass | undefined {
+function grantedTicket(
+  context: BootContext,
+  active: ActiveMachine,
+  grant: Grant,
+  seed: string,
+): Ticket | undefined {
   const plan = context.store.plans.get(grant.plan)?.plan;
   const machine = plan?.spec.machines.find(({ name }) => name === grant.machine);
-  return plan && machine && { served, plan, machine, seed, keys: deriveKeys(context.siteKey, seed), grant };
+  return plan && machine && { active, plan, machine, seed, keys: deriveKeys(context.siteKey, seed), grant };
 }
 
-/** The pass that a URL's name and token stand for. */
-export function redeem(context: BootContext, name: string, token: string): Pass | undefined {
-  const { byName } = context.roster();
+/** The ticket that a URL's name and token stand for. */
+export function redeem(context: BootContext, name: string, token: string): Ticket | undefined {
+  const { byName } = context.index();
   for (const install of context.store.installs.running()) {
     const { grant, seed } = install;
     if (grant?.machine !== name || !seed || !sameToken(grant.token, token)) continue;
-    const served = byName.get(install.name);
-    if (served && context.inTime(install, grant.timeoutMs)) return grantedPass(context, served, grant, seed);
+    const active = byName.get(install.name);
+    if (active && context.inTime(install, grant.timeoutMs))
+      return grantedTicket(context, active, grant, seed);
   }
-  const served = byName.get(name);
-  const pass = served && passFor(context, served, decide(context, served));
-  return pass && sameToken(pass.keys.token, token) ? pass : undefined;
+  const active = byName.get(name);
+  const ticket = active && ticketFor(context, active, decide(context, active));
+  return ticket && sameToken(ticket.keys.token, token) ? ticket : undefined;
 }
 
 function sameToken(real: string, given: string): boolean {

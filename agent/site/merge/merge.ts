@@ -77,7 +77,7 @@ export function advance(base: RawSpec | undefined, ours: RawSpec, theirs: RawSpe
 }
 
 /** A base that keeps what two specs or bases have in common. Where they differ, any difference will be a conflict. */
-export function blur(a: RawSpec, b: RawSpec): RawSpec {
+export function commonBase(a: RawSpec, b: RawSpec): RawSpec {
   return (advanceAt(SPEC, [], UNKNOWN, a, b, false) ?? {}) as RawSpec;
 }
 
@@ -139,5 +139,5 @@ const isDecisive = (path: string[]): boolean => isCounter(path) || path[0] === '
 
 /** The paths of the fields in which two specs differ. */
 export function changedFields(a: RawSpec, b: RawSpec): string[][] {
-  return merge(blur(a, b), a, b).conflicts.map(({ path }) => path);
+  return merge(commonBase(a, b), a, b).conflicts.map(({ path }) => path);
 }

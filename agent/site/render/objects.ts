@@ -1,9 +1,8 @@
 /** The Kubernetes objects that a plan renders to. */
 import type { MachineSpec, MachineStatus } from '../../api/machine.ts';
-import { API_VERSION } from '../../api/names.ts';
-import type { Machine } from '../../api/pxe.ts';
-import { ownerLabels } from '../../kube/apply/desired.ts';
+import { API_VERSION, ownerLabels } from '../../api/names.ts';
 import type { KubeObject } from '../../api/object.ts';
+import type { Machine } from '../../api/pxe.ts';
 import { type BootstrapToken, K3S_NODE_GROUP } from './join-token.ts';
 import { renderMachine, type Subject } from './machine.ts';
 import { imageId, type Plan } from './plan.ts';

@@ -1,28 +1,5 @@
-import type { ObjectRef } from '../../api/object.ts';
+import type { Inventory, InventoryRow } from '../../api/inventory.ts';
 import type { Database } from './database.ts';
-
-/** An object that an owner has applied, or is about to. During a hand-over two owners have a row for it. */
-export interface InventoryRow {
-  owner: string;
-  identity: string;
-  ref: ObjectRef;
-  group?: string;
-  /** Set once the object is known to exist as this owner's. */
-  uid?: string;
-  resourceVersion?: string;
-  /** Of the desired object that was applied. Unset from before a write until it is confirmed. */
-  digest?: string;
-  /** Of our part of the live object, as that write left it. */
-  stamp?: string;
-}
-
-export interface Inventory {
-  owners(): string[];
-  /** By owner, each in the order in which its rows were first recorded. */
-  list(owner?: string): InventoryRow[];
-  /** One transaction, or none if there is nothing to change. */
-  commit(put: readonly InventoryRow[], drop?: readonly InventoryRow[]): void;
-}
 
 type Text = string | null;
 type Columns = [string, string, string, string, Text, string, Text, Text, Text, Text, Text];

@@ -1,3 +1,4 @@
+import type { Inventory } from '../../api/inventory.ts';
 import type { PeerName } from '../../api/names.ts';
 import type { Clock } from '../../lib/clock.ts';
 import { type AssetStore, assetStore } from './assets.ts';
@@ -7,7 +8,7 @@ import { type DiscoveredStore, discoveredStore } from './discovered.ts';
 import { type FactStore, factStore } from './facts.ts';
 import { type HoldStore, holdStore } from './holds.ts';
 import { type InstallStore, installStore } from './installs.ts';
-import { type Inventory, inventoryStore } from './inventory.ts';
+import { inventoryStore } from './inventory.ts';
 import { type LeaseStore, leaseStore } from './leases.ts';
 import { type NodeStore, nodeStore } from './nodes.ts';
 import { type PlanStore, planStore } from './plans.ts';

@@ -3,7 +3,7 @@ import type { RawSpec } from '../../api/spec.ts';
 import type { Database } from './database.ts';
 
 /** "A copy with this stamp, UID, generation and content agrees with the site on this base." */
-export interface Agreement {
+export interface MergeBase {
   id: number;
   stamp: string;
   uid: string | null;
@@ -16,7 +16,7 @@ export interface Agreement {
   revision: number;
 }
 
-export interface Disagreement {
+export interface StoredConflict {
   path: string[];
   /** Absent if the peer has no such field. */
   theirs?: unknown;
@@ -29,7 +29,7 @@ export interface Disagreement {
 export interface SyncState {
   /** The site's revision that the peer was last known to have in full. */
   revision?: number;
-  disagreements: Disagreement[];
+  disagreements: StoredConflict[];
   /** The digest of the labels and annotations that were last sent. */
   metadata?: string;
   /** The revision that they first went with. A peer that is restored to before it needs them again. */
@@ -38,10 +38,10 @@ export interface SyncState {
 
 export interface SyncStore {
   /** Oldest first. */
-  agreements(pxe: string): Agreement[];
-  base(agreement: Agreement): RawSpec;
+  bases(pxe: string): MergeBase[];
+  base(agreement: MergeBase): RawSpec;
   /** Never lets go of those that carry `liveStamp`. */
-  agree(pxe: string, agreement: Omit<Agreement, 'id'>, base: RawSpec, liveStamp: string): Agreement;
+  agree(pxe: string, agreement: Omit<MergeBase, 'id'>, base: RawSpec, liveStamp: string): MergeBase;
   /** Ties the agreement of a creation to the object that it made. */
   bind(pxe: string, stamp: string, uid: string): void;
   state(pxe: string): SyncState;
@@ -56,28 +56,27 @@ export function syncStore(db: Database, peer: PeerName): SyncStore {
   const selectState = db
     .prepare<[string, string], string>('SELECT body FROM sync_states WHERE peer = ? AND pxe = ?')
     .pluck();
-  const selectAgreements = db.prepare<[string, string], Omit<Agreement, 'written'> & { written: number }>(
+  const selectAgreements = db.prepare<[string, string], Omit<MergeBase, 'written'> & { written: number }>(
     'SELECT id, stamp, uid, generation, seen, written, revision FROM bases WHERE peer = ? AND pxe = ? ORDER BY id',
   );
   const state = (pxe: string): SyncState =>
     JSON.parse(selectState.get(peer, pxe) ?? '{"disagreements":[]}') as SyncState;
 
   return {
-    agreements: (pxe) =>
-      selectAgreements.all(peer, pxe).map((row) => ({ ...row, written: row.written === 1 })),
+    bases: (pxe) => selectAgreements.all(peer, pxe).map((row) => ({ ...row, written: row.written === 1 })),
     base: ({ id }) =>
       JSON.parse(
         db.prepare<[number], string>('SELECT spec FROM bases WHERE id = ?').pluck().get(id) ?? '{}',
       ) as RawSpec,
     agree: db.transaction(
-      (pxe: string, agreement: Omit<Agreement, 'id'>, base: RawSpec, liveStamp: string) => {
+      (pxe: string, agreement: Omit<MergeBase, 'id'>, base: RawSpec, liveStamp: string) => {
         const { lastInsertRowid } = db
           .prepare(
             `INSERT INTO bases (peer, pxe, stamp, uid, generation, seen, written, revision, spec)
          VALUES (:peer, :pxe, :stamp, :uid, :generation, :seen, :written, :revision, :spec)`,
           )
           .run({ ...agreement, peer, pxe, written: Number(agreement.written), spec: JSON.stringify(base) });
-        // A stamp goes whole: with only some of its agreements left, it would be misread.
+        // A stamp goes whole: with only some of its bases left, it would be misread.
         db.prepare(
           `DELETE FROM bases WHERE peer = :peer AND pxe = :pxe AND stamp != :liveStamp AND stamp NOT IN (
            SELECT stamp FROM bases WHERE peer = :peer AND pxe = :pxe ORDER BY id DESC LIMIT ${MAX_AGREEMENTS})`,

@@ -1,7 +1,7 @@
 /** Who holds a namespace, and what goes when a PXE, a namespace or the store does. */
 import { rmSync } from 'node:fs';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { ownerLabels } from '../../../agent/kube/apply/desired.ts';
+import { ownerLabels } from '../../../agent/api/names.ts';
 import { grant } from '../../../agent/api/rbac.ts';
 import { grantRoles } from '../../lab/rbac.ts';
 import {

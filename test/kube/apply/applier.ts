@@ -1,16 +1,18 @@
 /** An applier with a real store, in a namespace of its own on a real API server. */
 import { beforeAll, onTestFinished } from 'vitest';
+import type { Inventory } from '../../../agent/api/inventory.ts';
+import { ownerLabels } from '../../../agent/api/names.ts';
+import type { KubeObject, ObjectRef } from '../../../agent/api/object.ts';
 import { createApplier } from '../../../agent/kube/apply/applier.ts';
 import type { Allow } from '../../../agent/kube/apply/context.ts';
-import { desire, MANIFESTS, ownerLabels, type Desired } from '../../../agent/kube/apply/desired.ts';
-import type { Log } from '../../../agent/lib/log.ts';
+import { desire, type Desired, MANIFESTS } from '../../../agent/kube/apply/desired.ts';
 import { connect, type KubeClient } from '../../../agent/kube/client.ts';
-import type { KubeObject, ObjectRef } from '../../../agent/api/object.ts';
+import type { Log } from '../../../agent/lib/log.ts';
 import { openDatabase } from '../../../agent/site/store/database.ts';
-import { inventoryStore, type Inventory } from '../../../agent/site/store/inventory.ts';
-import { configMap, freshNamespace, testSignal } from '../objects.ts';
-import { startApiServer, type ApiServer } from '../../lab/apiserver.ts';
+import { inventoryStore } from '../../../agent/site/store/inventory.ts';
+import { type ApiServer, startApiServer } from '../../lab/apiserver.ts';
 import { defer, tempDir } from '../../lab/cleanup.ts';
+import { configMap, freshNamespace, testSignal } from '../objects.ts';
 
 export interface Cluster {
   api: ApiServer;

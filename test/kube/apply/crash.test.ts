@@ -1,7 +1,8 @@
 import { expect, test } from 'vitest';
-import { desire, OWNER_LABEL, type Desired } from '../../../agent/kube/apply/desired.ts';
+import { OWNER_LABEL } from '../../../agent/api/names.ts';
+import { desire, type Desired } from '../../../agent/kube/apply/desired.ts';
 import { configMap } from '../objects.ts';
-import { createSite, useCluster, WRITES, type Intercept, type Site } from './applier.ts';
+import { createSite, type Intercept, type Site, useCluster, WRITES } from './applier.ts';
 
 const cluster = useCluster();
 

@@ -1,11 +1,12 @@
 import { describe, expect, test } from 'vitest';
-import { desire, MANAGED_BY_LABEL, OWNER_LABEL, ownerLabels } from '../../../agent/kube/apply/desired.ts';
+import { MANAGED_BY_LABEL, OWNER_LABEL, ownerLabels } from '../../../agent/api/names.ts';
+import { refOf } from '../../../agent/api/object.ts';
+import { desire } from '../../../agent/kube/apply/desired.ts';
 import { connect, type KubeClient } from '../../../agent/kube/client.ts';
 import { ConnectionError } from '../../../agent/kube/errors.ts';
-import { refOf } from '../../../agent/api/object.ts';
-import { configMap, permit, testSignal } from '../objects.ts';
 import { eventually } from '../../lab/eventually.ts';
-import { createSite, manifest, namesOf, useCluster, WRITES, type Site } from './applier.ts';
+import { configMap, permit, testSignal } from '../objects.ts';
+import { createSite, manifest, namesOf, type Site, useCluster, WRITES } from './applier.ts';
 
 const cluster = useCluster();
 

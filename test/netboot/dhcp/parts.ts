@@ -1,9 +1,10 @@
 /** What surrounds the DHCP service in its tests. */
 import { configSchema } from '../../../agent/api/config.ts';
+import type { BootClient } from '../../../agent/api/machine.ts';
 import type { Ipv4 } from '../../../agent/lib/ipv4.ts';
-import type { Mac } from '../../../agent/lib/mac.ts';
 import type { Log } from '../../../agent/lib/log.ts';
-import type { BootClient, DhcpBoot, DhcpSighting } from '../../../agent/netboot/port.ts';
+import type { Mac } from '../../../agent/lib/mac.ts';
+import type { DhcpBoot, DhcpSighting } from '../../../agent/netboot/port.ts';
 
 export interface Machine {
   name: string;

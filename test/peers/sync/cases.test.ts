@@ -1,12 +1,12 @@
 /** Cases that random histories meet too rarely, or that lie outside the model. */
 import { beforeAll, expect, onTestFinished, test } from 'vitest';
+import { leaseRef } from '../../../agent/api/lease.ts';
 import { FINALIZER } from '../../../agent/api/names.ts';
-import type { RawSpec } from '../../../agent/api/spec.ts';
 import { refOf } from '../../../agent/api/object.ts';
-import { leaseRef } from '../../../agent/peers/lease.ts';
+import type { RawSpec } from '../../../agent/api/spec.ts';
 import { commitEdits, livingPxe } from '../../../agent/site/commands/edits.ts';
 import { eventually } from '../../lab/eventually.ts';
-import { createPeer, startServer, type Server } from './peers.ts';
+import { createPeer, type Server, startServer } from './peers.ts';
 import { BOOT, createTestSite, netboot } from './synced-site.ts';
 
 let server: Server;

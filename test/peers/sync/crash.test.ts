@@ -2,14 +2,14 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
+import { OWNER_LABEL, ownerLabels } from '../../../agent/api/names.ts';
 import { machineEntries, type RawSpec } from '../../../agent/api/spec.ts';
-import { OWNER_LABEL, ownerLabels } from '../../../agent/kube/apply/desired.ts';
 import { commitEdits, deletePxe, livingPxe } from '../../../agent/site/commands/edits.ts';
 import { setField } from '../../../agent/site/merge/fields.ts';
 import { configMap } from '../../kube/objects.ts';
 import { startAgent } from '../../lab/agent.ts';
 import { eventually } from '../../lab/eventually.ts';
-import { createPeer, startServer, type Peer, type Server } from './peers.ts';
+import { createPeer, type Peer, type Server, startServer } from './peers.ts';
 import { BOOT, createTestSite, type TestSite } from './synced-site.ts';
 
 let server: Server;

@@ -5,23 +5,23 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
 import { configSchema } from '../../../agent/api/config.ts';
+import type { Link } from '../../../agent/api/link.ts';
 import type { PeerName } from '../../../agent/api/names.ts';
 import { canonicalSpec } from '../../../agent/api/spec.ts';
 import type { Condition } from '../../../agent/api/status.ts';
-import { openAssets } from '../../../agent/site/assets/assets.ts';
-import type { Log } from '../../../agent/lib/log.ts';
-import { clusterRole } from '../../../agent/peers/cluster/adapter.ts';
-import { hubRole } from '../../../agent/peers/hub/adapter.ts';
 import { ConnectionError } from '../../../agent/kube/errors.ts';
-import type { Link } from '../../../agent/api/link.ts';
+import type { Log } from '../../../agent/lib/log.ts';
+import type { PeerAdapter } from '../../../agent/peers/adapter.ts';
+import { clusterAdapter } from '../../../agent/peers/cluster/adapter.ts';
+import { hubAdapter } from '../../../agent/peers/hub/adapter.ts';
 import { runPeer } from '../../../agent/peers/peer.ts';
-import type { Role } from '../../../agent/peers/adapter.ts';
+import { openAssets } from '../../../agent/site/assets/assets.ts';
+import { fieldName } from '../../../agent/site/merge/fields.ts';
+import { changedFields } from '../../../agent/site/merge/merge.ts';
 import { createSite, type Site } from '../../../agent/site/site.ts';
 import { peersBehind } from '../../../agent/site/status.ts';
 import { openDatabase } from '../../../agent/site/store/database.ts';
 import { createStore } from '../../../agent/site/store/store.ts';
-import { fieldName } from '../../../agent/site/merge/fields.ts';
-import { changedFields } from '../../../agent/site/merge/merge.ts';
 import { tempDir } from '../../lab/cleanup.ts';
 import { eventually } from '../../lab/eventually.ts';
 import type { Peer } from './peers.ts';
@@ -70,9 +70,9 @@ export function createTestSite(given: Peers) {
     self.onStep(name);
   }
 
-  function roleOf(name: PeerName, { client }: Peer): Role {
+  function adapterOf(name: PeerName, { client }: Peer): PeerAdapter {
     return {
-      ...(name === 'cluster' ? clusterRole(self.site, HOST) : hubRole(self.site)),
+      ...(name === 'cluster' ? clusterAdapter(self.site, HOST) : hubAdapter(self.site)),
       backoff: { firstMs: 10, maxMs: 40 },
       progressDelayMs: 0,
       async connect(session) {
@@ -154,7 +154,7 @@ export function createTestSite(given: Peers) {
         signal,
       }));
       site.resync();
-      const loops = peers.map(([name, peer]) => runPeer(site, roleOf(name, peer), HOST)(signal, () => {}));
+      const loops = peers.map(([name, peer]) => runPeer(site, adapterOf(name, peer), HOST)(signal, () => {}));
       ended = async () => {
         await Promise.all([...loops, site.planner.settled()]);
         db.close();

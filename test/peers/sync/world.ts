@@ -1,16 +1,16 @@
 /** All that may happen to one PXE and its site, each noted in the ledger. */
 import { isDeepStrictEqual as same } from 'node:util';
 import { BASE_ANNOTATION, type PeerName, RESOLVE_ANNOTATION } from '../../../agent/api/names.ts';
+import type { KubeObject } from '../../../agent/api/object.ts';
 import { canonicalSpec, machineEntries, type RawSpec } from '../../../agent/api/spec.ts';
 import { isStatus } from '../../../agent/kube/errors.ts';
-import type { KubeObject } from '../../../agent/api/object.ts';
+import { readCopy } from '../../../agent/peers/sync/copy.ts';
 import { commitEdits, deletePxe, livingPxe } from '../../../agent/site/commands/edits.ts';
 import { cancelReinstall } from '../../../agent/site/commands/machines.ts';
 import { resolve } from '../../../agent/site/commands/revisions.ts';
-import type { Source } from '../../../agent/site/store/pxes.ts';
 import type { PeerConflict } from '../../../agent/site/merge/conflicts.ts';
-import { readCopy } from '../../../agent/peers/sync/copy.ts';
 import { fieldName, getField, selects, setField } from '../../../agent/site/merge/fields.ts';
+import type { Source } from '../../../agent/site/store/pxes.ts';
 import { createLedger } from './ledger.ts';
 import { pxesIn } from './peers.ts';
 import { BOOT, createTestSite, netboot, type Peers } from './synced-site.ts';
@@ -162,8 +162,8 @@ export function createWorld(peers: Peers, pick: Pick, note: (event: string) => v
       generation,
       seen,
     ];
-    const agreements = agent.site.store.sync[name].agreements('p');
-    const met = !copy || agreements.some((agreement) => same(identity(agreement), identity(copy)));
+    const bases = agent.site.store.sync[name].bases('p');
+    const met = !copy || bases.some((agreement) => same(identity(agreement), identity(copy)));
     ledger.restored(name, copy?.spec, met, spec);
     note(`  ${name} to ${JSON.stringify(copy?.spec)}, ${met ? 'met' : 'never read'}`);
     calm = false;

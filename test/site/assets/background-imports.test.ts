@@ -1,13 +1,13 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
-import { createSlowCopies } from '../../../agent/site/assets/background-imports.ts';
+import { createBackgroundImports } from '../../../agent/site/assets/background-imports.ts';
 import { eventually } from '../../lab/eventually.ts';
 
 test('two slow copies that end one after the other come together in one pass, and are then forgotten', async () => {
   const ends = new Map<string, (state: object) => void>();
   const finished: string[] = [];
   const assets = { resolve: ({ path }) => new Promise((end) => ends.set(path, end)) };
-  const begin = createSlowCopies(assets, (pxe) => finished.push(pxe), 1);
+  const begin = createBackgroundImports(assets, (pxe) => finished.push(pxe), 1);
   async function plan() {
     const pass = begin('workers');
     const states = await Promise.all(['a', 'b'].map((path) => pass.resolve({ path })));

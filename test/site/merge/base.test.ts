@@ -1,10 +1,10 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { API_VERSION, BASE_ANNOTATION } from '../../../agent/api/names.ts';
 import { specDigest } from '../../../agent/api/spec.ts';
-import { openDatabase } from '../../../agent/site/store/database.ts';
-import { syncStore, type Agreement } from '../../../agent/site/store/sync.ts';
 import { findBase, readCopy } from '../../../agent/peers/sync/copy.ts';
 import { merge } from '../../../agent/site/merge/merge.ts';
+import { openDatabase } from '../../../agent/site/store/database.ts';
+import { type MergeBase, syncStore } from '../../../agent/site/store/sync.ts';
 import { tempDir } from '../../lab/cleanup.ts';
 
 const specOf = (a: number) => ({ vars: { a } });
@@ -42,7 +42,7 @@ function history() {
     wrote: agree(true),
     read: agree(false),
     /** What becomes of the site's value when it meets this copy. */
-    outcome(ours: number, copy: ReturnType<typeof copyOf>, previous?: Agreement) {
+    outcome(ours: number, copy: ReturnType<typeof copyOf>, previous?: MergeBase) {
       const merged = merge(findBase(sync, 'p', copy, previous)?.spec, specOf(ours), copy.spec);
       return merged.conflicts.length ? 'conflict' : (merged.ours.vars as { a: number }).a;
     },
@@ -110,10 +110,10 @@ test('marking a copy for deletion is no edit', () => {
   expect(findBase(sync, 'p', copy)?.exact).toBe(true);
 });
 
-test('old agreements go, but never the one that the peer names', () => {
+test('old bases go, but never the one that the peer names', () => {
   const { sync, wrote } = history();
   for (let generation = 1; generation <= 150; generation++) wrote(`s${generation}`, generation, 0, 's1');
-  const stamps = sync.agreements('p').map(({ stamp }) => stamp);
+  const stamps = sync.bases('p').map(({ stamp }) => stamp);
   expect(stamps).toHaveLength(101);
   expect(stamps.slice(0, 2)).toEqual(['s1', 's51']);
 });

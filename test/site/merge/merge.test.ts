@@ -1,8 +1,8 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { canonicalSpec, specDigest, type RawSpec } from '../../../agent/api/spec.ts';
+import { canonicalSpec, type RawSpec, specDigest } from '../../../agent/api/spec.ts';
 import { fieldName, getField, selects, setField } from '../../../agent/site/merge/fields.ts';
-import { advance, blur, changedFields, merge } from '../../../agent/site/merge/merge.ts';
+import { advance, changedFields, commonBase, merge } from '../../../agent/site/merge/merge.ts';
 
 // Few keys and few values, so that edits often meet.
 const some = (fields: Record<string, fc.Arbitrary<unknown>>) => fc.record(fields, { requiredKeys: [] });
@@ -158,7 +158,7 @@ describe('a base', () => {
     'that is blurred decides only what each of the two would',
     check((first, second, a) => {
       const b = merge(first, second, a, () => 'ours').ours;
-      const blurred = merge(blur(agreedOn(first), agreedOn(second)), a, b);
+      const blurred = merge(commonBase(agreedOn(first), agreedOn(second)), a, b);
       for (const base of [first, second]) {
         const { ours } = merge(base, a, b);
         for (const path of changedFields(a, blurred.ours))
@@ -171,8 +171,8 @@ describe('a base', () => {
     'blurs alike in any order',
     check((...specs) => {
       const [a, b, c] = specs.map(agreedOn);
-      expect(blur(a, a)).toEqual(a);
-      expect(blur(blur(a, b), c)).toEqual(blur(a, blur(c, b)));
+      expect(commonBase(a, a)).toEqual(a);
+      expect(commonBase(commonBase(a, b), c)).toEqual(commonBase(a, commonBase(c, b)));
     }),
   );
 });
