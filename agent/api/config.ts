@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import { inSubnet } from '../lib/ipv4.ts';
+import { PEER_NAMES, type PeerName } from './names.ts';
 import { addressRange, cron, dnsLabel, durationMs, ipv4, subnet, timeWindow } from './values.ts';
 
 const path = z.string().min(1);
@@ -110,4 +111,8 @@ export type Network = Config['networks'][number];
 /** A file for this site may name either: one that was saved from the hub has the site's name. */
 export function ownNamespaces({ cluster, hub }: Config): string[] {
   return hub ? [cluster.namespace, hub.site] : [cluster.namespace];
+}
+
+export function configuredPeers({ cluster, hub }: Config): PeerName[] {
+  return PEER_NAMES.filter((peer) => (peer === 'hub' ? hub : cluster.kubeconfig));
 }

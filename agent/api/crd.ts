@@ -1,7 +1,7 @@
 import * as z from 'zod';
-import type { KubeObject } from './object.ts';
+import { isRecord } from '../lib/json.ts';
 import { GROUP, VERSION } from './names.ts';
-import { isRecord } from './spec.ts';
+import type { KubeObject } from './object.ts';
 
 export interface Column {
   name: string;

@@ -10,6 +10,9 @@ const httpUrl = z
   .regex(/^https?:\/\/\S+$/, 'expected an http:// or https:// URL')
   .refine((text) => URL.canParse(text), 'is not a valid URL');
 
+/** Objects and maps merge by key (see `Shape`). This marks the exceptions. */
+export const MERGES_AS = z.registry<{ kind: 'whole' | 'map' }>();
+
 const ONE_SOURCE = 'give either a path, or a url with its sha256';
 
 const asset = z
@@ -32,6 +35,7 @@ const asset = z
       { rule: 'has(self.path) != has(self.url) && has(self.url) == has(self.sha256)', message: ONE_SOURCE },
     ],
   })
+  .register(MERGES_AS, { kind: 'whole' })
   .transform(({ url, sha256, path }, context): AssetSource => {
     if (path && !url && !sha256) return { path };
     if (url && sha256 && !path) return { url, sha256: sha256.toLowerCase() };
@@ -149,6 +153,7 @@ export const pxeSpec = z.strictObject({
     .describe('Secrets of this namespace that templates may read, as {{ secrets.NAME.KEY }}.'),
   k3s: z
     .strictObject({ server: httpUrl.describe('The URL of the k3s server.') })
+    .register(MERGES_AS, { kind: 'map' })
     .optional()
     .describe('Mints a join token for each machine: {{ k3s.server }} and {{ k3s.token }}.'),
   install: install.prefault({}).describe('Bounds on installs, for the policy Once.'),

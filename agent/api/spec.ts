@@ -1,41 +1,51 @@
-/** A spec as people wrote it: no defaults, perhaps invalid, perhaps with fields of a later version. */
-import { digest } from '../lib/digest.ts';
+import * as z from 'zod';
+import { digest, isRecord, type Shape } from '../lib/json.ts';
 import { type Mac, parseMac } from '../lib/mac.ts';
+import { MERGES_AS, pxeSpec } from './pxe.ts';
+/** A spec as people wrote it: no defaults, perhaps invalid, perhaps with fields of a later version. */
 
 export type RawSpec = Record<string, unknown>;
 
-export function isRecord(value: unknown): value is Record<string, unknown> {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
+function shapeOf(schema: z.core.$ZodType, optional = false): Shape | undefined {
+  const declared = MERGES_AS.get(schema)?.kind;
+  if (declared === 'whole') return undefined;
+  if (schema instanceof z.ZodOptional) return shapeOf(schema.unwrap(), true);
+  if (schema instanceof z.ZodDefault || schema instanceof z.ZodPrefault) return shapeOf(schema.unwrap());
+  if (schema instanceof z.ZodPipe) return shapeOf(schema.in, optional);
+  if (schema instanceof z.ZodRecord) return { kind: 'map' };
+  if (schema instanceof z.ZodArray && schema.meta()?.['x-kubernetes-list-type'] === 'map')
+    return { kind: 'list', entry: shapeOf(schema.element, true) };
+  if (!(schema instanceof z.ZodObject)) return undefined;
+  const fields = Object.entries<z.core.$ZodType>(schema.shape);
+  return {
+    kind: declared ?? (optional ? 'entity' : 'map'),
+    children: new Map(fields.map(([key, field]) => [key, shapeOf(field)])),
+  };
 }
 
-/** Maps and lists for which empty means the same as absent. */
-const CONTAINERS = new Set(['boot', 'ipxe', 'assets', 'files', 'vars', 'install', 'machines', 'k3s']);
+export const SPEC = shapeOf(pxeSpec) as Shape;
 
-/** One spelling for each meaning, so that two specs can be compared. */
-export function canonicalSpec(spec: unknown): RawSpec {
-  return isRecord(spec) ? tidy(spec) : {};
+export const childShape = (shape: Shape | undefined, key: string): Shape | undefined =>
+  shape?.entry ?? shape?.children?.get(key);
+
+/** One spelling for each meaning, so that two specs can be compared. An API server drops nulls, so they go. */
+export function canonicalSpec(spec: unknown, shape = SPEC): RawSpec {
+  const entries = Object.entries(isRecord(spec) ? spec : {}).flatMap(([key, given]) => {
+    const child = childShape(shape, key);
+    const value = shape.kind === 'map' && !shape.children ? given : canonicalField(key, given, child);
+    const isEmpty =
+      child && child.kind !== 'entity' && typeof value === 'object' && Object.keys(value ?? {}).length === 0;
+    return value == null || isEmpty ? [] : [[key, value] as const];
+  });
+  return Object.fromEntries(entries);
 }
 
-function tidy(fields: RawSpec): RawSpec {
-  const entries = Object.entries(fields).map(([key, value]) => [key, tidyField(key, value)] as const);
-  return Object.fromEntries(entries.filter(([key, value]) => value != null && !isEmptyContainer(key, value)));
-}
-
-function tidyField(key: string, value: unknown): unknown {
-  if (Array.isArray(value)) {
-    if (key === 'machines') return value.map(canonicalSpec);
-    if (key === 'macs') return value.map((mac: unknown) => (typeof mac === 'string' && parseMac(mac)) || mac);
-  }
-  if (!isRecord(value)) return value;
-  // The keys of these maps are the user's, and mean nothing to us. An API server drops a null.
-  if (key === 'vars' || key === 'files' || key === 'assets') {
-    return Object.fromEntries(Object.entries(value).filter(([, item]) => item != null));
-  }
-  return tidy(value);
-}
-
-function isEmptyContainer(key: string, value: unknown): boolean {
-  return CONTAINERS.has(key) && typeof value === 'object' && Object.keys(value ?? {}).length === 0;
+function canonicalField(key: string, value: unknown, shape: Shape = { kind: 'entity' }): unknown {
+  if (!Array.isArray(value)) return isRecord(value) ? canonicalSpec(value, shape) : value;
+  if (shape.entry) return value.map((entry) => canonicalSpec(entry, shape.entry));
+  return key === 'macs'
+    ? value.map((mac: unknown) => (typeof mac === 'string' && parseMac(mac)) || mac)
+    : value;
 }
 
 export function rawMachines(spec: RawSpec): RawSpec[] {

@@ -1,8 +1,8 @@
 import { validate as isCron } from 'node-cron';
 import * as z from 'zod';
-import { DURATION_PATTERN, parseDurationMs } from '../lib/duration.ts';
 import { parseAddressRange, parseIpv4, parseSubnet } from '../lib/ipv4.ts';
 import { MAC_PATTERN, parseMac } from '../lib/mac.ts';
+import { DURATION_PATTERN, parseDurationMs } from '../lib/units.ts';
 
 /** A string that is read into a value type. `hints` go into the generated CRDs and JSON Schemas. */
 function parsed<T>(

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { ownNamespaces } from '../api/config.ts';
-import { isRecord } from '../api/spec.ts';
+import { isRecord } from '../lib/json.ts';
 import { clientOf } from './shared/client.ts';
 import { readAll } from './shared/documents.ts';
 import { examples, fileOption } from './shared/options.ts';

@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import type { RawSpec } from '../api/spec.ts';
-import { stableJson } from '../lib/digest.ts';
 import { toYaml } from '../lib/input/documents.ts';
+import { stableJson } from '../lib/json.ts';
 import { clientOf } from './shared/client.ts';
 import { readAll, submit } from './shared/documents.ts';
 import { examples, fileOption } from './shared/options.ts';

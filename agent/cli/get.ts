@@ -1,7 +1,7 @@
 import { Argument, type Command } from 'commander';
-import type { Operations } from '../daemon/admin/operations.ts';
-import { formatDuration } from '../lib/duration.ts';
 import type { PxeStatus } from '../api/status.ts';
+import type { Operations } from '../daemon/admin/operations.ts';
+import { formatDuration } from '../lib/units.ts';
 import { type Client, clientOf } from './shared/client.ts';
 import { examples, type Format, outputOption } from './shared/options.ts';
 import { age, type Cell, print, printAs, size, table, warn } from './shared/output.ts';

@@ -1,5 +1,5 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import { parseDurationMs } from '../lib/duration.ts';
+import { parseDurationMs } from '../lib/units.ts';
 import { type HubOptions, kubeconfigOption, siteArgument, withHub } from './hub-shared.ts';
 import { examples } from './shared/options.ts';
 import { printAs, warn } from './shared/output.ts';

@@ -1,14 +1,17 @@
 /** Wires the parts together, and starts them in order: store, last plans, boot services, and only then the rest. */
 import { setMaxListeners } from 'node:events';
 import { isDeepStrictEqual as same } from 'node:util';
-import type { Config } from '../api/config.ts';
+import { type Config, configuredPeers } from '../api/config.ts';
 import { systemClock as clock } from '../lib/clock.ts';
 import type { Log } from '../lib/log.ts';
 import { dhcpService } from '../netboot/dhcp/server.ts';
+import { fileBoot } from '../netboot/files.ts';
 import { httpService } from '../netboot/http/server.ts';
 import { watchLinks } from '../netboot/links.ts';
+import { dhcpBoot } from '../netboot/offers.ts';
 import { tftpService } from '../netboot/tftp/server.ts';
 import { openAssets } from '../site/assets/assets.ts';
+import { createLeadership } from '../site/leadership.ts';
 import { periodicTasks } from '../site/periodic-tasks.ts';
 import { createSite } from '../site/site.ts';
 import { openDatabase } from '../site/store/database.ts';
@@ -52,22 +55,16 @@ export async function startAgent(initial: Config, log: Log, { takeOver }: StartO
 
   try {
     const store = createStore(db, clock);
-    const takesOver = takeOver || isTakeOverRequested(config.stateDir);
-    for (const peer of takesOver ? (['cluster', 'hub'] as const) : []) {
-      store.facts.set(
-        `takeOver.${peer}`,
-        (peer === 'hub' ? config.hub : config.cluster.kubeconfig) ? 'asked' : undefined,
-      );
-      store.facts.set(`displacedBy.${peer}`, undefined);
-    }
+    const leadership = createLeadership(store, configuredPeers(config));
+    if (takeOver || isTakeOverRequested(config.stateDir)) leadership.takeOver();
     clearTakeOver(config.stateDir);
+
     // Two agents on one network would lease the same addresses and install the same disks.
-    const networks = (): Config['networks'] =>
-      config.cluster.kubeconfig && store.facts.get('displacedBy.cluster') ? [] : config.networks;
+    const networks = (): Config['networks'] => (leadership.displacedBy('cluster') ? [] : config.networks);
     const links = watchLinks(networks(), log.child({ part: 'links' }));
+    leadership.onChange(() => links.reconfigure(networks()));
     const assets = openAssets({ ...config, store: store.assets, clock, log: log.child({ part: 'assets' }) });
     const site = createSite({ config: () => config, store, assets, links, clock, log, signal });
-    site.displacements.on(() => links.reconfigure(networks()));
     await site.findLoaders();
 
     const counters = createCounters();
@@ -91,7 +88,7 @@ export async function startAgent(initial: Config, log: Log, { takeOver }: StartO
       },
     };
 
-    const { boot } = site;
+    const boot = { ...dhcpBoot(site), ...fileBoot(site) };
     const reporting = (part: Protocol): { log: Log; count: Count } => ({
       log: log.child({ part }),
       count: counters.counter(part),

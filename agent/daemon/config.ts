@@ -1,10 +1,10 @@
 import { statSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
 import { type Config, configSchema } from '../api/config.ts';
-import { isRecord } from '../api/spec.ts';
 import { decodeText, parseDocuments } from '../lib/input/documents.ts';
 import { readBytes } from '../lib/input/files.ts';
 import { problemsOf } from '../lib/input/problems.ts';
+import { isRecord } from '../lib/json.ts';
 
 export const DEFAULT_CONFIG_PATH = '/etc/pxelet/config.yaml';
 

@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { hostname } from 'node:os';
-import type { Host } from '../peers/lease.ts';
+import type { Host } from '../site/leadership.ts';
 
 export function hostIdentity(): Host {
   let machineId = '';

@@ -1,13 +1,13 @@
 /** Keeps one PXEFleet for each name that a PXE has at any site. */
 import type { FleetStatus } from '../api/fleet.ts';
 import { API_VERSION } from '../api/names.ts';
-import type { Clock } from '../lib/clock.ts';
-import { stableJson } from '../lib/digest.ts';
-import { createEmitter } from '../lib/emitter.ts';
 import { refOf } from '../api/object.ts';
-import type { Session } from '../kube/session.ts';
-import { mergeFleets } from './merge.ts';
 import { mirror } from '../kube/informer.ts';
+import type { Session } from '../kube/session.ts';
+import type { Clock } from '../lib/clock.ts';
+import { createEmitter } from '../lib/emitter.ts';
+import { stableJson } from '../lib/json.ts';
+import { mergeFleets } from './merge.ts';
 import { watchPresence } from './presence.ts';
 import { machineReport, pxeReport } from './reports.ts';
 

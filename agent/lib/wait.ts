@@ -1,3 +1,5 @@
+import { setImmediate } from 'node:timers/promises';
+
 /** Resolves after the delay, or as soon as the signal aborts. */
 export function sleep(delayMs: number, signal: AbortSignal): Promise<void> {
   return new Promise((resolve) => {
@@ -28,4 +30,17 @@ export interface Backoff {
 export function backoffMs(failures: number, backoff: Backoff, random: () => number = Math.random): number {
   const ceiling = Math.min(backoff.maxMs, backoff.firstMs * 2 ** Math.max(0, failures - 1));
   return ceiling * (0.5 + random() / 2);
+}
+
+const SLICE_MS = 10;
+
+/** Iterates without holding the event loop for long, so that DHCP is answered during a large plan. */
+export async function forEachPaced<T>(items: Iterable<T>, visit: (item: T) => void): Promise<void> {
+  let sliceEnd = performance.now() + SLICE_MS;
+  for (const item of items) {
+    visit(item);
+    if (performance.now() < sliceEnd) continue;
+    await setImmediate();
+    sliceEnd = performance.now() + SLICE_MS;
+  }
 }

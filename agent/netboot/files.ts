@@ -1,18 +1,15 @@
 import type { Asset, StoredFile } from '../api/asset.ts';
 import type { Link } from '../api/link.ts';
 import { messageOf } from '../lib/errors.ts';
-import type { BootContext } from '../site/machines/context.ts';
-import { decide } from '../site/machines/decision.ts';
-import { createDeliveries } from '../site/machines/deliveries.ts';
 import type { ActiveMachine } from '../site/machines/machine-index.ts';
-import { factsOf, redeem, type Ticket, ticketFor } from '../site/machines/tickets.ts';
+import type { Ticket } from '../site/machines/tickets.ts';
 import { GRUB_REDIRECT, grubDiskConfig } from '../site/render/grub.ts';
 import { ipxeDiskScript } from '../site/render/ipxe.ts';
 import { renderFile, renderScripts, type Subject } from '../site/render/machine.ts';
 import { type BootPath, GRUB_CONFIG, hideTokens, IPXE_SCRIPT, parseBootPath } from '../site/render/paths.ts';
 import { imageFiles, imageId, namedAssetField, redact, type Secrets } from '../site/render/plan.ts';
 import { isIpxe, isOptionalFile, loadersOf } from './loaders.ts';
-import type { BootFile, FileBoot } from './port.ts';
+import type { BootFile, BootSite, FileBoot } from './port.ts';
 
 type Under<T extends BootPath['under']> = Extract<BootPath, { under: T }>;
 
@@ -24,26 +21,26 @@ function withheld(): never {
 }
 
 /** Answers TFTP and HTTP. */
-export function fileBoot(context: BootContext): FileBoot {
-  const { timeline, stalls } = context;
-  const deliveries = createDeliveries(context);
+export function fileBoot(site: BootSite): FileBoot {
+  const { machines } = site;
+  const { timeline, stalls, deliveries } = machines;
 
   const subjectOf = ({ plan, machine, keys }: Ticket, link: Link): Subject => ({
     plan,
     machine,
-    facts: factsOf(context, keys, context.networkFacts(link)),
+    facts: machines.facts(keys, site.networks.factsOf(link)),
   });
 
   function stored(asset: Asset): StoredFile {
-    const file = context.file(asset);
+    const file = site.assets.file(asset);
     if (!file) throw new Error(`${asset.name} is no longer in the asset store`);
     return file;
   }
 
   function script(active: ActiveMachine, { file, probe }: Under<'mac'>, link: Link): BootFile | undefined {
     const { name, localBoot } = active.machine;
-    const decision = decide(context, active);
-    const ticket = ticketFor(context, active, decision);
+    const decision = machines.decide(active);
+    const ticket = machines.ticketFor(active, decision);
     const toDisk =
       file === IPXE_SCRIPT
         ? ipxeDiskScript(localBoot)
@@ -69,7 +66,7 @@ export function fileBoot(context: BootContext): FileBoot {
   }
 
   function loader({ plan, machine }: ActiveMachine, { file, probe }: Under<'mac'>): BootFile | undefined {
-    const asset = loadersOf(context, plan).get(file);
+    const asset = loadersOf(site, plan).get(file);
     const sent = (): void => {
       stalls.expect(machine.name, {
         after: 'loader',
@@ -108,7 +105,7 @@ export function fileBoot(context: BootContext): FileBoot {
         : undefined;
     }
     // A mirror is fetched by the thousand files, and they make one step.
-    const content = context.file(asset, segments.join('/'));
+    const content = site.assets.file(asset, segments.join('/'));
     return content && { content, beforeLastByte: fetched(`from the folder ${key}`) };
   }
 
@@ -130,11 +127,11 @@ export function fileBoot(context: BootContext): FileBoot {
     open({ path, link }) {
       const asked = parseBootPath(path);
       if (asked.under === 'probed-image') {
-        const ticket = redeem(context, asked.name, asked.token);
+        const ticket = machines.redeem(asked.name, asked.token);
         return ticket && imageFile(ticket, asked.rest, true);
       }
       if (asked.under === 'token') {
-        const ticket = redeem(context, asked.name, asked.token);
+        const ticket = machines.redeem(asked.name, asked.token);
         return (
           ticket &&
           traced(ticket.active.machine.name, [asked.area, ...asked.rest].join('/'), () =>
@@ -142,7 +139,7 @@ export function fileBoot(context: BootContext): FileBoot {
           )
         );
       }
-      const active = asked.under === 'mac' ? context.index().byMac.get(asked.mac) : undefined;
+      const active = asked.under === 'mac' ? machines.index().byMac.get(asked.mac) : undefined;
       const isFixedConfig =
         asked.file.endsWith(`/${GRUB_CONFIG}`) || (asked.under === 'root' && asked.file === GRUB_CONFIG);
       if (isFixedConfig) return { content: Buffer.from(GRUB_REDIRECT), beforeLastByte: unrecorded };
@@ -158,10 +155,10 @@ export function fileBoot(context: BootContext): FileBoot {
       const asked = parseBootPath(path);
       if (asked.under !== 'token' || asked.rest.length || (asked.area !== 'done' && asked.area !== 'failed'))
         return false;
-      const ticket = redeem(context, asked.name, asked.token);
+      const ticket = machines.redeem(asked.name, asked.token);
       if (!ticket) return false;
       const failure = describeFailure(body, ticket.plan.secrets);
-      if (ticket.grant) context.lifeCycle.report(ticket.grant, asked.area, `the installer ${failure}`);
+      if (ticket.grant) machines.report(ticket.grant, asked.area, `the installer ${failure}`);
       else if (ticket.plan.spec.policy === 'Once') return false;
       else if (asked.area === 'done') timeline.add(asked.name, 'booted', 'reported that it is up');
       else timeline.add(asked.name, 'failed', failure);

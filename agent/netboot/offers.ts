@@ -1,13 +1,11 @@
 import type { BootClient } from '../api/machine.ts';
-import type { BootContext } from '../site/machines/context.ts';
-import { decide } from '../site/machines/decision.ts';
 import type { ActiveMachine } from '../site/machines/machine-index.ts';
 import { IPXE_SCRIPT, loaderPath } from '../site/render/paths.ts';
 import { nextFile } from './loaders.ts';
-import type { DhcpBoot, DhcpSighting } from './port.ts';
+import type { BootSite, DhcpBoot, DhcpSighting } from './port.ts';
 
 function fileFor(
-  context: BootContext,
+  site: BootSite,
   active: ActiveMachine,
   client: BootClient,
 ): string | { kind: 'refused' | 'disk'; why: string } {
@@ -19,12 +17,12 @@ function fileFor(
       why: `gets no image: it is ${actual}, and PXE ${active.plan.name} is for ${arch}`,
     };
   }
-  const decision = decide(context, active);
+  const decision = site.machines.decide(active);
   if (decision.boot === 'disk' && active.machine.localBoot === 'no-offer') {
     return { kind: 'disk', why: `gets no offer, so that it boots from its disk: ${decision.reason}` };
   }
   const why = `gets no loader: install the iPXE package for ${arch}, or set spec.boot.ipxe.${client.firmware}`;
-  return nextFile(context, active.plan, client) ?? { kind: 'refused', why };
+  return nextFile(site, active.plan, client) ?? { kind: 'refused', why };
 }
 
 export interface Forecast {
@@ -36,18 +34,19 @@ export interface Forecast {
 }
 
 /** What a client would be told now. Nothing is recorded. */
-export function forecast(context: BootContext, client: BootClient): Forecast {
-  const active = context.index().byMac.get(client.mac);
+export function forecast(site: BootSite, client: BootClient): Forecast {
+  const active = site.machines.index().byMac.get(client.mac);
   if (!active) return { reason: 'it is in no PXE that is served: "pxelet adopt" adds it' };
-  const file = fileFor(context, active, client);
+  const file = fileFor(site, active, client);
   if (typeof file !== 'string') return { reason: `it ${file.why}`, toDisk: file.kind === 'disk' };
-  const decision = decide(context, active);
+  const decision = site.machines.decide(active);
   return decision.boot === 'disk' ? { file, reason: decision.reason, toDisk: true } : { file };
 }
 
 /** Answers DHCP and port 4011. */
-export function dhcpBoot(context: BootContext): DhcpBoot {
-  const { timeline, stalls } = context;
+export function dhcpBoot(site: BootSite): DhcpBoot {
+  const { machines } = site;
+  const { timeline, stalls } = machines;
 
   function record(name: string, sighting: DhcpSighting): void {
     switch (sighting.kind) {
@@ -68,13 +67,13 @@ export function dhcpBoot(context: BootContext): DhcpBoot {
 
   return {
     bootFile(client, link) {
-      const active = context.index().byMac.get(client.mac);
+      const active = machines.index().byMac.get(client.mac);
       if (!active) {
-        if (!client.probe) context.discovery.saw(client, link.network.interface);
+        if (!client.probe) machines.discovery.saw(client, link.network.interface);
         return undefined;
       }
       const { name } = active.machine;
-      const file = fileFor(context, active, client);
+      const file = fileFor(site, active, client);
       if (typeof file !== 'string') {
         if (!client.probe) timeline.add(name, file.kind, file.why);
         return undefined;
@@ -85,12 +84,12 @@ export function dhcpBoot(context: BootContext): DhcpBoot {
         stalls.expect(name, { after: 'offer', proxy: link.network.dhcp === 'proxy' });
       const path = loaderPath(client.mac, file, client.probe);
       const byHttp = file === IPXE_SCRIPT || client.stage === 'http';
-      return byHttp ? `http://${context.networkFacts(link).host}/${path}` : path;
+      return byHttp ? `http://${site.networks.factsOf(link).host}/${path}` : path;
     },
-    machine: (mac) => context.index().byMac.get(mac)?.machine,
-    isReserved: (address) => context.index().reserved.has(address),
+    machine: (mac) => machines.index().byMac.get(mac)?.machine,
+    isReserved: (address) => machines.index().reserved.has(address),
     saw(mac, sighting) {
-      const name = context.index().byMac.get(mac)?.machine.name;
+      const name = machines.index().byMac.get(mac)?.machine.name;
       // An installed machine renews its lease for years. That is no part of a boot.
       if (name && (sighting.kind !== 'leased' || timeline.last(name)?.kind !== 'leased'))
         record(name, sighting);

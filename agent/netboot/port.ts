@@ -4,6 +4,7 @@ import type { Link } from '../api/link.ts';
 import type { BootClient } from '../api/machine.ts';
 import type { Ipv4 } from '../lib/ipv4.ts';
 import type { Mac } from '../lib/mac.ts';
+import type { Site } from '../site/site.ts';
 
 /** What DHCP saw, for the machine's timeline. */
 export type DhcpSighting =
@@ -49,3 +50,6 @@ export interface FileBoot {
 
 /** How much of a report's body is kept. The rest is read and dropped. */
 export const MAX_REPORT_BYTES = 4096;
+
+/** All of the site that a boot may read. */
+export type BootSite = Pick<Site, 'machines' | 'assets' | 'networks' | 'systemIpxe'>;

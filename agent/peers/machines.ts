@@ -12,6 +12,10 @@ export const machineCollection = (namespace: string): Collection => ({
 });
 
 /** A machine's PXEMachine, which every peer gets. It holds nothing secret. */
-export function desiredMachine(site: Site, active: ActiveMachine, namespace: string): Desired {
-  return desire(machineObject({ ...active.plan, namespace }, active.machine, site.boot.statusOf(active)));
+export function desiredMachine(
+  site: Pick<Site, 'machines'>,
+  active: ActiveMachine,
+  namespace: string,
+): Desired {
+  return desire(machineObject({ ...active.plan, namespace }, active.machine, site.machines.statusOf(active)));
 }

@@ -2,16 +2,17 @@
 import { setMaxListeners } from 'node:events';
 import { installRecord } from '../api/machine.ts';
 import { API_VERSION } from '../api/names.ts';
-import { isRecord } from '../api/spec.ts';
 import { isStatus } from '../kube/errors.ts';
 import { createSession, type Session } from '../kube/session.ts';
 import { messageOf } from '../lib/errors.ts';
+import { isRecord } from '../lib/json.ts';
 import type { Service } from '../lib/service.ts';
 import { backoffMs, sleep } from '../lib/wait.ts';
+import type { Host } from '../site/leadership.ts';
 import type { PeerState } from '../site/peer-state.ts';
 import type { Site } from '../site/site.ts';
 import type { PeerAdapter } from './adapter.ts';
-import { claimNamespace, DisplacedError, type Host } from './lease.ts';
+import { acquireLease, DisplacedError } from './lease.ts';
 import { reconcilePeer } from './reconcile.ts';
 import { releaseFinalizersOfDeleted } from './release-finalizers.ts';
 
@@ -44,7 +45,7 @@ export function runPeer(site: Site, adapter: PeerAdapter, host: Host): Service {
       session = createSession(await adapter.connect(ending.signal), ending, adapter.backoff, log);
       state.server = session.client.server;
       await adapter.prepare?.(session);
-      const lease = await claimNamespace(site, session.client, adapter.name, adapter.namespace, host);
+      const lease = await acquireLease(site, session.client, adapter.name, adapter.namespace, host);
       await readInstallRecords(site, session, adapter.namespace);
       await adapter.follow(session, lease);
       await reconcilePeer(site, adapter, session, state);
@@ -82,6 +83,5 @@ async function readInstallRecords(site: Site, { client }: Session, namespace: st
     const { data } = installRecord.safeParse(isRecord(status) ? status.install : undefined);
     return data ? [[metadata.name, data] as const] : [];
   });
-  site.boot.mergeRecords(new Map(records));
-  site.recordsChanged();
+  site.machines.mergeRecords(new Map(records));
 }

@@ -35,10 +35,10 @@ export async function reconcilePeer(
     peer: adapter.name,
     namespace: adapter.namespace,
     disputed: (pxe) => site.conflicts(pxe).some(({ peer }) => peer !== adapter.name),
-    changed: (name) => site.changed(name),
+
     heard(name) {
       heard.add(name);
-      if (store.holds.release(name, adapter.name)) site.changed(name);
+      store.fences.release(name, adapter.name);
     },
   });
 

@@ -13,14 +13,13 @@ import { pull } from './sync/pull.ts';
  * the error to show. It gives nothing if the namespace and the CRD are well.
  */
 export async function releaseFinalizersOfDeleted(
-  site: Site,
+  site: Pick<Site, 'store' | 'leadership'>,
   adapter: PeerAdapter,
   client: KubeClient,
 ): Promise<Error | undefined> {
   const { store } = site;
   const { name: peer, namespace } = adapter;
-  if (store.facts.get(`displacedBy.${peer}`) || !(await isContainerGoing(client, namespace)))
-    return undefined;
+  if (site.leadership.displacedBy(peer) || !(await isContainerGoing(client, namespace))) return undefined;
   const kind = { apiVersion: API_VERSION, kind: 'PXE', namespace };
   const { items } = await client.list(kind).catch((error: unknown) => {
     if (isKindNotServed(error)) return { items: [] };
@@ -32,7 +31,7 @@ export async function releaseFinalizersOfDeleted(
     // A PXE that the store lacks cannot be taken without its install records, and this may be its last copy.
     if (!copy.deleting || !local) continue;
     const base = findBase(store.sync[peer], name, copy);
-    if (!local.deleted && pull({ store, peer, name, copy, base }).changed) site.changed(name);
+    if (!local.deleted) pull({ store, peer, name, copy, base });
     await releaseFinalizer(client, copy.object);
   }
   const remedy = peer === 'cluster' ? '"pxelet setup"' : 'enrolling the site again';

@@ -1,17 +1,16 @@
 import { FINALIZER } from '../api/names.ts';
 import { type KubeObject, refOf } from '../api/object.ts';
-import { isRecord } from '../api/spec.ts';
 import type { Condition, PxeStatus } from '../api/status.ts';
 import type { Session } from '../kube/session.ts';
-import { stableJson } from '../lib/digest.ts';
+import { isRecord, stableJson } from '../lib/json.ts';
 import type { Site } from '../site/site.ts';
-import { pxeStatus } from '../site/status.ts';
+import { pxeStatus, type StatusSource } from '../site/status.ts';
 import type { StoredPxe } from '../site/store/pxes.ts';
 import type { PeerAdapter } from './adapter.ts';
 
 /** Sends only the parts that have changed: k3s keeps status on cheap flash, and a hub is behind a thin link. */
 export async function writeStatus(
-  site: Site,
+  site: StatusSource & Pick<Site, 'clock'>,
   adapter: PeerAdapter,
   session: Session,
   pxe: StoredPxe,

@@ -9,12 +9,12 @@ const RETRY_TICKS = 30;
 
 /** What the site does by the clock: timeouts and stalls, the resync, and another try after a full disk. */
 export function periodicTasks(site: Site): Service {
-  const { boot, planner, store, log } = site;
+  const { machines, planner, store, log } = site;
   let failing = false;
 
   function tick(): void {
     try {
-      boot.tick();
+      machines.tick();
       failing = false;
     } catch (error) {
       if (!failing)
@@ -30,8 +30,11 @@ export function periodicTasks(site: Site): Service {
     try {
       await site.findLoaders();
       site.resync();
-      store.deliveries.keepBooted((name) => boot.index().byName.has(name));
-      store.steps.keepOnly([...boot.index().byName.keys(), ...boot.index().listed.map(({ name }) => name)]);
+      store.deliveries.keepBooted((name) => machines.index().byName.has(name));
+      store.steps.keepOnly([
+        ...machines.index().byName.keys(),
+        ...machines.index().listed.map(({ name }) => name),
+      ]);
     } catch (error) {
       log.warn({ error: messageOf(error) }, 'the resync failed');
     }

@@ -1,13 +1,17 @@
 /** Turns one PXE's newest revision into its plan, as far as that is possible now. */
 import type { AssetSource, AssetState } from '../api/asset.ts';
+import { LIMITS } from '../api/limits.ts';
 import { type Named, refOf } from '../api/object.ts';
-import type { PxeSpec } from '../api/pxe.ts';
+import { type PxeSpec, pxeSpec } from '../api/pxe.ts';
+import type { RawSpec } from '../api/spec.ts';
 import type { AwaitedAsset } from '../api/status.ts';
-import { digest } from '../lib/digest.ts';
-import { checkRendering, checkSiteLimit, parseSpec } from './check.ts';
+import { problemsOf } from '../lib/input/problems.ts';
+import { digest } from '../lib/json.ts';
+import { forEachPaced } from '../lib/wait.ts';
 import type { Networks } from './networks.ts';
 import { placeholderAssets } from './render/facts.ts';
 import { renderManifests } from './render/manifests.ts';
+import { renderPlan } from './render/objects.ts';
 import { assetFields, imageId, type Plan, PlanError, type Secrets } from './render/plan.ts';
 import type { StoredPxe } from './store/pxes.ts';
 import type { Store } from './store/store.ts';
@@ -128,4 +132,33 @@ function gatherSecrets(store: Store, spec: PxeSpec): Secrets {
     return [name, data] as const;
   });
   return Object.fromEntries(entries);
+}
+
+/** Throws the first problem. */
+export function parseSpec(spec: RawSpec): PxeSpec {
+  if (Buffer.byteLength(JSON.stringify(spec)) > LIMITS.specBytes) {
+    const message = `is larger than the limit of ${LIMITS.specBytes} bytes: make large files assets`;
+    throw new PlanError({ path: ['spec'], message });
+  }
+  const parsed = pxeSpec.safeParse(spec);
+  if (parsed.success) return parsed.data;
+  const [{ path, message } = { path: [], message: 'is invalid' }] = problemsOf(parsed.error, pxeSpec);
+  throw new PlanError({ path: ['spec', ...path], message });
+}
+
+export function checkSiteLimit(spec: PxeSpec, machinesElsewhere: number): void {
+  const total = spec.machines.length + machinesElsewhere;
+  if (total <= LIMITS.machinesPerSite) return;
+  const message = `would bring the site to ${total} machines, and the limit is ${LIMITS.machinesPerSite}`;
+  throw new PlanError({ path: ['spec', 'machines'], message });
+}
+
+/** Renders everything once, so that a fault shows now and not when a machine boots. */
+export async function checkRendering(plan: Plan, networks: Pick<Networks, 'likelyFacts'>): Promise<void> {
+  const deadline = performance.now() + LIMITS.planMs;
+  await forEachPaced(renderPlan(plan, networks.likelyFacts), () => {
+    if (performance.now() < deadline) return;
+    const message = `the templates of all machines take longer than the limit of ${LIMITS.planMs / 1000} s to render`;
+    throw new PlanError({ path: ['spec', 'files'], message });
+  });
 }

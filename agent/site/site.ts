@@ -1,4 +1,4 @@
-/** The reconciler's middle: store → plan → boot. Peers and commands change the store, and say so here. */
+/** The offline core: each commit to the store leads to a plan, and each plan to what the machines boot. */
 import { isDeepStrictEqual as same } from 'node:util';
 import type { Asset } from '../api/asset.ts';
 import type { Config } from '../api/config.ts';
@@ -9,8 +9,10 @@ import { createEmitter, type Emitter } from '../lib/emitter.ts';
 import { messageOf } from '../lib/errors.ts';
 import type { Log } from '../lib/log.ts';
 import type { Assets } from './assets/assets.ts';
+import type { LoaderArch, LoaderFirmware } from './assets/system-ipxe.ts';
 import { collect } from './collect.ts';
-import { type Boot, createBoot } from './machines/boot.ts';
+import { createLeadership, type Leadership } from './leadership.ts';
+import { createMachines, type Machines } from './machines/machines.ts';
 import { openConflicts, type PeerConflict } from './merge/conflicts.ts';
 import { createNetworks, type Networks } from './networks.ts';
 import { newPeerState, type PeerState } from './peer-state.ts';
@@ -18,6 +20,7 @@ import { createPlanner, type Planner } from './planner.ts';
 import type { StoredPlan } from './store/plans.ts';
 import type { StoredPxe } from './store/pxes.ts';
 import type { Store } from './store/store.ts';
+import type { Changes } from './store/transactions.ts';
 
 export interface SiteParts {
   config: () => Config;
@@ -30,31 +33,25 @@ export interface SiteParts {
 }
 
 export interface Site extends SiteParts {
-  boot: Boot;
+  machines: Machines;
   networks: Networks;
   planner: Planner;
+  leadership: Leadership;
   /** Only those that are configured. */
   peers: ReadonlyMap<PeerName, PeerState>;
   conflicts(pxe: StoredPxe): PeerConflict[];
   /** Whether the files of the plan that serves a PXE are on site. */
   hasImage(name: string): boolean;
-  /** Call after a commit that changed these PXEs, their conflicts or their holds. Installs are disarmed on return. */
-  changed(...names: string[]): void;
-  /** Has the PXEs that name this Secret planned again. */
-  secretChanged(name: string): void;
-  /** Call when the phases or tokens of any machines may have changed without a step. */
-  recordsChanged(): void;
   /** Looks at everything again, as if it had changed. */
   resync(): void;
   /** Looks for the system's iPXE. Until the first call has ended, only a PXE's own loaders are offered. */
   findLoaders(): Promise<void>;
+  systemIpxe(arch: LoaderArch, firmware: LoaderFirmware): Asset | undefined;
   /** A PXE's spec or plan has changed. */
   changes: Emitter<string>;
-  /** Only the status of a PXE or of its machines has. */
+  /** Only the status of a PXE or of its machines has changed. */
   progress: Emitter<string>;
   resyncs: Emitter<void>;
-  /** Another agent has taken a peer's namespace, or given it back. */
-  displacements: Emitter<void>;
 }
 
 interface Serving {
@@ -62,7 +59,7 @@ interface Serving {
   whole: boolean;
 }
 
-/** Serves the last good plans as soon as it returns. Nothing is planned until `resync` or `changed`. */
+/** Serves the last good plans as soon as it returns. Nothing is planned until `resync` or the next commit. */
 export function createSite(parts: SiteParts): Site {
   const { config, store, assets, links, clock, log, signal } = parts;
   const { cluster, hub } = config();
@@ -73,16 +70,8 @@ export function createSite(parts: SiteParts): Site {
   const [changes, progress, resyncs] = [createEmitter<string>(), createEmitter<string>(), createEmitter()];
   const networks = createNetworks(config, links);
   const loaders = new Map<string, Asset | undefined>();
-  const boot = createBoot(
-    store,
-    {
-      file: (asset, subpath) => assets.file(asset, subpath),
-      systemIpxe: (arch, firmware) => loaders.get(`${arch} ${firmware}`),
-      networkFacts: networks.factsOf,
-    },
-    clock,
-    log,
-  );
+  const machines = createMachines(store, clock, log);
+  const leadership = createLeadership(store, [...peers.keys()]);
   const conflicts = (pxe: StoredPxe): PeerConflict[] => openConflicts(store, [...peers.keys()], pxe);
 
   /** The plan that each PXE is served by, and whether its files are on site, as they may not be after a restore. */
@@ -92,8 +81,8 @@ export function createSite(parts: SiteParts): Site {
     whole: Object.values(plan.assets).every((asset) => assets.has(asset)),
   });
 
-  function obstacleTo(name: string): string | undefined {
-    const holder = peers.has('hub') && store.facts.get('displacedBy.hub');
+  function blockedReasonOf(name: string): string | undefined {
+    const holder = leadership.displacedBy('hub');
     if (holder) return `the agent on ${holder} holds this site at the hub`;
     return serving.get(name)?.whole === false ? 'its image is not on site' : undefined;
   }
@@ -102,13 +91,13 @@ export function createSite(parts: SiteParts): Site {
     const plans = store.plans.current();
     const living = store.pxes.list().filter(({ deleted }) => !deleted);
     serving = new Map([...plans].map(([name, plan]) => [name, servingOf(plan)]));
-    boot.serve(
+    machines.serve(
       living.map((pxe) => ({
         pxe,
         plan: plans.get(pxe.name),
         conflicts: conflicts(pxe).map(({ path }) => path),
-        holds: store.holds.peers(pxe.name).filter((peer) => peers.has(peer)),
-        blockedReason: obstacleTo(pxe.name),
+        fences: store.fences.peers(pxe.name).filter((peer) => peers.has(peer)),
+        blockedReason: blockedReasonOf(pxe.name),
       })),
     );
   }
@@ -136,22 +125,37 @@ export function createSite(parts: SiteParts): Site {
     for (const name of store.pxes.names()) planner.request(name);
   }
 
-  const displacements = createEmitter();
+  function reportProgress(machine: string): void {
+    const pxe = machines.index().byName.get(machine)?.plan.name;
+    if (pxe) progress.emit(pxe);
+  }
+
+  /** Runs within the writer's own call, so an edit has disarmed its installs by the time that it is acknowledged. */
+  function committed({ pxes, secrets, machines: recorded, facts }: Changes): void {
+    if (pxes.size > 0) serve();
+    for (const name of pxes) planner.request(name);
+    for (const { name, spec } of secrets.size > 0 ? store.pxes.list() : []) {
+      if (Array.isArray(spec.secrets) && spec.secrets.some((secret: string) => secrets.has(secret)))
+        planner.request(name);
+    }
+    recorded.forEach(reportProgress);
+    if (facts.has('caHash')) for (const name of serving.keys()) progress.emit(name);
+  }
+
   serve();
-  displacements.on(serve, signal);
+  store.onCommit(committed, signal);
+  leadership.onChange(serve, signal);
   links.onChange(planAll, signal);
   signal.addEventListener(
     'abort',
     assets.onChange(() => planner.retry(({ awaited }) => awaited.length > 0)),
   );
-  boot.timeline.onStep(({ machine }) => {
-    const pxe = boot.index().byName.get(machine)?.plan.name;
-    if (pxe) progress.emit(pxe);
-  }, signal);
+  machines.timeline.onStep(({ machine }) => reportProgress(machine), signal);
 
   return {
     ...parts,
-    boot,
+    machines,
+    leadership,
     networks,
     planner,
     peers,
@@ -159,20 +163,9 @@ export function createSite(parts: SiteParts): Site {
     changes,
     progress,
     resyncs,
-    displacements,
+
     hasImage: (name) => serving.get(name)?.whole === true,
-    changed(...names) {
-      serve();
-      for (const name of names) planner.request(name);
-    },
-    secretChanged(secret) {
-      for (const { name, spec } of store.pxes.list()) {
-        if (Array.isArray(spec.secrets) && spec.secrets.includes(secret)) planner.request(name);
-      }
-    },
-    recordsChanged() {
-      for (const name of serving.keys()) progress.emit(name);
-    },
+    systemIpxe: (arch, firmware) => loaders.get(`${arch} ${firmware}`),
     resync() {
       planAll();
       resyncs.emit();

@@ -10,6 +10,8 @@ import { imageId } from './render/plan.ts';
 import type { Site } from './site.ts';
 import type { StoredPxe } from './store/pxes.ts';
 
+export type StatusSource = Pick<Site, 'store' | 'planner' | 'machines' | 'peers' | 'conflicts' | 'hasImage'>;
+
 type Verdict = Pick<Condition, 'status' | 'reason' | 'message'>;
 
 const yes = (reason: string, message: string): Verdict => ({ status: 'True', reason, message });
@@ -24,11 +26,13 @@ function firstOf(messages: string[]): string {
 }
 
 /** `reader` is who the status is for. A peer is not told that another is merely behind: that passes by itself. */
-export function pxeStatus(site: Site, pxe: StoredPxe, reader: PeerName | 'site'): PxeStatus {
+export function pxeStatus(site: StatusSource, pxe: StoredPxe, reader: PeerName | 'site'): PxeStatus {
   const outcome = site.planner.outcome(pxe.name);
   const plan = site.store.plans.current().get(pxe.name)?.plan;
   const conflicts = site.conflicts(pxe);
-  const phases = (site.boot.index().byPxe.get(pxe.name) ?? []).map((active) => phaseOf(site.store, active));
+  const phases = (site.machines.index().byPxe.get(pxe.name) ?? []).map((active) =>
+    phaseOf(site.store, active),
+  );
   const count = (phase: Phase): number => phases.filter((other) => other === phase).length;
   const inventory = site.store.inventory[reader === 'hub' ? 'hub' : 'cluster'].list(pxe.name);
 
@@ -61,7 +65,12 @@ function describeAwaited({ field, state, percent, reason }: AwaitedAsset): strin
   return state === 'downloading' ? `${field} is downloading (${percent}%)` : `${field}: ${reason}`;
 }
 
-function readiness(site: Site, pxe: StoredPxe, outcome: PlanOutcome | undefined, machines: number): Verdict {
+function readiness(
+  site: StatusSource,
+  pxe: StoredPxe,
+  outcome: PlanOutcome | undefined,
+  machines: number,
+): Verdict {
   const applyErrors = [...site.peers.values()].flatMap((peer) => peer.applyErrors.get(pxe.name) ?? []);
   if (pxe.deleted) return no('Deleting', firstOf(['its objects are being pruned', ...applyErrors]));
   if (outcome?.revision !== pxe.revision) return no('Planning', 'the newest revision is being planned');
@@ -85,7 +94,7 @@ function assetReadiness(outcome: PlanOutcome | undefined): Verdict {
 }
 
 function syncedness(
-  site: Site,
+  site: StatusSource,
   pxe: StoredPxe,
   conflicts: PeerConflict[],
   reader: PeerName | 'site',
@@ -108,7 +117,7 @@ function syncedness(
 }
 
 /** The peers that are not known to have the newest revision, or to have confirmed the deletion. */
-export function peersBehind(site: Site, pxe: StoredPxe): PeerName[] {
+export function peersBehind(site: StatusSource, pxe: StoredPxe): PeerName[] {
   return [...site.peers.keys()].filter(
     (peer) => site.store.sync[peer].state(pxe.name).revision !== pxe.revision,
   );

@@ -42,11 +42,11 @@ export function pxeViews(site: Site): PxeView[] {
 }
 
 export function machineView(site: Site, active: ActiveMachine): MachineView {
-  return machineObject(active.plan, active.machine, site.boot.statusOf(active)) as unknown as MachineView;
+  return machineObject(active.plan, active.machine, site.machines.statusOf(active)) as unknown as MachineView;
 }
 
 export function machineViews(site: Site): MachineView[] {
-  return [...site.boot.index().byName.values()].map((active) => machineView(site, active));
+  return [...site.machines.index().byName.values()].map((active) => machineView(site, active));
 }
 
 export function conflictViews(site: Site): (ConflictStatus & { pxe: string })[] {
@@ -79,7 +79,7 @@ export interface SiteView {
 export function siteView(site: Site): SiteView {
   const pxes = site.store.pxes.list();
   return {
-    displacedBy: site.peers.has('cluster') ? site.store.facts.get('displacedBy.cluster') : undefined,
+    displacedBy: site.leadership.displacedBy('cluster'),
     networks: site.config().networks.map((network) => {
       const link = site.links
         .current()
@@ -112,6 +112,6 @@ export function siteView(site: Site): SiteView {
       const { conditions, machines } = pxeStatus(site, pxe, 'site');
       return { name: pxe.name, revision: pxe.revision, conditions, machines };
     }),
-    discovered: site.boot.discovery.list().length,
+    discovered: site.machines.discovery.list().length,
   };
 }

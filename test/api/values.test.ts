@@ -1,8 +1,8 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { formatDuration, parseDurationMs } from '../../agent/lib/duration.ts';
 import * as ip from '../../agent/lib/ipv4.ts';
 import { macFromBytes, macToBytes, parseMac } from '../../agent/lib/mac.ts';
+import { formatDuration, parseDurationMs } from '../../agent/lib/units.ts';
 
 const numRuns = Number(process.env.FUZZ_RUNS ?? 2000);
 

@@ -1,6 +1,7 @@
 /** Walks a boot as each kind of firmware does, and says what it ended up with. */
 import type { BootClient } from '../../agent/api/machine.ts';
 import type { Mac } from '../../agent/lib/mac.ts';
+import { dhcpBoot } from '../../agent/netboot/offers.ts';
 import { tftpClient } from '../netboot/tftp/client.ts';
 import type { TestSite } from './lone-agent.ts';
 
@@ -22,7 +23,7 @@ export function offer(site: TestSite, mac: string, client: Partial<BootClient> =
     probe: false,
     ...client,
   } as const;
-  return site.site().boot.bootFile(whole, site.links.current()[0]);
+  return dhcpBoot(site.site()).bootFile(whole, site.links.current()[0]);
 }
 
 /** A URL goes by HTTP and a name by TFTP. Nothing, unless the whole file arrives. */

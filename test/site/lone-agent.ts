@@ -2,16 +2,18 @@
 import { setMaxListeners } from 'node:events';
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { configSchema } from '../../agent/api/config.ts';
 import type { RunningAgent } from '../../agent/daemon/admin/agent.ts';
 import { operationsOf } from '../../agent/daemon/admin/operations.ts';
-import { configSchema } from '../../agent/api/config.ts';
-import { openAssets } from '../../agent/site/assets/assets.ts';
-import { httpService } from '../../agent/netboot/http/server.ts';
 import { formatProblem } from '../../agent/lib/input/problems.ts';
+import { fileBoot } from '../../agent/netboot/files.ts';
+import { httpService } from '../../agent/netboot/http/server.ts';
+import type { FileBoot } from '../../agent/netboot/port.ts';
+import { tftpService } from '../../agent/netboot/tftp/server.ts';
+import { openAssets } from '../../agent/site/assets/assets.ts';
 import { createSite, type Site } from '../../agent/site/site.ts';
 import { type Database, openDatabase } from '../../agent/site/store/database.ts';
 import { createStore } from '../../agent/site/store/store.ts';
-import { tftpService } from '../../agent/netboot/tftp/server.ts';
 import { defer, tempDir } from '../lab/cleanup.ts';
 import { freePort } from '../lab/process.ts';
 import { link, recorder, run, settableLinks } from '../netboot/served.ts';
@@ -81,9 +83,9 @@ export async function startSite(settings: object = {}, beside?: (site: Site) => 
 
   await start();
   defer(() => now.stop());
-  const boot = {
-    open: (...args: Parameters<Site['boot']['open']>) => now.site.boot.open(...args),
-    report: (...args: Parameters<Site['boot']['report']>) => now.site.boot.report(...args),
+  const boot: FileBoot = {
+    open: (request) => fileBoot(now.site).open(request),
+    report: (request, body) => fileBoot(now.site).report(request, body),
   };
   await run(httpService({ links, boot, port, log, count }));
   await run(tftpService({ links, boot, port, log, count }));
@@ -114,13 +116,13 @@ export async function startSite(settings: object = {}, beside?: (site: Site) => 
     /** Stores a spec unchecked, as one from a peer is. */
     async receive({ metadata, spec }: ReturnType<typeof pxe>) {
       now.site.store.pxes.save(metadata.name, spec, 'cluster');
-      now.site.changed(metadata.name);
+
       await now.site.planner.settled();
     },
     pass(ms: number) {
       skew.wall += ms;
       skew.monotonic += ms;
-      now.site.boot.tick();
+      now.site.machines.tick();
     },
     status: (name = 'node-1') =>
       ask()

@@ -2,13 +2,12 @@
 import { existsSync, statfsSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { formatDuration } from '../../lib/duration.ts';
-import { checkRoom, NoRoom } from '../../site/assets/disk.ts';
 import { messageOf } from '../../lib/errors.ts';
-import { formatSize } from '../../lib/size.ts';
+import { formatDuration, formatSize } from '../../lib/units.ts';
+import { checkRoom, NoRoom } from '../../site/assets/disk.ts';
 import { setAsideFolders, storePath } from '../../site/store/files.ts';
-import { NewerStoreError } from '../../site/store/format.ts';
 import { checkStoppedStore } from '../../site/store/integrity.ts';
+import { NewerStoreError } from '../../site/store/migrations/index.ts';
 import { fault, type Finding, ok, orOk, warning } from './finding.ts';
 import type { Subject } from './subject.ts';
 

@@ -1,13 +1,14 @@
 /** What the checks look at. With the agent stopped, they read its store without changing it. */
-import type { AgentStatus, Operations } from '../../daemon/admin/operations.ts';
 import type { Config } from '../../api/config.ts';
-import { type PxeSpec, pxeSpec } from '../../api/pxe.ts';
-import { systemClock } from '../../lib/clock.ts';
 import type { Link } from '../../api/link.ts';
+import { type PxeSpec, pxeSpec } from '../../api/pxe.ts';
+import type { AgentStatus, Operations } from '../../daemon/admin/operations.ts';
+import { systemClock } from '../../lib/clock.ts';
 import { inspectNetworks } from '../../netboot/links.ts';
 import { storePath } from '../../site/store/files.ts';
 import { pxeStore, type StoredPxe } from '../../site/store/pxes.ts';
 import { openSnapshot, readSnapshot } from '../../site/store/snapshot.ts';
+import { createTransactions } from '../../site/store/transactions.ts';
 
 export type NamedSpec = Pick<StoredPxe, 'name' | 'spec'>;
 
@@ -33,7 +34,7 @@ export async function pxesOf({ agent, config }: Subject): Promise<NamedSpec[]> {
   if (!snapshot) return [];
   const db = openSnapshot(snapshot);
   try {
-    return pxeStore(db, systemClock)
+    return pxeStore(db, createTransactions(db), systemClock)
       .list()
       .filter(({ deleted }) => !deleted);
   } finally {

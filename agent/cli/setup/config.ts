@@ -2,8 +2,8 @@
 import { isDeepStrictEqual } from 'node:util';
 import { isCollection, isMap, parseDocument } from 'yaml';
 import { configSchema } from '../../api/config.ts';
-import { isRecord } from '../../api/spec.ts';
 import { parseDocuments, toYaml } from '../../lib/input/documents.ts';
+import { isRecord } from '../../lib/json.ts';
 
 type Values = Record<string, unknown>;
 type Path = (string | number)[];

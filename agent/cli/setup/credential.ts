@@ -4,10 +4,10 @@
  */
 import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { digest } from '../../lib/digest.ts';
+import { type KubeObject, refOf } from '../../api/object.ts';
 import { agentAccount, agentGroup, SYSTEM_NAMESPACE } from '../../api/rbac.ts';
 import type { KubeClient } from '../../kube/client.ts';
-import { type KubeObject, refOf } from '../../api/object.ts';
+import { digest } from '../../lib/json.ts';
 import { decodeSecretData, encodeSecretData } from '../../site/store/secrets.ts';
 
 export interface Credential {

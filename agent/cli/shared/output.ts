@@ -1,7 +1,7 @@
-import { formatDuration } from '../../lib/duration.ts';
 import { toYaml } from '../../lib/input/documents.ts';
+import { formatDuration } from '../../lib/units.ts';
 import type { EditResult } from '../../site/commands/edits.ts';
-import type { Wipe } from '../../site/wipes.ts';
+import type { Wipe } from '../../site/machines/wipes.ts';
 import type { Step } from '../../site/store/steps.ts';
 import type { Format } from './options.ts';
 
@@ -47,7 +47,7 @@ export function table(rows: Cell[][], indent = ''): string {
 export const age = (atMs: number): string => formatDuration(Date.now() - atMs);
 export const time = (atMs: number): string => new Date(atMs).toISOString().replace(/\.\d+Z$/, 'Z');
 
-export { formatSize as size } from '../../lib/size.ts';
+export { formatSize as size } from '../../lib/units.ts';
 
 export const stepLine = ({ at, machine, kind, message }: Step): string =>
   `${time(at)}  ${machine}  ${kind.padEnd(10)}  ${message.replaceAll('\n', '\n    ')}`;

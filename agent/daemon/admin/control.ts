@@ -6,8 +6,7 @@ import { chmodSync, existsSync, mkdirSync, rmSync } from 'node:fs';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import { dirname } from 'node:path';
 import { json } from 'node:stream/consumers';
-import { codeOf, messageOf } from '../../lib/errors.ts';
-import { isDiskFault } from '../../lib/file-errors.ts';
+import { codeOf, isDiskFault, messageOf } from '../../lib/errors.ts';
 import type { Service } from '../../lib/service.ts';
 import type { Step } from '../../site/store/steps.ts';
 import type { RunningAgent } from './agent.ts';
@@ -38,8 +37,8 @@ export function controlSocket(agent: RunningAgent): Service {
       if (response.writableLength > MAX_UNREAD_BYTES) response.destroy();
     };
     response.on('close', () => closed.abort()).flushHeaders();
-    site.boot.timeline.recent(machine).forEach(send);
-    site.boot.timeline.onStep(send, closed.signal);
+    site.machines.timeline.recent(machine).forEach(send);
+    site.machines.timeline.onStep(send, closed.signal);
   }
 
   function sendBackup(response: ServerResponse): void {

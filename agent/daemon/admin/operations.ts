@@ -2,7 +2,7 @@
 import type { BootClient } from '../../api/machine.ts';
 import type { PeerName } from '../../api/names.ts';
 import type { Mac } from '../../lib/mac.ts';
-import type { Forecast } from '../../netboot/offers.ts';
+import { type Forecast, forecast } from '../../netboot/offers.ts';
 import type { AssetInfo } from '../../site/assets/list.ts';
 import { applyDocuments, type ApplyReply, type ApplyRequest } from '../../site/commands/apply.ts';
 import { deletePxe, type EditResult, requirePxe } from '../../site/commands/edits.ts';
@@ -71,13 +71,13 @@ export function operationsOf(agent: RunningAgent): Operations {
     }),
     pxes: () => views.pxeViews(site),
     machines: () => views.machineViews(site),
-    discovered: () => site.boot.discovery.list(),
+    discovered: () => site.machines.discovery.list(),
     leases: () => store.leases.list(),
     assets: () => site.assets.list(),
     inventory: () => views.inventoryViews(site),
     conflicts: () => views.conflictViews(site),
-    steps: (machine) => site.boot.timeline.recent(machine),
-    forecast: (client) => site.boot.forecast(client),
+    steps: (machine) => site.machines.timeline.recent(machine),
+    forecast: (client) => forecast(site, client),
     history: (pxe) => store.pxes.history((store.pxes.get(pxe) ?? requirePxe(site, pxe)).name),
     checkStore: () => ({ damage: checkOpenStore(agent.db), readOnly: agent.db.readonly }),
 
@@ -85,7 +85,6 @@ export function operationsOf(agent: RunningAgent): Operations {
     deletePxe: (name) => deletePxe(site, name),
     deleteSecret(name) {
       if (!store.secrets.delete(name)) throw new Error(`the store has no Secret ${name}`);
-      site.secretChanged(name);
     },
     rollback: (pxe, revision) => rollback(site, pxe, revision),
     resolve: (pxe, take, field) => resolve(site, pxe, take, field),

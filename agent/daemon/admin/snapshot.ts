@@ -1,7 +1,7 @@
 /** The site at one moment, for the status page and the metrics. */
 import type { MachineStatus } from '../../api/machine.ts';
 import type { Machine } from '../../api/pxe.ts';
-import { forEachPaced } from '../../lib/pace.ts';
+import { forEachPaced } from '../../lib/wait.ts';
 import type { AssetInfo } from '../../site/assets/list.ts';
 import type { Discovered } from '../../site/store/discovered.ts';
 import { conflictViews } from '../../site/views.ts';
@@ -39,9 +39,9 @@ export function snapshotsOf(agent: RunningAgent): () => Promise<Snapshot> {
 async function take(agent: RunningAgent): Promise<Snapshot> {
   const { site } = agent;
   const machines: MachineRow[] = [];
-  await forEachPaced(site.boot.index().byName.values(), (active) => {
+  await forEachPaced(site.machines.index().byName.values(), (active) => {
     const { name, macs, address } = active.machine;
-    machines.push({ name, macs, address, pxe: active.plan.name, ...site.boot.statusOf(active) });
+    machines.push({ name, macs, address, pxe: active.plan.name, ...site.machines.statusOf(active) });
   });
   return {
     at: site.clock.now(),
@@ -49,6 +49,6 @@ async function take(agent: RunningAgent): Promise<Snapshot> {
     machines,
     assets: site.assets.list(),
     conflicts: conflictViews(site),
-    discovered: site.boot.discovery.list(),
+    discovered: site.machines.discovery.list(),
   };
 }

@@ -1,6 +1,6 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
-import { digest } from '../../lib/digest.ts';
+import { digest } from '../../lib/json.ts';
 
 /** Linux cuts a longer one short without a word. */
 const MAX_SOCKET_PATH = 107;

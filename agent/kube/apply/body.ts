@@ -1,7 +1,7 @@
 import { ownerLabels } from '../../api/names.ts';
 import { groupKindOf, type KubeObject } from '../../api/object.ts';
-import { isRecord } from '../../api/spec.ts';
 import { messageOf } from '../../lib/errors.ts';
+import { isRecord } from '../../lib/json.ts';
 import type { Context } from './context.ts';
 import { Refusal } from './refusal.ts';
 import type { Target } from './targets.ts';

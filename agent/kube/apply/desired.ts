@@ -1,5 +1,5 @@
 import { groupKindOf, type KubeObject, type ObjectRef, refOf } from '../../api/object.ts';
-import { digest } from '../../lib/digest.ts';
+import { digest } from '../../lib/json.ts';
 
 /** An object that an owner's plan names. */
 export interface Desired {

@@ -1,7 +1,6 @@
 import { MANAGED_BY_LABEL, NAMESPACE_LABEL, OWNER_LABEL } from '../../api/names.ts';
 import { FIELD_MANAGER, type KubeObject, type ManagedFields } from '../../api/object.ts';
-import { isRecord } from '../../api/spec.ts';
-import { digest } from '../../lib/digest.ts';
+import { digest, isRecord } from '../../lib/json.ts';
 
 /** Selects what is labelled for any owner in the namespace. */
 export function labelSelectorOf(namespace: string): string {

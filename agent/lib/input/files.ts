@@ -1,9 +1,9 @@
 import { createReadStream } from 'node:fs';
 import { readdir, stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { reasonOf } from '../file-errors.ts';
-import { decodeText, parseDocuments, type Document } from './documents.ts';
-import { MAX_FILE_BYTES, checkSize } from './limits.ts';
+import { reasonOf } from '../errors.ts';
+import { decodeText, type Document, parseDocuments } from './documents.ts';
+import { checkSize, MAX_FILE_BYTES } from './limits.ts';
 
 const STDIN = '-';
 

@@ -6,11 +6,11 @@ import { siteCrds } from '../../api/site-crds.ts';
 import { connect } from '../../kube/client.ts';
 import { ensureCrds, ensureNamespace } from '../../kube/ensure.ts';
 import type { Session } from '../../kube/session.ts';
+import type { Host } from '../../site/leadership.ts';
 import { k3sCaHash } from '../../site/render/join-token.ts';
 import { BOOTSTRAP_TOKEN_NAMESPACE } from '../../site/render/objects.ts';
 import type { Site } from '../../site/site.ts';
 import type { PeerAdapter } from '../adapter.ts';
-import type { Host } from '../lease.ts';
 import { machineCollection } from '../machines.ts';
 import { createEvents } from './events.ts';
 import { followNodes } from './nodes.ts';
@@ -47,7 +47,7 @@ export function clusterAdapter(site: Site, host: Host): PeerAdapter {
     async connect(signal) {
       const client = await connect(kubeconfig, signal);
       // It comes from the file, so join tokens are whole even if k3s has never answered.
-      if (client.caPem && site.store.facts.set('caHash', k3sCaHash(client.caPem))) site.recordsChanged();
+      if (client.caPem) site.store.facts.set('caHash', k3sCaHash(client.caPem));
       return client;
     },
     async prepare({ client, log }) {

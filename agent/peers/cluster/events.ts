@@ -29,7 +29,7 @@ export interface Events {
   announce: PeerAdapter['announce'];
 }
 
-export function createEvents(site: Site, namespace: string): Events {
+export function createEvents(site: Pick<Site, 'store' | 'machines' | 'clock'>, namespace: string): Events {
   const sent = new Set<string>();
   let periodEnd = 0;
 
@@ -68,7 +68,7 @@ export function createEvents(site: Site, namespace: string): Events {
 
   /** `kubectl describe` shows only the Events that carry the object's UID. */
   function machineRef(name: string): ObjectRef & { uid?: string } {
-    const owner = site.boot.index().byName.get(name)?.plan.name ?? '';
+    const owner = site.machines.index().byName.get(name)?.plan.name ?? '';
     const row = site.store.inventory.cluster
       .list(owner)
       .find(({ ref }) => ref.kind === 'PXEMachine' && ref.name === name);
@@ -77,7 +77,7 @@ export function createEvents(site: Site, namespace: string): Events {
 
   return {
     follow(session) {
-      site.boot.timeline.onStep((step) => {
+      site.machines.timeline.onStep((step) => {
         const reason = REASONS[step.kind];
         if (!reason) return;
         // Not within the boot's own call.

@@ -1,8 +1,8 @@
 /** Follows the cluster's Nodes, and deletes the old Node of a machine whose reinstall has started. */
-import { isStatus } from '../../kube/errors.ts';
 import type { KubeObject } from '../../api/object.ts';
-import type { Host } from '../lease.ts';
+import { isStatus } from '../../kube/errors.ts';
 import type { Session } from '../../kube/session.ts';
+import type { Host } from '../../site/leadership.ts';
 import type { Site } from '../../site/site.ts';
 import type { KnownNode } from '../../site/store/nodes.ts';
 
@@ -25,11 +25,13 @@ function known(node: KubeObject): KnownNode {
   };
 }
 
-export async function followNodes(site: Site, session: Session, host: Host): Promise<void> {
+export async function followNodes(
+  site: Pick<Site, 'store' | 'machines'>,
+  session: Session,
+  host: Host,
+): Promise<void> {
   const { nodes } = site.store;
   const { client, log } = session;
-
-  const tell = (changed: boolean): void => (changed ? site.recordsChanged() : undefined);
 
   const deletions = session.queue(async (uid) => {
     const { name } = nodes.deletions().find((deletion) => deletion.uid === uid) ?? {};
@@ -55,14 +57,14 @@ export async function followNodes(site: Site, session: Session, host: Host): Pro
     NODE,
     {
       listed(items) {
-        tell(site.boot.nodesListed(items.map(known)));
+        site.machines.nodesListed(items.map(known));
         queueDeletions();
       },
-      changed: (node) => tell(site.boot.nodesChanged([known(node)], [])),
-      deleted: ({ metadata }) => tell(site.boot.nodesChanged([], [metadata.name])),
+      changed: (node) => site.machines.nodesChanged([known(node)], []),
+      deleted: ({ metadata }) => site.machines.nodesChanged([], [metadata.name]),
     },
     { optional: true },
   );
-  site.boot.timeline.onStep(({ kind }) => kind === 'installing' && queueDeletions(), session.signal);
+  site.machines.timeline.onStep(({ kind }) => kind === 'installing' && queueDeletions(), session.signal);
   queueDeletions();
 }

@@ -1,5 +1,5 @@
 import { desire, type Desired, MANIFESTS } from '../../kube/apply/desired.ts';
-import { forEachPaced } from '../../lib/pace.ts';
+import { forEachPaced } from '../../lib/wait.ts';
 import type { ActiveMachine } from '../../site/machines/machine-index.ts';
 import { joinTokenExpiry } from '../../site/render/join-token.ts';
 import { renderManifests } from '../../site/render/manifests.ts';
@@ -10,8 +10,10 @@ import type { StoredPlan } from '../../site/store/plans.ts';
 import { desiredMachine } from '../machines.ts';
 
 /** The boot manifests of a plan, with the site's real addresses, tokens and phases. */
-export function clusterObjects(site: Site): (plan: StoredPlan) => Promise<Desired[]> {
-  const { boot, networks, store } = site;
+export function clusterObjects(
+  site: Pick<Site, 'machines' | 'networks' | 'clock'>,
+): (plan: StoredPlan) => Promise<Desired[]> {
+  const { machines, networks } = site;
   /** Each step of a boot causes a pass, so nothing is rendered again unless its inputs have changed. */
   const rendered = new WeakMap<Plan, Map<string, { inputs: string; objects: Desired[] }>>();
 
@@ -27,8 +29,9 @@ export function clusterObjects(site: Site): (plan: StoredPlan) => Promise<Desire
   function secretOf(active: ActiveMachine): Desired[] {
     const { plan, machine } = active;
     const network = networks.likelyFacts(machine);
-    return remembered(plan, machine.name, [network, boot.seedOf(active), store.facts.get('caHash')], () => {
-      const subject = { plan, machine, facts: boot.facts(active, network) };
+    const facts = machines.facts(machines.keysOf(active), network);
+    return remembered(plan, machine.name, facts, () => {
+      const subject = { plan, machine, facts };
       const { ref, digest } = desire(bootSecret(subject));
       // Only the digest stays in memory.
       return [{ ref, digest, body: () => bootSecret(subject) }];
@@ -38,8 +41,8 @@ export function clusterObjects(site: Site): (plan: StoredPlan) => Promise<Desire
   return async ({ plan }) => {
     const objects: Desired[] = [];
     const expiry = joinTokenExpiry(site.clock.now());
-    await forEachPaced(boot.index().byPxe.get(plan.name) ?? [], (active) => {
-      const token = boot.joinToken(active);
+    await forEachPaced(machines.index().byPxe.get(plan.name) ?? [], (active) => {
+      const token = machines.joinToken(active);
       objects.push(desiredMachine(site, active, plan.namespace), ...secretOf(active));
       if (token) objects.push(desire(joinTokenSecret(plan, active.machine, token, expiry)));
     });

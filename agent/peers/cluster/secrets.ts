@@ -5,7 +5,11 @@ import type { Session } from '../../kube/session.ts';
 import type { Site } from '../../site/site.ts';
 import { decodeSecretData } from '../../site/store/secrets.ts';
 
-export async function followSecrets(site: Site, session: Session, namespace: string): Promise<void> {
+export async function followSecrets(
+  site: Pick<Site, 'store' | 'changes' | 'resyncs'>,
+  session: Session,
+  namespace: string,
+): Promise<void> {
   const { store } = site;
   const kind = { apiVersion: 'v1', kind: 'Secret', namespace };
   const named = new Set<string>();
@@ -17,7 +21,7 @@ export async function followSecrets(site: Site, session: Session, namespace: str
       version: `${secret.metadata.uid} ${secret.metadata.resourceVersion}`,
       data: decodeSecretData(secret.data as Record<string, string> | undefined),
     };
-    if (store.secrets.saveFromCluster(name, copy)) site.secretChanged(name);
+    store.secrets.saveFromCluster(name, copy);
   });
 
   function readNamedBy(pxe: string): void {

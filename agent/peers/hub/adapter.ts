@@ -1,8 +1,7 @@
 /** The hub as a peer. It gets PXEs and PXEMachines, and never a Secret. */
 import type { Desired } from '../../kube/apply/desired.ts';
 import type { Log } from '../../lib/log.ts';
-import { forEachPaced } from '../../lib/pace.ts';
-import { sleep } from '../../lib/wait.ts';
+import { forEachPaced, sleep } from '../../lib/wait.ts';
 import type { Site } from '../../site/site.ts';
 import type { PeerAdapter } from '../adapter.ts';
 import { DisplacedError } from '../lease.ts';
@@ -33,7 +32,7 @@ export function hubAdapter(site: Site): PeerAdapter {
     extras: { [DISCOVERED_OWNER]: () => discoveredObjects(site, namespace) },
 
     async connect(signal) {
-      const holder = site.peers.has('cluster') && site.store.facts.get('displacedBy.cluster');
+      const holder = site.leadership.displacedBy('cluster');
       if (holder) throw new DisplacedError(`the agent on ${holder} serves this site`);
       await sleep(pauseMs, signal);
       signal.addEventListener('abort', () => (pauseMs = courtesy.pauseMs(signal.reason)));
@@ -45,7 +44,7 @@ export function hubAdapter(site: Site): PeerAdapter {
       leaveFormerName(site, namespace, session.log);
       session.spawn(heartbeat(session, lease, site.clock));
       if (admission?.keepFresh) session.spawn(admission.keepFresh());
-      site.boot.onDiscovery(
+      site.machines.onDiscovery(
         () => session.touches.emit({ owner: DISCOVERED_OWNER, delayMs: DISCOVERY_DELAY_MS }),
         session.signal,
       );
@@ -53,7 +52,7 @@ export function hubAdapter(site: Site): PeerAdapter {
     },
     async objectsOf({ plan }) {
       const objects: Desired[] = [];
-      await forEachPaced(site.boot.index().byPxe.get(plan.name) ?? [], (active) =>
+      await forEachPaced(site.machines.index().byPxe.get(plan.name) ?? [], (active) =>
         objects.push(desiredMachine(site, active, namespace)),
       );
       return objects;

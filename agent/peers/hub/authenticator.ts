@@ -1,11 +1,12 @@
 /** How a site gets into the hub: with an ordinary kubeconfig as it is, or with a certificate that it keeps fresh. */
-import { messageOf } from '../../lib/errors.ts';
-import { sleep } from '../../lib/wait.ts';
+import { type Identity, parseBootstrapUser, userOf } from '../../api/site-identity.ts';
 import { connect, type KubeClient } from '../../kube/client.ts';
 import { isStatus } from '../../kube/errors.ts';
 import { type Kubeconfig, loadKubeconfig } from '../../kube/kubeconfig.ts';
+import { type HubClock, readHubClock } from '../../kube/server-clock.ts';
+import { messageOf } from '../../lib/errors.ts';
+import { sleep } from '../../lib/wait.ts';
 import type { Site } from '../../site/site.ts';
-import { createApplicant } from './csr-client.ts';
 import {
   type Certificate,
   claimsOf,
@@ -16,8 +17,7 @@ import {
   readKeyPair,
   writeCredential,
 } from './credential-file.ts';
-import { type HubClock, readHubClock } from '../../kube/server-clock.ts';
-import { type Identity, parseBootstrapUser, userOf } from '../../api/site-identity.ts';
+import { createApplicant } from './csr-client.ts';
 
 export interface Admission {
   client: KubeClient;
@@ -37,7 +37,9 @@ const RENEWAL_PAUSE_MS = 5 * 60_000;
 const LONGEST_SLEEP_MS = 24 * 3_600_000;
 
 /** Gives the function that opens each connection. It reads the files afresh every time. */
-export function createAdmitter(site: Site): (signal: AbortSignal) => Promise<Admission> {
+export function createAdmitter(
+  site: Pick<Site, 'config' | 'peers' | 'clock' | 'log'>,
+): (signal: AbortSignal) => Promise<Admission> {
   const { stateDir, hub } = site.config();
   const { kubeconfig = '', site: name = '' } = hub ?? {};
   const path = credentialPath(stateDir);

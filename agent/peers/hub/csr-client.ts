@@ -1,12 +1,12 @@
 /** The site's side of a CertificateSigningRequest. */
 import { createPrivateKey, X509Certificate } from 'node:crypto';
-import { digest } from '../../lib/digest.ts';
-import { sleep } from '../../lib/wait.ts';
-import type { KubeClient } from '../../kube/client.ts';
-import type { KeyPair } from './credential-file.ts';
 import { type Csr, CSR_KIND, SIGNER, USAGES } from '../../api/csr.ts';
 import { type Identity, userOf } from '../../api/site-identity.ts';
+import type { KubeClient } from '../../kube/client.ts';
 import type { KeyRequest } from '../../kube/pkcs10.ts';
+import { digest } from '../../lib/json.ts';
+import { sleep } from '../../lib/wait.ts';
+import type { KeyPair } from './credential-file.ts';
 
 export interface Applicant {
   /** Gives a new key and its certificate, or throws why the hub has issued none yet. */

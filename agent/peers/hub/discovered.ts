@@ -8,8 +8,8 @@ export const DISCOVERED_OWNER = 'Discovered';
 const MAX_EXPORTED = 50;
 
 /** The newest unknown machines, as PXEMachines, so that they can be adopted from the hub. */
-export function discoveredObjects(site: Site, namespace: string): Desired[] {
-  const newest = site.boot.discovery.list().slice(0, MAX_EXPORTED);
+export function discoveredObjects(site: Pick<Site, 'machines'>, namespace: string): Desired[] {
+  const newest = site.machines.discovery.list().slice(0, MAX_EXPORTED);
   return newest.map(({ mac, uuid, arch, firstSeen, lastSeen }) =>
     desire(
       machineResource(

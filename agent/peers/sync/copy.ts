@@ -10,7 +10,7 @@ export interface Copy {
   spec: RawSpec;
   uid: string;
   /** Empty if it has none. */
-  stamp: string;
+  baseId: string;
   generation: number;
   seen: string;
   deleting: boolean;
@@ -21,12 +21,12 @@ export function readCopy(object: KubeObject): Copy {
   const spec = canonicalSpec(object.spec);
   const deleting = deletionTimestamp !== undefined;
   // Marking an object for deletion raises its generation, though its spec stays.
-  const stamp = annotations?.[BASE_ANNOTATION] ?? '';
+  const baseId = annotations?.[BASE_ANNOTATION] ?? '';
   return {
     object,
     spec,
     uid,
-    stamp,
+    baseId,
     generation: generation - Number(deleting),
     seen: specDigest(spec),
     deleting,
@@ -37,26 +37,26 @@ export interface Base {
   spec: RawSpec;
   /** The site's revision that the peer is sure to know of. */
   revision: number;
-  /** The newest agreement that the copy may descend from. */
+  /** The newest merge base that the copy may descend from. */
   latest: MergeBase;
   /** Whether that was made about this very copy. */
   exact: boolean;
 }
 
 /**
- * The stamp names the base, but a copy may have been read again, and edits taken from it, before a new
- * stamp reached it. Each such reading is an agreement of its own under the old stamp.
+ * The base id names the base, but a copy may have been read again, and edits taken from it, before a new
+ * base id reached it. Each such reading is a merge base of its own under the old base id.
  *
  * `previous` is what this connection last agreed on. A peer cannot be restored without dropping the
  * connection, so the copy descends from that. After a reconnect it might descend from any of the
  * readings, and only what they all share is certain.
  */
 export function findBase(sync: SyncStore, name: string, copy: Copy, previous?: MergeBase): Base | undefined {
-  // `kubectl replace` drops the stamp, so a copy without one may descend from any agreement on its UID.
+  // `kubectl replace` drops the base id, so a copy without one may descend from any merge base on its UID.
   const named = sync
     .bases(name)
-    .filter(({ stamp, uid }) =>
-      copy.stamp ? stamp === copy.stamp && (uid ?? copy.uid) === copy.uid : uid === copy.uid,
+    .filter(({ baseId, uid }) =>
+      copy.baseId ? baseId === copy.baseId && (uid ?? copy.uid) === copy.uid : uid === copy.uid,
     );
   const exact = named.findLast(
     ({ generation, seen }) => generation === copy.generation && seen === copy.seen,
@@ -65,7 +65,7 @@ export function findBase(sync: SyncStore, name: string, copy: Copy, previous?: M
   const latest = candidates.at(-1);
   return (
     latest && {
-      spec: candidates.map((agreement) => sync.base(agreement)).reduce(commonBase),
+      spec: candidates.map((mergeBase) => sync.base(mergeBase)).reduce(commonBase),
       revision: Math.min(...candidates.map(({ revision }) => revision)),
       latest,
       exact: exact !== undefined,
@@ -74,13 +74,13 @@ export function findBase(sync: SyncStore, name: string, copy: Copy, previous?: M
 }
 
 function ancestorsOf(copy: Copy, named: MergeBase[], previous: MergeBase | undefined): MergeBase[] {
-  // An older stamp came with an old export that was applied again. A newer one is a write whose answer was lost.
+  // An older base id came with an old export that was applied again. A newer one is a write whose answer was lost.
   const continues =
     previous?.uid === copy.uid &&
     previous.generation <= copy.generation &&
-    !named.some(({ id, stamp, written }) => written && stamp === copy.stamp && id > previous.id);
+    !named.some(({ id, baseId, written }) => written && baseId === copy.baseId && id > previous.id);
   if (continues) return [previous];
   return named.filter(
-    ({ stamp, written, generation }) => (written && stamp === copy.stamp) || generation < copy.generation,
+    ({ baseId, written, generation }) => (written && baseId === copy.baseId) || generation < copy.generation,
   );
 }

@@ -2,7 +2,7 @@
 import { isDeepStrictEqual as same } from 'node:util';
 import { type PeerName, RESOLVE_ANNOTATION } from '../../api/names.ts';
 import { type RawSpec, specDigest } from '../../api/spec.ts';
-import { digest } from '../../lib/digest.ts';
+import { digest } from '../../lib/json.ts';
 import { getField, selects, setField } from '../../site/merge/fields.ts';
 import { advance, type Arbiter, doubtMachines, merge } from '../../site/merge/merge.ts';
 import type { StoredPxe } from '../../site/store/pxes.ts';
@@ -23,9 +23,7 @@ export interface Pulled {
   /** What the peer's spec should become. */
   theirs: RawSpec;
   /** What the copy, as it is, now agrees on with the site. */
-  agreement: MergeBase;
-  /** Whether the spec or the conflicts have changed. */
-  changed: boolean;
+  mergeBase: MergeBase;
 }
 
 /** `withdrawn`: the copy is being deleted, and its side of any conflict with it. */
@@ -39,28 +37,28 @@ export function pull(exchange: Exchange, { withdrawn = false } = {}): Pulled {
     const known = isNew ? [] : sync.state(name).disagreements;
     const overrules: StoredConflict[] = [];
     const arbiter = arbiterFor(copy, known, overrules);
-    const restored = !base && !isNew && store.holds.peers(name).includes(peer);
+    const restored = !base && !isNew && store.fences.peers(name).includes(peer);
     const was = restored ? doubtMachines(local.spec, copy.spec) : base?.spec;
     const { ours, theirs, conflicts } = merge(was, isNew ? copy.spec : local.spec, copy.spec, arbiter);
 
     const keeps = local && !local.deleted && specDigest(ours) === specDigest(local.spec);
     const pxe = keeps ? local : store.pxes.save(name, ours, peer);
     const agreed = advance(was, ours, copy.spec);
-    const agreement = observe(exchange, agreed, isNew ? pxe.revision : (base?.revision ?? 0));
+    const mergeBase = observe(exchange, agreed, isNew ? pxe.revision : (base?.revision ?? 0));
 
-    // They count as lost until a write, which makes a later agreement, has put them back.
+    // They count as lost until a write, which makes a later merge base, has put them back.
     const lost = known
       .filter((old) => hasLost(exchange, old))
-      .map((old) => ({ ...old, since: Math.max(old.since, agreement.id + 1) }));
+      .map((old) => ({ ...old, since: Math.max(old.since, mergeBase.id + 1) }));
     const standing = conflicts
       .filter(({ path }) => !lost.some((old) => same(old.path, path)))
       .map(({ path, theirs }) => {
         const old = known.find((old) => same(old.path, path) && same(old.theirs, theirs));
-        return { path, theirs, since: Math.min(old?.since ?? Infinity, agreement.id) };
+        return { path, theirs, since: Math.min(old?.since ?? Infinity, mergeBase.id) };
       });
     const disagreements = withdrawn ? [] : [...standing, ...lost, ...overrules];
-    const changed = sync.updateState(name, { disagreements }) || !keeps;
-    return { pxe, theirs: withValues(theirs, lost), agreement, changed };
+    sync.updateState(name, { disagreements });
+    return { pxe, theirs: withValues(theirs, lost), mergeBase };
   });
 }
 
@@ -92,11 +90,11 @@ function arbiterFor(copy: Copy, known: StoredConflict[], used: StoredConflict[])
 
 function observe({ store, peer, name, copy, base }: Exchange, agreed: RawSpec, revision: number): MergeBase {
   const sync = store.sync[peer];
-  const { uid, stamp, generation, seen } = copy;
-  sync.bind(name, stamp, uid);
-  if (base?.exact && base.latest.stamp === stamp && digest(base.spec) === digest(agreed))
+  const { uid, baseId, generation, seen } = copy;
+  sync.bind(name, baseId, uid);
+  if (base?.exact && base.latest.baseId === baseId && digest(base.spec) === digest(agreed))
     return { ...base.latest, uid };
-  return sync.agree(name, { stamp, uid, generation, seen, written: false, revision }, agreed, stamp);
+  return sync.agree(name, { baseId, uid, generation, seen, written: false, revision }, agreed, baseId);
 }
 
 /** Whether the site has an edit that whoever deleted the copy had not been shown. */
@@ -111,7 +109,7 @@ export function hasUnseenEdit({ store, peer, name, copy, base }: Exchange, tombs
   if (base) return base.latest.seen !== copy.seen;
   // A store that was refilled from the other peer has never met this copy, but knows its content.
   const met = store.sync[peer].bases(name).length > 0;
-  return met || !copy.stamp || copy.seen !== specDigest(tombstone.spec);
+  return met || !copy.baseId || copy.seen !== specDigest(tombstone.spec);
 }
 
 export function honourDeletion(exchange: Exchange): void {

@@ -10,7 +10,7 @@ import { type KubeObject, refOf } from '../../api/object.ts';
 import { type RawSpec, specDigest } from '../../api/spec.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { isContainerGoing, releaseFinalizer } from '../../kube/finalizer.ts';
-import { digest } from '../../lib/digest.ts';
+import { digest } from '../../lib/json.ts';
 import { commonBase } from '../../site/merge/merge.ts';
 import type { LocalMetadata, StoredPxe } from '../../site/store/pxes.ts';
 import type { Store } from '../../site/store/store.ts';
@@ -33,8 +33,7 @@ export interface SyncOptions {
   namespace: string;
   /** Whether a conflict with another peer stands. */
   disputed(pxe: StoredPxe): boolean;
-  /** The store has changed. */
-  changed(name: string): void;
+
   /** The peer has nothing that the store has not heard of. What follows only writes to it. */
   heard(name: string): void;
 }
@@ -52,33 +51,33 @@ export function createSyncer(options: SyncOptions): Syncer {
   async function create(pxe: StoredPxe): Promise<KubeObject> {
     const { name, revision, metadata } = pxe;
     const spec = withValues(pxe.spec, sync.state(name).disagreements);
-    if (sync.updateState(name, { revision: undefined })) options.changed(name);
+    sync.updateState(name, { revision: undefined });
     options.heard(name);
     const lastBound = sync.bases(name).findLast(({ uid }) => uid !== null)?.id;
     const draft = { uid: null, generation: 1, seen: specDigest(spec), revision };
-    const agreement = propose(name, draft, commonBase(pxe.spec, spec), '', lastBound);
+    const mergeBase = propose(name, draft, commonBase(pxe.spec, spec), '', lastBound);
     const blank = { apiVersion: API_VERSION, kind: 'PXE', metadata: { name, namespace } };
-    return written(pxe, agreement, await client.create(stamped(blank, spec, agreement, metadata)));
+    return written(pxe, mergeBase, await client.create(withBase(blank, spec, mergeBase, metadata)));
   }
 
-  /** The base is committed before the write that names it. Its stamp is its digest, so a retry adds no second one. */
+  /** The base is committed before the write that names it. Its base id is its digest, so a retry adds no second one. */
   function propose(
     name: string,
-    draft: Omit<MergeBase, 'id' | 'stamp' | 'written'>,
+    draft: Omit<MergeBase, 'id' | 'baseId' | 'written'>,
     base: RawSpec,
-    liveStamp: string,
+    liveBaseId: string,
     salt?: number,
   ): MergeBase {
-    const stamp = digest([draft, base, liveStamp, salt]).slice(0, 20);
-    const known = sync.bases(name).find((agreement) => agreement.stamp === stamp && agreement.written);
-    return known ?? sync.agree(name, { ...draft, stamp, written: true }, base, liveStamp);
+    const baseId = digest([draft, base, liveBaseId, salt]).slice(0, 20);
+    const known = sync.bases(name).find((mergeBase) => mergeBase.baseId === baseId && mergeBase.written);
+    return known ?? sync.agree(name, { ...draft, baseId, written: true }, base, liveBaseId);
   }
 
-  function written(pxe: StoredPxe, agreement: MergeBase, object: KubeObject): KubeObject {
+  function written(pxe: StoredPxe, mergeBase: MergeBase, object: KubeObject): KubeObject {
     const { uid = '' } = object.metadata;
-    previous.set(pxe.name, { ...agreement, uid });
+    previous.set(pxe.name, { ...mergeBase, uid });
     store.transaction(() => {
-      sync.bind(pxe.name, agreement.stamp, uid);
+      sync.bind(pxe.name, mergeBase.baseId, uid);
       const [{ revision }, metadata] = [pxe, digest(pxe.metadata)];
       const isNews = metadata !== sync.state(pxe.name).metadata;
       sync.updateState(pxe.name, { revision, metadata, ...(isNews && { metadataRevision: revision }) });
@@ -88,30 +87,30 @@ export function createSyncer(options: SyncOptions): Syncer {
 
   function take(exchange: Exchange, withdrawn = false): Pulled {
     const pulled = pull(exchange, { withdrawn });
-    previous.set(exchange.name, pulled.agreement);
-    if (pulled.changed) options.changed(exchange.name);
+    previous.set(exchange.name, pulled.mergeBase);
+
     options.heard(exchange.name);
     return pulled;
   }
 
-  async function push({ object, ...copy }: Copy, { pxe, theirs, agreement }: Pulled): Promise<KubeObject> {
+  async function push({ object, ...copy }: Copy, { pxe, theirs, mergeBase }: Pulled): Promise<KubeObject> {
     const { name, revision, metadata } = pxe;
     const seen = specDigest(theirs);
     const edits = seen !== copy.seen;
     const sent = sync.state(name);
-    const restored = agreement.revision < (sent.metadataRevision ?? 0);
+    const restored = mergeBase.revision < (sent.metadataRevision ?? 0);
     const newMetadata = Object.keys(metadata).length > 0 && (restored || sent.metadata !== digest(metadata));
     const { finalizers, annotations } = object.metadata;
     const marked = finalizers?.includes(FINALIZER) && annotations?.[RESOLVE_ANNOTATION] === undefined;
-    if (!edits && !newMetadata && marked && agreement.written && agreement.revision >= pxe.born) {
+    if (!edits && !newMetadata && marked && mergeBase.written && mergeBase.revision >= pxe.born) {
       sync.updateState(name, { revision });
       return object;
     }
     const draft = { uid: copy.uid, generation: copy.generation + Number(edits), seen, revision };
     // A field in conflict has no base, so that going back to its old value does not pass for no edit.
-    const next = propose(name, draft, commonBase(pxe.spec, theirs), copy.stamp);
+    const next = propose(name, draft, commonBase(pxe.spec, theirs), copy.baseId);
     // Unless there is an edit to make, the spec keeps the spelling that it has.
-    const update = stamped(object, edits ? theirs : object.spec, next, newMetadata ? metadata : {});
+    const update = withBase(object, edits ? theirs : object.spec, next, newMetadata ? metadata : {});
     return written(pxe, next, await client.update(update));
   }
 
@@ -142,12 +141,17 @@ export function createSyncer(options: SyncOptions): Syncer {
       return releaseFinalizer(client, copy.object);
     }
     honourDeletion(exchange);
-    options.changed(name);
+
     return object;
   };
 }
 
-function stamped(object: KubeObject, spec: unknown, { stamp }: MergeBase, given: LocalMetadata): KubeObject {
+function withBase(
+  object: KubeObject,
+  spec: unknown,
+  { baseId }: MergeBase,
+  given: LocalMetadata,
+): KubeObject {
   const { managedFields, finalizers = [], labels, annotations, ...metadata } = object.metadata;
   const { [RESOLVE_ANNOTATION]: resolved, ...kept } = annotations ?? {};
   const { status, ...rest } = object;
@@ -157,7 +161,7 @@ function stamped(object: KubeObject, spec: unknown, { stamp }: MergeBase, given:
     metadata: {
       ...metadata,
       labels: { ...labels, ...given.labels },
-      annotations: { ...kept, ...given.annotations, [BASE_ANNOTATION]: stamp },
+      annotations: { ...kept, ...given.annotations, [BASE_ANNOTATION]: baseId },
       finalizers: finalizers.includes(FINALIZER) ? finalizers : [...finalizers, FINALIZER],
     },
   };

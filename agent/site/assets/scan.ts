@@ -1,8 +1,7 @@
 import type { BigIntStats } from 'node:fs';
 import { access, constants, readdir, realpath, stat } from 'node:fs/promises';
 import { basename, join, resolve, sep } from 'node:path';
-import { codeOf } from '../../lib/errors.ts';
-import { reasonOf } from '../../lib/file-errors.ts';
+import { codeOf, reasonOf } from '../../lib/errors.ts';
 
 export const MAX_FOLDER_ENTRIES = 50_000;
 

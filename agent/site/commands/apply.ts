@@ -1,12 +1,12 @@
 import { isDeepStrictEqual as same } from 'node:util';
 import { ownNamespaces } from '../../api/config.ts';
 import type { RawSpec } from '../../api/spec.ts';
-import { PlanError } from '../render/plan.ts';
 import { fieldName } from '../merge/fields.ts';
 import { merge } from '../merge/merge.ts';
+import { PlanError } from '../render/plan.ts';
+import type { Site } from '../site.ts';
 import { checkEdit, commitEdits, type EditResult, livingPxe, previewEdit } from './edits.ts';
 import { type Finding, readResources } from './resources.ts';
-import type { Site } from '../site.ts';
 
 export interface ApplyRequest {
   documents: unknown[];
@@ -64,9 +64,7 @@ export async function applyDocuments(
     return { findings, pxes: previews, secrets: secretResults };
   }
   const results = await commitEdits(site, edits, () => {
-    for (const [name, data] of Object.entries(secrets)) {
-      if (store.secrets.saveLocal(name, data)) site.secretChanged(name);
-    }
+    for (const [name, data] of Object.entries(secrets)) store.secrets.saveLocal(name, data);
   });
   return { findings, pxes: results, secrets: secretResults };
 }

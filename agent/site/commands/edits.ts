@@ -1,13 +1,13 @@
 /** Edits made on site. They need no peer, and take effect for booting before they are acknowledged. */
 import { isDeepStrictEqual as same } from 'node:util';
 import { canonicalSpec, machineEntries, type RawSpec } from '../../api/spec.ts';
+import { newWipes, type Wipe } from '../machines/wipes.ts';
+import { checkRendering, checkSiteLimit, parseSpec } from '../plan-pxe.ts';
 import { placeholderAssets, placeholderSecret } from '../render/facts.ts';
 import { assetFields, PlanError, type Secrets } from '../render/plan.ts';
-import type { LocalMetadata, StoredPxe } from '../store/pxes.ts';
-import { checkRendering, checkSiteLimit, parseSpec } from '../check.ts';
 import type { Site } from '../site.ts';
 import { pxeStatus } from '../status.ts';
-import { newWipes, type Wipe } from '../wipes.ts';
+import type { LocalMetadata, StoredPxe } from '../store/pxes.ts';
 
 export interface EditResult {
   name: string;
@@ -23,12 +23,12 @@ export interface Edit {
   metadata?: LocalMetadata;
 }
 
-export function livingPxe(site: Site, name: string): StoredPxe | undefined {
+export function livingPxe(site: Pick<Site, 'store'>, name: string): StoredPxe | undefined {
   const pxe = site.store.pxes.get(name);
   return pxe?.deleted ? undefined : pxe;
 }
 
-export function requirePxe(site: Site, name: string): StoredPxe {
+export function requirePxe(site: Pick<Site, 'store'>, name: string): StoredPxe {
   const pxe = livingPxe(site, name);
   if (!pxe) throw new Error(`there is no PXE ${name}: "pxelet get pxes" lists them`);
   return pxe;
@@ -86,7 +86,7 @@ export async function commitEdits(site: Site, edits: Edit[], also?: () => void):
     });
   });
   // An unchanged PXE is planned again too: the files that it names may have changed.
-  site.changed(...edits.map(({ name }) => name));
+  for (const { name } of edits) site.planner.request(name);
   await site.planner.settled();
   return results.map((result) => {
     const pxe = livingPxe(site, result.name);
@@ -113,7 +113,7 @@ export async function changePxe(
 
 export async function deletePxe(site: Site, name: string): Promise<EditResult> {
   site.store.pxes.bury(name, requirePxe(site, name).spec, 'site');
-  site.changed(name);
+
   await site.planner.settled();
   return { name, change: 'deleted', wipes: [] };
 }

@@ -1,13 +1,15 @@
 /** The commands that change one machine's entry, or its record. */
 import {
   canonicalSpec,
+  childShape,
   machineEntries,
   type MachineEntry,
   rawMachines,
   type RawSpec,
+  SPEC,
 } from '../../api/spec.ts';
 import type { Mac } from '../../lib/mac.ts';
-import { recordOf, union } from '../machines/records.ts';
+import { isPending, recordOf, union } from '../machines/records.ts';
 import { setField } from '../merge/fields.ts';
 import type { Site } from '../site.ts';
 import type { StoredPxe } from '../store/pxes.ts';
@@ -26,7 +28,7 @@ function listings(site: Site): Found[] {
 
 function requireMachine(site: Site, name: string): Found {
   const matches = listings(site).filter(({ entry }) => entry.name === name);
-  const holder = site.boot.index().byName.get(name)?.plan.name;
+  const holder = site.machines.index().byName.get(name)?.plan.name;
   const found = matches.find(({ pxe }) => pxe.name === holder) ?? matches[0];
   if (!found) throw new Error(`there is no machine ${name}: "pxelet get machines" lists them`);
   return found;
@@ -44,7 +46,7 @@ function refuseTaken(site: Site, machines: { name: string; macs: Mac[] }[], pxe:
 
 /** The counter that asks for exactly one more install. If one is asked for already, that is it. */
 function armed(site: Site, pxe: string, entry: MachineEntry): number {
-  const [peer] = site.store.holds.peers(pxe).filter((name) => site.peers.has(name));
+  const [peer] = site.store.fences.peers(pxe).filter((name) => site.peers.has(name));
   if (peer)
     throw new Error(
       `the store was restored, and the install records of the ${peer} are still unread: try again once it is reachable`,
@@ -75,7 +77,7 @@ export function cancelReinstall(site: Site, name: string): Promise<EditResult[]>
     throw new Error(
       `${name} has never been installed: to spare its disk, set "installed: true" or remove it`,
     );
-  if (entry.reinstall <= record.reinstall) {
+  if (!isPending(entry, record)) {
     throw new Error(
       record.phase === 'Installing'
         ? `the install of ${name} has already begun`
@@ -119,7 +121,7 @@ export function addMachines(site: Site, pxe: string, machines: NewMachine[]): Pr
         : machine.macs;
       byName.set(machine.name, {
         ...old,
-        ...canonicalSpec({ ...machine, macs, vars }),
+        ...canonicalSpec({ ...machine, macs, vars }, childShape(SPEC, 'machines')?.entry),
         ...(installed && { installed }),
       });
     }
@@ -150,7 +152,7 @@ export function forget(site: Site, name: string): void {
   if (!record) throw new Error(`there is no install record of ${name}`);
   const listed =
     listings(site).find(({ entry }) => entry.name === name)?.pxe.name ??
-    site.boot.index().byName.get(name)?.plan.name;
+    site.machines.index().byName.get(name)?.plan.name;
   if (listed)
     throw new Error(
       `${name} is still in PXE ${listed}, and would be wiped: remove it first, or use "pxelet reinstall"`,

@@ -1,10 +1,10 @@
 import { configSchema } from '../../api/config.ts';
 import type { KubeObject } from '../../api/object.ts';
+import { parseSpec } from '../plan-pxe.ts';
 import { PLACEHOLDER_NETWORK, placeholderAssets, placeholderSecret } from '../render/facts.ts';
+import { renderPlan } from '../render/objects.ts';
 import { type Plan, PlanError } from '../render/plan.ts';
-import { renderPlan } from '../render/render.ts';
 import { decodeSecretData } from '../store/secrets.ts';
-import { parseSpec } from '../check.ts';
 import { type Finding, readResources } from './resources.ts';
 
 /** Renders PXEs away from any site. Addresses, tokens and the values of Secrets are placeholders. */

@@ -2,8 +2,9 @@
 import type * as z from 'zod';
 import { API_VERSION, GROUP } from '../../api/names.ts';
 import { type Metadata, pxeResource, secretResource } from '../../api/pxe.ts';
-import { canonicalSpec, isRecord } from '../../api/spec.ts';
+import { canonicalSpec } from '../../api/spec.ts';
 import { type Problem, problemsOf } from '../../lib/input/problems.ts';
+import { isRecord } from '../../lib/json.ts';
 import type { Secrets } from '../render/plan.ts';
 import type { LocalMetadata } from '../store/pxes.ts';
 import { decodeSecretData } from '../store/secrets.ts';

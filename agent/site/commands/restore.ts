@@ -2,12 +2,13 @@
 import { type InstallRecord, installRecord } from '../../api/machine.ts';
 import type { Clock } from '../../lib/clock.ts';
 import { mergeRecords } from '../machines/records.ts';
+import { newWipes, type Wipe } from '../machines/wipes.ts';
 import { openBackup, replaceStore } from '../store/backup.ts';
 import { setAsideFolders, storePath } from '../store/files.ts';
 import { installStore } from '../store/installs.ts';
 import { openSnapshot, readSnapshot } from '../store/snapshot.ts';
 import { createStore, type Store } from '../store/store.ts';
-import { newWipes, type Wipe } from '../wipes.ts';
+import { createTransactions } from '../store/transactions.ts';
 
 export interface Restored {
   pxes: { name: string; suspended: boolean; wipes: Wipe[] }[];
@@ -26,7 +27,7 @@ export function restore(stateDir: string, file: string, clock: Clock, suspend: b
     const later = [stateDir, ...setAsideFolders(stateDir, 'damaged')].map(readRecords);
     for (const records of later) if (records) mergeRecords(store.installs, records);
     endRetries(store);
-    store.holds.holdAll();
+    store.fences.fenceAll();
     const pxes = store.pxes.list().flatMap(({ name, spec, deleted }) => {
       if (deleted) return [];
       const suspended = suspend && newWipes(store, undefined, spec).some(({ why }) => why !== 'netboot');
@@ -45,7 +46,10 @@ function readRecords(folder: string): Map<string, InstallRecord> | undefined {
   const db = openSnapshot(snapshot);
   try {
     return new Map(
-      [...installStore(db).all()].map((install) => [install.name, installRecord.parse(install)]),
+      [...installStore(db, createTransactions(db)).all()].map((install) => [
+        install.name,
+        installRecord.parse(install),
+      ]),
     );
   } catch {
     // The damage has reached the records. The caller says so.

@@ -5,7 +5,7 @@ import type { Grant, Install } from '../store/installs.ts';
 import type { Store } from '../store/store.ts';
 import { isOpen, nextOpening } from '../window.ts';
 import type { ActiveMachine, MachineIndex } from './machine-index.ts';
-import { recordOf } from './records.ts';
+import { isPending, recordOf } from './records.ts';
 
 export type Decision =
   /** The policy Always. */
@@ -49,15 +49,10 @@ export function decide(situation: Situation, active: ActiveMachine): Decision {
     return toDisk('it has had its installer: "pxelet reinstall" allows another');
   }
   if (active.reinstall < record.reinstall) return toDisk('its reinstall was cancelled');
-  if (active.machine.installed && !grant.installed) return toDisk('it is now said to be installed');
+  if (active.installed && !grant.installed) return toDisk('it is now said to be installed');
   if (!active.machine.macs.some((mac) => grant.macs.includes(mac)))
     return toDisk('its MACs are not those of the box whose install began');
-  return served.blockedReason ? toDisk(active.blockedReason) : { boot: 'retry', grant };
-}
-
-/** Someone has asked for an install that has not begun. */
-export function isPending({ machine, reinstall }: ActiveMachine, record: Install | undefined): boolean {
-  return record ? reinstall > record.reinstall : !machine.installed;
+  return active.blockedReason ? toDisk(active.blockedReason) : { boot: 'retry', grant };
 }
 
 export function phaseOf(store: Store, active: ActiveMachine): Phase {

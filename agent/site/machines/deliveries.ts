@@ -1,9 +1,10 @@
 /** Decides when a machine has received its image. For an installer, that is when an attempt is spent. */
 import { messageOf } from '../../lib/errors.ts';
 import { imageFiles, imageId } from '../render/plan.ts';
-import type { BootContext } from './context.ts';
 import { decide, type Decision } from './decision.ts';
-import { type Ticket, ticketFor } from './tickets.ts';
+import type { LifeCycle } from './life-cycle.ts';
+import { type Ticket, type TicketContext, ticketFor } from './tickets.ts';
+import type { Timeline } from './timeline.ts';
 
 export interface Deliveries {
   /** Why the image may not leave under this ticket now, if it may not. */
@@ -14,8 +15,12 @@ export interface Deliveries {
   commit(ticket: Ticket, file: string): void;
 }
 
-export function createDeliveries(context: BootContext): Deliveries {
-  const { store, lifeCycle, timeline } = context;
+export function createDeliveries(
+  context: TicketContext,
+  lifeCycle: LifeCycle,
+  timeline: Timeline,
+): Deliveries {
+  const { store } = context;
   /** By token, for the policy Always, which must boot with a full disk too. */
   const live = new Map<string, Set<string>>();
 

@@ -1,7 +1,7 @@
 /** The changes of an install record. Each is committed before the caller acts on it. */
 import { randomUUID } from 'node:crypto';
 import type { Clock } from '../../lib/clock.ts';
-import { formatDuration } from '../../lib/duration.ts';
+import { formatDuration } from '../../lib/units.ts';
 import { imageId } from '../render/plan.ts';
 import type { Grant, Install } from '../store/installs.ts';
 import type { KnownNode } from '../store/nodes.ts';
@@ -15,7 +15,7 @@ export interface LifeCycle {
   inTime: (install: Install, timeoutMs: number) => boolean;
   start(active: ActiveMachine, keys: { seed: string; token: string }): void;
   retry(grant: Grant): void;
-  report(grant: Grant, outcome: 'done' | 'failed', failure: string): void;
+  report: (grant: Grant, outcome: 'done' | 'failed', failure: string) => void;
   /** Ends the installs whose time is up, and marks Ready those whose new Node is. */
   advance(index: MachineIndex): void;
   /** For the first list of Nodes, before the store takes it in. */
@@ -61,7 +61,7 @@ export function createLifeCycle(store: Store, clock: Clock, timeline: Timeline):
         plan: planId,
         machine: name,
         macs: machine.macs,
-        installed: machine.installed,
+        installed: active.installed,
         timeoutMs,
         attempts,
       },

@@ -1,4 +1,4 @@
-/** Who is served now: each PXE's last good plan, reined in by its newest revision. */
+/** The machines that are served now: those of each PXE's last good plan. Its newest revision can disarm them at once. */
 import type { PeerName } from '../../api/names.ts';
 import type { Machine } from '../../api/pxe.ts';
 import { machineEntries, type MachineEntry } from '../../api/spec.ts';
@@ -14,7 +14,7 @@ export interface IndexSource {
   /** The paths of the fields in conflict. */
   conflicts: string[][];
   /** The peers whose install records must be read first. */
-  holds: PeerName[];
+  fences: PeerName[];
   /** A reason outside the PXE why no install may start. */
   blockedReason?: string;
 }
@@ -25,6 +25,8 @@ export interface ActiveMachine {
   machine: Machine;
   /** The lower of the plan's counter and the newest revision's. */
   reinstall: number;
+  /** Whether the plan or the newest revision says that it runs already. */
+  installed: boolean;
   /** Why no install may start, if none may. */
   blockedReason: string | undefined;
   /** The newest revision is not in effect yet, so a reinstall would put an outdated image on the disk. */
@@ -56,10 +58,10 @@ export function buildIndex(sources: IndexSource[]): MachineIndex {
     ...all.filter(({ blockedReason }) => blockedReason === UNLISTED),
     ...all.filter(({ blockedReason }) => blockedReason !== UNLISTED),
   ];
-  const byName = new Map(ranked.map((active) => [active.machine.name, served]));
+  const byName = new Map(ranked.map((active) => [active.machine.name, active]));
   const current = ranked.filter((active) => byName.get(active.machine.name) === active);
   const byMac = new Map(
-    current.flatMap((active) => active.machine.macs.map((mac) => [mac, served] as const)),
+    current.flatMap((active) => active.machine.macs.map((mac) => [mac, active] as const)),
   );
   const reserved = new Set(current.flatMap(({ machine }) => machine.address ?? []));
   return { byName, byMac, byPxe, reserved, listed: listUnambiguous(entries, byName, byMac) };
@@ -87,7 +89,8 @@ function serve(source: IndexSource, entries: MachineEntry[]): ActiveMachine[] {
     return {
       plan,
       planId: id,
-      machine: entry?.installed && !machine.installed ? { ...machine, installed: true } : machine,
+      machine,
+      installed: machine.installed || entry?.installed === true,
       reinstall: Math.min(machine.reinstall, entry?.reinstall ?? 0),
       blockedReason: listed ? (ofPxe ?? ofMachine) : UNLISTED,
       outdated: revision !== source.pxe.revision,
@@ -100,13 +103,13 @@ const changesPolicy = ({ spec }: StoredPxe, plan: Plan): boolean =>
   (spec.policy ?? 'Once') !== plan.spec.policy;
 
 function pxeBlockedReason(
-  { pxe, conflicts, holds, blockedReason }: IndexSource,
+  { pxe, conflicts, fences, blockedReason }: IndexSource,
   plan: Plan,
 ): string | undefined {
   const wide = conflicts.find(([field]) => field !== 'machines');
   if (pxe.spec.suspend === true || plan.spec.suspend) return 'its PXE is suspended';
-  if (holds.length)
-    return `the store was restored, and the install records of the ${holds.join(' and the ')} are still unread`;
+  if (fences.length)
+    return `the store was restored, and the install records of the ${fences.join(' and the ')} are still unread`;
   if (wide) return `spec.${wide.join('.')} is in conflict: see "pxelet get conflicts"`;
   if (changesPolicy(pxe, plan)) return 'its policy has changed, in a revision that is not in effect yet';
   return blockedReason;
@@ -122,9 +125,9 @@ function listUnambiguous(
   for (const { name, macs } of [...entries.values()].flat()) {
     for (const key of [name, ...macs]) claims.set(key, (claims.get(key) ?? 0) + 1);
   }
-  return [...entries].flatMap(([{ pxe, plan, holds }, listed]) => {
+  return [...entries].flatMap(([{ pxe, plan, fences }, listed]) => {
     const mayPresume =
-      holds.length === 0 && (pxe.spec.policy !== 'Always' || plan?.plan.spec.policy === 'Once');
+      fences.length === 0 && (pxe.spec.policy !== 'Always' || plan?.plan.spec.policy === 'Once');
     return listed.flatMap((entry) => {
       const isHolder = (active: ActiveMachine | undefined): boolean =>
         active?.plan.name === pxe.name && active.machine.name === entry.name;

@@ -1,7 +1,8 @@
 /** Which install record belongs to which machine, through renames, new MACs and lost stores. */
 import { randomUUID } from 'node:crypto';
-import type { Mac } from '../../lib/mac.ts';
 import type { InstallRecord } from '../../api/machine.ts';
+import type { MachineEntry } from '../../api/spec.ts';
+import type { Mac } from '../../lib/mac.ts';
 import type { Install, InstallStore } from '../store/installs.ts';
 import type { NodeStore } from '../store/nodes.ts';
 import type { Listed } from './machine-index.ts';
@@ -51,8 +52,7 @@ export function followMachines(installs: InstallStore, nodes: NodeStore, listed:
     const found = recordOf(installs, entry) ?? presume(entry, nodes);
     if (!found) continue;
     // While a reinstall is asked for, new MACs mean new hardware. Otherwise they are the same box's.
-    const hardware =
-      entry.reinstall > found.reinstall || entry.macs.length === 0 ? found.hardware : entry.macs;
+    const hardware = isPending(entry, found) || entry.macs.length === 0 ? found.hardware : entry.macs;
     const macs = union(own?.macs ?? [], entry.macs);
     if (found === own && macs.length === own.macs.length && hardware.join() === own.hardware.join()) continue;
     changed.set(entry.name, { ...found, name: entry.name, uid: own?.uid ?? randomUUID(), macs, hardware });
@@ -87,4 +87,12 @@ export function mergeRecords(installs: InstallStore, theirs: Map<string, Install
     return [{ ...record, name, macs: union(record.macs, own?.macs ?? []), seed: same?.seed, grant }];
   });
   installs.save(newer);
+}
+
+/** The wipe rule: an install is asked for by a counter above the record's, or by an entry that has no record. */
+export function isPending(
+  { reinstall, installed }: Pick<MachineEntry, 'reinstall' | 'installed'>,
+  record: Install | undefined,
+): boolean {
+  return record ? reinstall > record.reinstall : !installed;
 }

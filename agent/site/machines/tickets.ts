@@ -1,15 +1,17 @@
 /** A ticket is what a machine's token opens: one plan's image, files and reports. */
-import { timingSafeEqual } from 'node:crypto';
+import { createHmac, timingSafeEqual } from 'node:crypto';
 import type { Machine } from '../../api/pxe.ts';
-import type { MachineFacts, NetworkFacts } from '../render/facts.ts';
-import { formatJoinToken } from '../render/join-token.ts';
+import type { BootstrapToken } from '../render/join-token.ts';
 import type { Plan } from '../render/plan.ts';
 import type { Grant } from '../store/installs.ts';
-import type { BootContext } from './context.ts';
-import { decide, type Decision, isPending } from './decision.ts';
-import { deriveKeys, type Keys } from './keys.ts';
+import { decide, type Decision, type Situation } from './decision.ts';
 import type { ActiveMachine } from './machine-index.ts';
-import { recordOf } from './records.ts';
+import { isPending, recordOf } from './records.ts';
+
+export interface TicketContext extends Situation {
+  /** Every token is derived from it. */
+  siteKey: string;
+}
 
 export interface Ticket {
   /** The machine as it is served now. */
@@ -22,8 +24,8 @@ export interface Ticket {
   grant?: Grant;
 }
 
-/** What the tokens of the machine's next boot, or else of its last install, are derived from. */
-export function seedOf({ store }: BootContext, active: ActiveMachine): string {
+/** The seed of the machine's tokens: that of its next install if one is pending, else that of its last. */
+export function seedOf({ store }: TicketContext, active: ActiveMachine): string {
   const { name } = active.machine;
   if (active.plan.spec.policy === 'Always') return `${name}/always`;
   const record = recordOf(store.installs, active.machine);
@@ -31,13 +33,9 @@ export function seedOf({ store }: BootContext, active: ActiveMachine): string {
   return `${name}/${active.reinstall}/${store.installs.forgotten(name).length}`;
 }
 
-export function factsOf({ store }: BootContext, keys: Keys, network: NetworkFacts): MachineFacts {
-  return { network, token: keys.token, joinToken: formatJoinToken(keys.join, store.facts.get('caHash')) };
-}
-
 /** The ticket under which the machine may fetch its image now, if it may. */
 export function ticketFor(
-  context: BootContext,
+  context: TicketContext,
   active: ActiveMachine,
   decision: Decision,
 ): Ticket | undefined {
@@ -54,7 +52,7 @@ export function ticketFor(
 }
 
 function grantedTicket(
-  context: BootContext,
+  context: TicketContext,
   active: ActiveMachine,
   grant: Grant,
   seed: string,
@@ -65,7 +63,7 @@ function grantedTicket(
 }
 
 /** The ticket that a URL's name and token stand for. */
-export function redeem(context: BootContext, name: string, token: string): Ticket | undefined {
+export function redeem(context: TicketContext, name: string, token: string): Ticket | undefined {
   const { byName } = context.index();
   for (const install of context.store.installs.running()) {
     const { grant, seed } = install;
@@ -82,4 +80,20 @@ export function redeem(context: BootContext, name: string, token: string): Ticke
 function sameToken(real: string, given: string): boolean {
   const [a, b] = [Buffer.from(real), Buffer.from(given)];
   return a.length === b.length && timingSafeEqual(a, b);
+}
+
+export interface Keys {
+  /** In the machine's URLs. */
+  token: string;
+  join: BootstrapToken;
+}
+
+/** Tokens are derived and not stored, so a plan of a thousand machines costs no writes. */
+export function deriveKeys(siteKey: string, seed: string): Keys {
+  const bytes = createHmac('sha512', siteKey).update(seed).digest();
+  const base36 = BigInt(`0x${bytes.toString('hex', 16, 48)}`).toString(36);
+  return {
+    token: bytes.toString('hex', 0, 16),
+    join: { id: base36.slice(-6), secret: base36.slice(-22, -6) },
+  };
 }

@@ -1,37 +1,8 @@
-/** How a spec divides into the fields that sync merges. */
-import { isRecord, type RawSpec } from '../../api/spec.ts';
-
-export interface Shape {
-  /**
-   * A `map` merges by key, and empty is the same as absent. An `entity` merges by key too, but its
-   * removal is an edit of the whole. A `list` is a map of entities, keyed by their names.
-   */
-  kind: 'map' | 'entity' | 'list';
-  /** Any other key holds one field, which merges whole. */
-  children?: Record<string, Shape>;
-}
+/** Reads, writes and names the fields of a spec, by their paths. */
+import { childShape, type RawSpec, SPEC } from '../../api/spec.ts';
+import { isRecord, type Shape } from '../../lib/json.ts';
 
 const MAP: Shape = { kind: 'map' };
-const ENTITY: Shape = { kind: 'entity' };
-const MACHINE: Shape = { kind: 'entity', children: { vars: MAP } };
-
-export const SPEC: Shape = {
-  kind: 'map',
-  children: {
-    boot: { kind: 'map', children: { grub: ENTITY, ipxe: MAP } },
-    assets: MAP,
-    files: MAP,
-    vars: MAP,
-    k3s: MAP,
-    install: { kind: 'map', children: { window: ENTITY } },
-    machines: { kind: 'list' },
-  },
-};
-
-export function childShape({ kind, children = {} }: Shape, key: string): Shape | undefined {
-  if (kind === 'list') return MACHINE;
-  return Object.hasOwn(children, key) ? children[key] : undefined;
-}
 
 export function split(shape: Shape, value: unknown): Map<string, unknown> {
   if (shape.kind === 'list' && Array.isArray(value)) {

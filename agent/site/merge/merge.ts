@@ -1,7 +1,8 @@
 /** The three-way merge of specs. Pure, and the same for every peer. */
 import { isDeepStrictEqual as same } from 'node:util';
-import { machineEntries, type RawSpec } from '../../api/spec.ts';
-import { childShape, join, type Shape, SPEC, split } from './fields.ts';
+import { childShape, machineEntries, type RawSpec, SPEC } from '../../api/spec.ts';
+import type { Shape } from '../../lib/json.ts';
+import { join, split } from './fields.ts';
 
 export interface Conflict {
   path: string[];

@@ -1,9 +1,9 @@
 import { LIMITS } from '../../api/limits.ts';
 import { ownerLabels } from '../../api/names.ts';
 import { describeRef, groupKindOf, type KubeObject, refOf } from '../../api/object.ts';
-import { isRecord } from '../../api/spec.ts';
 import { messageOf } from '../../lib/errors.ts';
 import { parseDocuments } from '../../lib/input/documents.ts';
+import { isRecord } from '../../lib/json.ts';
 import type { NetworkFacts } from './facts.ts';
 import { type Plan, PlanError, redact } from './plan.ts';
 import { groupDeadline, renderTemplate } from './template.ts';

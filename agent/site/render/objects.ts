@@ -3,8 +3,10 @@ import type { MachineSpec, MachineStatus } from '../../api/machine.ts';
 import { API_VERSION, ownerLabels } from '../../api/names.ts';
 import type { KubeObject } from '../../api/object.ts';
 import type { Machine } from '../../api/pxe.ts';
+import { type NetworkFacts, PLACEHOLDER_FACTS } from './facts.ts';
 import { type BootstrapToken, K3S_NODE_GROUP } from './join-token.ts';
 import { renderMachine, type Subject } from './machine.ts';
+import { renderManifests } from './manifests.ts';
 import { imageId, type Plan } from './plan.ts';
 
 export const BOOTSTRAP_TOKEN_NAMESPACE = 'kube-system';
@@ -80,4 +82,22 @@ export function joinTokenSecret(
       'auth-extra-groups': K3S_NODE_GROUP,
     },
   );
+}
+
+const PLACEHOLDER_TOKEN = { id: 'TOKEN-ID', secret: 'TOKEN-SECRET' };
+
+/**
+ * Every object of a plan, with placeholders for tokens. Throws a `PlanError` at the first that fails
+ * to render. It is a generator, so that a caller can keep its event loop turning meanwhile.
+ */
+export function* renderPlan(
+  plan: Plan,
+  networkOf: (machine?: Machine) => NetworkFacts,
+): Generator<KubeObject> {
+  for (const machine of plan.spec.machines) {
+    yield machineObject(plan, machine, { phase: 'Pending' });
+    yield bootSecret({ plan, machine, facts: { ...PLACEHOLDER_FACTS, network: networkOf(machine) } });
+    if (plan.spec.k3s) yield joinTokenSecret(plan, machine, PLACEHOLDER_TOKEN, 'EXPIRY');
+  }
+  yield* renderManifests(plan, networkOf());
 }

@@ -1,7 +1,7 @@
-import type { PxeSpec } from '../../api/pxe.ts';
 import type { Asset, AssetSource } from '../../api/asset.ts';
-import { digest } from '../../lib/digest.ts';
+import type { PxeSpec } from '../../api/pxe.ts';
 import { formatPath, type Problem } from '../../lib/input/problems.ts';
+import { digest } from '../../lib/json.ts';
 
 export type Secrets = Record<string, Record<string, string>>;
 

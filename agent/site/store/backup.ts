@@ -11,12 +11,11 @@ import {
   writeFileSync,
 } from 'node:fs';
 import { dirname } from 'node:path';
-import { codeOf } from '../../lib/errors.ts';
-import { reasonOf } from '../../lib/file-errors.ts';
+import { codeOf, reasonOf } from '../../lib/errors.ts';
 import type { Database } from './database.ts';
 import { giveToOwner, setAside, storePath, syncFolder } from './files.ts';
-import { migrate, versionOf } from './format.ts';
 import { checkSnapshot } from './integrity.ts';
+import { migrate, versionOf } from './migrations/index.ts';
 import { openSnapshot, readSnapshot, refuseIfLocked } from './snapshot.ts';
 
 /** Never replaces a file, so a backup that fails costs no older one. */

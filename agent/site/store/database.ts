@@ -1,11 +1,10 @@
 import { chmodSync, closeSync, mkdirSync, openSync } from 'node:fs';
 import Sqlite from 'better-sqlite3';
-import { codeOf, messageOf } from '../../lib/errors.ts';
-import { isDiskFault } from '../../lib/file-errors.ts';
+import { codeOf, isDiskFault, messageOf } from '../../lib/errors.ts';
 import type { Log } from '../../lib/log.ts';
 import { setAside, storePath } from './files.ts';
-import { migrate } from './format.ts';
 import { checkStoppedStore } from './integrity.ts';
+import { migrate } from './migrations/index.ts';
 import { lockedError, openSnapshot, readSnapshot } from './snapshot.ts';
 
 export type Database = Sqlite.Database;

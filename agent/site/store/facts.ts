@@ -1,5 +1,6 @@
 import type { PeerName } from '../../api/names.ts';
 import type { Database } from './database.ts';
+import type { Transactions } from './transactions.ts';
 
 type Fact =
   /** Machines' tokens are derived from it. */
@@ -10,7 +11,7 @@ type Fact =
   | 'nodesListed'
   /** The name under which this agent last held the peer's namespace. */
   | `holder.${PeerName}`
-  /** The holdings that this agent has ended, one on each line. A restored peer may show one again. */
+  /** The Leases that this agent took over, one on each line. A restored peer may show one again. */
   | `replaced.${PeerName}`
   /** The other agent that holds it. */
   | `displacedBy.${PeerName}`
@@ -19,16 +20,16 @@ type Fact =
 
 export interface FactStore {
   get(key: Fact): string | undefined;
-  /** Writes only a change, and returns whether there was one. */
-  set(key: Fact, value: string | undefined): boolean;
+  /** Writes only a change. */
+  set(key: Fact, value: string | undefined): void;
 }
 
-export function factStore(db: Database): FactStore {
+export function factStore(db: Database, transactions: Transactions): FactStore {
   const facts = new Map(db.prepare<[], [Fact, string]>('SELECT key, value FROM facts').raw().all());
   return {
     get: (key) => facts.get(key),
     set(key, value) {
-      if (facts.get(key) === value) return false;
+      if (facts.get(key) === value) return;
       if (value === undefined) {
         db.prepare('DELETE FROM facts WHERE key = ?').run(key);
         facts.delete(key);
@@ -36,7 +37,7 @@ export function factStore(db: Database): FactStore {
         db.prepare('INSERT OR REPLACE INTO facts VALUES (?, ?)').run(key, value);
         facts.set(key, value);
       }
-      return true;
+      transactions.announce('facts', key);
     },
   };
 }

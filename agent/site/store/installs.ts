@@ -1,6 +1,7 @@
-import type { Mac } from '../../lib/mac.ts';
 import type { InstallRecord } from '../../api/machine.ts';
+import type { Mac } from '../../lib/mac.ts';
 import type { Database } from './database.ts';
+import type { Transactions } from './transactions.ts';
 
 /** What a running install was given. It ends at `Ready`, or at its timeout. */
 export interface Grant {
@@ -39,7 +40,7 @@ export interface InstallStore {
 }
 
 /** Reads come from memory: every DHCP packet asks. */
-export function installStore(db: Database): InstallStore {
+export function installStore(db: Database, transactions: Transactions): InstallStore {
   const byName = new Map<string, Install>();
   const byMac = new Map<Mac, Install[]>();
   const running = new Set<Install>();
@@ -83,6 +84,7 @@ export function installStore(db: Database): InstallStore {
       })();
       installs.forEach(index);
       version++;
+      for (const { name } of installs) transactions.announce('machines', name);
     },
     forget({ name, uid }) {
       db.transaction(() => {

@@ -2,7 +2,7 @@
 import Sqlite from 'better-sqlite3';
 import { codeOf, messageOf } from '../../lib/errors.ts';
 import { storePath } from './files.ts';
-import { migrate, NewerStoreError, STORE_VERSION, versionOf } from './format.ts';
+import { migrate, NewerStoreError, STORE_VERSION, versionOf } from './migrations/index.ts';
 import { openSnapshot, readSnapshot } from './snapshot.ts';
 
 const MAX_PROBLEMS = 5;

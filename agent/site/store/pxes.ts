@@ -4,6 +4,7 @@ import type { Metadata } from '../../api/pxe.ts';
 import type { RawSpec } from '../../api/spec.ts';
 import type { Clock } from '../../lib/clock.ts';
 import type { Database } from './database.ts';
+import type { Transactions } from './transactions.ts';
 
 export type LocalMetadata = Pick<Metadata, 'labels' | 'annotations'>;
 
@@ -46,7 +47,7 @@ export interface PxeStore {
 
 type Row<T> = Omit<T, 'deleted' | 'spec' | 'metadata'> & { deleted: number; spec: string; metadata: string };
 
-export function pxeStore(db: Database, clock: Clock): PxeStore {
+export function pxeStore(db: Database, transactions: Transactions, clock: Clock): PxeStore {
   const COLUMNS = 'name, revision, born, deleted, spec, metadata';
   const selectOne = db.prepare<[string], Row<StoredPxe>>(`SELECT ${COLUMNS} FROM pxes WHERE name = ?`);
   const selectRevision = db.prepare<[string], number>('SELECT revision FROM pxes WHERE name = ?').pluck();
@@ -67,8 +68,14 @@ export function pxeStore(db: Database, clock: Clock): PxeStore {
     return row && fromRow(row);
   };
 
-  const write = db.transaction(
-    (name: string, spec: RawSpec, source: Source, deleted: boolean, given?: LocalMetadata): StoredPxe => {
+  const write = (
+    name: string,
+    spec: RawSpec,
+    source: Source,
+    deleted: boolean,
+    given?: LocalMetadata,
+  ): StoredPxe =>
+    transactions.run(() => {
       const old = get(name);
       const revision = (old?.revision ?? 0) + 1;
       const living = old?.deleted ? undefined : old;
@@ -104,9 +111,9 @@ export function pxeStore(db: Database, clock: Clock): PxeStore {
         revision - LIMITS.revisionsPerPxe,
       );
       if (deleted) db.prepare('DELETE FROM holds WHERE pxe = ?').run(name);
+      transactions.announce('pxes', name);
       return pxe;
-    },
-  );
+    });
 
   return {
     get,

@@ -1,10 +1,11 @@
 import { isUtf8 } from 'node:buffer';
-import { digest } from '../../lib/digest.ts';
+import { digest } from '../../lib/json.ts';
 import type { Database } from './database.ts';
+import type { Transactions } from './transactions.ts';
 
 type Data = Record<string, string>;
 
-/** The Secrets that templates read. Whichever of the cluster and `pxelet apply` changed one last holds. */
+/** The Secrets that templates read. Each is replaced whole, by the copy that changed most recently. */
 export interface SecretStore {
   get(name: string): Data | undefined;
   /** Each returns whether the value changed. */
@@ -37,7 +38,7 @@ interface Row {
 const VERSIONS_KEPT = 100;
 const BLANK: Row = { data: null, cluster_digest: null, cluster_versions: null };
 
-export function secretStore(db: Database): SecretStore {
+export function secretStore(db: Database, transactions: Transactions): SecretStore {
   const select = db.prepare<[string], Row>(
     'SELECT data, cluster_digest, cluster_versions FROM secrets WHERE name = ?',
   );
@@ -52,7 +53,9 @@ export function secretStore(db: Database): SecretStore {
     db.prepare(
       'INSERT OR REPLACE INTO secrets VALUES (:name, :data, :cluster_digest, :cluster_versions)',
     ).run({ name, ...after });
-    return digest(dataOf(before) ?? null) !== digest(dataOf(after) ?? null);
+    const changed = digest(dataOf(before) ?? null) !== digest(dataOf(after) ?? null);
+    if (changed) transactions.announce('secrets', name);
+    return changed;
   }
 
   return {
@@ -72,7 +75,10 @@ export function secretStore(db: Database): SecretStore {
         cluster_versions: JSON.stringify(known ? versions : [...versions, version].slice(-VERSIONS_KEPT)),
       });
     },
-    delete: (name) =>
-      db.prepare('DELETE FROM secrets WHERE name = ? AND data NOT NULL').run(name).changes > 0,
+    delete(name) {
+      const found = db.prepare('DELETE FROM secrets WHERE name = ? AND data NOT NULL').run(name).changes > 0;
+      transactions.announce('secrets', name);
+      return found;
+    },
   };
 }

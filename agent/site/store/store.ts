@@ -6,7 +6,7 @@ import type { Database } from './database.ts';
 import { type DeliveryStore, deliveryStore } from './deliveries.ts';
 import { type DiscoveredStore, discoveredStore } from './discovered.ts';
 import { type FactStore, factStore } from './facts.ts';
-import { type HoldStore, holdStore } from './holds.ts';
+import { type FenceStore, fenceStore } from './fences.ts';
 import { type InstallStore, installStore } from './installs.ts';
 import { inventoryStore } from './inventory.ts';
 import { type LeaseStore, leaseStore } from './leases.ts';
@@ -16,6 +16,7 @@ import { type PxeStore, pxeStore } from './pxes.ts';
 import { type SecretStore, secretStore } from './secrets.ts';
 import { type StepStore, stepStore } from './steps.ts';
 import { type SyncStore, syncStore } from './sync.ts';
+import { createTransactions, type Transactions } from './transactions.ts';
 
 /** The site's truth. */
 export interface Store {
@@ -25,7 +26,7 @@ export interface Store {
   facts: FactStore;
   installs: InstallStore;
   deliveries: DeliveryStore;
-  holds: HoldStore;
+  fences: FenceStore;
   nodes: NodeStore;
   steps: StepStore;
   discovered: DiscoveredStore;
@@ -36,26 +37,29 @@ export interface Store {
   /** The disk took no writes at the start, so this is a copy in memory. */
   readOnly: boolean;
   /** One commit. Not for installs, nodes or facts, whose copies in memory would not roll back. */
-  transaction<T>(work: () => T): T;
+  transaction: Transactions['run'];
+  onCommit: Transactions['onCommit'];
 }
 
 export function createStore(db: Database, clock: Clock): Store {
+  const transactions = createTransactions(db);
   return {
-    pxes: pxeStore(db, clock),
+    pxes: pxeStore(db, transactions, clock),
     plans: planStore(db),
-    secrets: secretStore(db),
-    facts: factStore(db),
-    installs: installStore(db),
+    secrets: secretStore(db, transactions),
+    facts: factStore(db, transactions),
+    installs: installStore(db, transactions),
     deliveries: deliveryStore(db),
-    holds: holdStore(db),
+    fences: fenceStore(db, transactions),
     nodes: nodeStore(db),
     steps: stepStore(db),
     discovered: discoveredStore(db),
     leases: leaseStore(db),
     assets: assetStore(db),
-    sync: { cluster: syncStore(db, 'cluster'), hub: syncStore(db, 'hub') },
+    sync: { cluster: syncStore(db, transactions, 'cluster'), hub: syncStore(db, transactions, 'hub') },
     inventory: { cluster: inventoryStore(db, 'cluster'), hub: inventoryStore(db, 'hub') },
     readOnly: db.readonly,
-    transaction: (work) => db.transaction(work)(),
+    transaction: transactions.run,
+    onCommit: transactions.onCommit,
   };
 }

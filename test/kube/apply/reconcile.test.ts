@@ -1,10 +1,10 @@
 import { describe, expect, test } from 'vitest';
-import { desire, identityOf } from '../../../agent/kube/apply/desired.ts';
-import { digest } from '../../../agent/lib/digest.ts';
-import { isUnreachable } from '../../../agent/kube/errors.ts';
 import { refOf } from '../../../agent/api/object.ts';
-import { configMap, widget, widgetCrd } from '../objects.ts';
+import { desire, identityOf } from '../../../agent/kube/apply/desired.ts';
+import { isUnreachable } from '../../../agent/kube/errors.ts';
+import { digest } from '../../../agent/lib/json.ts';
 import { eventually } from '../../lab/eventually.ts';
+import { configMap, widget, widgetCrd } from '../objects.ts';
 import { createSite, manifest, namesOf, useCluster, WRITES } from './applier.ts';
 
 const cluster = useCluster();

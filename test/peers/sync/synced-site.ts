@@ -11,6 +11,7 @@ import { canonicalSpec } from '../../../agent/api/spec.ts';
 import type { Condition } from '../../../agent/api/status.ts';
 import { ConnectionError } from '../../../agent/kube/errors.ts';
 import type { Log } from '../../../agent/lib/log.ts';
+import { fileBoot } from '../../../agent/netboot/files.ts';
 import type { PeerAdapter } from '../../../agent/peers/adapter.ts';
 import { clusterAdapter } from '../../../agent/peers/cluster/adapter.ts';
 import { hubAdapter } from '../../../agent/peers/hub/adapter.ts';
@@ -183,7 +184,8 @@ export function createTestSite(given: Peers) {
 const LINK = { address: '192.0.2.1', subnet: { prefix: 24 }, network: { dns: [] } } as unknown as Link;
 
 /** Fetches what iPXE would, and reports success. True if the whole installer has left. */
-export function netboot({ site: { boot }, running }: TestSite, mac: string): boolean {
+export function netboot({ site, running }: TestSite, mac: string): boolean {
+  const boot = fileBoot(site);
   const request = (path: string) => ({ path, protocol: 'http', client: LINK.address, link: LINK }) as const;
   let installed = false;
   try {

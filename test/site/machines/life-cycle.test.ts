@@ -1,4 +1,5 @@
 import { describe, expect, test } from 'vitest';
+import { fileBoot } from '../../../agent/netboot/files.ts';
 import { download, FIRMWARE, install, loadScript, offer, post, powerOn } from '../firmware.ts';
 import { BOOT, GRUB, machine, macOf, pxe, startSite } from '../lone-agent.ts';
 
@@ -119,7 +120,7 @@ test('an old Node that is first seen during the reinstall is deleted, and does n
   await site.apply(pxe({ machines: [machine(1, { installed: true })] }));
   await site.ask().reinstall('node-1');
   const { done } = await powerOn(site, MAC);
-  site.site().boot.nodesListed([{ name: 'node-1', uid: 'old', ready: true }]);
+  site.site().machines.nodesListed([{ name: 'node-1', uid: 'old', ready: true }]);
   expect(site.site().store.nodes.deletions()).toEqual([{ name: 'node-1', uid: 'old' }]);
   expect(await post(done)).toBe(204);
 });
@@ -236,7 +237,7 @@ describe('the install record', () => {
     expect(() => site.ask().forget('node-1')).toThrow('still in PXE workers');
     await site.apply(pxe({ machines: [] }));
     site.ask().forget('node-1');
-    site.site().boot.mergeRecords(new Map([['node-1', exported]]));
+    site.site().machines.mergeRecords(new Map([['node-1', exported]]));
     expect((await site.apply(pxe())).wipes).toEqual([{ machine: 'node-1', why: 'install' }]);
     expect((await powerOn(site, MAC)).booted).toBe('kernel');
   });
@@ -254,8 +255,8 @@ describe('the install record', () => {
 
   test('turns Ready only with a new Node, and the token ends there', async () => {
     const site = await startSite();
-    const { store, boot } = site.site();
-    const see = (uid: string) => boot.nodesListed([{ name: 'node-1', uid, ready: true }]);
+    const { store, machines } = site.site();
+    const see = (uid: string) => machines.nodesListed([{ name: 'node-1', uid, ready: true }]);
     see('old');
     await site.apply(pxe());
     await site.ask().reinstall('node-1');
@@ -290,7 +291,7 @@ describe.each([
       protocol: 'http',
       link: site.links.current()[0],
     };
-    const initrd = site.site().boot.open(request as never)!;
+    const initrd = fileBoot(site.site()).open(request as never)!;
 
     const received = site.receive(pxe({ ...edit, ...fault }));
     expect(() => initrd.beforeLastByte()).toThrow();
@@ -331,7 +332,7 @@ describe('reinstalls', () => {
     [false, 'kernel'],
   ])('wait for the Node only if Nodes are seen: %s', async (seesNodes, next) => {
     const site = await armed({}, { k3s: { server: 'https://192.0.2.1:6443' } });
-    if (seesNodes) site.site().boot.nodesListed([]);
+    if (seesNodes) site.site().machines.nodesListed([]);
     await install(site, MAC);
     expect((await powerOn(site, macOf(2))).booted).toBe(next);
   });

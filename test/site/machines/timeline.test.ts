@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
 import { LIMITS } from '../../../agent/api/limits.ts';
+import { dhcpBoot } from '../../../agent/netboot/offers.ts';
 import { download, FIRMWARE, install, offer, powerOn } from '../firmware.ts';
 import { BOOT, GRUB, machine, macOf, pxe, startSite, type TestSite } from '../lone-agent.ts';
 
@@ -26,12 +27,10 @@ test.each([
   [
     'lease from 192.0.2.9 .* another PXE server',
     (site: TestSite) =>
-      site
-        .site()
-        .boot.saw(
-          MAC as never,
-          { kind: 'leased-elsewhere', address: '192.0.2.50', server: '192.0.2.9' } as never,
-        ),
+      dhcpBoot(site.site()).saw(
+        MAC as never,
+        { kind: 'leased-elsewhere', address: '192.0.2.50', server: '192.0.2.9' } as never,
+      ),
   ],
   ['never ran: is Secure Boot on', (site: TestSite) => download(site, offer(site, MAC, UEFI)!)],
   ['never asked for the kernel', (site: TestSite) => download(site, offer(site, MAC)!)],

@@ -5,12 +5,13 @@ import { findBase, readCopy } from '../../../agent/peers/sync/copy.ts';
 import { merge } from '../../../agent/site/merge/merge.ts';
 import { openDatabase } from '../../../agent/site/store/database.ts';
 import { type MergeBase, syncStore } from '../../../agent/site/store/sync.ts';
+import { createTransactions } from '../../../agent/site/store/transactions.ts';
 import { tempDir } from '../../lab/cleanup.ts';
 
 const specOf = (a: number) => ({ vars: { a } });
 
-function copyOf(stamp: string, generation: number, a: number, metadata = {}) {
-  const annotations = stamp ? { [BASE_ANNOTATION]: stamp } : undefined;
+function copyOf(baseId: string, generation: number, a: number, metadata = {}) {
+  const annotations = baseId ? { [BASE_ANNOTATION]: baseId } : undefined;
   return readCopy({
     apiVersion: API_VERSION,
     kind: 'PXE',
@@ -23,12 +24,12 @@ function history() {
   const db = openDatabase(tempDir('store'));
   db.pragma('synchronous = OFF');
   onTestFinished(() => void db.close());
-  const sync = syncStore(db, 'hub');
+  const sync = syncStore(db, createTransactions(db), 'hub');
   const agree =
     (written: boolean) =>
-    (stamp: string, generation: number, a: number, live = stamp) => {
+    (baseId: string, generation: number, a: number, live = baseId) => {
       const agreement = {
-        stamp,
+        baseId,
         uid: 'u',
         generation,
         seen: specDigest(specOf(a)),
@@ -65,7 +66,7 @@ test('an edit that was read once is not taken again', () => {
   expect(outcome(10, copyOf('s1', 2, 20))).toBe(10);
 });
 
-test('a revert before the new stamp is taken on the same connection, and is a conflict after a reconnect', () => {
+test('a revert before the new base id is taken on the same connection, and is a conflict after a reconnect', () => {
   const { wrote, read, outcome } = history();
   wrote('s1', 1, 10);
   const reading = read('s1', 2, 20);
@@ -80,13 +81,13 @@ test('a write whose answer was lost is the base all the same', () => {
   expect(outcome(20, copyOf('s2', 3, 10), previous)).toBe(10);
 });
 
-test('an old export that is applied again, stamp and all, is an edit', () => {
+test('an old export that is applied again, base id and all, is an edit', () => {
   const { wrote, outcome } = history();
   wrote('s1', 1, 10);
   expect(outcome(20, copyOf('s1', 3, 10), wrote('s2', 2, 20))).toBe(10);
 });
 
-test('a replace that drops the stamp is not mistaken for the copy that had none yet', () => {
+test('a replace that drops the base id is not mistaken for the copy that had none yet', () => {
   const { wrote, read, outcome } = history();
   read('', 1, 10);
   wrote('s1', 1, 10);
@@ -96,7 +97,7 @@ test('a replace that drops the stamp is not mistaken for the copy that had none 
   expect(outcome(20, copyOf('', 1, 10))).toBe(20);
 });
 
-test('an unknown stamp or a new UID has no base', () => {
+test('an unknown base id or a new UID has no base', () => {
   const { sync, wrote } = history();
   const previous = wrote('s1', 1, 10);
   expect(findBase(sync, 'p', copyOf('other', 1, 10))).toBeUndefined();
@@ -113,7 +114,7 @@ test('marking a copy for deletion is no edit', () => {
 test('old bases go, but never the one that the peer names', () => {
   const { sync, wrote } = history();
   for (let generation = 1; generation <= 150; generation++) wrote(`s${generation}`, generation, 0, 's1');
-  const stamps = sync.bases('p').map(({ stamp }) => stamp);
+  const stamps = sync.bases('p').map(({ baseId }) => baseId);
   expect(stamps).toHaveLength(101);
   expect(stamps.slice(0, 2)).toEqual(['s1', 's51']);
 });

@@ -1,7 +1,6 @@
 /** The sections beside the machines. */
-import { formatDuration } from '../../../lib/duration.ts';
+import { formatDuration, formatSize } from '../../../lib/units.ts';
 import type { AssetInfo } from '../../../site/assets/list.ts';
-import { formatSize } from '../../../lib/size.ts';
 import type { PeerView, SiteView } from '../../../site/views.ts';
 import type { Snapshot } from '../snapshot.ts';
 import { type Content, type Markup, markup } from './html.ts';

@@ -17,7 +17,11 @@ export const FILES = new Map([
   ['/icon.svg', { type: 'image/svg+xml', body: icon }],
 ]);
 
-export function renderPage(site: Site, snapshot: Snapshot, query: URLSearchParams): string {
+export function renderPage(
+  site: Pick<Site, 'config' | 'machines'>,
+  snapshot: Snapshot,
+  query: URLSearchParams,
+): string {
   const name = site.config().hub?.site ?? hostname();
   const { tone, title, details } = headlineOf(snapshot);
   const cards = [conflictsCard, linksCard, pxesCard, downloadsCard, discoveredCard];
@@ -41,7 +45,7 @@ export function renderPage(site: Site, snapshot: Snapshot, query: URLSearchParam
         <h1>${title}</h1>
         <ul>${details.map((detail) => markup`<li>${detail}</li>`)}</ul>
       </section>
-      ${machinesSection(snapshot, query, (machine) => site.boot.timeline.recent(machine))}
+      ${machinesSection(snapshot, query, (machine) => site.machines.timeline.recent(machine))}
       <div id="cards">${cards.map((card) => card(snapshot))}</div>
     </main>
     <footer>This page only shows; changes are made with the <code>pxelet</code> command. Times are in UTC.</footer>

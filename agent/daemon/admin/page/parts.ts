@@ -1,5 +1,5 @@
 /** The small pieces that the page's sections share. */
-import { formatDuration } from '../../../lib/duration.ts';
+import { formatDuration } from '../../../lib/units.ts';
 import { type Content, type Markup, markup } from './html.ts';
 
 /** A colour. It is never the only sign: each comes with its word. */

@@ -1,3 +1,4 @@
+import type Sqlite from 'better-sqlite3';
 import leases from './001-leases.ts';
 import assets from './002-assets.ts';
 import inventory from './003-inventory.ts';
@@ -7,3 +8,23 @@ import sync from './006-sync.ts';
 
 /** The store's format is the count of these that it has run. A released one never changes. */
 export const MIGRATIONS: readonly string[] = [leases, assets, inventory, pxes, machines, sync];
+
+export const STORE_VERSION = MIGRATIONS.length;
+
+export const versionOf = (db: Sqlite.Database): number =>
+  db.pragma('user_version', { simple: true }) as number;
+
+export function migrate(db: Sqlite.Database, to = STORE_VERSION): void {
+  const from = versionOf(db);
+  if (from >= to) return;
+  for (const sql of MIGRATIONS.slice(from, to)) db.exec(sql);
+  db.pragma(`user_version = ${to}`);
+}
+
+export class NewerStoreError extends Error {
+  constructor(path: string, version: number) {
+    super(
+      `the store ${path} has format ${version}, and this pxelet reads up to ${STORE_VERSION}: upgrade pxelet`,
+    );
+  }
+}

@@ -1,3 +1,5 @@
+/** Durations and sizes, as people write and read them. */
+
 const UNIT_MS = { d: 86_400_000, h: 3_600_000, m: 60_000, s: 1000 };
 
 export const DURATION_PATTERN = '^([0-9]{1,6}(\\.[0-9]{1,3})?[dhms]){1,4}$';
@@ -17,4 +19,10 @@ export function parseDurationMs(text: string): number | undefined {
 export function formatDuration(ms: number): string {
   const [unit, size] = Object.entries(UNIT_MS).find(([, size]) => ms >= 2 * size) ?? ['s', 1000];
   return `${Math.max(0, Math.floor(ms / size))}${unit}`;
+}
+
+/** In binary units: `512 B`, `1.5 GiB`. */
+export function formatSize(bytes: number): string {
+  const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
+  return power ? `${(bytes / 1024 ** power).toFixed(1)} ${'KMGT'[power - 1]}iB` : `${bytes} B`;
 }

@@ -1,6 +1,6 @@
-import { machineEntries, type RawSpec } from '../api/spec.ts';
-import { recordOf } from './machines/records.ts';
-import type { Store } from './store/store.ts';
+import { machineEntries, type RawSpec } from '../../api/spec.ts';
+import type { Store } from '../store/store.ts';
+import { isPending, recordOf } from './records.ts';
 
 export interface Wipe {
   machine: string;
@@ -13,9 +13,9 @@ function wipesOf(store: Store, spec: RawSpec): Wipe[] {
     const machine = entry.name;
     const record = recordOf(store.installs, entry);
     if (spec.policy === 'Always') return record ? [{ machine, why: 'netboot' }] : [];
-    if (spec.suspend) return [];
-    if (record) return entry.reinstall > record.reinstall ? [{ machine, why: 'reinstall' }] : [];
-    return entry.installed || store.nodes.get(machine) ? [] : [{ machine, why: 'install' }];
+    const installed = entry.installed || store.nodes.get(machine) !== undefined;
+    if (spec.suspend || !isPending({ ...entry, installed }, record)) return [];
+    return [{ machine, why: record ? 'reinstall' : 'install' }];
   });
 }
 

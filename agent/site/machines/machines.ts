@@ -1,73 +1,82 @@
 import { randomBytes } from 'node:crypto';
-import type { BootClient, InstallRecord, MachineStatus } from '../../api/machine.ts';
+import type { InstallRecord, MachineStatus } from '../../api/machine.ts';
 import type { Clock } from '../../lib/clock.ts';
 import { createEmitter, type Emitter } from '../../lib/emitter.ts';
 import { messageOf } from '../../lib/errors.ts';
 import type { Log } from '../../lib/log.ts';
-import { fileBoot } from '../../netboot/files.ts';
-import { dhcpBoot, type Forecast, forecast } from '../../netboot/offers.ts';
-import type { DhcpBoot, FileBoot } from '../../netboot/port.ts';
 import type { MachineFacts, NetworkFacts } from '../render/facts.ts';
-import type { BootstrapToken } from '../render/join-token.ts';
+import { type BootstrapToken, formatJoinToken } from '../render/join-token.ts';
 import type { KnownNode } from '../store/nodes.ts';
 import type { Step } from '../store/steps.ts';
 import type { Store } from '../store/store.ts';
-import type { BootContext, Surroundings } from './context.ts';
-import { decide, phaseOf } from './decision.ts';
+import { decide, type Decision, phaseOf } from './decision.ts';
+import { createDeliveries, type Deliveries } from './deliveries.ts';
 import { createDiscovery, type Discovery } from './discovery.ts';
-import { deriveKeys } from './keys.ts';
-import { createLifeCycle } from './life-cycle.ts';
+import { createLifeCycle, type LifeCycle } from './life-cycle.ts';
 import { type ActiveMachine, buildIndex, type IndexSource, type MachineIndex } from './machine-index.ts';
 import { exportedRecord, followMachines, mergeRecords, recordOf } from './records.ts';
-import { createStalls } from './stalls.ts';
-import { factsOf, seedOf } from './tickets.ts';
+import { createStalls, type Stalls } from './stalls.ts';
+import {
+  deriveKeys,
+  type Keys,
+  redeem,
+  seedOf,
+  type Ticket,
+  type TicketContext,
+  ticketFor,
+} from './tickets.ts';
 import { createTimeline, headline, type Timeline } from './timeline.ts';
 
-export interface Boot extends DhcpBoot, FileBoot {
+/** What each machine boots, and what has happened to it. */
+export interface Machines {
   index(): MachineIndex;
   /** Serves these PXEs from now on. */
   serve(sources: IndexSource[]): void;
-  mergeRecords(theirs: Map<string, InstallRecord>): void;
-  /** Each returns whether an install record has changed. */
-  nodesListed(all: KnownNode[]): boolean;
-  nodesChanged(seen: KnownNode[], gone: string[]): boolean;
-  /** Call every second or so: it times installs out, names stalls and writes the timeline. */
-  tick(): void;
+  decide(active: ActiveMachine): Decision;
   statusOf(active: ActiveMachine): MachineStatus;
-  forecast(client: BootClient): Forecast;
-  /** Changes when `facts` would give other tokens. */
-  seedOf(active: ActiveMachine): string;
-  facts(active: ActiveMachine, network: NetworkFacts): MachineFacts;
+
+  /** The ticket under which the machine may fetch its image now, if it may. */
+  ticketFor(active: ActiveMachine, decision: Decision): Ticket | undefined;
+  /** The ticket that a URL's name and token stand for. */
+  redeem(name: string, token: string): Ticket | undefined;
+  /** The keys that the machine's files are rendered with. */
+  keysOf(active: ActiveMachine): Keys;
+  facts(keys: Keys, network: NetworkFacts): MachineFacts;
   /** The token that the cluster must know for the machine to join, while it needs one. */
   joinToken(active: ActiveMachine): BootstrapToken | undefined;
+  deliveries: Deliveries;
+  report: LifeCycle['report'];
+
+  mergeRecords(theirs: Map<string, InstallRecord>): void;
+  nodesListed(all: KnownNode[]): void;
+  nodesChanged(seen: KnownNode[], gone: string[]): void;
+  /** Call every second or so: it times installs out, names stalls and writes the timeline. */
+  tick(): void;
+
   timeline: Timeline;
+  stalls: Stalls;
   discovery: Discovery;
   /** Fires when the discovered machines have changed. */
   onDiscovery: Emitter<void>['on'];
 }
 
-export function createBoot(store: Store, surroundings: Surroundings, clock: Clock, log: Log): Boot {
+export function createMachines(store: Store, clock: Clock, log: Log): Machines {
   const siteKey = store.facts.get('siteKey') ?? randomBytes(32).toString('hex');
   store.facts.set('siteKey', siteKey);
 
   let index = buildIndex([]);
   let unreviewed = false;
-  /** From a tick that could not write until one that could. */
+  /** True while the last tick could not write to the store. */
   let unwritten = false;
   const timeline = createTimeline(store.steps, clock, log);
   const lifeCycle = createLifeCycle(store, clock, timeline);
   const stalls = createStalls(clock, timeline);
   const discovery = createDiscovery(store.discovered, clock);
   const discoveries = createEmitter();
-  const context: BootContext = {
-    ...surroundings,
+  const context: TicketContext = {
     store,
     clock,
     siteKey,
-    lifeCycle,
-    timeline,
-    stalls,
-    discovery,
     index: () => index,
     reviewed: () => !unreviewed && !unwritten && !store.readOnly,
     inTime: lifeCycle.inTime,
@@ -80,16 +89,16 @@ export function createBoot(store: Store, surroundings: Surroundings, clock: Cloc
     unreviewed = false;
   }
 
-  function nodesChanged(seen: KnownNode[], gone: string[]): boolean {
-    const before = store.installs.version();
-    if (!store.nodes.update(seen, gone)) return false;
+  function nodesChanged(seen: KnownNode[], gone: string[]): void {
+    if (!store.nodes.update(seen, gone)) return;
     // After a power cut every Node changes. Only one without a record needs the whole review.
     const needsRecord = ({ name }: KnownNode): boolean =>
       !store.installs.get(name) && index.listed.some((entry) => entry.name === name && entry.mayPresume);
     if (seen.some(needsRecord)) reviewRecords();
     else lifeCycle.advance(index);
-    return store.installs.version() !== before;
   }
+
+  const keysOf = (active: ActiveMachine): Keys => deriveKeys(siteKey, seedOf(context, active));
 
   function statusOf(active: ActiveMachine): MachineStatus {
     const phase = phaseOf(store, active);
@@ -106,8 +115,6 @@ export function createBoot(store: Store, surroundings: Surroundings, clock: Cloc
   }
 
   return {
-    ...dhcpBoot(context),
-    ...fileBoot(context),
     index: () => index,
     serve(sources) {
       index = buildIndex(sources);
@@ -129,7 +136,7 @@ export function createBoot(store: Store, surroundings: Surroundings, clock: Cloc
       if (!store.facts.get('nodesListed')) lifeCycle.claimOldNodes(all, index);
       store.facts.set('nodesListed', 'yes');
       const present = new Set(all.map(({ name }) => name));
-      return nodesChanged(
+      nodesChanged(
         all,
         store.nodes.names().filter((name) => !present.has(name)),
       );
@@ -146,16 +153,25 @@ export function createBoot(store: Store, surroundings: Surroundings, clock: Cloc
       if (discovered) discoveries.emit();
     },
     statusOf,
-    forecast: (client) => forecast(context, client),
-    seedOf: (active) => seedOf(context, active),
-    facts: (active, network) => factsOf(context, deriveKeys(siteKey, seedOf(context, active)), network),
+    decide: (active) => decide(context, active),
+    ticketFor: (active, decision) => ticketFor(context, active, decision),
+    redeem: (name, token) => redeem(context, name, token),
+    keysOf,
+    facts: ({ token, join }, network) => ({
+      network,
+      token,
+      joinToken: formatJoinToken(join, store.facts.get('caHash')),
+    }),
+    deliveries: createDeliveries(context, lifeCycle, timeline),
+    report: lifeCycle.report,
+    stalls,
     joinToken(active) {
       if (!active.plan.spec.k3s) return undefined;
       const phase = phaseOf(store, active);
       // A diskless machine joins anew at every boot. One that was found installed has no token of ours.
       const joining = phase !== 'Ready' && recordOf(store.installs, active.machine)?.seed;
       const needed = phase === 'Pending' || phase === 'Booted' || joining;
-      return needed ? deriveKeys(siteKey, seedOf(context, active)).join : undefined;
+      return needed ? keysOf(active).join : undefined;
     },
     timeline,
     discovery,

@@ -1,0 +1,34 @@
+/** What each folder of agent/ may import. `npm run layout` checks it, for imports of types too. */
+const MAY_IMPORT = {
+  lib: [],
+  api: ['lib'],
+  kube: ['api', 'lib'],
+  // Not kube/: a machine must boot with k3s and the uplink down.
+  site: ['api', 'lib'],
+  netboot: ['site', 'api', 'lib'],
+  peers: ['site', 'kube', 'api', 'lib'],
+  hub: ['kube', 'api', 'lib'],
+  daemon: ['netboot', 'peers', 'site', 'api', 'lib'],
+  cli: ['daemon', 'hub', 'peers', 'netboot', 'site', 'kube', 'api', 'lib'],
+};
+
+const within = (folders) => `^agent/(${folders.join('|')})/`;
+
+export default {
+  forbidden: [
+    ...Object.entries(MAY_IMPORT).map(([folder, allowed]) => ({
+      name: `${folder}-imports`,
+      severity: 'error',
+      from: { path: within([folder]) },
+      to: { path: '^(agent|test|scripts)/', pathNot: within([folder, ...allowed]) },
+    })),
+    {
+      name: 'unlisted-folder',
+      severity: 'error',
+      from: {},
+      to: { path: '^agent/', pathNot: within(Object.keys(MAY_IMPORT)) },
+    },
+    { name: 'cycle', severity: 'error', from: {}, to: { circular: true } },
+  ],
+  options: { tsPreCompilationDeps: true, includeOnly: '^(agent|test|scripts)/' },
+};

@@ -1,0 +1,65 @@
+/**
+ * Answers "am I this site's agent?". Each peer has a Lease that names one host. The last answer is kept in the
+ * store, so that an agent which was displaced stays so through a restart with the link down.
+ */
+import { PEER_NAMES, type PeerName } from '../api/names.ts';
+import { digest } from '../lib/json.ts';
+import type { Store } from './store/store.ts';
+
+/** An agent is known by its host, so that it stays the holder when it loses its store. */
+export interface Host {
+  name: string;
+  /** From /etc/machine-id, which is not to be published as it is. */
+  machineId: string;
+}
+
+export interface Leadership {
+  /** The other host that holds the peer's Lease, if one does. */
+  displacedBy(peer: PeerName): string | undefined;
+  /** Lets this agent take each Lease from whoever holds it, once. */
+  takeOver(): void;
+  /** Whether this host may write its name into a Lease that reads so. If not, it is displaced from now on. */
+  mayAcquire(peer: PeerName, host: Host, lease: { holder?: string; acquireTime?: string }): boolean;
+  acquired(peer: PeerName, host: Host): void;
+  onChange(listener: () => void, signal?: AbortSignal): void;
+}
+
+const machineSuffix = ({ machineId }: Host): string => `/${digest(['pxelet', machineId]).slice(0, 8)}`;
+
+export const holderIdentity = (host: Host): string => host.name + machineSuffix(host);
+
+export function createLeadership(
+  { facts, onCommit }: Pick<Store, 'facts' | 'onCommit'>,
+  peers: PeerName[],
+): Leadership {
+  return {
+    displacedBy: (peer) => (peers.includes(peer) ? facts.get(`displacedBy.${peer}`) : undefined),
+    takeOver() {
+      for (const peer of PEER_NAMES) {
+        facts.set(`takeOver.${peer}`, peers.includes(peer) ? 'asked' : undefined);
+        facts.set(`displacedBy.${peer}`, undefined);
+      }
+    },
+    mayAcquire(peer, host, { holder, acquireTime }) {
+      // The time tells one term from a later one of the same host. A restored peer shows a term that has ended.
+      const term = JSON.stringify([holder, acquireTime]);
+      const ended = facts.get(`replaced.${peer}`)?.split('\n') ?? [];
+      if (!holder || holder === holderIdentity(host) || ended.includes(term)) return true;
+
+      const renamed = holder === facts.get(`holder.${peer}`) && holder.endsWith(machineSuffix(host));
+      const allowed = renamed || facts.get(`takeOver.${peer}`) !== undefined;
+      facts.set(`replaced.${peer}`, allowed ? [...ended, term].join('\n') : undefined);
+      if (!allowed) facts.set(`displacedBy.${peer}`, holder);
+      return allowed;
+    },
+    acquired(peer, host) {
+      facts.set(`holder.${peer}`, holderIdentity(host));
+      facts.set(`takeOver.${peer}`, undefined);
+      facts.set(`displacedBy.${peer}`, undefined);
+    },
+    onChange: (listener, signal) =>
+      onCommit((changes) => {
+        if (PEER_NAMES.some((peer) => changes.facts.has(`displacedBy.${peer}`))) listener();
+      }, signal),
+  };
+}
