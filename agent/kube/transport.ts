@@ -1,10 +1,10 @@
 import { setMaxListeners } from 'node:events';
 import type { IncomingMessage } from 'node:http';
+import pLimit from 'p-limit';
 import { backoffMs, sleep } from '../lib/wait.ts';
 import { apiErrorOf } from './errors.ts';
 import { bodyOf, chunksOf, exchange, garbled, type Call, type Timeouts } from './exchange.ts';
 import { readKubeconfig } from './kubeconfig.ts';
-import { createSlots } from './slots.ts';
 
 export interface StreamOptions {
   signal: AbortSignal;
@@ -35,7 +35,7 @@ export async function openTransport(
   let rereading: Promise<void> | undefined;
   const { server, caPem } = endpoint;
   const agents = [endpoint.agent];
-  const slots = createSlots(MAX_IN_FLIGHT);
+  const slots = pLimit(MAX_IN_FLIGHT);
   const closed = AbortSignal.any([closing]);
   setMaxListeners(0, closed);
   closing.addEventListener('abort', () => agents.forEach((agent) => agent.destroy()), { once: true });

@@ -1,10 +1,10 @@
+import { Mutex } from 'async-mutex';
+import pLimit from 'p-limit';
 import type { Collection } from '../../api/object.ts';
-import { createSlots } from '../slots.ts';
 import type { ChangeSet } from './changes.ts';
 import type { ApplierOptions } from './context.ts';
 import { identityOf, type Desired } from './desired.ts';
 import { createDrift, type OnDrift } from './drift.ts';
-import { createLocks } from './locks.ts';
 import { reconcile, type OnObject } from './reconcile.ts';
 import { CONCURRENCY } from './stages.ts';
 import { createSweeper, type Sweeper } from './sweep.ts';
@@ -33,9 +33,9 @@ export interface Applier extends Sweeper {
 /** Serves one connection to one peer. */
 export function createApplier(options: ApplierOptions): Applier {
   const drift = createDrift(options.client, options.namespace, options.log);
-  const slots = createSlots(CONCURRENCY);
-  const ownerLocks = createLocks();
-  const objectLocks = createLocks();
+  const slots = pLimit(CONCURRENCY);
+  const ownerLocks = mutexPerKey();
+  const objectLocks = mutexPerKey();
   const onObject: OnObject = (ref, task) =>
     objectLocks(identityOf(ref), () => slots(() => drift.during(ref, task)));
 
@@ -45,5 +45,17 @@ export function createApplier(options: ApplierOptions): Applier {
     listed: drift.listed,
     reconcile: (owner, desired, { prune, stale = () => false }) =>
       ownerLocks(owner, () => reconcile({ ...options, drift, owner, stale }, onObject, desired, prune)),
+  };
+}
+
+/** Runs the tasks of one key one after another. A key that is idle takes no memory. */
+function mutexPerKey(): <T>(key: string, task: () => Promise<T>) => Promise<T> {
+  const mutexes = new Map<string, Mutex>();
+  return (key, task) => {
+    const mutex = mutexes.get(key) ?? new Mutex();
+    mutexes.set(key, mutex);
+    return mutex.runExclusive(task).finally(() => {
+      if (!mutex.isLocked() && mutexes.get(key) === mutex) mutexes.delete(key);
+    });
   };
 }

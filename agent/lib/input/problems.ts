@@ -1,3 +1,4 @@
+import { distance } from 'fastest-levenshtein';
 import type * as z from 'zod';
 
 export type Path = readonly (string | number)[];
@@ -134,20 +135,7 @@ function closest(typed: string, known: string[]): string | undefined {
   const allowed = typed.length > 4 ? 2 : 1;
   return known
     .filter((key) => Math.abs(key.length - typed.length) <= allowed)
-    .map((key) => ({ key, edits: editDistance(typed.toLowerCase(), key.toLowerCase()) }))
+    .map((key) => ({ key, edits: distance(typed.toLowerCase(), key.toLowerCase()) }))
     .filter(({ edits }) => edits <= allowed)
     .sort((a, b) => a.edits - b.edits)[0]?.key;
-}
-
-function editDistance(a: string, b: string): number {
-  let row = Array.from({ length: b.length + 1 }, (_, index) => index);
-  for (const [i, letter] of [...a].entries()) {
-    const above = row;
-    row = [i + 1];
-    for (let j = 0; j < b.length; j++) {
-      const replace = (above[j] ?? 0) + (letter === b[j] ? 0 : 1);
-      row.push(Math.min(replace, (above[j + 1] ?? 0) + 1, (row[j] ?? 0) + 1));
-    }
-  }
-  return row[b.length] ?? 0;
 }
