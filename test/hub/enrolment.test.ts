@@ -112,7 +112,7 @@ describe.concurrent('enrolment', { timeout: 400_000 }, () => {
 
   test('a site that cannot store its certificate asks for only one, and a new name leaves the old behind', async () => {
     const site = await createSite(hub, 'cramped');
-    const obstacle = `${site.credential}.new`;
+    const obstacle = `${site.credential}.incoming`;
     mkdirSync(obstacle, { recursive: true });
     await site.start();
     await soon(async () => expect((await site.link()).error).toContain('EISDIR'));

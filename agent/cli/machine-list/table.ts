@@ -18,7 +18,8 @@ export interface Row {
 /** The header of a machine list and the rows below it that hold something, however it was saved. */
 export function readTable(bytes: Uint8Array, file: string): { header: Row; rows: Row[] } {
   refuseWorkbook(bytes, file);
-  const decoded = decodeText(bytes, file, decodeWindows1252);
+  // Excel's plain "CSV" is Windows-1252 in Western Europe and the Americas.
+  const decoded = decodeText(bytes, file, 'windows-1252');
   // Excel's way to name the separator. The line stays, empty, so that the others keep their numbers.
   const [directive = '', named] = /^"?sep=(.)"?[,;\t]*$/imy.exec(decoded) ?? [];
   const text = decoded.slice(directive.length);
@@ -116,14 +117,4 @@ function refuseWorkbook(bytes: Uint8Array, file: string): void {
   if (['504b0304', 'd0cf11e0'].includes(Buffer.from(bytes.subarray(0, 4)).toString('hex'))) {
     throw new Error(`${file}: this is a spreadsheet's own format: save it as CSV`);
   }
-}
-
-/** Bytes 0x80 to 0x9F. Some releases of Node decode them as Latin-1, whatever they are asked for. */
-const WINDOWS_1252 = '€\x81‚ƒ„…†‡ˆ‰Š‹Œ\x8dŽ\x8f\x90‘’“”•–—˜™š›œ\x9džŸ';
-
-/** What Excel's plain "CSV" is in Western Europe and the Americas. */
-function decodeWindows1252(bytes: Uint8Array): string {
-  return Buffer.from(bytes)
-    .toString('latin1')
-    .replace(/[\x80-\x9f]/g, (character) => WINDOWS_1252.charAt(character.charCodeAt(0) - 0x80));
 }

@@ -1,6 +1,7 @@
-import { randomBytes } from 'node:crypto';
 import * as fs from 'node:fs';
 import { dirname } from 'node:path';
+import { configSchema } from '../../api/config.ts';
+import { replaceFile } from '../../lib/durable-file.ts';
 import { codeOf } from '../../lib/errors.ts';
 
 export interface Access {
@@ -34,14 +35,23 @@ export function putFile(path: string, content: string | Buffer, access: Access):
     return false;
   }
   const target = old ? fs.realpathSync(path) : path;
-  const draft = `${target}.${randomBytes(4).toString('hex')}.new`;
   fs.mkdirSync(dirname(target), { recursive: true });
-  try {
-    fs.writeFileSync(draft, content, { mode: 0o600, flag: 'wx', flush: true });
-    setAccess(draft, access);
-    fs.renameSync(draft, target);
-  } finally {
-    fs.rmSync(draft, { force: true });
-  }
+  replaceFile(target, content, (draft) => setAccess(draft, access));
   return true;
+}
+
+/** Gives the folder to the service's user, unless it has files in it: those may be another program's. */
+export function makeStateDir(stateDir: string, user: { uid: number; gid: number } | undefined): void {
+  if (!fs.existsSync(stateDir)) {
+    fs.mkdirSync(dirname(stateDir), { recursive: true });
+    fs.mkdirSync(stateDir, { mode: 0o700 });
+  }
+  if (!user || fs.statSync(stateDir).uid === user.uid) return;
+  if (fs.readdirSync(stateDir).every((name) => name === 'lost+found'))
+    return fs.chownSync(stateDir, user.uid, user.gid);
+  // systemd hands the default one over by itself.
+  if (stateDir === configSchema.parse({}).stateDir) return;
+  throw new Error(
+    `the service cannot write ${stateDir}: name an empty stateDir, or run "chown -R pxelet: ${stateDir}"`,
+  );
 }

@@ -8,10 +8,9 @@ import { readInterface } from '../../lib/linux/interfaces.ts';
 import { DEFAULT_CONFIG_PATH, parseConfig } from '../../daemon/config.ts';
 import { findAdmin, setUpCluster } from './cluster.ts';
 import { editConfig, newConfig, type Settings } from './config.ts';
-import { type Access, putFile, readIfPresent, type Say, setAccess } from './files.ts';
+import { type Access, makeStateDir, putFile, readIfPresent, type Say, setAccess } from './files.ts';
 import { siteOf } from './kubeconfig.ts';
 import { ensureUser, findUser, hasSystemd, installUnit, startService } from './service.ts';
-import { makeStateDir } from './state-dir.ts';
 import { requestTakeOver } from '../../daemon/take-over.ts';
 
 export interface SetupOptions {

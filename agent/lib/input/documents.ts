@@ -1,13 +1,11 @@
 import type { ParsedNode } from 'yaml';
-import { leadingJson } from './json.ts';
-import { TextError, checkSize } from './limits.ts';
 import { formatProblem, type Path, type Problem } from './problems.ts';
-import { lineAt } from './text.ts';
+import { checkSize, exactNumber, lineAt, MAX_NESTING, TextError, TOO_DEEP } from './text.ts';
 import { locate, parseYaml } from './yaml-syntax.ts';
 import { valueReader } from './yaml-values.ts';
 
 export { decodeText } from './text.ts';
-export { toYaml } from './to-yaml.ts';
+export { toYaml } from './yaml-values.ts';
 
 export interface Document {
   value: unknown;
@@ -73,7 +71,7 @@ function readYaml(text: string, start: number): Parsed[] {
   return parseYaml(text).map((root) => ({ value: read(root), start, tree: () => root }));
 }
 
-/** JSON is YAML too. That slower reader is only asked when there is a line to find. */
+/** JSON is also YAML, so the slower YAML parser can find a field's line. It runs only for an error message. */
 function jsonTree(json: string): Parsed['tree'] {
   let tree: ParsedNode | undefined;
   return () => {
@@ -106,4 +104,46 @@ function lineOf(text: string, { start, tree }: Parsed, prefix: Path, { path, lin
   const { offset, blockOffset } = locate(root, [...prefix, ...path]);
   if (line === undefined || blockOffset === undefined) return lineAt(text, start + offset);
   return lineAt(text, start + blockOffset) + line;
+}
+
+interface JsonValue {
+  value: unknown;
+  start: number;
+  end: number;
+}
+
+/** The JSON objects that a text starts with, one after the other, as `jq` prints them. */
+function leadingJson(text: string): JsonValue[] {
+  const values: JsonValue[] = [];
+  const opening = /\s*\{/y;
+  while (opening.test(text)) {
+    const start = opening.lastIndex - 1;
+    const { end, longIntegers } = scanObject(text, start);
+    try {
+      values.push({ value: JSON.parse(text.slice(start, end)), start, end });
+    } catch {
+      break; // It may be a YAML map in braces. If not, the YAML reader says where the fault is.
+    }
+    for (const { 0: digits, index } of longIntegers) exactNumber(BigInt(digits), index);
+    opening.lastIndex = end;
+  }
+  return values;
+}
+
+function scanObject(text: string, start: number): { end: number; longIntegers: RegExpExecArray[] } {
+  const longIntegers: RegExpExecArray[] = [];
+  const tokens = /\\.|["{}[\]]|(?<![\d.eE+-])-?\d{16,19}(?![\d.eE])/g;
+  tokens.lastIndex = start;
+  let depth = 0;
+  let inString = false;
+  for (let token = tokens.exec(text); token; token = tokens.exec(text)) {
+    if (token[0] === '"') inString = !inString;
+    else if (inString) continue;
+    else if ('{['.includes(token[0])) depth++;
+    else if ('}]'.includes(token[0])) depth--;
+    else longIntegers.push(token);
+    if (depth > MAX_NESTING) throw new TextError(token.index, TOO_DEEP);
+    if (depth === 0) return { end: tokens.lastIndex, longIntegers };
+  }
+  return { end: text.length, longIntegers };
 }

@@ -3,7 +3,7 @@ import { readdir, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { reasonOf } from '../errors.ts';
 import { decodeText, type Document, parseDocuments } from './documents.ts';
-import { checkSize, MAX_FILE_BYTES } from './limits.ts';
+import { checkSize, MAX_FILE_BYTES } from './text.ts';
 
 const STDIN = '-';
 

@@ -1,23 +1,41 @@
+/** The text of a user's file: its encoding, the limits that YAML and JSON share, and faults within it. */
 import { isUtf8 } from 'node:buffer';
-import { checkSize } from './limits.ts';
+// Some releases of Node's own decoder read Windows-1252 as Latin-1.
+import { TextDecoder } from '@exodus/bytes/encoding-lite.js';
 
-/**
- * Reads UTF-8 or UTF-16, drops a byte-order mark and makes every line end `\n`. Other bytes are
- * refused, unless `legacy` reads them.
- */
-export function decodeText(bytes: Uint8Array, file: string, legacy?: (bytes: Uint8Array) => string): string {
-  checkSize(bytes.length, file);
-  return decode(bytes, file, legacy)
-    .replace(/^\uFEFF+/, '')
-    .replace(/\r\n?/g, '\n');
+export const MAX_FILE_BYTES = 8 * 2 ** 20;
+export const MAX_NESTING = 100;
+export const TOO_DEEP = `nested more than ${MAX_NESTING} levels deep, which is the limit`;
+
+export function checkSize(bytes: number, file: string): void {
+  if (bytes <= MAX_FILE_BYTES) return;
+  throw new Error(`${file}: larger than the limit of ${MAX_FILE_BYTES / 2 ** 20} MiB: split it`);
 }
 
-function decode(bytes: Uint8Array, file: string, legacy?: (bytes: Uint8Array) => string): string {
-  const utf16 = utf16Of(bytes);
-  if (!utf16 && legacy && !isUtf8(bytes)) return legacy(bytes);
-  const encoding = utf16 ?? 'utf-8';
+/** A fault at an offset in a text. Whoever knows the file turns that into a line. */
+export class TextError extends Error {
+  readonly offset: number;
+
+  constructor(offset: number, message: string) {
+    super(message);
+    this.offset = offset;
+  }
+}
+
+/** kubectl keeps a 64-bit integer whole, and a JavaScript number would round it unseen. */
+export function exactNumber(value: bigint, offset: number): number {
+  const number = Number(value);
+  if (Number.isSafeInteger(number) || value !== BigInt.asIntN(64, value)) return number;
+  throw new TextError(offset, `whole numbers are limited to ${Number.MAX_SAFE_INTEGER}: put it in quotes`);
+}
+
+/** Drops a byte-order mark and makes every line end `\n`. `legacy` is the encoding of what is not Unicode. */
+export function decodeText(bytes: Uint8Array, file: string, legacy = 'utf-8'): string {
+  checkSize(bytes.length, file);
+  const encoding = utf16Of(bytes) ?? (isUtf8(bytes) ? 'utf-8' : legacy);
   try {
-    return new TextDecoder(encoding, { fatal: true }).decode(bytes);
+    const text = new TextDecoder(encoding, { fatal: true }).decode(bytes);
+    return text.replace(/^\uFEFF+/, '').replace(/\r\n?/g, '\n');
   } catch {
     const damaged = new TextDecoder(encoding).decode(bytes);
     const line = lineAt(damaged, damaged.indexOf('\uFFFD'));

@@ -1,9 +1,11 @@
-import { Composer, Lexer, isMap, isScalar, isSeq } from 'yaml';
+import { Composer, CST, isMap, isScalar, isSeq, Lexer, Parser } from 'yaml';
 import type { ErrorCode, ParsedNode, YAMLError } from 'yaml';
-import { TextError } from './limits.ts';
 import type { Path } from './problems.ts';
-import { keyText, resolvePlain } from './scalars.ts';
-import { looseLexer, tokensOf } from './yaml-tokens.ts';
+import { MAX_NESTING, TextError, TOO_DEEP } from './text.ts';
+import { keyText, resolvePlain } from './yaml-values.ts';
+
+/** Words, punctuation and spaces. Each costs the YAML parser some 250 bytes; a machine takes about 50. */
+const MAX_YAML_TOKENS = 1_000_000;
 
 /** Our own words, since the library's may quote the source, and that may be a Secret. */
 const CAUSES: Partial<Record<ErrorCode, string>> = {
@@ -31,18 +33,18 @@ function causeOf({ code, pos: [offset] }: YAMLError, text: string): string {
 
 /** The syntax tree of each document, with every scalar still text. */
 export function parseYaml(text: string): ParsedNode[] {
-  const strict = compose(text, new Lexer());
+  const strict = compose(text, new Lexer().lex(text));
   if (Array.isArray(strict)) return strict;
-  const loose = compose(text, looseLexer());
+  const loose = compose(text, looseLexemes(text));
   if (Array.isArray(loose)) return loose;
   // The strict reading places a quote or bracket that is never closed; the loose one runs past it.
   throw new TextError(strict.pos[0], `not valid YAML: ${causeOf(strict, text)}`);
 }
 
-function compose(text: string, lexer: Lexer): ParsedNode[] | YAMLError {
+function compose(text: string, lexemes: Iterable<string>): ParsedNode[] | YAMLError {
   const composer = new Composer({ schema: 'failsafe', uniqueKeys: false, resolveKnownTags: false });
   const roots: ParsedNode[] = [];
-  for (const { errors, contents, directives, range } of composer.compose(tokensOf(text, lexer))) {
+  for (const { errors, contents, directives, range } of composer.compose(tokensOf(text, lexemes))) {
     // kubectl needs no space between a closing quote or bracket and a comment.
     const error = errors.find(({ message }) => !message.startsWith('Comments must be separated'));
     if (error) return error;
@@ -54,7 +56,68 @@ function compose(text: string, lexer: Lexer): ParsedNode[] | YAMLError {
   return roots;
 }
 
-export interface Place {
+/** Stops at a limit while reading, before anything recurses. */
+function* tokensOf(text: string, lexemes: Iterable<string>): Generator<CST.Token> {
+  const parser = new Parser();
+  let count = 0;
+  let previous = '';
+  for (const lexeme of lexemes) {
+    if (++count > MAX_YAML_TOKENS) {
+      throw new TextError(
+        parser.offset,
+        `more than the limit of ${MAX_YAML_TOKENS} YAML tokens: split the file`,
+      );
+    }
+    if (previous === CST.SCALAR) refuseAmbiguous(text, lexeme, parser);
+    previous = lexeme;
+    for (const token of parser.next(lexeme)) {
+      yield token;
+      if (token.type === 'error') return;
+    }
+    // The stack also holds the document and the scalar being read.
+    if (parser.stack.length > MAX_NESTING + 2) throw new TextError(parser.offset, TOO_DEEP);
+  }
+  yield* parser.end();
+}
+
+/** kubectl and the YAML spec read `[?a]` and `{a:}` differently, and neither as it was likely meant. */
+function refuseAmbiguous(text: string, scalar: string, { offset, stack }: Parser): void {
+  const end = offset + scalar.length;
+  if (!scalar.startsWith('?') && !/^:[,[\]{}]/.test(text.slice(end, end + 2))) return;
+  if (!stack.some(({ type }) => type === 'flow-collection')) return;
+  throw new TextError(offset, 'within brackets, a value that starts with "?" or ends with ":" needs quotes');
+}
+
+/**
+ * kubectl lets the lines within brackets or quotes have any indentation, and people's files rely on it.
+ * The library allows that only at the top of a document, so a new lexer takes over where such a value starts.
+ */
+function* looseLexemes(text: string): Generator<string> {
+  let lexemes = new Lexer().lex(text);
+  let offset = 0;
+  let depth = 0;
+  let restartedOnLine = false;
+  let previous = '';
+  for (let next = lexemes.next(); !next.done; next = lexemes.next()) {
+    const lexeme = next.value;
+    const type = previous === CST.SCALAR ? 'text' : (CST.tokenType(lexeme) ?? '');
+    const opens = type === 'flow-map-start' || type === 'flow-seq-start';
+    const quoteEndsLine = type.endsWith('quoted-scalar') && text[offset + lexeme.length] === '\n';
+    if (depth === 0 && !restartedOnLine && (opens || quoteEndsLine)) {
+      lexemes = new Lexer().lex(text.slice(offset));
+      lexemes.next(); // Its mark for the start of a document.
+      restartedOnLine = true;
+      continue;
+    }
+    if (opens) depth++;
+    if (type === 'flow-map-end' || type === 'flow-seq-end') depth--;
+    if (type === 'newline') restartedOnLine = false;
+    if (!['doc-mode', 'flow-error-end', 'scalar'].includes(type)) offset += lexeme.length;
+    yield (previous = lexeme);
+  }
+}
+
+interface Place {
   offset: number;
   /** Where the `|` is, if the field is a block of text whose lines are the file's lines. */
   blockOffset?: number;

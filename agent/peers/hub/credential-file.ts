@@ -1,8 +1,9 @@
 /** The site's key and certificate, as a kubeconfig in the state folder, so that one rename replaces both. */
 import { X509Certificate } from 'node:crypto';
-import { open, readFile, rename } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
 import { type Kubeconfig, loadKubeconfig } from '../../kube/kubeconfig.ts';
+import { replaceFile } from '../../lib/durable-file.ts';
 
 export interface KeyPair {
   keyPem: string;
@@ -40,21 +41,13 @@ export async function readKeyPair(path: string, wantedUser: string): Promise<Key
   }
 }
 
-/** The way to the hub is always that of the configured file. Writes only a change. */
+/** Saves the configured kubeconfig's server and CA with this key pair, unless the file holds them already. */
 export async function writeCredential(path: string, configured: Kubeconfig, pair: KeyPair): Promise<void> {
   const { config, user } = configured;
   config.users = [{ name: user.name, keyData: encode(pair.keyPem), certData: encode(pair.certPem) }];
   const text = config.exportConfig();
   if (text === (await readFile(path, 'utf8').catch(() => undefined))) return;
-
-  const draft = await open(`${path}.new`, 'w', 0o600);
-  await draft
-    .writeFile(text)
-    .then(() => draft.sync())
-    .finally(() => draft.close());
-  await rename(`${path}.new`, path);
-  const folder = await open(dirname(path));
-  await folder.sync().finally(() => folder.close());
+  replaceFile(path, text);
 }
 
 /** What a token says of itself, if it is a JWT (RFC 7519). The hub checks it; we only read it. */

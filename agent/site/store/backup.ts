@@ -1,19 +1,9 @@
 /** A backup is the store as one SQLite file. It holds Secrets, and no assets. */
-import {
-  closeSync,
-  existsSync,
-  fsyncSync,
-  mkdirSync,
-  openSync,
-  renameSync,
-  rmSync,
-  statSync,
-  writeFileSync,
-} from 'node:fs';
-import { dirname } from 'node:path';
+import { existsSync, mkdirSync, statSync } from 'node:fs';
+import { createFile, replaceFile } from '../../lib/durable-file.ts';
 import { codeOf, reasonOf } from '../../lib/errors.ts';
 import type { Database } from './database.ts';
-import { giveToOwner, setAside, storePath, syncFolder } from './files.ts';
+import { giveToOwner, setAside, storePath } from './files.ts';
 import { checkSnapshot } from './integrity.ts';
 import { migrate, versionOf } from './migrations/index.ts';
 import { openSnapshot, readSnapshot, refuseIfLocked } from './snapshot.ts';
@@ -22,7 +12,11 @@ import { openSnapshot, readSnapshot, refuseIfLocked } from './snapshot.ts';
 export function writeBackup(file: string, snapshot: Buffer, stateDir: string): void {
   const damage = checkSnapshot(snapshot, storePath(stateDir));
   if (damage.length > 0) throw new Error(`the store is damaged, so no backup was made: ${damage.join('; ')}`);
-  writePrivately(file, snapshot);
+  try {
+    createFile(file, snapshot);
+  } catch (error) {
+    throw cannotWrite(file, error);
+  }
 }
 
 /** A copy in memory, checked and brought up to date. The file may also be a store that was set aside. */
@@ -42,35 +36,22 @@ export function openBackup(file: string): Database {
 /** Puts `db` in the store's place. Returns the folder that holds the old store, if there was one. */
 export function replaceStore(stateDir: string, db: Database, nowMs: number): string | undefined {
   const path = storePath(stateDir);
-  const incoming = `${path}.incoming`;
+  let folder: string | undefined;
   mkdirSync(stateDir, { recursive: true, mode: 0o700 });
-  rmSync(incoming, { force: true });
-  // First, so that a full disk stops the restore before the old store has moved.
-  writePrivately(incoming, db.serialize());
   try {
-    giveToOwner(incoming, stateDir);
-    refuseIfLocked(path);
-    const folder = setAside(stateDir, 'replaced', nowMs);
-    renameSync(incoming, path);
-    syncFolder(stateDir);
-    return folder;
-  } finally {
-    rmSync(incoming, { force: true });
+    // The new store is on disk first, so that a full disk stops the restore before the old one has moved.
+    replaceFile(path, db.serialize(), (draft) => {
+      giveToOwner(draft, stateDir);
+      refuseIfLocked(path);
+      folder = setAside(stateDir, 'replaced', nowMs);
+    });
+  } catch (error) {
+    throw codeOf(error) ? cannotWrite(path, error) : error;
   }
+  return folder;
 }
 
-function writePrivately(file: string, bytes: Buffer): void {
-  let fd: number | undefined;
-  try {
-    fd = openSync(file, 'wx', 0o600);
-    writeFileSync(fd, bytes);
-    fsyncSync(fd);
-    syncFolder(dirname(file));
-  } catch (error) {
-    if (fd !== undefined) rmSync(file);
-    const reason = codeOf(error) === 'EEXIST' ? 'it exists already: choose another name' : reasonOf(error);
-    throw new Error(`cannot write ${file}: ${reason}`, { cause: error });
-  } finally {
-    if (fd !== undefined) closeSync(fd);
-  }
+function cannotWrite(file: string, error: unknown): Error {
+  const reason = codeOf(error) === 'EEXIST' ? 'it exists already: choose another name' : reasonOf(error);
+  return new Error(`cannot write ${file}: ${reason}`, { cause: error });
 }

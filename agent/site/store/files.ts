@@ -1,16 +1,7 @@
 /** The store's files in stateDir. */
-import {
-  closeSync,
-  existsSync,
-  fsyncSync,
-  lchownSync,
-  mkdtempSync,
-  openSync,
-  readdirSync,
-  renameSync,
-  statSync,
-} from 'node:fs';
+import { existsSync, lchownSync, mkdtempSync, readdirSync, renameSync, statSync } from 'node:fs';
 import { basename, join } from 'node:path';
+import { syncFolder } from '../../lib/durable-file.ts';
 
 export type SetAsideReason = 'damaged' | 'replaced';
 
@@ -44,13 +35,4 @@ export function setAsideFolders(stateDir: string, reason: SetAsideReason): strin
 export function giveToOwner(path: string, stateDir: string): void {
   const { uid, gid } = statSync(stateDir);
   if (process.getuid?.() === 0) lchownSync(path, uid, gid);
-}
-
-export function syncFolder(folder: string): void {
-  const fd = openSync(folder, 'r');
-  try {
-    fsyncSync(fd);
-  } finally {
-    closeSync(fd);
-  }
 }

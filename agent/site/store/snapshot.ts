@@ -1,27 +1,24 @@
 /**
- * Reads a store that no agent has open, and changes nothing. SQLite itself cannot: it folds the journal
- * into the main file on closing, and on a read-only disk it refuses a journal that has no index file.
- * The format is that of https://sqlite.org/fileformat2.html, section 4.
+ * Reads a store that no agent has open, and changes nothing. SQLite is given a copy, because it folds the
+ * write-ahead log into the main file on closing, and cannot read that log from a read-only disk.
  */
-import { readFileSync, statSync } from 'node:fs';
+import { mkdtempSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import Sqlite from 'better-sqlite3';
-import { codeOf } from '../../lib/errors.ts';
+import { codeOf, reasonOf } from '../../lib/errors.ts';
 
 const MIN_PAGE_BYTES = 512;
-const LOG_HEADER_BYTES = 32;
-const FRAME_HEADER_BYTES = 24;
-const MAGIC_LITTLE_ENDIAN = 0x377f0682;
 /** Where the main file says which kind of journal it has. */
 const JOURNAL_KIND = { start: 18, end: 20, rollback: 1 };
-
-type Checksum = [number, number];
 
 /** The store's bytes as of its last commit. Nothing, if there is no store. Throws if an agent has it open. */
 export function readSnapshot(path: string): Buffer | undefined {
   const log = `${path}-wal`;
   if (isStub(path)) return sizeOf(path) + sizeOf(log) > 0 ? Buffer.alloc(0) : undefined;
   refuseIfLocked(path);
-  return withCommits(readFileSync(path), sizeOf(log) > 0 ? readFileSync(log) : Buffer.alloc(0));
+  const main = readFileSync(path);
+  return sizeOf(log) > 0 ? withCommits(main, readFileSync(log)) : main;
 }
 
 /** A copy in memory. */
@@ -55,46 +52,38 @@ const sizeOf = (path: string): number => statSync(path, { throwIfNoEntry: false 
 /** SQLite must not see such a main file: it would delete the journal, even when it only reads. */
 const isStub = (path: string): boolean => sizeOf(path) < MIN_PAGE_BYTES;
 
+/** Memory comes first: it works when the disk is full or read-only, and keeps the store's Secrets off it. */
 function withCommits(main: Buffer, log: Buffer): Buffer {
-  const frames = validFrames(log);
-  // A commit's last frame gives the store's size in pages. The others have 0 there.
-  const committed = frames.slice(0, frames.findLastIndex((frame) => frame.readUInt32BE(4) > 0) + 1);
-  const last = committed.at(-1);
-  if (!last) return main;
-  const pageBytes = last.length - FRAME_HEADER_BYTES;
-  const whole = Buffer.concat([main], last.readUInt32BE(4) * pageBytes);
-  for (const frame of committed)
-    frame.copy(whole, (frame.readUInt32BE(0) - 1) * pageBytes, FRAME_HEADER_BYTES);
-  return whole;
-}
-
-/** The log ends at the first frame that is torn, or left over from an earlier round. */
-function validFrames(log: Buffer): Buffer[] {
-  if (log.length < LOG_HEADER_BYTES) return [];
-  const littleEndian = log.readUInt32BE(0) === MAGIC_LITTLE_ENDIAN;
-  const frameBytes = FRAME_HEADER_BYTES + log.readUInt32BE(8);
-  const salt = log.subarray(16, 24);
-  const frames: Buffer[] = [];
-  let sum = checksum([0, 0], log.subarray(0, 24), littleEndian);
-  if (!isStoredAt(log, 24, sum)) return [];
-  for (let at = LOG_HEADER_BYTES; at + frameBytes <= log.length; at += frameBytes) {
-    const frame = log.subarray(at, at + frameBytes);
-    sum = checksum(sum, frame.subarray(0, 8), littleEndian);
-    sum = checksum(sum, frame.subarray(FRAME_HEADER_BYTES), littleEndian);
-    if (!salt.equals(frame.subarray(8, 16)) || !isStoredAt(frame, 16, sum)) break;
-    frames.push(frame);
+  const failures: string[] = [];
+  for (const parent of ['/dev/shm', tmpdir()]) {
+    try {
+      return checkpointCopy(parent, main, log);
+    } catch (error) {
+      failures.push(`${parent}: ${reasonOf(error)}`);
+    }
   }
-  return frames;
+  throw new Error(
+    `cannot make a working copy of the store (${failures.join('; ')}): set TMPDIR to a folder with room`,
+  );
 }
 
-function checksum([first, second]: Checksum, bytes: Buffer, littleEndian: boolean): Checksum {
-  const words = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
-  for (let at = 0; at < bytes.length; at += 8) {
-    first = (first + words.getUint32(at, littleEndian) + second) >>> 0;
-    second = (second + words.getUint32(at + 4, littleEndian) + first) >>> 0;
+function checkpointCopy(parent: string, main: Buffer, log: Buffer): Buffer {
+  const folder = mkdtempSync(join(parent, 'pxelet-')); // Only its owner can enter it.
+  const copy = join(folder, 'copy.db');
+  try {
+    writeFileSync(copy, main);
+    writeFileSync(`${copy}-wal`, log);
+    const db = new Sqlite(copy);
+    try {
+      db.pragma('wal_checkpoint(TRUNCATE)');
+    } catch (error) {
+      // A damaged store is returned as it is, for the integrity check to describe.
+      if (!/^SQLITE_(CORRUPT|NOTADB|ERROR)/.test(codeOf(error) ?? '')) throw error;
+    } finally {
+      db.close();
+    }
+    return readFileSync(copy);
+  } finally {
+    rmSync(folder, { recursive: true });
   }
-  return [first, second];
 }
-
-const isStoredAt = (bytes: Buffer, at: number, [first, second]: Checksum): boolean =>
-  bytes.readUInt32BE(at) === first && bytes.readUInt32BE(at + 4) === second;
