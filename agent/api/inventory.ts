@@ -12,8 +12,8 @@ export interface InventoryRow {
   resourceVersion?: string;
   /** Of the desired object that was applied. Unset from before a write until it is confirmed. */
   digest?: string;
-  /** Of our part of the live object, as that write left it. */
-  stamp?: string;
+  /** The digest of our fields in the live object, as that write left them. Its column is `stamp`. */
+  liveDigest?: string;
 }
 
 export interface Inventory {

@@ -16,7 +16,7 @@ export const leaseRef = (namespace: string): ObjectRef => ({
   name: LEASE_NAME,
 });
 
-export const holderOf = (lease: KubeObject | undefined): string | undefined =>
+export const leaseHolder = (lease: KubeObject | undefined): string | undefined =>
   (lease?.spec as { holderIdentity?: string } | undefined)?.holderIdentity || undefined;
 
 /** A Lease's times have microseconds. */

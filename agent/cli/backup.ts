@@ -1,9 +1,15 @@
+/** The commands backup and restore. */
 import { buffer } from 'node:stream/consumers';
 import type { Command } from 'commander';
+import type { Config } from '../api/config.ts';
+import { configPath } from '../daemon/config.ts';
+import { systemClock } from '../lib/clock.ts';
+import type { Restored } from '../site/commands/restore.ts';
 import { storePath } from '../site/store/files.ts';
-import { type Client, clientOf, NotRunningError, resultOf } from './shared/client.ts';
+import { isServiceOn } from './setup/service.ts';
+import { type Client, clientOf, configFlag, NotRunningError, resultOf } from './shared/client.ts';
 import { examples } from './shared/options.ts';
-import { print, size } from './shared/output.ts';
+import { print, printWipes, size, warn } from './shared/output.ts';
 
 export function backupCommand(parent: Command): void {
   parent
@@ -40,4 +46,52 @@ async function fromDisk(stateDir: string): Promise<Buffer> {
   const snapshot = readSnapshot(storePath(stateDir));
   if (!snapshot) throw new Error(`there is no store in ${stateDir}: name the agent's --config`);
   return snapshot;
+}
+
+export function restoreCommand(parent: Command): void {
+  parent
+    .command('restore')
+    .description("put a backup in the store's place, with the agent stopped; the old store is set aside")
+    .argument('<file>')
+    .option('--suspend', 'suspend each PXE that would install a machine')
+    .addHelpText(
+      'after',
+      examples('systemctl stop pxelet && pxelet restore site.db', 'pxelet restore --suspend site.db'),
+    )
+    .action(async (file: string, options: { suspend?: boolean }, command: Command) => {
+      const { restore } = await import('../site/commands/restore.ts');
+      const client = await clientOf(command);
+      await requireStopped(client, configPath(configFlag(command)));
+      report(restore(client.config.stateDir, file, systemClock, options.suspend === true), client.config);
+    });
+}
+
+/** A service that is between two starts counts too: it would install before anyone has read the report. */
+async function requireStopped(client: Client, configFile: string): Promise<void> {
+  try {
+    await client.call('status');
+  } catch (error) {
+    if (!(error instanceof NotRunningError)) throw error;
+    if (!isServiceOn(configFile)) return;
+  }
+  throw new Error('the agent is running: stop it first, with "systemctl stop pxelet"');
+}
+
+function report({ pxes, oldStore, recordsKept }: Restored, { cluster, hub }: Config): void {
+  for (const { name, suspended, wipes } of pxes) {
+    print(`pxe/${name} restored${suspended ? ', and suspended' : ''}`);
+    printWipes(wipes);
+  }
+  if (oldStore) print(`The old store is in ${oldStore}.`);
+  if (!recordsKept)
+    warn('warning: an old store is missing or unreadable, so installs since the backup may be unknown');
+  const peers = [...(cluster.kubeconfig ? ['the cluster'] : []), ...(hub ? ['the hub'] : [])];
+  if (peers.length > 0)
+    print(`No install starts until the install records of ${peers.join(' and ')} are read.`);
+  const installs = pxes.some(({ wipes }) => wipes.some(({ why }) => why !== 'netboot'));
+  print(
+    installs
+      ? 'If a machine above must keep its disk, restore again with --suspend before you start the agent.'
+      : 'No machine is due to be installed. Start the agent with "systemctl start pxelet".',
+  );
 }

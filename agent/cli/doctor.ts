@@ -1,9 +1,9 @@
 import { Argument, type Command } from 'commander';
+import { configPath } from '../daemon/config.ts';
 import { messageOf } from '../lib/errors.ts';
+import type { Subject } from './doctor/check.ts';
 import type { Report } from './doctor/doctor.ts';
 import { CHECK_NAMES, type CheckName } from './doctor/names.ts';
-import type { Subject } from './doctor/subject.ts';
-import { configPath } from '../daemon/config.ts';
 import { type Client, clientFor, clientOf, configFlag, NotRunningError } from './shared/client.ts';
 import { examples, type Format, outputOption } from './shared/options.ts';
 import { print, printAs, table } from './shared/output.ts';

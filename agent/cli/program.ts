@@ -1,31 +1,22 @@
 import { Command } from 'commander';
 import { DEFAULT_CONFIG_PATH } from '../daemon/config.ts';
 import { VERSION } from '../daemon/version.ts';
-import { adoptCommand } from './adopt.ts';
-import { applyCommand } from './apply.ts';
+import { applyCommand, deleteCommand, diffCommand, renderCommand } from './apply.ts';
 import { assetsCommand } from './assets.ts';
-import { backupCommand } from './backup.ts';
+import { backupCommand, restoreCommand } from './backup.ts';
 import { completionCommand } from './completion.ts';
-import { deleteCommand } from './delete.ts';
 import { describeCommand } from './describe.ts';
-import { diffCommand } from './diff.ts';
 import { doctorCommand } from './doctor.ts';
 import { editCommand } from './edit.ts';
 import { eventsCommand } from './events.ts';
-import { forgetCommand } from './forget.ts';
 import { getCommand } from './get.ts';
-import { historyCommand } from './history.ts';
 import { hubCommand } from './hub.ts';
-import { importCommand } from './import.ts';
+import { adoptCommand, forgetCommand, importCommand, reinstallCommand, replaceCommand } from './machines.ts';
 import { probeCommand } from './probe.ts';
-import { reinstallCommand } from './reinstall.ts';
-import { renderCommand } from './render.ts';
-import { replaceCommand } from './replace.ts';
-import { resolveCommand } from './resolve.ts';
-import { restoreCommand } from './restore.ts';
-import { rollbackCommand } from './rollback.ts';
-import { runCommand } from './run.ts';
+import { historyCommand, resolveCommand, rollbackCommand } from './revisions.ts';
 import { setupCommand } from './setup.ts';
+import { configFlag } from './shared/client.ts';
+import { examples } from './shared/options.ts';
 import { statusCommand } from './status.ts';
 
 const GROUPS: Record<string, ((parent: Command) => void)[]> = {
@@ -65,4 +56,16 @@ export function createProgram(): Command {
     for (const addTo of commands) addTo(program);
   }
   return program;
+}
+
+function runCommand(parent: Command): void {
+  parent
+    .command('run')
+    .description('run the agent')
+    .option('--take-over', 'take the place of a dead agent that still holds the namespace')
+    .addHelpText('after', examples('pxelet run --config ./config.yaml', 'pxelet run --take-over'))
+    .action(async (options: { takeOver?: boolean }, command: Command) => {
+      const { runAgent } = await import('../daemon/process.ts');
+      await runAgent(configFlag(command), options);
+    });
 }

@@ -16,13 +16,11 @@ import { periodicTasks } from '../site/periodic-tasks.ts';
 import { createSite } from '../site/site.ts';
 import { openDatabase } from '../site/store/database.ts';
 import { createStore } from '../site/store/store.ts';
-import type { RunningAgent } from './admin/agent.ts';
+import { type Count, createCounters, type Protocol, type RunningAgent } from './admin/agent.ts';
 import { controlSocket } from './admin/control.ts';
-import { type Count, createCounters, type Protocol } from './admin/counters.ts';
 import { adminPort } from './admin/port.ts';
-import { controlSocketPath } from './admin/socket-path.ts';
+import { clearTakeOver, controlSocketPath, isTakeOverRequested } from './state-dir.ts';
 import { createSupervisor } from './supervisor.ts';
-import { clearTakeOver, isTakeOverRequested } from './take-over.ts';
 
 export interface Agent extends RunningAgent {
   /** Takes a new config in without a restart, if it can. */

@@ -1,12 +1,25 @@
+/** Builds the service for each configured peer. It loads the Kubernetes client, so load it with `import()`. */
+import { readFileSync } from 'node:fs';
+import { hostname } from 'node:os';
 import type { PeerName } from '../api/names.ts';
 import type { Service } from '../lib/service.ts';
 import { clusterAdapter } from '../peers/cluster/adapter.ts';
 import { hubAdapter } from '../peers/hub/adapter.ts';
 import { runPeer } from '../peers/peer.ts';
+import type { Host } from '../site/leadership.ts';
 import type { Site } from '../site/site.ts';
-import { hostIdentity } from './host.ts';
 
 export function peerService(site: Site, peer: PeerName): Service {
   const host = hostIdentity();
   return runPeer(site, peer === 'cluster' ? clusterAdapter(site, host) : hubAdapter(site), host);
+}
+
+function hostIdentity(): Host {
+  let machineId = '';
+  try {
+    machineId = readFileSync('/etc/machine-id', 'utf8').trim();
+  } catch {
+    // A container may have none. The name alone must do.
+  }
+  return { name: hostname().toLowerCase(), machineId };
 }

@@ -1,43 +1,55 @@
 /** Approves a site's request for its own certificate, and denies any other that a site makes. */
 import { isDeepStrictEqual as same } from 'node:util';
-import type { KubeClient } from '../kube/client.ts';
+import {
+  type Csr,
+  CSR_KIND,
+  parseBootstrapUser,
+  parseSiteUser,
+  SIGNER,
+  type SiteIdentity,
+  USAGES,
+  userOf,
+} from '../api/enrolment.ts';
 import type { KubeObject } from '../api/object.ts';
+import type { KubeClient } from '../kube/client.ts';
 import type { Session } from '../kube/session.ts';
-import { type Csr, CSR_KIND, SIGNER, USAGES } from '../api/csr.ts';
-import { type Identity, parseBootstrapUser, parseSiteUser, userOf } from '../api/site-identity.ts';
 import { enrolledIdentity } from './rbac.ts';
 
 /** The site that waits for a verdict on this request. What others ask for is none of our business. */
-function applicantOf({ spec, status }: Csr): Identity | undefined {
+function requesterOf({ spec, status }: Csr): SiteIdentity | undefined {
   if (status?.conditions?.length) return undefined;
   return parseSiteUser(spec.username) ?? parseBootstrapUser(spec.username);
 }
 
-async function faultOf(client: KubeClient, { spec }: Csr, applicant: Identity): Promise<string | undefined> {
-  if (!same(await enrolledIdentity(client, applicant.site), applicant))
-    return `this enrolment of ${applicant.site} has been revoked`;
+async function faultOf(
+  client: KubeClient,
+  { spec }: Csr,
+  requester: SiteIdentity,
+): Promise<string | undefined> {
+  if (!same(await enrolledIdentity(client, requester.site), requester))
+    return `this enrolment of ${requester.site} has been revoked`;
   if (!same(spec.usages?.toSorted(), USAGES)) return `its usages must be exactly: ${USAGES.join(', ')}`;
   const { faultOfRequest } = await import('../kube/pkcs10.ts');
-  return faultOfRequest(Buffer.from(spec.request, 'base64').toString(), userOf(applicant));
+  return faultOfRequest(Buffer.from(spec.request, 'base64').toString(), userOf(requester));
 }
 
 export function approveRequests(session: Session): Promise<void> {
   const { client, log } = session;
   const queue = session.queue(async (name) => {
     const csr = (await client.get({ ...CSR_KIND, name })) as Csr | undefined;
-    const applicant = csr && applicantOf(csr);
-    if (!applicant) return;
-    const fault = await faultOf(client, csr, applicant);
+    const requester = csr && requesterOf(csr);
+    if (!requester) return;
+    const fault = await faultOf(client, csr, requester);
     const verdict = fault
       ? { type: 'Denied', reason: 'NotOwnIdentity', message: fault }
-      : { type: 'Approved', reason: 'OwnIdentity', message: `${applicant.site} asks for its own identity` };
+      : { type: 'Approved', reason: 'OwnIdentity', message: `${requester.site} asks for its own identity` };
     // The update carries the version that was judged, so a request that was swapped meanwhile gets nothing.
     await client.update({ ...csr, status: { conditions: [{ ...verdict, status: 'True' }] } }, 'approval');
-    if (fault) log.warn({ site: applicant.site, request: name, fault }, 'denied a certificate');
-    else log.info({ site: applicant.site, request: name }, 'approved a certificate');
+    if (fault) log.warn({ site: requester.site, request: name, fault }, 'denied a certificate');
+    else log.info({ site: requester.site, request: name }, 'approved a certificate');
   });
   const changed = (csr: KubeObject): void => {
-    if (applicantOf(csr as Csr)) queue.add(csr.metadata.name);
+    if (requesterOf(csr as Csr)) queue.add(csr.metadata.name);
   };
   return session.watch(
     { ...CSR_KIND, fieldSelector: `spec.signerName=${SIGNER}` },

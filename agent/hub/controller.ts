@@ -1,15 +1,15 @@
 /** "hub run". It keeps nothing of its own, and sites sync without it. */
 import { setMaxListeners } from 'node:events';
+import { connect } from '../kube/client.ts';
+import { isKindNotServed } from '../kube/errors.ts';
+import { createSession } from '../kube/session.ts';
 import type { Clock } from '../lib/clock.ts';
 import { messageOf } from '../lib/errors.ts';
 import type { Log } from '../lib/log.ts';
 import type { Service } from '../lib/service.ts';
-import { connect } from '../kube/client.ts';
-import { isKindNotServed } from '../kube/errors.ts';
-import { createSession } from '../kube/session.ts';
 import { approveRequests } from './approver.ts';
-import { releaseTerminating } from './finalizers.ts';
 import { maintainFleets } from './fleets.ts';
+import { releaseTerminating } from './revoke.ts';
 
 const RETRY = { firstMs: 250, maxMs: 10_000 };
 

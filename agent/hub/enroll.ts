@@ -1,9 +1,9 @@
 import { randomBytes } from 'node:crypto';
+import { bootstrapAccountOf, type SiteIdentity } from '../api/enrolment.ts';
 import { fleetCrd } from '../api/fleet.ts';
 import { siteCrds } from '../api/site-crds.ts';
-import { ensureCrd, ensureNamespace } from '../kube/ensure.ts';
 import type { KubeClient } from '../kube/client.ts';
-import { bootstrapAccountOf, type Identity } from '../api/site-identity.ts';
+import { ensureCrd, ensureNamespace } from '../kube/ensure.ts';
 import { enrolledIdentity, enrolmentObjects, siteRoles } from './rbac.ts';
 
 export interface Bootstrap {
@@ -18,7 +18,7 @@ export async function installHub(client: KubeClient): Promise<void> {
 }
 
 /** A site that is enrolled already keeps its identity, so its certificate goes on working. */
-export async function enrollSite(client: KubeClient, site: string): Promise<Identity> {
+export async function enrollSite(client: KubeClient, site: string): Promise<SiteIdentity> {
   await ensureNamespace(client, site);
   const namespace = await client.get({ apiVersion: 'v1', kind: 'Namespace', name: site });
   if (!namespace) throw new Error(`not permitted to create the namespace ${site}: enrol as an administrator`);
@@ -32,7 +32,7 @@ export async function enrollSite(client: KubeClient, site: string): Promise<Iden
 /** The token is stored nowhere at the hub. It ends with its time, or with its service account. */
 export async function issueBootstrap(
   client: KubeClient,
-  identity: Identity,
+  identity: SiteIdentity,
   { server, ttlMs }: { server: string; ttlMs: number },
 ): Promise<Bootstrap> {
   const { site } = identity;

@@ -2,14 +2,12 @@
 import type { FleetStatus } from '../api/fleet.ts';
 import { API_VERSION } from '../api/names.ts';
 import { refOf } from '../api/object.ts';
-import { mirror } from '../kube/informer.ts';
-import type { Session } from '../kube/session.ts';
+import { type Session, startInformer } from '../kube/session.ts';
 import type { Clock } from '../lib/clock.ts';
 import { createEmitter } from '../lib/emitter.ts';
 import { stableJson } from '../lib/json.ts';
-import { mergeFleets } from './merge.ts';
+import { machineReport, mergeFleets, pxeReport } from './fleet-status.ts';
 import { watchPresence } from './presence.ts';
-import { machineReport, pxeReport } from './reports.ts';
 
 const FLEETS = { apiVersion: API_VERSION, kind: 'PXEFleet' };
 
@@ -21,9 +19,9 @@ export async function maintainFleets(session: Session, clock: Clock): Promise<vo
   const changes = createEmitter();
   // Nothing is written before all four are known: a part of the fleet would look like a smaller one.
   const [pxes, machines, fleets, isConnected] = await Promise.all([
-    mirror(session, { apiVersion: API_VERSION, kind: 'PXE' }, pxeReport, changes.emit),
-    mirror(session, { apiVersion: API_VERSION, kind: 'PXEMachine' }, machineReport, changes.emit),
-    mirror(session, FLEETS, (fleet) => fleet, changes.emit),
+    startInformer(session, { apiVersion: API_VERSION, kind: 'PXE' }, pxeReport, changes.emit),
+    startInformer(session, { apiVersion: API_VERSION, kind: 'PXEMachine' }, machineReport, changes.emit),
+    startInformer(session, FLEETS, (fleet) => fleet, changes.emit),
     watchPresence(session, clock, changes.emit),
   ]);
   let wanted = new Map<string, FleetStatus>();

@@ -2,7 +2,7 @@
 import { isDeepStrictEqual as same } from 'node:util';
 import { LEASE_DURATION_SECONDS, leaseRef } from '../api/lease.ts';
 import type { KubeObject } from '../api/object.ts';
-import { readHubClock } from '../kube/server-clock.ts';
+import { readServerClock } from '../kube/server-clock.ts';
 import type { Session } from '../kube/session.ts';
 import type { Clock } from '../lib/clock.ts';
 import { sleep } from '../lib/wait.ts';
@@ -25,7 +25,7 @@ export async function watchPresence(
   clock: Clock,
   changed: () => void,
 ): Promise<(site: string) => boolean> {
-  const hubNow = await readHubClock(session.client, clock);
+  const hubNow = await readServerClock(session.client, clock);
   const deadlines = new Map<string, number>();
   const siteOf = (lease: KubeObject): string => lease.metadata.namespace ?? '';
   const hear = (lease: KubeObject, at: number): void =>

@@ -1,10 +1,16 @@
 /** What a site may do at the hub, and what "hub run" may. */
-import { CSR_GROUP, SIGNER } from '../api/csr.ts';
+import {
+  bootstrapAccountOf,
+  CSR_GROUP,
+  parseSiteUser,
+  SIGNER,
+  type SiteIdentity,
+  userOf,
+} from '../api/enrolment.ts';
 import { LEASE_NAME } from '../api/lease.ts';
 import { GROUP } from '../api/names.ts';
 import type { KubeObject, ObjectRef } from '../api/object.ts';
 import { MANAGE, RBAC, READ, type Rule, rule, SYSTEM_NAMESPACE } from '../api/rbac.ts';
-import { bootstrapAccountOf, type Identity, parseSiteUser, userOf } from '../api/site-identity.ts';
 import type { KubeClient } from '../kube/client.ts';
 
 const RBAC_V1 = `${RBAC}/v1`;
@@ -65,15 +71,15 @@ export const siteClusterBindingRef = (site: string): ObjectRef => ({
   name: `${SITE_ROLE}:${site}`,
 });
 
-export const bootstrapAccountRef = (identity: Identity): ObjectRef => ({
+export const bootstrapAccountRef = (identity: SiteIdentity): ObjectRef => ({
   apiVersion: 'v1',
   kind: 'ServiceAccount',
   name: bootstrapAccountOf(identity),
   namespace: identity.site,
 });
 
-/** All that one enrolment consists of. It goes with the namespace. */
-export function enrolmentObjects(identity: Identity, namespaceUid: string | undefined): KubeObject[] {
+/** The objects of one enrolment. Deleting the namespace deletes them. */
+export function enrolmentObjects(identity: SiteIdentity, namespaceUid: string | undefined): KubeObject[] {
   const { site } = identity;
   const user = { apiGroup: RBAC, kind: 'User', name: userOf(identity) };
   const { apiVersion, kind, ...account } = bootstrapAccountRef(identity);
@@ -84,7 +90,7 @@ export function enrolmentObjects(identity: Identity, namespaceUid: string | unde
 }
 
 /** Undefined if the site was never enrolled, or has been revoked. */
-export async function enrolledIdentity(client: KubeClient, site: string): Promise<Identity | undefined> {
+export async function enrolledIdentity(client: KubeClient, site: string): Promise<SiteIdentity | undefined> {
   const subjects = (await client.get(siteBindingRef(site)))?.subjects as { name: string }[] | undefined;
   return subjects?.map(({ name }) => parseSiteUser(name)).find((identity) => identity?.site === site);
 }

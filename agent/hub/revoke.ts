@@ -1,10 +1,13 @@
+/** Ends a site's enrolment, and releases the finalizers of a site that can no longer do so itself. */
 import { setTimeout as sleep } from 'node:timers/promises';
+import { type SiteIdentity, userOf } from '../api/enrolment.ts';
 import { leaseRef } from '../api/lease.ts';
-import { GROUP } from '../api/names.ts';
-import type { ObjectRef } from '../api/object.ts';
-import { type Identity, userOf } from '../api/site-identity.ts';
+import { API_VERSION, FINALIZER, GROUP } from '../api/names.ts';
+import { type KubeObject, type ObjectRef, refOf } from '../api/object.ts';
 import type { KubeClient } from '../kube/client.ts';
-import { releaseFinalizers } from './finalizers.ts';
+import { isStatus } from '../kube/errors.ts';
+import { releaseFinalizer } from '../kube/finalizer.ts';
+import type { Session } from '../kube/session.ts';
 import { bootstrapAccountRef, enrolledIdentity, siteBindingRef, siteClusterBindingRef } from './rbac.ts';
 
 export interface Revocation {
@@ -36,7 +39,7 @@ export async function revokeSite(client: KubeClient, site: string): Promise<Revo
 }
 
 /** The authorizer learns of a deleted binding a moment later. Until then the site would put its finalizers back. */
-async function untilRefused(client: KubeClient, identity: Identity): Promise<void> {
+async function untilRefused(client: KubeClient, identity: SiteIdentity): Promise<void> {
   const user = userOf(identity);
   const resourceAttributes = { namespace: identity.site, verb: 'update', group: GROUP, resource: 'pxes' };
   for (let tries = 0; tries < AUTHORIZER_TRIES; tries++) {
@@ -49,4 +52,40 @@ async function untilRefused(client: KubeClient, identity: Identity): Promise<voi
     await sleep(200);
   }
   throw new Error(`another binding still grants ${user} access: delete it, and revoke the site again`);
+}
+
+const PXES = { apiVersion: API_VERSION, kind: 'PXE', metadataOnly: true };
+const NAMESPACES = { apiVersion: 'v1', kind: 'Namespace' };
+
+/** Gives the number of PXEs that had our finalizer. */
+async function releaseFinalizers(client: KubeClient, namespace: string): Promise<number> {
+  async function release(pxe: KubeObject): Promise<void> {
+    try {
+      await releaseFinalizer(client, pxe);
+    } catch (error) {
+      if (!isStatus(error, 404, 409)) throw error;
+      const fresh = await client.get(refOf(pxe));
+      if (fresh) await release(fresh);
+    }
+  }
+  const { items } = await client.list({ ...PXES, namespace });
+  const held = items.filter(({ metadata }) => metadata.finalizers?.includes(FINALIZER));
+  for (const pxe of held) await release(pxe);
+  return held.length;
+}
+
+/** Deleting a namespace takes the site's rights with it, and would then wait for the site for ever. */
+export function releaseTerminating(session: Session): Promise<void> {
+  const { client, log } = session;
+  const queue = session.queue(async (name) => {
+    if (!(await client.get({ ...NAMESPACES, name }))?.metadata.deletionTimestamp) return;
+    const pxes = await releaseFinalizers(client, name);
+    if (pxes > 0) log.info({ site: name, pxes }, 'released the PXEs of a namespace that is being deleted');
+  });
+  // The namespace's status changes while finalizers remain, so one that a site adds late is seen too.
+  const changed = ({ metadata }: KubeObject): void => queue.add(metadata.name);
+  return session.watch(
+    { ...NAMESPACES, fieldSelector: 'status.phase=Terminating', metadataOnly: true },
+    { listed: (items) => items.forEach(changed), changed, deleted: () => undefined },
+  );
 }

@@ -1,8 +1,8 @@
 import { FINALIZER, GROUP } from '../api/names.ts';
-import type { KubeClient } from './client.ts';
 import { type KubeObject, refOf } from '../api/object.ts';
+import type { KubeClient } from './client.ts';
 
-/** Deleting a namespace or a CRD deletes all that is in it, and nobody meant that for the site. */
+/** Deleting a namespace or a CRD deletes every PXE in it. Such a deletion must not delete the site's PXEs too. */
 export async function isContainerGoing(client: KubeClient, namespace: string): Promise<boolean> {
   const containers = await Promise.all([
     client.get({ apiVersion: 'v1', kind: 'Namespace', name: namespace }),

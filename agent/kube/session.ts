@@ -1,3 +1,5 @@
+import { isDeepStrictEqual as same } from 'node:util';
+import type { Collection, KubeObject } from '../api/object.ts';
 import { createEmitter, type Emitter } from '../lib/emitter.ts';
 import { messageOf } from '../lib/errors.ts';
 import type { Log } from '../lib/log.ts';
@@ -5,7 +7,6 @@ import { createQueue, type Queue } from '../lib/queue.ts';
 import { type Backoff, sleep, untilAborted } from '../lib/wait.ts';
 import type { KubeClient } from './client.ts';
 import { isStatus, isUnreachable } from './errors.ts';
-import type { Collection } from '../api/object.ts';
 import { watch, type WatchHandlers, type WatchOptions } from './watch.ts';
 
 /** One connection to a peer. All that was learnt on it ends with it, and the next starts by reading afresh. */
@@ -24,7 +25,7 @@ export interface Session {
   /** An unreachable peer ends the session. Any other failure is logged, passed to `failed`, and retried. */
   queue(work: (key: string) => Promise<void>, failed?: (key: string, error: unknown) => void): Queue;
   /** Asks for an owner's objects to be applied again. */
-  touches: Emitter<{ owner: string; delayMs: number }>;
+  touches: Emitter<{ owner: string; delayMs?: number }>;
   /** Resolves once the signal has aborted and all work has stopped. */
   ended(): Promise<void>;
 }
@@ -103,4 +104,36 @@ export function createSession(
       await Promise.all([...tasks, ...queues.map((queue) => queue.drained())]);
     },
   };
+}
+
+/**
+ * Keeps what `extract` takes from each object of a collection, by `NAMESPACE/NAME` or else by name, and
+ * calls `changed` only when that differs. Resolves after the first list.
+ */
+export async function startInformer<T>(
+  session: Session,
+  collection: Collection,
+  extract: (object: KubeObject) => T,
+  changed: () => void,
+): Promise<Map<string, T>> {
+  const kept = new Map<string, T>();
+  const keyOf = ({ metadata: { namespace, name } }: KubeObject): string =>
+    namespace ? `${namespace}/${name}` : name;
+  await session.watch(collection, {
+    listed(items) {
+      kept.clear();
+      for (const item of items) kept.set(keyOf(item), extract(item));
+      changed();
+    },
+    changed(object) {
+      const [before, after] = [kept.get(keyOf(object)), extract(object)];
+      kept.set(keyOf(object), after);
+      if (!same(before, after)) changed();
+    },
+    deleted(object) {
+      kept.delete(keyOf(object));
+      changed();
+    },
+  });
+  return kept;
 }

@@ -2,14 +2,14 @@ import { API_VERSION } from '../api/names.ts';
 import type { KubeObject } from '../api/object.ts';
 import type { Session } from '../kube/session.ts';
 
-/** The peer's PXEs. An event is only a hint to read again, so it carries no spec and a miss means nothing. */
+/** A cache of the peer's PXEs. A watch event is only a hint to read a PXE again, so the watch fetches metadata alone. */
 export interface Copies {
   /** Resolves with the names that exist. */
   watch(hint: (name: string) => void): Promise<string[]>;
   read(name: string): Promise<KubeObject | undefined>;
-  /** What one of our own writes has left there. */
+  /** Caches the result of one of our own writes. */
   wrote(name: string, object: KubeObject | undefined): void;
-  /** After a failed write nothing is certain. */
+  /** Drops the cached copy: a write that failed may still have taken effect. */
   forget(name: string): void;
 }
 

@@ -1,8 +1,11 @@
-/** One agent holds a namespace, by a Lease. */
-import { holderOf, leaseRef, microTime } from '../api/lease.ts';
+/** The Lease by which one agent holds a namespace: acquiring it, renewing it, and noticing its loss. */
+import { HEARTBEAT_MS, LEASE_DURATION_SECONDS, leaseHolder, leaseRef, microTime } from '../api/lease.ts';
 import type { PeerName } from '../api/names.ts';
-import type { KubeObject } from '../api/object.ts';
+import { type KubeObject, refOf } from '../api/object.ts';
 import type { KubeClient } from '../kube/client.ts';
+import type { Session } from '../kube/session.ts';
+import type { Clock } from '../lib/clock.ts';
+import { sleep } from '../lib/wait.ts';
 import { holderIdentity, type Host } from '../site/leadership.ts';
 import type { Site } from '../site/site.ts';
 
@@ -18,7 +21,7 @@ export async function acquireLease(
 ): Promise<KubeObject> {
   const { apiVersion, kind, name } = leaseRef(namespace);
   let lease = await client.get(leaseRef(namespace));
-  const holder = holderOf(lease);
+  const holder = leaseHolder(lease);
   const { acquireTime } = (lease?.spec ?? {}) as { acquireTime?: string };
   if (!leadership.mayAcquire(peer, host, { holder, acquireTime })) {
     throw new DisplacedError(
@@ -31,4 +34,34 @@ export async function acquireLease(
   else if (holder !== spec.holderIdentity) lease = await client.update({ ...lease, spec });
   leadership.acquired(peer, host);
   return lease;
+}
+
+/** Renews the Lease. If another agent has changed it, the write conflicts, and that ends the session. */
+export async function heartbeat(
+  { client, signal }: Session,
+  acquired: KubeObject,
+  clock: Clock,
+): Promise<void> {
+  for (let lease = acquired; !signal.aborted; await sleep(HEARTBEAT_MS, signal)) {
+    lease = await client.mergePatch(refOf(lease), {
+      metadata: { resourceVersion: lease.metadata.resourceVersion },
+      spec: { renewTime: microTime(clock.now()), leaseDurationSeconds: LEASE_DURATION_SECONDS },
+    });
+  }
+}
+
+/** Ends the session when the Lease is taken or deleted, so that the next one acquires it or finds itself displaced. */
+export function guardLease(session: Session, namespace: string, holder: string | undefined): Promise<void> {
+  const { name, ...kind } = leaseRef(namespace);
+  const check = (found: string | undefined): void => {
+    if (found !== holder) throw new Error(`the Lease ${namespace}/${name} is no longer ours`);
+  };
+  return session.watch(
+    { ...kind, fieldSelector: `metadata.name=${name}` },
+    {
+      listed: ([lease]) => check(leaseHolder(lease)),
+      changed: (lease) => check(leaseHolder(lease)),
+      deleted: () => check(undefined),
+    },
+  );
 }

@@ -1,4 +1,4 @@
-/** Keeps one peer connected: each connection claims the namespace, reads the install records, and reconciles. */
+/** Keeps one peer connected: each connection acquires the Lease, reads the install records, and reconciles. */
 import { setMaxListeners } from 'node:events';
 import { installRecord } from '../api/machine.ts';
 import { API_VERSION } from '../api/names.ts';
@@ -77,7 +77,11 @@ export function runPeer(site: Site, adapter: PeerAdapter, host: Host): Service {
 }
 
 /** Before any PXE is taken from the peer, and before any PXEMachine there is overwritten. */
-async function readInstallRecords(site: Site, { client }: Session, namespace: string): Promise<void> {
+async function readInstallRecords(
+  site: Pick<Site, 'machines'>,
+  { client }: Session,
+  namespace: string,
+): Promise<void> {
   const { items } = await client.list({ apiVersion: API_VERSION, kind: 'PXEMachine', namespace });
   const records = items.flatMap(({ metadata, status }) => {
     const { data } = installRecord.safeParse(isRecord(status) ? status.install : undefined);

@@ -10,16 +10,17 @@ import { messageOf } from '../lib/errors.ts';
 import { untilAborted } from '../lib/wait.ts';
 import type { PeerState } from '../site/peer-state.ts';
 import type { Site } from '../site/site.ts';
+import type { StatusSource } from '../site/status.ts';
 import type { StoredPxe } from '../site/store/pxes.ts';
 import type { PeerAdapter } from './adapter.ts';
 import { createCopies } from './copies.ts';
-import { createObjects, type Permission } from './objects.ts';
+import { createObjects, type ObjectsSource, type Permission } from './objects.ts';
 import { writeStatus } from './status.ts';
 import { createSyncer } from './sync/sync.ts';
 
 /** Resolves once every PXE has been synced for the first time. The work goes on until the session ends. */
 export async function reconcilePeer(
-  site: Site,
+  site: ObjectsSource & StatusSource & Pick<Site, 'clock'>,
   adapter: PeerAdapter,
   session: Session,
   state: PeerState,
@@ -73,7 +74,7 @@ export async function reconcilePeer(
     const permission = permissionFor(pxe, copy);
     objects.permit(name, permission);
     if (!copy) {
-      // It went in this round. The next one creates it again, or confirms the deletion.
+      // The copy disappeared during this sync. The next sync creates it again, or confirms the deletion.
       if (store.sync[adapter.name].state(name).revision !== pxe.revision || !pxe.deleted) queue.add(name);
     } else if (permission === 'prune' && objects.pruned(pxe)) {
       const left = await releaseFinalizer(client, copy);
@@ -119,6 +120,6 @@ function permissionFor(pxe: StoredPxe, copy: KubeObject | undefined): Permission
   const { deletionTimestamp, finalizers = [] } = copy?.metadata ?? {};
   if (!pxe.deleted) return copy && !deletionTimestamp ? 'apply' : 'wait';
   if (copy && !deletionTimestamp) return 'wait';
-  // Those ahead of us in the list may still need the objects.
+  // The controllers whose finalizers come before ours may still need the objects.
   return finalizers.indexOf(FINALIZER) > 0 ? 'wait' : 'prune';
 }

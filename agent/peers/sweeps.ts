@@ -1,14 +1,14 @@
 /** Has each collection of a peer swept once on a connection, also one that cannot be listed at first. */
+import { type Collection, describeRef } from '../api/object.ts';
 import type { Sweeper } from '../kube/apply/sweep.ts';
 import type { Log } from '../lib/log.ts';
-import { type Collection, describeRef } from '../api/object.ts';
 import type { PeerState } from '../site/peer-state.ts';
 
 export interface Sweeps {
   /** Sweeps what is left to sweep. Gives the owners that have gained rows. */
-  rest(): Promise<string[]>;
-  /** A PXE that has arrived since the sweep may own some of its orphans. */
-  meet(owner: string): Promise<void>;
+  sweepRemaining(): Promise<string[]>;
+  /** Sweeps again for a PXE that arrived after the last sweep, because it may own some of the orphans. */
+  sweepForNewOwner(owner: string): Promise<void>;
 }
 
 interface Options {
@@ -25,7 +25,7 @@ const keyOf = ({ apiVersion, kind, namespace }: Collection): string => `${apiVer
 export function createSweeps(options: Options): Sweeps {
   const { sweeper, state, log } = options;
   const swept = new Set<string>();
-  const met = new Set<string>();
+  const sweptOwners = new Set<string>();
 
   async function sweep(afresh: boolean): Promise<string[]> {
     const owners = new Set(options.owners());
@@ -42,14 +42,14 @@ export function createSweeps(options: Options): Sweeps {
       log.warn({ orphans: found.slice(0, 20) }, 'objects of an unknown PXE are left as they are');
     for (const key of due.keys()) swept.add(key);
     for (const each of skipped) swept.delete(keyOf(each));
-    if (afresh) for (const owner of owners) met.add(owner);
+    if (afresh) for (const owner of owners) sweptOwners.add(owner);
     return adopted;
   }
 
   return {
-    rest: () => sweep(swept.size === 0),
-    async meet(owner) {
-      if (state.orphans.length && !met.has(owner)) await sweep(true);
+    sweepRemaining: () => sweep(swept.size === 0),
+    async sweepForNewOwner(owner) {
+      if (state.orphans.length && !sweptOwners.has(owner)) await sweep(true);
     },
   };
 }

@@ -9,7 +9,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import Sqlite from 'better-sqlite3';
 import pLimit from 'p-limit';
 import { configSchema } from '../../agent/api/config.ts';
-import { userOf } from '../../agent/api/site-identity.ts';
+import { userOf } from '../../agent/api/enrolment.ts';
 import { enrollSite, issueBootstrap } from '../../agent/hub/enroll.ts';
 import { connect, type KubeClient } from '../../agent/kube/client.ts';
 import { loadKubeconfig } from '../../agent/kube/kubeconfig.ts';

@@ -4,7 +4,7 @@ import { mkdirSync, readFileSync, rmdirSync, statSync, writeFileSync } from 'nod
 import { X509CertificateGenerator } from '@peculiar/x509';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { parse } from 'yaml';
-import type { Csr } from '../../agent/api/csr.ts';
+import type { Csr } from '../../agent/api/enrolment.ts';
 import { local } from '../lab/process.ts';
 import {
   caKeyOf,

@@ -1,9 +1,8 @@
 /** Who else answers a machine that asks to boot. Only offers are asked for, so no lease is taken. */
-import type { Mac } from '../../lib/mac.ts';
 import type { Link } from '../../api/link.ts';
+import type { Mac } from '../../lib/mac.ts';
 import { discover, isAgents, type Offer } from '../probe/dhcp.ts';
-import { fault, type Finding, orOk, skipped, warning } from './finding.ts';
-import { linksOf, type Subject } from './subject.ts';
+import { fault, type Finding, linksOf, orOk, skipped, type Subject, warning } from './check.ts';
 
 /** Locally administered, so no real card has it. */
 const MAC = '02:70:78:65:6c:74' as Mac;

@@ -1,12 +1,11 @@
 import { messageOf } from '../../lib/errors.ts';
+import { type Finding, skipped, type Subject } from './check.ts';
 import { checkDhcp } from './dhcp.ts';
-import { type Finding, skipped } from './finding.ts';
 import { checkAgent, checkClock, checkDisk, checkStore } from './host.ts';
 import type { CheckName } from './names.ts';
 import { checkInterfaces, checkPorts } from './network.ts';
 import { checkCluster, checkHub } from './peers.ts';
 import { checkLoaders, checkPxes, checkReservations } from './pxes.ts';
-import type { Subject } from './subject.ts';
 
 export type Report = (Finding & { check: CheckName })[];
 

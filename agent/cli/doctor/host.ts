@@ -8,8 +8,7 @@ import { checkRoom, NoRoom } from '../../site/assets/disk.ts';
 import { setAsideFolders, storePath } from '../../site/store/files.ts';
 import { checkStoppedStore } from '../../site/store/integrity.ts';
 import { NewerStoreError } from '../../site/store/migrations/index.ts';
-import { fault, type Finding, ok, orOk, warning } from './finding.ts';
-import type { Subject } from './subject.ts';
+import { fault, type Finding, ok, orOk, type Subject, warning } from './check.ts';
 
 export const SET_THE_CLOCK = 'set the clock, and keep it set: "timedatectl set-ntp true"';
 export const CLOCK_TOLERANCE_MS = 120_000;

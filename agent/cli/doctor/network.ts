@@ -4,12 +4,11 @@ import { closeSync } from 'node:fs';
 import { createServer } from 'node:net';
 import type { Config } from '../../api/config.ts';
 import { codeOf, messageOf } from '../../lib/errors.ts';
-import { PROXY_PORT, SERVER_PORT } from '../../netboot/dhcp/codec.ts';
 import { readInterface } from '../../lib/linux/interfaces.ts';
-import { inspectNetworks } from '../../netboot/links.ts';
 import { openBound } from '../../lib/linux/sockets.ts';
-import { causeAndFix, fault, type Finding, ok, orOk, skipped } from './finding.ts';
-import { linksOf, type Subject } from './subject.ts';
+import { PROXY_PORT, SERVER_PORT } from '../../netboot/dhcp/codec.ts';
+import { inspectNetworks } from '../../netboot/links.ts';
+import { causeAndFix, fault, type Finding, linksOf, ok, orOk, skipped, type Subject } from './check.ts';
 
 const TFTP_PORT = 69;
 const DHCP_PORTS = { server: [SERVER_PORT], proxy: [SERVER_PORT, PROXY_PORT], none: [] };

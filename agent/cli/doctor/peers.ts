@@ -1,25 +1,24 @@
 /** The cluster and the hub, through the agent's own credentials. It only reads and asks. */
 import { existsSync } from 'node:fs';
 import { CRD_REVISION } from '../../api/crd.ts';
+import { parseBootstrapUser } from '../../api/enrolment.ts';
 import { API_VERSION, FINALIZER, type PeerName } from '../../api/names.ts';
 import { type KubeObject, refOf } from '../../api/object.ts';
 import { agentRole, joinRole } from '../../api/rbac.ts';
 import { siteCrds } from '../../api/site-crds.ts';
-import { parseBootstrapUser } from '../../api/site-identity.ts';
 import { siteRoles } from '../../hub/rbac.ts';
 import { connect, type KubeClient } from '../../kube/client.ts';
 import { crdRevision } from '../../kube/ensure.ts';
 import { isKindNotServed, isStatus, isUnreachable } from '../../kube/errors.ts';
 import { loadKubeconfig } from '../../kube/kubeconfig.ts';
-import { readHubClock } from '../../kube/server-clock.ts';
+import { readServerClock } from '../../kube/server-clock.ts';
 import { systemClock } from '../../lib/clock.ts';
 import { messageOf } from '../../lib/errors.ts';
 import { formatDuration } from '../../lib/units.ts';
 import { claimsOf, credentialPath, expiryOf } from '../../peers/hub/credential-file.ts';
-import { fault, type Finding, listed, ok, orOk, warning } from './finding.ts';
+import { fault, type Finding, listed, ok, orOk, type Subject, validPxesOf, warning } from './check.ts';
 import { CLOCK_TOLERANCE_MS, SET_THE_CLOCK } from './host.ts';
 import { missingRights } from './rights.ts';
-import { type Subject, validPxesOf } from './subject.ts';
 
 interface Peer {
   name: PeerName;
@@ -101,7 +100,7 @@ async function checkPeer({ agent }: Subject, peer: Peer): Promise<Finding[]> {
   const done = new AbortController();
   try {
     const client = await connect(kubeconfig, done.signal);
-    const now = (await readHubClock(client, systemClock))();
+    const now = (await readServerClock(client, systemClock))();
     const skewMs = Date.now() - now;
     const findings = await peer.inspect(client);
     if (Math.abs(skewMs) > CLOCK_TOLERANCE_MS)

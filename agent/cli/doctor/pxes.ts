@@ -1,10 +1,19 @@
 /** What the PXEs ask for, against what this site can give. */
-import { inSubnet } from '../../lib/ipv4.ts';
-import { findSystemIpxe } from '../../site/assets/system-ipxe.ts';
-import { isHostAddress } from '../../netboot/dhcp/range.ts';
 import type { Link } from '../../api/link.ts';
-import { fault, type Finding, listed, orOk, skipped, warning } from './finding.ts';
-import { linksOf, type Subject, validPxesOf } from './subject.ts';
+import { inSubnet } from '../../lib/ipv4.ts';
+import { isHostAddress } from '../../netboot/dhcp/range.ts';
+import { findSystemIpxe } from '../../site/assets/system-ipxe.ts';
+import {
+  fault,
+  type Finding,
+  linksOf,
+  listed,
+  orOk,
+  skipped,
+  type Subject,
+  validPxesOf,
+  warning,
+} from './check.ts';
 
 export function checkPxes({ agent }: Subject): Finding[] {
   if (!agent) return [skipped('only a running agent knows whether its PXEs are ready', 'start the agent')];

@@ -1,6 +1,6 @@
 /** Fetches from the agent as firmware and loaders do. */
 import { once } from 'node:events';
-import { type IncomingMessage, type RequestOptions, request } from 'node:http';
+import { type IncomingMessage, request, type RequestOptions } from 'node:http';
 import { buffer } from 'node:stream/consumers';
 import { createClient } from 'tftp';
 import { probePath } from '../../site/render/paths.ts';
@@ -63,4 +63,14 @@ async function askHttp(place: Place, options: RequestOptions, wanted: number): P
   if (response.statusCode === wanted) return response;
   response.destroy();
   throw new Error(`HTTP ${response.statusCode}`);
+}
+
+/**
+ * The kernel and the initrds that one of our scripts loads: URLs under iPXE, and TFTP names under GRUB.
+ * None if it goes to the disk. The kernel's arguments are left out, since they may quote a Secret.
+ */
+export function imageFilesOf(script: string): string[] {
+  const kernel = /^(?:kernel|if linux) ([^\s;]+)/m.exec(script)?.[1];
+  const initrds = [...script.matchAll(/^(?:initrd| *if initrd) (.+?)(?: \|\||;)/gm)];
+  return kernel ? [kernel, ...initrds.flatMap(([, names = '']) => names.split(' '))] : [];
 }

@@ -1,13 +1,12 @@
 /** Walks one machine's boot over the wire, from the first DHCP packet to the start of its image. */
 import { posix } from 'node:path';
-import { messageOf } from '../../lib/errors.ts';
-import type { Forecast } from '../../netboot/offers.ts';
-import type { ProbedClient } from '../../netboot/dhcp/probe.ts';
 import type { Link } from '../../api/link.ts';
+import { messageOf } from '../../lib/errors.ts';
+import type { ProbedClient } from '../../netboot/dhcp/probe.ts';
+import type { Forecast } from '../../netboot/offers.ts';
 import { GRUB_CONFIG, hideTokens, IPXE_SCRIPT, loaderPath, probePath } from '../../site/render/paths.ts';
 import { askProxy, discover, isAgents, type Offer, type Survey } from './dhcp.ts';
-import { fetchSize, fetchWhole, type Place, placeOf, urlOf } from './fetch.ts';
-import { imageFilesOf } from './script.ts';
+import { fetchSize, fetchWhole, imageFilesOf, type Place, placeOf, urlOf } from './fetch.ts';
 
 export interface ProbeStep {
   protocol: 'dhcp' | 'tftp' | 'http';

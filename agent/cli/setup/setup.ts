@@ -2,16 +2,16 @@
 import { lstatSync, mkdirSync, readFileSync } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
 import type { Config } from '../../api/config.ts';
+import { DEFAULT_CONFIG_PATH, parseConfig } from '../../daemon/config.ts';
+import { requestTakeOver } from '../../daemon/state-dir.ts';
 import { messageOf } from '../../lib/errors.ts';
 import { decodeText } from '../../lib/input/documents.ts';
 import { readInterface } from '../../lib/linux/interfaces.ts';
-import { DEFAULT_CONFIG_PATH, parseConfig } from '../../daemon/config.ts';
 import { findAdmin, setUpCluster } from './cluster.ts';
 import { editConfig, newConfig, type Settings } from './config.ts';
 import { type Access, makeStateDir, putFile, readIfPresent, type Say, setAccess } from './files.ts';
 import { siteOf } from './kubeconfig.ts';
 import { ensureUser, findUser, hasSystemd, installUnit, startService } from './service.ts';
-import { requestTakeOver } from '../../daemon/take-over.ts';
 
 export interface SetupOptions {
   network?: Settings['network'];

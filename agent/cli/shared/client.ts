@@ -3,11 +3,11 @@ import { type IncomingMessage, type OutgoingHttpHeaders, request } from 'node:ht
 import type { Readable } from 'node:stream';
 import { json } from 'node:stream/consumers';
 import type { Command } from 'commander';
-import type { Operations } from '../../daemon/admin/operations.ts';
-import { findControlSocket } from '../../daemon/admin/socket-path.ts';
 import type { Config } from '../../api/config.ts';
-import { codeOf } from '../../lib/errors.ts';
+import type { Operations } from '../../daemon/admin/operations.ts';
 import { loadConfig } from '../../daemon/config.ts';
+import { findControlSocket } from '../../daemon/state-dir.ts';
+import { codeOf } from '../../lib/errors.ts';
 
 export interface Client {
   config: Config;

@@ -1,6 +1,5 @@
 import type { Site } from '../../site/site.ts';
 import type { Database } from '../../site/store/database.ts';
-import type { Counters } from './counters.ts';
 
 /** The running agent, as the control socket and the admin port see it. */
 export interface RunningAgent {
@@ -10,4 +9,27 @@ export interface RunningAgent {
   parts(): { name: string; ready: boolean; restarts: number; error?: string }[];
   /** True while the boot services listen. */
   ready(): boolean;
+}
+
+export type Protocol = 'dhcp' | 'tftp' | 'http';
+export type Count = (outcome: string, bytes?: number) => void;
+
+/** Plain numbers, so that counting costs the packet path nothing. The outcomes are a small fixed set. */
+export interface Counters {
+  counter(protocol: Protocol): Count;
+  outcomes: Record<Protocol, Record<string, number>>;
+  sentBytes: Record<Protocol, number>;
+}
+
+export function createCounters(): Counters {
+  const outcomes: Counters['outcomes'] = { dhcp: {}, tftp: {}, http: {} };
+  const sentBytes = { dhcp: 0, tftp: 0, http: 0 };
+  return {
+    outcomes,
+    sentBytes,
+    counter: (protocol) => (outcome, bytes) => {
+      outcomes[protocol][outcome] = (outcomes[protocol][outcome] ?? 0) + 1;
+      sentBytes[protocol] += bytes ?? 0;
+    },
+  };
 }

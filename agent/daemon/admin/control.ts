@@ -9,10 +9,10 @@ import { json } from 'node:stream/consumers';
 import { codeOf, isDiskFault, messageOf } from '../../lib/errors.ts';
 import type { Service } from '../../lib/service.ts';
 import type { Step } from '../../site/store/steps.ts';
+import { controlSocketPath, spareSocketPath } from '../state-dir.ts';
 import type { RunningAgent } from './agent.ts';
-import { serveUntilAborted } from './listen.ts';
 import { operationsOf } from './operations.ts';
-import { controlSocketPath, spareSocketPath } from './socket-path.ts';
+import { serveUntilAborted } from './port.ts';
 
 /** A reader that has stopped reading is dropped before it costs more than this. */
 const MAX_UNREAD_BYTES = 1 << 20;

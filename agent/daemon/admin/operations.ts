@@ -22,8 +22,7 @@ import type { Lease } from '../../site/store/leases.ts';
 import type { Revision } from '../../site/store/pxes.ts';
 import type { Step } from '../../site/store/steps.ts';
 import * as views from '../../site/views.ts';
-import type { RunningAgent } from './agent.ts';
-import type { Counters } from './counters.ts';
+import type { Counters, RunningAgent } from './agent.ts';
 
 export interface AgentStatus extends views.SiteView {
   ready: boolean;

@@ -3,10 +3,9 @@ import pLimit from 'p-limit';
 import type { Collection } from '../../api/object.ts';
 import type { ChangeSet } from './changes.ts';
 import type { ApplierOptions } from './context.ts';
-import { identityOf, type Desired } from './desired.ts';
+import { type Desired, identityOf } from './desired.ts';
 import { createDrift, type OnDrift } from './drift.ts';
-import { reconcile, type OnObject } from './reconcile.ts';
-import { CONCURRENCY } from './stages.ts';
+import { CONCURRENCY, type OnObject, reconcile } from './reconcile.ts';
 import { createSweeper, type Sweeper } from './sweep.ts';
 
 export interface ReconcileOptions {

@@ -1,8 +1,9 @@
+/** What a reconcile run works with, and which objects the other owners want. */
 import type { Inventory } from '../../api/inventory.ts';
 import type { Named } from '../../api/object.ts';
 import type { Log } from '../../lib/log.ts';
 import type { KubeClient } from '../client.ts';
-import type { Desired } from './desired.ts';
+import { type Desired, identityOf } from './desired.ts';
 import type { Drift } from './drift.ts';
 
 /** What objects of the group `manifests` may be. In both lists `*` stands for all. */
@@ -41,3 +42,37 @@ export interface Context extends ApplierOptions {
 
 /** Tries for one object in one reconcile, when others keep changing it between our read and our write. */
 export const MAX_TRIES = 4;
+
+const indexes = new WeakMap<Named, { namespace: string; identities: Set<string> }>();
+
+/**
+ * Whether a plan names an object. Each entry counts both with a namespace and without, so the answer
+ * needs no discovery, and an entry that fails to resolve still protects its object.
+ */
+export function planNames(plan: Named, namespace: string, identity: string): boolean {
+  let index = indexes.get(plan);
+  if (index?.namespace !== namespace) {
+    const identities = plan.flatMap(({ ref }) => [
+      identityOf({ ...ref, namespace: ref.namespace || namespace }),
+      identityOf({ ...ref, namespace: undefined }),
+    ]);
+    index = { namespace, identities: new Set(identities) };
+    indexes.set(plan, index);
+  }
+  return index.identities.has(identity);
+}
+
+/** Whether another owner wants an object, or any owner is about to. */
+export function isWantedElsewhere(
+  { owner, owners, wants, upcoming, namespace }: Context,
+  identity: string,
+): boolean {
+  const others = [...owners()].filter((other) => other !== owner).map((other) => wants(other) ?? []);
+  return [...others, ...(upcoming?.() ?? [])].some((plan) => planNames(plan, namespace, identity));
+}
+
+/** An owner without a plan has given up nothing: it may only have failed to render. */
+export function hasGivenUp({ wants, namespace }: Context, owner: string, identity: string): boolean {
+  const plan = wants(owner);
+  return plan !== undefined && !planNames(plan, namespace, identity);
+}

@@ -1,10 +1,10 @@
 import { setMaxListeners } from 'node:events';
+import { type Collection, groupKindOf, type KubeObject, type ObjectRef, refOf } from '../../api/object.ts';
 import { messageOf } from '../../lib/errors.ts';
 import type { Log } from '../../lib/log.ts';
 import { backoffMs, sleep, untilAborted } from '../../lib/wait.ts';
 import type { KubeClient } from '../client.ts';
 import { isStatus } from '../errors.ts';
-import { groupKindOf, refOf, type Collection, type KubeObject, type ObjectRef } from '../../api/object.ts';
 import { watch } from '../watch.ts';
 import { identityOf } from './desired.ts';
 import { isSelected, labelSelectorOf, provenOwner } from './ownership.ts';
@@ -14,11 +14,11 @@ export interface Sighting {
   resourceVersion: string | undefined;
   owner: string | undefined;
   /** Set if we have read this very version in full. */
-  stamp?: string;
+  liveDigest?: string;
 }
 
 /** Tells the watches what a request has shown, so that its echo is not taken for drift. */
-export type Saw = (live: KubeObject | undefined, stamp?: string) => void;
+export type Saw = (live: KubeObject | undefined, liveDigest?: string) => void;
 
 export interface Drift {
   watch: (collections: readonly Collection[], onDrift: OnDrift, signal: AbortSignal) => Promise<void>;
@@ -49,10 +49,10 @@ export function createDrift(client: KubeClient, namespace: string, log: Log): Dr
   const viewOf = (ref: ObjectRef): View | undefined =>
     views.get(keyOf(ref, ref.namespace)) ?? views.get(keyOf(ref));
 
-  function record(view: View, identity: string, live: KubeObject | undefined, stamp?: string): void {
+  function record(view: View, identity: string, live: KubeObject | undefined, liveDigest?: string): void {
     if (!live || !isSelected(live, namespace)) return void view.sightings.delete(identity);
     const { resourceVersion } = live.metadata;
-    view.sightings.set(identity, { resourceVersion, owner: provenOwner(live, namespace), stamp });
+    view.sightings.set(identity, { resourceVersion, owner: provenOwner(live, namespace), liveDigest });
   }
 
   function observe(view: View, identity: string, live: KubeObject | undefined): void {
@@ -136,10 +136,10 @@ export function createDrift(client: KubeClient, namespace: string, log: Log): Dr
       const view = viewOf(ref);
       heldBack.set(identity, held);
       try {
-        return await task((live, stamp) => {
+        return await task((live, liveDigest) => {
           if (!view) return;
           const giver = view.sightings.get(identity)?.owner;
-          record(view, identity, live, stamp);
+          record(view, identity, live, liveDigest);
           const taker = view.sightings.get(identity)?.owner;
           if (giver && taker && giver !== taker) view.onDrift(giver);
         });

@@ -15,16 +15,16 @@ export function labelledOwner(live: KubeObject, namespace: string): string | und
   return isSelected(live, namespace) ? live.metadata.labels?.[OWNER_LABEL] : undefined;
 }
 
-/** The owner that an object itself proves. Labels alone prove nothing: people and controllers copy them. */
+/** The labelled owner, if our field manager applied the object. Labels alone prove nothing: others copy them. */
 export function provenOwner(live: KubeObject, namespace: string): string | undefined {
   return ourFields(live) && labelledOwner(live, namespace);
 }
 
 /**
- * Whose an object is, as seen by an owner whose row may have recorded its UID. That UID makes an
- * edit of the labels mere drift, unless it was we who relabelled the object, in a hand-over.
+ * The owner of a live object. If the inventory row has the object's UID, the row's owner keeps it even
+ * when someone has edited its labels. Only our own relabelling, in a hand-over, changes the owner.
  */
-export function holderOf(
+export function ownerOf(
   live: KubeObject,
   namespace: string,
   row: { owner: string; uid?: string },
@@ -39,7 +39,7 @@ export function holderOf(
  * A digest of our part of a live object: the values at the fields that we send, as the server spells
  * them, and its record of which fields are ours. It ignores a status or a label that others add.
  */
-export function stampOf(live: KubeObject, sent: KubeObject): string {
+export function liveDigestOf(live: KubeObject, sent: KubeObject): string {
   const { labels, annotations, finalizers } = sent.metadata;
   const shape = { ...sent, metadata: { labels, annotations, finalizers } };
   return digest([live.metadata.uid, ourFields(live)?.fieldsV1, project(live, shape)]);

@@ -4,10 +4,9 @@ import { groupKindOf, groupOf, type KubeObject, type ObjectRef, refOf } from '..
 import type { KubeClient } from '../client.ts';
 import { isKindNotServed, isStatus } from '../errors.ts';
 import type { Change } from './changes.ts';
-import { isSpokenFor } from './claims.ts';
-import { type Context, MAX_TRIES } from './context.ts';
+import { type Context, isWantedElsewhere, MAX_TRIES } from './context.ts';
 import type { Saw } from './drift.ts';
-import { holderOf, labelledOwner } from './ownership.ts';
+import { labelledOwner, ownerOf } from './ownership.ts';
 import { CRD } from './targets.ts';
 
 export interface Pruned {
@@ -25,8 +24,8 @@ export async function prune(context: Context, row: InventoryRow, saw: Saw): Prom
   for (let tries = 1; ; tries++) {
     const live = await find(context.client, row.ref);
     saw(live);
-    if (!live || holderOf(live, context.namespace, row) !== row.owner) return { done: true };
-    if (context.stale() || isSpokenFor(context, row.identity)) return { done: false };
+    if (!live || ownerOf(live, context.namespace, row) !== row.owner) return { done: true };
+    if (context.stale() || isWantedElsewhere(context, row.identity)) return { done: false };
     try {
       return await (isKept(context, live) ? release(context, live, saw) : remove(context, live, saw));
     } catch (error) {

@@ -1,13 +1,14 @@
+/** Creates or updates one object by server-side apply, unless someone else owns it. */
 import type { InventoryRow } from '../../api/inventory.ts';
-import type { KubeObject } from '../../api/object.ts';
+import { ownerLabels } from '../../api/names.ts';
+import { groupKindOf, type KubeObject } from '../../api/object.ts';
+import { messageOf } from '../../lib/errors.ts';
+import { isRecord } from '../../lib/json.ts';
 import { isStatus } from '../errors.ts';
-import { bodyOf } from './body.ts';
-import type { Change } from './changes.ts';
-import { hasGivenUp } from './claims.ts';
-import { type Context, MAX_TRIES } from './context.ts';
+import { type Change, NameHeld, Refusal } from './changes.ts';
+import { type Context, hasGivenUp, MAX_TRIES } from './context.ts';
 import type { Saw } from './drift.ts';
-import { holderOf, stampOf } from './ownership.ts';
-import { NameHeld } from './refusal.ts';
+import { liveDigestOf, ownerOf } from './ownership.ts';
 import type { Target } from './targets.ts';
 
 export interface Put {
@@ -19,7 +20,7 @@ export interface Put {
 interface Expected {
   resourceVersion?: string;
   uid?: string;
-  holder?: string;
+  liveOwner?: string;
 }
 
 /**
@@ -37,7 +38,7 @@ export function isSettled({ drift, owner }: Context, target: Target, row: Invent
   if (row?.digest !== target.desired.digest) return false;
   const seen = drift.peek(target.ref, target.identity);
   if (typeof seen === 'string' || seen.owner !== owner) return false;
-  return seen.resourceVersion === row.resourceVersion || seen.stamp === row.stamp;
+  return seen.resourceVersion === row.resourceVersion || seen.liveDigest === row.liveDigest;
 }
 
 /** Brings one object in line. `row` is from before this reconcile. Undefined if nothing was written. */
@@ -69,7 +70,7 @@ function guess(
   const seen = drift.peek(target.ref, target.identity);
   if (typeof seen === 'string') return !row || (seen === 'absent' && row.uid) ? NOTHING : undefined;
   const untouched = row && seen.owner === owner && seen.resourceVersion === row.resourceVersion;
-  return untouched ? { resourceVersion: row.resourceVersion, uid: row.uid, holder: owner } : undefined;
+  return untouched ? { resourceVersion: row.resourceVersion, uid: row.uid, liveOwner: owner } : undefined;
 }
 
 /** Reads the live object. Undefined if it needs no write. */
@@ -83,16 +84,16 @@ async function inspect(
   const live = await client.get(target.ref);
   saw(live);
   if (!live) return NOTHING;
-  const holder = holderOf(live, namespace, row ?? { owner });
-  checkAvailable(context, target, live, holder);
+  const liveOwner = ownerOf(live, namespace, row ?? { owner });
+  checkAvailable(context, target, live, liveOwner);
   const { resourceVersion, uid } = live.metadata;
   const intact =
-    holder === owner &&
+    liveOwner === owner &&
     row?.digest === target.desired.digest &&
     ((resourceVersion === row.resourceVersion && uid === row.uid) ||
-      stampOf(live, bodyOf(context, target)) === row.stamp);
-  if (!intact) return { resourceVersion, uid, holder };
-  saw(live, row.stamp);
+      liveDigestOf(live, bodyOf(context, target)) === row.liveDigest);
+  if (!intact) return { resourceVersion, uid, liveOwner };
+  saw(live, row.liveDigest);
   return undefined;
 }
 
@@ -100,13 +101,13 @@ function checkAvailable(
   context: Context,
   target: Target,
   live: KubeObject,
-  holder: string | undefined,
+  liveOwner: string | undefined,
 ): void {
-  if (holder === undefined) {
+  if (liveOwner === undefined) {
     throw new NameHeld("it exists and is someone else's: delete it, or choose another name");
   }
-  if (holder !== context.owner && !hasGivenUp(context, holder, target.identity)) {
-    throw new NameHeld(`it belongs to ${holder}: remove it there first, or choose another name`);
+  if (liveOwner !== context.owner && !hasGivenUp(context, liveOwner, target.identity)) {
+    throw new NameHeld(`it belongs to ${liveOwner}: remove it there first, or choose another name`);
   }
   if (live.metadata.deletionTimestamp) {
     throw new NameHeld('it is being deleted, and will be created again once it is gone');
@@ -119,9 +120,36 @@ async function write(context: Context, target: Target, expected: Expected, saw: 
   const live = await context.client.apply({ ...body, metadata });
   const { uid, resourceVersion } = live.metadata;
   saw(live);
-  const applied = { resourceVersion, digest: target.desired.digest, stamp: stampOf(live, body) };
+  const applied = { resourceVersion, digest: target.desired.digest, liveDigest: liveDigestOf(live, body) };
   const row = { ...pendingRow(context.owner, target, uid), ...applied };
   if (uid !== expected.uid) return { row, change: 'created' };
-  if (expected.holder !== context.owner) return { row, change: 'handedOver' };
+  if (expected.liveOwner !== context.owner) return { row, change: 'handedOver' };
   return { row, change: resourceVersion === expected.resourceVersion ? undefined : 'updated' };
+}
+
+/** The object as it is sent: as written, but in its settled namespace and certain to have our labels. */
+function bodyOf({ owner, namespace }: Context, { desired, ref }: Target): KubeObject {
+  let object: KubeObject;
+  try {
+    object = desired.body();
+  } catch (error) {
+    throw new Refusal(messageOf(error), { retry: true });
+  }
+  const labels = { ...object.metadata.labels, ...ownerLabels(owner, namespace) };
+  const body = { ...object, metadata: { ...object.metadata, namespace: ref.namespace, labels } };
+  return groupKindOf(ref) === 'Secret' ? withoutStringData(body) : body;
+}
+
+/** The server never removes a key that was applied as `stringData` and later left out. */
+function withoutStringData({ stringData, ...secret }: KubeObject): KubeObject {
+  if (stringData === undefined || stringData === null) return secret;
+  const data = secret.data ?? {};
+  if (!isRecord(stringData) || !isRecord(data)) {
+    throw new Refusal('data and stringData must be maps of strings', { retry: false });
+  }
+  const encoded = Object.entries(stringData).map(([key, value]): [string, string] => {
+    if (typeof value === 'string') return [key, Buffer.from(value).toString('base64')];
+    throw new Refusal(`stringData.${key} must be a string: put it in quotes`, { retry: false });
+  });
+  return { ...secret, data: { ...data, ...Object.fromEntries(encoded) } };
 }

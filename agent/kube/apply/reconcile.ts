@@ -1,22 +1,22 @@
+/** One reconcile run: records an owner's objects in the inventory, applies them in stages, and prunes the rest. */
+import { setTimeout as delay } from 'node:timers/promises';
 import type { InventoryRow } from '../../api/inventory.ts';
-import type { ObjectRef } from '../../api/object.ts';
-import { isKindNotServed, isStatus } from '../errors.ts';
-import { type ChangeSet, emptyChangeSet, logChanges } from './changes.ts';
-import { names } from './claims.ts';
-import type { Context } from './context.ts';
+import { groupKindOf, type ObjectRef } from '../../api/object.ts';
+import { ApiError, isKindNotServed, isStatus } from '../errors.ts';
+import { MAX_IN_FLIGHT } from '../transport.ts';
+import { type ChangeSet, emptyChangeSet, failureOf, logChanges, NameHeld } from './changes.ts';
+import { type Context, planNames } from './context.ts';
 import { type Desired, MANIFESTS } from './desired.ts';
 import type { Saw } from './drift.ts';
 import { prune } from './prune.ts';
 import { isSettled, pendingRow, put } from './put.ts';
-import { failureOf, NameHeld } from './refusal.ts';
-import { concurrently, stagesOf, untilServed } from './stages.ts';
-import { type Rejection, resolveTargets, type Target } from './targets.ts';
+import { CRD, definitionOf, type Rejection, resolveTargets, type Target } from './targets.ts';
 
-/** Gives a task one object to itself, and a share of the connection. */
+/** Runs a task under the object's lock, within the limit on concurrent requests. */
 export type OnObject = (ref: ObjectRef, task: (saw: Saw) => Promise<void>) => Promise<void>;
 
 /** One reconcile of one owner, and what it has found so far. */
-interface Pass {
+interface ReconcileRun {
   context: Context;
   onObject: OnObject;
   /** The inventory as it was at the start, by identity. */
@@ -38,7 +38,7 @@ export async function reconcile(
   const { targets, rejections } = await resolveTargets(context, plan);
   const rows = new Map(inventory.list(owner).map((row) => [row.identity, row]));
   const changes = emptyChangeSet();
-  const pass: Pass = {
+  const run: ReconcileRun = {
     context,
     onObject,
     rows,
@@ -47,18 +47,18 @@ export async function reconcile(
     dropped: [],
     failedGroups: new Set(),
   };
-  const unwanted = [...rows.values()].filter(({ identity }) => !names(plan, namespace, identity));
+  const unwanted = [...rows.values()].filter(({ identity }) => !planNames(plan, namespace, identity));
   changes.remaining = unwanted.length;
-  for (const rejection of rejections) await fail(pass, rejection);
+  for (const rejection of rejections) await fail(run, rejection);
   if (context.stale()) return changes;
 
   inventory.commit(targets.flatMap((target) => intentOf(owner, target, rows.get(target.identity)) ?? []));
   try {
-    await applyAll(pass, targets);
-    if (pruning) await pruneAll(pass, unwanted);
+    await applyAll(run, targets);
+    if (pruning) await pruneAll(run, unwanted);
   } finally {
     logChanges(log, owner, changes);
-    inventory.commit(pass.confirmed, pass.dropped);
+    inventory.commit(run.confirmed, run.dropped);
   }
   return changes;
 }
@@ -74,51 +74,54 @@ function intentOf(owner: string, target: Target, row: InventoryRow | undefined):
   return row.group === target.group ? undefined : { ...row, group: target.group };
 }
 
-async function applyAll(pass: Pass, targets: Target[]): Promise<void> {
-  const { context, rows } = pass;
+async function applyAll(run: ReconcileRun, targets: Target[]): Promise<void> {
+  const { context, rows } = run;
   const [early, late] = stagesOf(
     targets.filter((target) => !isSettled(context, target, rows.get(target.identity))),
   );
-  await concurrently(early, (target) => applyOne(pass, target));
-  const written = early.filter((target) => pass.confirmed.some((row) => row.identity === target.identity));
+  await concurrently(early, (target) => applyOne(run, target));
+  const written = early.filter((target) => run.confirmed.some((row) => row.identity === target.identity));
   await untilServed(context, written, late);
-  await concurrently(late, (target) => applyOne(pass, target));
+  await concurrently(late, (target) => applyOne(run, target));
 }
 
-function applyOne(pass: Pass, target: Target): Promise<void> {
-  const { context } = pass;
-  const row = pass.rows.get(target.identity);
-  return pass.onObject(target.ref, async (saw) => {
+function applyOne(run: ReconcileRun, target: Target): Promise<void> {
+  const { context } = run;
+  const row = run.rows.get(target.identity);
+  return run.onObject(target.ref, async (saw) => {
     if (context.stale()) return;
     try {
       const done = await put(context, target, row, saw);
-      if (done) pass.confirmed.push(done.row);
-      if (done?.change) pass.changes[done.change].push(target.ref);
+      if (done) run.confirmed.push(done.row);
+      if (done?.change) run.changes[done.change].push(target.ref);
     } catch (error) {
       const pending = pendingRow(context.owner, target);
       // Nothing was made, and a row for an object that we may not even read could never be dropped.
-      if (!row && (isStatus(error, 403, 405) || isKindNotServed(error))) pass.dropped.push(pending);
+      if (!row && (isStatus(error, 403, 405) || isKindNotServed(error))) run.dropped.push(pending);
       // The object that the row knew is no longer this owner's.
-      if (row?.uid && error instanceof NameHeld) pass.confirmed.push(pending);
-      await fail(pass, { ...target, error });
+      if (row?.uid && error instanceof NameHeld) run.confirmed.push(pending);
+      await fail(run, { ...target, error });
     }
   });
 }
 
-async function fail({ context, changes, failedGroups }: Pass, { error, ...entry }: Rejection): Promise<void> {
+async function fail(
+  { context, changes, failedGroups }: ReconcileRun,
+  { error, ...entry }: Rejection,
+): Promise<void> {
   changes.failures.push(await failureOf(context.client, entry, error));
   if (!(error instanceof NameHeld)) failedGroups.add(entry.group);
 }
 
-/** What failed to apply may be the replacement of what would be pruned. */
-async function pruneAll(pass: Pass, unwanted: InventoryRow[]): Promise<void> {
-  const { failedGroups } = pass;
+/** A group in which an apply failed is not pruned: the failed object may be meant to replace a pruned one. */
+async function pruneAll(run: ReconcileRun, unwanted: InventoryRow[]): Promise<void> {
+  const { failedGroups } = run;
   if ([...failedGroups].some((group) => group !== MANIFESTS)) return;
   const [early, late] = stagesOf(unwanted.filter(({ group }) => !failedGroups.has(group)).reverse());
-  for (const stage of [late, early]) await concurrently(stage, (row) => pruneOne(pass, row));
+  for (const stage of [late, early]) await concurrently(stage, (row) => pruneOne(run, row));
 }
 
-function pruneOne({ context, onObject, changes, dropped }: Pass, row: InventoryRow): Promise<void> {
+function pruneOne({ context, onObject, changes, dropped }: ReconcileRun, row: InventoryRow): Promise<void> {
   return onObject(row.ref, async (saw) => {
     if (context.stale()) return;
     try {
@@ -128,8 +131,54 @@ function pruneOne({ context, onObject, changes, dropped }: Pass, row: InventoryR
       dropped.push(row);
       changes.remaining--;
     } catch (error) {
-      // No change of plan can withdraw a delete, so each one is worth another try.
+      // Editing the plan cannot mend a failed delete, so it is always retried.
       changes.failures.push({ ...(await failureOf(context.client, row, error)), retry: true });
     }
   });
+}
+
+/** Leaves the client room for the small calls of others, such as a heartbeat. */
+export const CONCURRENCY = MAX_IN_FLIGHT - 2;
+
+const USABLE_WITHIN_MS = 15_000;
+const POLL_MS = 100;
+
+/** CRDs and Namespaces, and then the rest, which may need them. */
+function stagesOf<T extends { ref: ObjectRef }>(items: readonly T[]): [T[], T[]] {
+  const isEarly = ({ ref }: T): boolean => [CRD, 'Namespace'].includes(groupKindOf(ref));
+  return [items.filter(isEarly), items.filter((item) => !isEarly(item))];
+}
+
+/** Waits until the server serves the kinds that these CRDs define. One that it does not fails later. */
+async function untilServed(
+  { client, stale }: Context,
+  written: readonly Target[],
+  next: readonly Target[],
+): Promise<void> {
+  const definitions = written.map(({ desired }) => desired);
+  const kinds = new Map(next.map(({ ref }) => [`${ref.apiVersion} ${ref.kind}`, ref]));
+  const deadlineMs = performance.now() + USABLE_WITHIN_MS;
+  try {
+    for (const kind of kinds.values()) {
+      if (!definitionOf(kind, definitions)) continue;
+      while (!(await client.resource(kind)) && performance.now() < deadlineMs && !stale())
+        await delay(POLL_MS);
+    }
+  } catch (error) {
+    if (!(error instanceof ApiError)) throw error;
+  }
+}
+
+/** After the first error it starts no more, and throws only when all that it started have ended. */
+async function concurrently<T>(items: readonly T[], task: (item: T) => Promise<void>): Promise<void> {
+  const queue = items.values();
+  const errors: unknown[] = [];
+  const work = async (): Promise<void> => {
+    for (const item of queue) {
+      if (errors.length > 0) return;
+      await task(item).catch((error: unknown) => errors.push(error));
+    }
+  };
+  await Promise.all(Array.from({ length: Math.min(CONCURRENCY, items.length) }, work));
+  if (errors.length > 0) throw errors[0];
 }

@@ -2,10 +2,10 @@ import type { InventoryRow } from '../../api/inventory.ts';
 import { type Collection, groupKindOf, type ObjectRef, refOf } from '../../api/object.ts';
 import { messageOf } from '../../lib/errors.ts';
 import { ApiError, isUnreachable } from '../errors.ts';
+import { isWell } from './changes.ts';
 import type { ApplierOptions } from './context.ts';
 import { identityOf, MANIFESTS } from './desired.ts';
 import { labelSelectorOf, provenOwner } from './ownership.ts';
-import { isWell } from './refusal.ts';
 
 export interface Swept {
   /** The owners that gained rows. Their next reconcile prunes what they do not want. */
@@ -45,7 +45,7 @@ export function createSweeper({ client, inventory, namespace, allow, log }: Appl
     return items.flatMap((live) => {
       const owner = provenOwner(live, namespace);
       const ref = refOf(live);
-      // Its group is forgotten. That of the manifests is the one whose pruning is held up most readily.
+      // The object does not record its group. Assume the manifests, the group that is pruned most cautiously.
       return owner ? { owner, identity: identityOf(ref), ref, group: MANIFESTS, uid: live.metadata.uid } : [];
     });
   }

@@ -1,9 +1,9 @@
-import type { Kind } from '../discovery.ts';
 import { groupKindOf, groupOf, type ObjectRef } from '../../api/object.ts';
+import type { Kind } from '../discovery.ts';
 import { isPathSegment } from '../paths.ts';
+import { Refusal } from './changes.ts';
 import type { Context } from './context.ts';
-import { identityOf, MANIFESTS, type Desired } from './desired.ts';
-import { Refusal } from './refusal.ts';
+import { type Desired, identityOf, MANIFESTS } from './desired.ts';
 
 /** A desired object whose place is settled, and allowed. */
 export interface Target {

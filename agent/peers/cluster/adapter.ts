@@ -1,5 +1,5 @@
 /** The local k3s as a peer. */
-import { holderOf, leaseRef } from '../../api/lease.ts';
+import { leaseHolder } from '../../api/lease.ts';
 import { MANAGED_BY_LABEL } from '../../api/names.ts';
 import type { Collection } from '../../api/object.ts';
 import { siteCrds } from '../../api/site-crds.ts';
@@ -11,13 +11,17 @@ import { k3sCaHash } from '../../site/render/join-token.ts';
 import { BOOTSTRAP_TOKEN_NAMESPACE } from '../../site/render/objects.ts';
 import type { Site } from '../../site/site.ts';
 import type { PeerAdapter } from '../adapter.ts';
+import { guardLease } from '../lease.ts';
 import { machineCollection } from '../machines.ts';
 import { createEvents } from './events.ts';
 import { followNodes } from './nodes.ts';
 import { clusterObjects } from './objects.ts';
 import { followSecrets } from './secrets.ts';
 
-export function clusterAdapter(site: Site, host: Host): PeerAdapter {
+export function clusterAdapter(
+  site: Pick<Site, 'changes' | 'clock' | 'config' | 'machines' | 'networks' | 'resyncs' | 'store'>,
+  host: Host,
+): PeerAdapter {
   const { kubeconfig = '', namespace, allowKinds, allowNamespaces } = site.config().cluster;
   const events = createEvents(site, namespace);
   const core = (kind: string, where = namespace): Collection => ({
@@ -59,7 +63,7 @@ export function clusterAdapter(site: Site, host: Host): PeerAdapter {
       site.resyncs.on(() => session.spawn(ensureCrds(client, siteCrds(), log)), signal);
       events.follow(session);
       await Promise.all([
-        guardLease(session, namespace, holderOf(lease)),
+        guardLease(session, namespace, leaseHolder(lease)),
         guardMachineCrd(session, namespace),
         followNodes(site, session, host),
         followSecrets(site, session, namespace),
@@ -68,27 +72,11 @@ export function clusterAdapter(site: Site, host: Host): PeerAdapter {
   };
 }
 
-/** Ends the session when the kind is no longer served, so that the next one installs it. Only that end matters. */
+/** Ends the session when the kind is no longer served, so that the next one installs it. The events are not needed. */
 function guardMachineCrd(session: Session, namespace: string): Promise<void> {
   const ignore = (): void => undefined;
   return session.watch(
     { ...machineCollection(namespace), labelSelector: `!${MANAGED_BY_LABEL}`, metadataOnly: true },
     { listed: ignore, changed: ignore, deleted: ignore },
-  );
-}
-
-/** Ends the session when the Lease is taken or deleted, so that the next one claims it or gives way. */
-function guardLease(session: Session, namespace: string, holder: string | undefined): Promise<void> {
-  const { name, ...kind } = leaseRef(namespace);
-  const check = (found: string | undefined): void => {
-    if (found !== holder) throw new Error(`the Lease ${namespace}/${name} is no longer ours`);
-  };
-  return session.watch(
-    { ...kind, fieldSelector: `metadata.name=${name}` },
-    {
-      listed: ([lease]) => check(holderOf(lease)),
-      changed: (lease) => check(holderOf(lease)),
-      deleted: () => check(undefined),
-    },
   );
 }

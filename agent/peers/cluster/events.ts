@@ -1,4 +1,4 @@
-/** Kubernetes Events. They are a courtesy: one that cannot be sent is dropped, and status has the same facts. */
+/** Kubernetes Events. They are best effort: one that cannot be sent is dropped, and status has the same facts. */
 import { randomBytes } from 'node:crypto';
 import { setImmediate } from 'node:timers/promises';
 import { API_VERSION } from '../../api/names.ts';
@@ -80,7 +80,7 @@ export function createEvents(site: Pick<Site, 'store' | 'machines' | 'clock'>, n
       site.machines.timeline.onStep((step) => {
         const reason = REASONS[step.kind];
         if (!reason) return;
-        // Not within the boot's own call.
+        // Deferred, so that the boot request does not wait for it.
         const later = setImmediate().then(() =>
           send(
             session,

@@ -14,7 +14,7 @@ export function clusterObjects(
   site: Pick<Site, 'machines' | 'networks' | 'clock'>,
 ): (plan: StoredPlan) => Promise<Desired[]> {
   const { machines, networks } = site;
-  /** Each step of a boot causes a pass, so nothing is rendered again unless its inputs have changed. */
+  /** Each step of a boot causes a reconcile run, so nothing is rendered again unless its inputs have changed. */
   const rendered = new WeakMap<Plan, Map<string, { inputs: string; objects: Desired[] }>>();
 
   function remembered(plan: Plan, key: string, inputs: unknown, render: () => Desired[]): Desired[] {

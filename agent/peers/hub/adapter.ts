@@ -4,21 +4,21 @@ import type { Log } from '../../lib/log.ts';
 import { forEachPaced, sleep } from '../../lib/wait.ts';
 import type { Site } from '../../site/site.ts';
 import type { PeerAdapter } from '../adapter.ts';
-import { DisplacedError } from '../lease.ts';
-import { desiredMachine, machineCollection } from '../machines.ts';
-import { type Admission, createAdmitter } from './authenticator.ts';
-import { DISCOVERED_OWNER, discoveredObjects } from './discovered.ts';
-import { heartbeat } from './heartbeat.ts';
-import { createCourtesy } from './overload-backoff.ts';
+import { DisplacedError, heartbeat } from '../lease.ts';
+import { desiredMachine, DISCOVERED_OWNER, discoveredObjects, machineCollection } from '../machines.ts';
+import { type Authenticated, createAuthenticator } from './authenticator.ts';
+import { createOverloadBackoff } from './overload-backoff.ts';
 
 /** A flood of unknown MACs must not become a flood on the uplink. */
 const DISCOVERY_DELAY_MS = 10_000;
 
-export function hubAdapter(site: Site): PeerAdapter {
+export function hubAdapter(
+  site: Pick<Site, 'clock' | 'config' | 'leadership' | 'log' | 'machines' | 'peers' | 'store'>,
+): PeerAdapter {
   const namespace = site.config().hub?.site ?? '';
-  const admit = createAdmitter(site);
-  const courtesy = createCourtesy(site.clock);
-  let admission: Admission | undefined;
+  const authenticate = createAuthenticator(site);
+  const overload = createOverloadBackoff(site.clock);
+  let authenticated: Authenticated | undefined;
   let pauseMs = 0;
 
   return {
@@ -35,15 +35,15 @@ export function hubAdapter(site: Site): PeerAdapter {
       const holder = site.leadership.displacedBy('cluster');
       if (holder) throw new DisplacedError(`the agent on ${holder} serves this site`);
       await sleep(pauseMs, signal);
-      signal.addEventListener('abort', () => (pauseMs = courtesy.pauseMs(signal.reason)));
-      admission = await admit(signal);
-      return admission.client;
+      signal.addEventListener('abort', () => (pauseMs = overload.pauseMs(signal.reason)));
+      authenticated = await authenticate(signal);
+      return authenticated.client;
     },
     follow(session, lease) {
-      courtesy.answered();
+      overload.answered();
       leaveFormerName(site, namespace, session.log);
       session.spawn(heartbeat(session, lease, site.clock));
-      if (admission?.keepFresh) session.spawn(admission.keepFresh());
+      if (authenticated?.keepFresh) session.spawn(authenticated.keepFresh());
       site.machines.onDiscovery(
         () => session.touches.emit({ owner: DISCOVERED_OWNER, delayMs: DISCOVERY_DELAY_MS }),
         session.signal,
@@ -61,7 +61,7 @@ export function hubAdapter(site: Site): PeerAdapter {
 }
 
 /** A site that was enrolled under another name has no rights there any more, so it could never prune those. */
-function leaveFormerName({ store }: Site, namespace: string, log: Log): void {
+function leaveFormerName({ store }: Pick<Site, 'store'>, namespace: string, log: Log): void {
   const former = store.inventory.hub.list().filter(({ ref }) => ref.namespace !== namespace);
   if (former.length === 0) return;
   store.inventory.hub.commit([], former);

@@ -1,9 +1,9 @@
 /** How a site gets into the hub: with an ordinary kubeconfig as it is, or with a certificate that it keeps fresh. */
-import { type Identity, parseBootstrapUser, userOf } from '../../api/site-identity.ts';
+import { parseBootstrapUser, type SiteIdentity, userOf } from '../../api/enrolment.ts';
 import { connect, type KubeClient } from '../../kube/client.ts';
 import { isStatus } from '../../kube/errors.ts';
 import { type Kubeconfig, loadKubeconfig } from '../../kube/kubeconfig.ts';
-import { type HubClock, readHubClock } from '../../kube/server-clock.ts';
+import { readServerClock, type ServerClock } from '../../kube/server-clock.ts';
 import { messageOf } from '../../lib/errors.ts';
 import { sleep } from '../../lib/wait.ts';
 import type { Site } from '../../site/site.ts';
@@ -17,9 +17,9 @@ import {
   readKeyPair,
   writeCredential,
 } from './credential-file.ts';
-import { createApplicant } from './csr-client.ts';
+import { createCsrClient } from './csr-client.ts';
 
-export interface Admission {
+export interface Authenticated {
   client: KubeClient;
   /** Renews the certificate at half-life, until the connection's signal aborts. */
   keepFresh?: () => Promise<void>;
@@ -27,7 +27,7 @@ export interface Admission {
 
 interface Enrolment {
   configured: Kubeconfig;
-  identity: Identity;
+  identity: SiteIdentity;
   signal: AbortSignal;
 }
 
@@ -37,29 +37,29 @@ const RENEWAL_PAUSE_MS = 5 * 60_000;
 const LONGEST_SLEEP_MS = 24 * 3_600_000;
 
 /** Gives the function that opens each connection. It reads the files afresh every time. */
-export function createAdmitter(
+export function createAuthenticator(
   site: Pick<Site, 'config' | 'peers' | 'clock' | 'log'>,
-): (signal: AbortSignal) => Promise<Admission> {
+): (signal: AbortSignal) => Promise<Authenticated> {
   const { stateDir, hub } = site.config();
   const { kubeconfig = '', site: name = '' } = hub ?? {};
   const path = credentialPath(stateDir);
   const log = site.log.child({ peer: 'hub' });
-  const applicant = createApplicant();
+  const csrClient = createCsrClient();
   const showExpiry = (credentialExpiresAt: number | undefined): void =>
     void Object.assign(site.peers.get('hub') ?? {}, { credentialExpiresAt });
 
   async function keep({ configured }: Enrolment, pair: KeyPair): Promise<Certificate> {
     await writeCredential(path, configured, pair);
-    applicant.stored(pair);
+    csrClient.stored(pair);
     const certificate = readCertificate(pair.certPem);
     showExpiry(certificate.notAfter);
     return certificate;
   }
 
-  async function enter(enrolment: Enrolment, pair: KeyPair): Promise<Admission> {
+  async function enter(enrolment: Enrolment, pair: KeyPair): Promise<Authenticated> {
     const certificate = await keep(enrolment, pair);
     const client = await connect(path, enrolment.signal);
-    const hubNow = await readHubClock(client, site.clock);
+    const hubNow = await readServerClock(client, site.clock);
     return { client, keepFresh: () => keepFresh(enrolment, client, certificate, hubNow) };
   }
 
@@ -68,7 +68,7 @@ export function createAdmitter(
     enrolment: Enrolment,
     client: KubeClient,
     first: Certificate,
-    hubNow: HubClock,
+    hubNow: ServerClock,
   ): Promise<void> {
     const { identity, signal } = enrolment;
     for (let certificate = first; !signal.aborted;) {
@@ -78,7 +78,7 @@ export function createAdmitter(
         continue;
       }
       try {
-        certificate = await keep(enrolment, await applicant.apply(client, identity, signal));
+        certificate = await keep(enrolment, await csrClient.request(client, identity, signal));
         log.info({ expires: new Date(certificate.notAfter).toISOString() }, 'renewed the certificate');
       } catch (error) {
         if (!signal.aborted) log.warn({ error: messageOf(error) }, 'cannot renew the certificate yet');
@@ -92,7 +92,7 @@ export function createAdmitter(
     const end = (): void => traded.abort();
     signal.addEventListener('abort', end);
     try {
-      return await applicant.apply(await connect(kubeconfig, traded.signal), identity, signal);
+      return await csrClient.request(await connect(kubeconfig, traded.signal), identity, signal);
     } catch (error) {
       if (!isStatus(error, 401, 403)) throw error;
       const refused = hadCertificate
@@ -128,8 +128,8 @@ export function createAdmitter(
     } catch (error) {
       if (!isStatus(error, 401)) throw error;
     }
-    const admission = await enter(enrolment, await trade(enrolment, kept !== undefined));
+    const authenticated = await enter(enrolment, await trade(enrolment, kept !== undefined));
     log.info({ user: userOf(identity) }, 'traded the bootstrap token for a certificate');
-    return admission;
+    return authenticated;
   };
 }

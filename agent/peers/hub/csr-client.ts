@@ -1,27 +1,26 @@
 /** The site's side of a CertificateSigningRequest. */
 import { createPrivateKey, X509Certificate } from 'node:crypto';
-import { type Csr, CSR_KIND, SIGNER, USAGES } from '../../api/csr.ts';
-import { type Identity, userOf } from '../../api/site-identity.ts';
+import { type Csr, CSR_KIND, SIGNER, type SiteIdentity, USAGES, userOf } from '../../api/enrolment.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import type { KeyRequest } from '../../kube/pkcs10.ts';
 import { digest } from '../../lib/json.ts';
 import { sleep } from '../../lib/wait.ts';
 import type { KeyPair } from './credential-file.ts';
 
-export interface Applicant {
+export interface CsrClient {
   /** Gives a new key and its certificate, or throws why the hub has issued none yet. */
-  apply(client: KubeClient, identity: Identity, signal: AbortSignal): Promise<KeyPair>;
-  /** The pair is on disk, so the next application needs another key. */
+  request(client: KubeClient, identity: SiteIdentity, signal: AbortSignal): Promise<KeyPair>;
+  /** The pair is on disk, so the next request needs another key. */
   stored(pair: KeyPair): void;
 }
 
 const LOOK_AFTER_MS = [0, 250, 500, 1000, 2000, 4000];
 
 /** A key is kept until its certificate is stored, so that however often the site tries, the hub gets one request. */
-export function createApplicant(): Applicant {
+export function createCsrClient(): CsrClient {
   let pending: (KeyRequest & { user: string }) | undefined;
 
-  const apply: Applicant['apply'] = async (client, identity, signal) => {
+  const request: CsrClient['request'] = async (client, identity, signal) => {
     const user = userOf(identity);
     if (pending?.user !== user) {
       const { createKeyRequest } = await import('../../kube/pkcs10.ts');
@@ -52,7 +51,7 @@ export function createApplicant(): Applicant {
   };
 
   return {
-    apply,
+    request,
     stored({ keyPem }) {
       if (keyPem === pending?.keyPem) pending = undefined;
     },

@@ -2,24 +2,24 @@
  * A dead link is tried every few seconds, which costs the hub nothing. A hub that answers and then cannot
  * keep up is another matter: each try adds to its load, so the fleet must spread out until it copes.
  */
+import { ConnectionError, isStatus } from '../../kube/errors.ts';
 import type { Clock } from '../../lib/clock.ts';
 import { type Backoff, backoffMs } from '../../lib/wait.ts';
-import { ConnectionError, isStatus } from '../../kube/errors.ts';
 
-export interface Courtesy {
+export interface OverloadBackoff {
   /** The hub has answered on the present connection. */
   answered(): void;
   /** Takes what ended a connection, and gives how much longer than usual to wait before the next. */
   pauseMs(reason: unknown): number;
 }
 
-const CROWDED: Backoff = { firstMs: 30_000, maxMs: 5 * 60_000 };
-/** A connection that lasted this long had found room. */
+const OVERLOADED: Backoff = { firstMs: 30_000, maxMs: 5 * 60_000 };
+/** A connection that lasted this long did not end because of overload. */
 const SETTLED_MS = 60_000;
 
-export function createCourtesy(clock: Pick<Clock, 'monotonic'>): Courtesy {
+export function createOverloadBackoff(clock: Pick<Clock, 'monotonic'>): OverloadBackoff {
   let answeredAt: number | undefined;
-  let crowded = 0;
+  let overloads = 0;
   return {
     answered: () => void (answeredAt = clock.monotonic()),
     pauseMs(reason) {
@@ -27,9 +27,9 @@ export function createCourtesy(clock: Pick<Clock, 'monotonic'>): Courtesy {
       const overloaded =
         isStatus(reason, 429) || (young && (reason instanceof ConnectionError || isStatus(reason, 504)));
       answeredAt = undefined;
-      crowded = overloaded ? crowded + 1 : 0;
-      // Once may be a link that was cut.
-      return crowded > 1 ? backoffMs(crowded - 1, CROWDED) : 0;
+      overloads = overloaded ? overloads + 1 : 0;
+      // A single failure may only be a cut link, so the pause starts with the second.
+      return overloads > 1 ? backoffMs(overloads - 1, OVERLOADED) : 0;
     },
   };
 }

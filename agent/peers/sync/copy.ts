@@ -39,7 +39,7 @@ export interface Base {
   revision: number;
   /** The newest merge base that the copy may descend from. */
   latest: MergeBase;
-  /** Whether that was made about this very copy. */
+  /** Whether that merge base was recorded from this same version of the copy. */
   exact: boolean;
 }
 

@@ -10,7 +10,7 @@ import type { Store } from '../../site/store/store.ts';
 import type { MergeBase, StoredConflict } from '../../site/store/sync.ts';
 import type { Base, Copy } from './copy.ts';
 
-export interface Exchange {
+export interface SyncRound {
   store: Store;
   peer: PeerName;
   name: string;
@@ -22,13 +22,13 @@ export interface Pulled {
   pxe: StoredPxe;
   /** What the peer's spec should become. */
   theirs: RawSpec;
-  /** What the copy, as it is, now agrees on with the site. */
+  /** The merge base of the site and the copy as it was read. */
   mergeBase: MergeBase;
 }
 
 /** `withdrawn`: the copy is being deleted, and its side of any conflict with it. */
-export function pull(exchange: Exchange, { withdrawn = false } = {}): Pulled {
-  const { store, peer, name, copy, base } = exchange;
+export function pull(round: SyncRound, { withdrawn = false } = {}): Pulled {
+  const { store, peer, name, copy, base } = round;
   const sync = store.sync[peer];
   return store.transaction(() => {
     const local = store.pxes.get(name);
@@ -44,11 +44,11 @@ export function pull(exchange: Exchange, { withdrawn = false } = {}): Pulled {
     const keeps = local && !local.deleted && specDigest(ours) === specDigest(local.spec);
     const pxe = keeps ? local : store.pxes.save(name, ours, peer);
     const agreed = advance(was, ours, copy.spec);
-    const mergeBase = observe(exchange, agreed, isNew ? pxe.revision : (base?.revision ?? 0));
+    const mergeBase = observe(round, agreed, isNew ? pxe.revision : (base?.revision ?? 0));
 
     // They count as lost until a write, which makes a later merge base, has put them back.
     const lost = known
-      .filter((old) => hasLost(exchange, old))
+      .filter((old) => hasLost(round, old))
       .map((old) => ({ ...old, since: Math.max(old.since, mergeBase.id + 1) }));
     const standing = conflicts
       .filter(({ path }) => !lost.some((old) => same(old.path, path)))
@@ -63,15 +63,15 @@ export function pull(exchange: Exchange, { withdrawn = false } = {}): Pulled {
 }
 
 /** Whether the peer was restored to before its side of a conflict, and nobody has edited that field since. */
-function hasLost({ copy, base }: Exchange, { path, theirs, since, overruled }: StoredConflict): boolean {
+function hasLost({ copy, base }: SyncRound, { path, theirs, since, overruled }: StoredConflict): boolean {
   const value = getField(copy.spec, path);
   if (overruled || same(value, theirs) || (base?.latest.id ?? 0) >= since) return false;
   return base?.exact === true || same(value, getField(base?.spec ?? {}, path));
 }
 
 /** Gives a peer its side of each conflict back. The site may hold the only record of those edits. */
-export function withValues(spec: RawSpec, disagreements: StoredConflict[]): RawSpec {
-  return disagreements.reduce(
+export function withValues(spec: RawSpec, conflicts: StoredConflict[]): RawSpec {
+  return conflicts.reduce(
     (result, { path, theirs, overruled }) => (overruled ? result : setField(result, path, theirs)),
     spec,
   );
@@ -79,16 +79,16 @@ export function withValues(spec: RawSpec, disagreements: StoredConflict[]): RawS
 
 /** Notes each overrule that it uses in `used`: those must last until the peer has the site's value. */
 function arbiterFor(copy: Copy, known: StoredConflict[], used: StoredConflict[]): Arbiter {
-  const claimed = copy.object.metadata.annotations?.[RESOLVE_ANNOTATION]?.split(',') ?? [];
+  const selectors = copy.object.metadata.annotations?.[RESOLVE_ANNOTATION]?.split(',') ?? [];
   return ({ path, theirs }) => {
     const overrule = known.find((old) => old.overruled && same(old.path, path) && same(old.theirs, theirs));
     if (overrule) used.push(overrule);
     if (overrule) return 'ours';
-    return claimed.some((selector) => selects(selector, path)) ? 'theirs' : undefined;
+    return selectors.some((selector) => selects(selector, path)) ? 'theirs' : undefined;
   };
 }
 
-function observe({ store, peer, name, copy, base }: Exchange, agreed: RawSpec, revision: number): MergeBase {
+function observe({ store, peer, name, copy, base }: SyncRound, agreed: RawSpec, revision: number): MergeBase {
   const sync = store.sync[peer];
   const { uid, baseId, generation, seen } = copy;
   sync.bind(name, baseId, uid);
@@ -98,25 +98,25 @@ function observe({ store, peer, name, copy, base }: Exchange, agreed: RawSpec, r
 }
 
 /** Whether the site has an edit that whoever deleted the copy had not been shown. */
-export function hasUnsharedEdit({ copy, base }: Exchange, local: StoredPxe): boolean {
+export function hasUnsharedEdit({ copy, base }: SyncRound, local: StoredPxe): boolean {
   if (!base || base.revision < local.born) return true;
   const { theirs, conflicts } = merge(base.spec, local.spec, copy.spec);
   return conflicts.length > 0 || specDigest(theirs) !== copy.seen;
 }
 
 /** Whether the copy holds an edit that the site had not seen when it deleted the PXE. */
-export function hasUnseenEdit({ store, peer, name, copy, base }: Exchange, tombstone: StoredPxe): boolean {
+export function hasUnseenEdit({ store, peer, name, copy, base }: SyncRound, tombstone: StoredPxe): boolean {
   if (base) return base.latest.seen !== copy.seen;
   // A store that was refilled from the other peer has never met this copy, but knows its content.
   const met = store.sync[peer].bases(name).length > 0;
   return met || !copy.baseId || copy.seen !== specDigest(tombstone.spec);
 }
 
-export function honourDeletion(exchange: Exchange): void {
-  const { store, peer, name, copy } = exchange;
+export function honourDeletion(round: SyncRound): void {
+  const { store, peer, name, copy } = round;
   store.transaction(() => {
     const tombstone = store.pxes.bury(name, copy.spec, peer);
     // So that this deletion, if it is seen again, is known to be older than a PXE that is created later.
-    observe(exchange, advance(undefined, copy.spec, copy.spec), tombstone.revision);
+    observe(round, advance(undefined, copy.spec, copy.spec), tombstone.revision);
   });
 }

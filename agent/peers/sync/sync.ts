@@ -17,12 +17,12 @@ import type { Store } from '../../site/store/store.ts';
 import type { MergeBase } from '../../site/store/sync.ts';
 import { type Copy, findBase, readCopy } from './copy.ts';
 import {
-  type Exchange,
   hasUnseenEdit,
   hasUnsharedEdit,
   honourDeletion,
   pull,
   type Pulled,
+  type SyncRound,
   withValues,
 } from './pull.ts';
 
@@ -34,7 +34,7 @@ export interface SyncOptions {
   /** Whether a conflict with another peer stands. */
   disputed(pxe: StoredPxe): boolean;
 
-  /** The peer has nothing that the store has not heard of. What follows only writes to it. */
+  /** Called once the store has all of the peer's edits. The rest of the round only writes to the peer. */
   heard(name: string): void;
 }
 
@@ -60,7 +60,7 @@ export function createSyncer(options: SyncOptions): Syncer {
     return written(pxe, mergeBase, await client.create(withBase(blank, spec, mergeBase, metadata)));
   }
 
-  /** The base is committed before the write that names it. Its base id is its digest, so a retry adds no second one. */
+  /** The base is committed before the write that names it. Its id is its digest, so a retry adds no second one. */
   function propose(
     name: string,
     draft: Omit<MergeBase, 'id' | 'baseId' | 'written'>,
@@ -85,11 +85,11 @@ export function createSyncer(options: SyncOptions): Syncer {
     return object;
   }
 
-  function take(exchange: Exchange, withdrawn = false): Pulled {
-    const pulled = pull(exchange, { withdrawn });
-    previous.set(exchange.name, pulled.mergeBase);
+  function take(round: SyncRound, withdrawn = false): Pulled {
+    const pulled = pull(round, { withdrawn });
+    previous.set(round.name, pulled.mergeBase);
 
-    options.heard(exchange.name);
+    options.heard(round.name);
     return pulled;
   }
 
@@ -107,7 +107,7 @@ export function createSyncer(options: SyncOptions): Syncer {
       return object;
     }
     const draft = { uid: copy.uid, generation: copy.generation + Number(edits), seen, revision };
-    // A field in conflict has no base, so that going back to its old value does not pass for no edit.
+    // A field in conflict has no base, so that a change back to its old value still counts as an edit.
     const next = propose(name, draft, commonBase(pxe.spec, theirs), copy.baseId);
     // Unless there is an edit to make, the spec keeps the spelling that it has.
     const update = withBase(object, edits ? theirs : object.spec, next, newMetadata ? metadata : {});
@@ -125,9 +125,9 @@ export function createSyncer(options: SyncOptions): Syncer {
       return undefined;
     }
 
-    const exchange = { store, peer, name, copy, base: findBase(sync, name, copy, previous.get(name)) };
+    const round = { store, peer, name, copy, base: findBase(sync, name, copy, previous.get(name)) };
     if (!copy.deleting) {
-      if (!local?.deleted || hasUnseenEdit(exchange, local)) return push(copy, take(exchange));
+      if (!local?.deleted || hasUnseenEdit(round, local)) return push(copy, take(round));
       return client.delete(refOf(copy.object), {
         uid: copy.uid,
         resourceVersion: copy.object.metadata.resourceVersion,
@@ -136,11 +136,11 @@ export function createSyncer(options: SyncOptions): Syncer {
     if (local?.deleted) return object;
     // Without our finalizer, this deletion has been turned down before, or was not meant for the site.
     const released = !copy.object.metadata.finalizers?.includes(FINALIZER);
-    if (collateral || (local && (released || hasUnsharedEdit(exchange, local) || options.disputed(local)))) {
-      take(exchange, !collateral);
+    if (collateral || (local && (released || hasUnsharedEdit(round, local) || options.disputed(local)))) {
+      take(round, !collateral);
       return releaseFinalizer(client, copy.object);
     }
-    honourDeletion(exchange);
+    honourDeletion(round);
 
     return object;
   };

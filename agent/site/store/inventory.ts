@@ -44,16 +44,27 @@ function toColumns({
   uid,
   resourceVersion,
   digest,
-  stamp,
+  liveDigest,
 }: InventoryRow): Text[] {
   const { apiVersion, kind, namespace, name } = ref;
-  return [owner, identity, apiVersion, kind, namespace, name, group, uid, resourceVersion, digest, stamp].map(
-    (value) => value ?? null,
-  );
+  return [
+    owner,
+    identity,
+    apiVersion,
+    kind,
+    namespace,
+    name,
+    group,
+    uid,
+    resourceVersion,
+    digest,
+    liveDigest,
+  ].map((value) => value ?? null);
 }
 
 function toRow(columns: Columns): InventoryRow {
-  const [owner, identity, apiVersion, kind, namespace, name, group, uid, version, digest, stamp] = columns;
+  const [owner, identity, apiVersion, kind, namespace, name, group, uid, version, digest, liveDigest] =
+    columns;
   return {
     owner,
     identity,
@@ -62,6 +73,6 @@ function toRow(columns: Columns): InventoryRow {
     uid: uid ?? undefined,
     resourceVersion: version ?? undefined,
     digest: digest ?? undefined,
-    stamp: stamp ?? undefined,
+    liveDigest: liveDigest ?? undefined,
   };
 }

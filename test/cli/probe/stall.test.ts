@@ -1,6 +1,5 @@
 import { expect, test } from 'vitest';
-import { fetchSize, fetchWhole, placeOf } from '../../../agent/cli/probe/fetch.ts';
-import { imageFilesOf } from '../../../agent/cli/probe/script.ts';
+import { fetchSize, fetchWhole, imageFilesOf, placeOf } from '../../../agent/cli/probe/fetch.ts';
 import { loadScript, offer } from '../../site/firmware.ts';
 import { macOf, pxe, startSite } from '../../site/lone-agent.ts';
 

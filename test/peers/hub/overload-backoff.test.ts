@@ -1,16 +1,16 @@
 import { expect, test } from 'vitest';
-import { createCourtesy } from '../../../agent/peers/hub/overload-backoff.ts';
 import { ApiError, ConnectionError } from '../../../agent/kube/errors.ts';
+import { createOverloadBackoff } from '../../../agent/peers/hub/overload-backoff.ts';
 
 const TIMEOUT = new ConnectionError('no answer');
 
 function site() {
   let nowMs = 0;
-  const courtesy = createCourtesy({ monotonic: () => nowMs });
+  const overload = createOverloadBackoff({ monotonic: () => nowMs });
   return (reason: unknown, answeredForMs?: number) => {
-    if (answeredForMs !== undefined) courtesy.answered();
+    if (answeredForMs !== undefined) overload.answered();
     nowMs += answeredForMs ?? 0;
-    return courtesy.pauseMs(reason);
+    return overload.pauseMs(reason);
   };
 }
 

@@ -3,8 +3,18 @@ import { formatDuration, formatSize } from '../../../lib/units.ts';
 import type { AssetInfo } from '../../../site/assets/list.ts';
 import type { PeerView, SiteView } from '../../../site/views.ts';
 import type { Snapshot } from '../snapshot.ts';
-import { type Content, type Markup, markup } from './html.ts';
-import { ago, badge, card, clipped, counted, item, type Tone } from './parts.ts';
+import {
+  ago,
+  badge,
+  card,
+  clipped,
+  type Content,
+  counted,
+  item,
+  type Markup,
+  markup,
+  type Tone,
+} from './html.ts';
 
 const PEER_TITLES = { cluster: 'k3s', hub: 'Hub' };
 

@@ -1,8 +1,8 @@
 /** The page's first line: whether anything needs a person. */
 import type { Snapshot } from '../snapshot.ts';
 import { readinessOf } from './cards.ts';
+import { counted, type Tone } from './html.ts';
 import { stateOf } from './machines.ts';
-import { counted, type Tone } from './parts.ts';
 
 export interface Headline {
   tone: Tone;

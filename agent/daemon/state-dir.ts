@@ -1,6 +1,7 @@
-import { existsSync } from 'node:fs';
+/** The files by which a command reaches the agent: the control socket, and the request to take over. */
+import { existsSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { digest } from '../../lib/json.ts';
+import { digest } from '../lib/json.ts';
 
 /** Linux cuts a longer one short without a word. */
 const MAX_SOCKET_PATH = 107;
@@ -19,4 +20,16 @@ export function spareSocketPath(stateDir: string): string {
 export function findControlSocket(stateDir: string): string {
   const spare = spareSocketPath(stateDir);
   return existsSync(spare) ? spare : controlSocketPath(stateDir);
+}
+
+const requestPath = (stateDir: string): string => join(stateDir, 'take-over');
+
+export const isTakeOverRequested = (stateDir: string): boolean => existsSync(requestPath(stateDir));
+
+export const clearTakeOver = (stateDir: string): void => rmSync(requestPath(stateDir), { force: true });
+
+export function requestTakeOver(stateDir: string): void {
+  // The folder is the agent's and setup runs as root, so it must follow no link there.
+  clearTakeOver(stateDir);
+  writeFileSync(requestPath(stateDir), '', { flag: 'wx' });
 }

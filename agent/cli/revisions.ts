@@ -1,10 +1,12 @@
-import type { Command } from 'commander';
-import type { Revision } from '../site/store/pxes.ts';
+/** The commands on a PXE's revisions and conflicts: history, rollback and resolve. */
+import { type Command, Option } from 'commander';
+import { PEER_NAMES, type PeerName } from '../api/names.ts';
 import { fieldName } from '../site/merge/fields.ts';
 import { changedFields } from '../site/merge/merge.ts';
+import type { Revision } from '../site/store/pxes.ts';
 import { clientOf } from './shared/client.ts';
 import { examples, type Format, outputOption, pxeName, revisionArgument } from './shared/options.ts';
-import { print, printAs, table, time } from './shared/output.ts';
+import { print, printAs, printEdits, table, time } from './shared/output.ts';
 
 export function historyCommand(parent: Command): void {
   parent
@@ -39,4 +41,44 @@ function summary(before: Revision | undefined, after: Revision): string | undefi
   return fields.length > 3
     ? `${fields.slice(0, 3).join(', ')} and ${fields.length - 3} more`
     : fields.join(', ') || undefined;
+}
+
+export function rollbackCommand(parent: Command): void {
+  parent
+    .command('rollback')
+    .description('go back to an earlier revision of a PXE, keeping the reinstall counters')
+    .argument('<name...>', 'NAME, or pxe NAME')
+    .option('--to-revision <number>', 'which one (default: the one before)', revisionArgument)
+    .addHelpText('after', examples('pxelet rollback workers', 'pxelet rollback workers --to-revision 3'))
+    .action(async (words: string[], { toRevision }: { toRevision?: number }, command: Command) => {
+      printEdits(await (await clientOf(command)).call('rollback', pxeName(words), toRevision));
+    });
+}
+
+export function resolveCommand(parent: Command): void {
+  parent
+    .command('resolve')
+    .description("settle a PXE's conflicts")
+    .argument('<name...>', 'NAME, or pxe NAME')
+    .addOption(
+      new Option('--take <side>', 'whose value wins').choices(['site', ...PEER_NAMES]).makeOptionMandatory(),
+    )
+    .option('--field <path>', 'only this field, as "get conflicts" names it')
+    .addHelpText(
+      'after',
+      examples(
+        'pxelet resolve workers --take hub',
+        'pxelet resolve workers --take site --field spec.vars.disk',
+      ),
+    )
+    .action(
+      async (
+        words: string[],
+        { take, field }: { take: PeerName | 'site'; field?: string },
+        command: Command,
+      ) => {
+        const results = await (await clientOf(command)).call('resolve', pxeName(words), take, field);
+        printEdits(results.map((result) => ({ ...result, change: 'configured' })));
+      },
+    );
 }

@@ -1,8 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { fleetStatus } from '../../agent/api/fleet.ts';
-import { mergeFleets } from '../../agent/hub/merge.ts';
-import { machineReport, pxeReport } from '../../agent/hub/reports.ts';
+import { machineReport, mergeFleets, pxeReport } from '../../agent/hub/fleet-status.ts';
 
 const object = (namespace: string, name: string, rest: object) => ({
   apiVersion: '',

@@ -1,0 +1,99 @@
+/** The commands that change machines: adopt, import, reinstall, replace and forget. */
+import type { Command } from 'commander';
+import { readBytes } from '../lib/input/files.ts';
+import type { Mac } from '../lib/mac.ts';
+import { clientOf } from './shared/client.ts';
+import { examples, macArgument } from './shared/options.ts';
+import { print, printEdits } from './shared/output.ts';
+
+interface AdoptOptions {
+  pxe?: string;
+  name?: string;
+  address?: string;
+  installed?: boolean;
+}
+
+export function adoptCommand(parent: Command): void {
+  parent
+    .command('adopt')
+    .description('add a machine to a PXE')
+    .argument('<mac>', 'as "get discovered" shows it', macArgument)
+    .option('--pxe <name>', 'the PXE; needed if there are several')
+    .option('--name <name>', 'its name (default: node- and the end of its MAC)')
+    .option('--address <address>', 'reserve this address for it')
+    .option('--installed', 'it already runs: do not install it')
+    .addHelpText('after', examples('pxelet adopt 52:54:00:12:34:56 --pxe workers --name node-4'))
+    .action(async (mac: Mac, options: AdoptOptions, command: Command) => {
+      printEdits(await (await clientOf(command)).call('adopt', mac, options));
+    });
+}
+
+export function importCommand(parent: Command): void {
+  parent
+    .command('import')
+    .description("add the machines of a vendor's or a spreadsheet's list to a PXE")
+    .argument('<file>', 'a CSV file, or - for standard input')
+    .requiredOption('--pxe <name>', 'the PXE')
+    .option('--installed', 'they already run: do not install them')
+    .addHelpText(
+      'after',
+      examples(
+        'pxelet import delivery.csv --pxe workers',
+        'pxelet import running.csv --pxe workers --installed',
+      ),
+    )
+    .action(
+      async (file: string, { pxe, installed }: { pxe: string; installed?: boolean }, command: Command) => {
+        const { readMachineList } = await import('./machine-list/machine-list.ts');
+        const machines = readMachineList(await readBytes(file), file).map((machine) => ({
+          ...machine,
+          installed,
+        }));
+        const results = await (await clientOf(command)).call('addMachines', pxe, machines);
+        print(`read ${machines.length} ${machines.length === 1 ? 'machine' : 'machines'}`);
+        printEdits(results);
+      },
+    );
+}
+
+export function reinstallCommand(parent: Command): void {
+  parent
+    .command('reinstall')
+    .description('wipe and install a machine once more, at its next network boot')
+    .argument('<name>', 'the machine')
+    .option('--cancel', 'take back a reinstall that has not begun')
+    .addHelpText('after', examples('pxelet reinstall node-1', 'pxelet reinstall node-1 --cancel'))
+    .action(async (name: string, { cancel }: { cancel?: boolean }, command: Command) => {
+      const results = await (await clientOf(command)).call(cancel ? 'cancelReinstall' : 'reinstall', name);
+      printEdits(results);
+      if (cancel) print(`  ${name} keeps its disk`);
+      else if (results.every(({ change }) => change === 'unchanged'))
+        print(`  an install of ${name} is pending already`);
+    });
+}
+
+export function replaceCommand(parent: Command): void {
+  parent
+    .command('replace')
+    .description("install a new box in a machine's place")
+    .argument('<name>', 'the machine')
+    .requiredOption('--mac <mac>', "the new box's MAC; may be repeated", (text, earlier: Mac[] = []) => [
+      ...new Set([...earlier, macArgument(text)]),
+    ])
+    .addHelpText('after', examples('pxelet replace node-1 --mac 52:54:00:ab:cd:ef'))
+    .action(async (name: string, { mac }: { mac: Mac[] }, command: Command) => {
+      printEdits(await (await clientOf(command)).call('replace', name, mac));
+    });
+}
+
+export function forgetCommand(parent: Command): void {
+  parent
+    .command('forget')
+    .description('drop the install record of a machine that is in no PXE any more')
+    .argument('<name>', 'the name that it last had')
+    .addHelpText('after', examples('pxelet forget node-1'))
+    .action(async (name: string, _options: object, command: Command) => {
+      await (await clientOf(command)).call('forget', name);
+      print(`${name} is forgotten: if it is added again, it will be installed`);
+    });
+}
