@@ -19,5 +19,18 @@ export default defineConfig(
       ],
     },
   },
+  {
+    files: ['agent/**/*.ts'],
+    ignores: ['agent/lib/linux/**'],
+    rules: {
+      'no-restricted-imports': [
+        'error',
+        {
+          paths: [{ name: 'koffi', message: 'Calls into libc belong in agent/lib/linux/.' }],
+          patterns: [{ regex: '/linux/', importNames: ['libc'], message: 'Wrap the call in agent/lib/linux/.' }],
+        },
+      ],
+    },
+  },
   { rules: { '@typescript-eslint/no-unused-vars': ['error', { ignoreRestSiblings: true }] } },
 );

@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import type { Mac } from '../lib/mac.ts';
+import type { Arch, Firmware } from './platform.ts';
 import { reinstallCounter } from './pxe.ts';
 import { mac } from './values.ts';
 
@@ -62,8 +63,8 @@ export type MachineStatus = z.output<typeof machineStatus>;
 export interface BootClient {
   mac: Mac;
   uuid?: string;
-  arch: 'amd64' | 'arm64' | 'other';
-  firmware: 'bios' | 'uefi';
+  arch: Arch | 'other';
+  firmware: Firmware;
   /** `pxe` fetches by TFTP, `http` is UEFI HTTP boot, and `ipxe` is an iPXE that can run our script. */
   stage: 'pxe' | 'http' | 'ipxe';
   /** Set by `pxelet probe`, which must leave no trace. */

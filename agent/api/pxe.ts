@@ -2,6 +2,7 @@ import * as z from 'zod';
 import type { AssetSource } from './asset.ts';
 import { LIMITS } from './limits.ts';
 import { API_VERSION } from './names.ts';
+import { ARCHES } from './platform.ts';
 import { dnsLabel, dnsName, durationMs, ipv4, mac, timeWindow } from './values.ts';
 
 const httpUrl = z
@@ -48,7 +49,7 @@ const fileName = z.string().regex(/^\w[\w.-]{0,127}$/, 'use letters, digits, "."
 const vars = z.record(z.string(), z.unknown());
 
 const boot = z.strictObject({
-  arch: z.enum(['amd64', 'arm64']).default('amd64').describe("The image's architecture. Default: amd64."),
+  arch: z.enum(ARCHES).default('amd64').describe("The image's architecture. Default: amd64."),
   kernel: asset.describe('The Linux kernel.'),
   initrds: z.array(asset).max(16).default([]).describe('The initial RAM disks, in load order.'),
   args: z.array(z.string()).default([]).describe('Kernel arguments. Each is a Liquid template.'),

@@ -1,9 +1,10 @@
 import { type Command, Option } from 'commander';
 import type { Network } from '../api/config.ts';
+import type { Link } from '../api/link.ts';
+import { ARCHES, FIRMWARES } from '../api/platform.ts';
 import { inSubnet, parseIpv4 } from '../lib/ipv4.ts';
 import type { Mac } from '../lib/mac.ts';
-import type { ProbedClient } from '../netboot/dhcp/probe.ts';
-import type { Link } from '../api/link.ts';
+import type { ProbedClient } from '../netboot/dhcp/client.ts';
 import { inspectNetworks } from '../netboot/links.ts';
 import type { ProbeStep, Verdict } from './probe/walk.ts';
 import { clientOf } from './shared/client.ts';
@@ -29,12 +30,8 @@ export function probeCommand(parent: Command): void {
     .command('probe')
     .description("walk a machine's boot over the wire, without spending an attempt or taking a lease")
     .argument('<mac>', "the machine's MAC", macArgument)
-    .addOption(
-      new Option('--firmware <kind>', 'the firmware to act as').choices(['uefi', 'bios']).default('uefi'),
-    )
-    .addOption(
-      new Option('--arch <arch>', "its architecture (default: its PXE's)").choices(['amd64', 'arm64']),
-    )
+    .addOption(new Option('--firmware <kind>', 'the firmware to act as').choices(FIRMWARES).default('uefi'))
+    .addOption(new Option('--arch <arch>', "its architecture (default: its PXE's)").choices(ARCHES))
     .option('--http', 'act as UEFI HTTP boot, not PXE')
     .option(
       '--interface <name>',

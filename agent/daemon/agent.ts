@@ -63,7 +63,7 @@ export async function startAgent(initial: Config, log: Log, { takeOver }: StartO
     leadership.onChange(() => links.reconfigure(networks()));
     const assets = openAssets({ ...config, store: store.assets, clock, log: log.child({ part: 'assets' }) });
     const site = createSite({ config: () => config, store, assets, links, clock, log, signal });
-    await site.findLoaders();
+    await site.assets.importSystemIpxe();
 
     const counters = createCounters();
     const agent: Agent = {

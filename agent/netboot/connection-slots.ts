@@ -1,9 +1,9 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import type { Ipv4 } from '../lib/ipv4.ts';
-import { libc } from '../lib/linux/sockets.ts';
+import { descriptorLimit } from '../lib/linux/sockets.ts';
 
 /** A TFTP transfer or an HTTP connection. */
-export interface Seat {
+export interface ConnectionSlot {
   readonly client: Ipv4;
   /** When it began or last made progress, on the monotonic clock. */
   readonly activeAtMs: number;
@@ -13,49 +13,49 @@ export interface Seat {
   evict(): void;
 }
 
-const RLIMIT_NOFILE = 7;
 /** For the store, the peers and the listeners. */
 const RESERVED_DESCRIPTORS = 96;
 const DRAIN_MS = 10_000;
 
-/** At most `wanted`, and few enough that both protocols, at a socket and a file a seat, leave descriptors over. */
-export function seatLimit(wanted: number): number {
-  const limits = new BigInt64Array(2);
-  libc.getrlimit(RLIMIT_NOFILE, limits);
-  return Math.max(4, Math.min(wanted, Math.floor((Number(limits[0]) - RESERVED_DESCRIPTORS) / 4)));
+/** At most `wanted`. A slot takes two descriptors, a socket and a file, and TFTP and HTTP each get this many. */
+export function slotLimit(wanted: number): number {
+  return Math.max(4, Math.min(wanted, Math.floor((descriptorLimit() - RESERVED_DESCRIPTORS) / 4)));
 }
 
 /**
- * Who gives way to a newcomer when all seats are taken: the longest silent of those that are idle or
- * stalled, else of the client that holds most, if that is more than its share. Otherwise nobody.
+ * Which slot to evict for a new client when all are taken. Idle and stalled slots go first, then those of the
+ * client that has the most, if it has at least two more than the new one. Of these, the longest silent is chosen.
  */
-export function seatToFree<S extends Seat>(
-  seats: Iterable<S>,
+export function slotToFree<S extends ConnectionSlot>(
+  slots: Iterable<S>,
   newcomer: Ipv4,
   stalledBeforeMs: number,
 ): S | undefined {
-  const all = [...seats];
-  const idle = all.filter((seat) => !seat.busy || seat.activeAtMs < stalledBeforeMs);
+  const all = [...slots];
+  const idle = all.filter((slot) => !slot.busy || slot.activeAtMs < stalledBeforeMs);
   if (idle.length > 0) return longestSilent(idle);
 
   const held = new Map<Ipv4, number>();
   for (const { client } of all) held.set(client, (held.get(client) ?? 0) + 1);
   const most = Math.max(...held.values());
   if (most <= (held.get(newcomer) ?? 0) + 1) return undefined;
-  return longestSilent(all.filter((seat) => held.get(seat.client) === most));
+  return longestSilent(all.filter((slot) => held.get(slot.client) === most));
 }
 
-/** Lets busy seats finish, for a bounded time, and evicts the others. */
-export async function drain(seats: () => Iterable<Seat>, isDone: (seat: Seat) => boolean): Promise<void> {
+/** Lets busy slots finish, for a bounded time, and evicts the others. */
+export async function drain(
+  slots: () => Iterable<ConnectionSlot>,
+  isDone: (slot: ConnectionSlot) => boolean,
+): Promise<void> {
   const deadlineMs = performance.now() + DRAIN_MS;
   for (;;) {
     const overdue = performance.now() > deadlineMs;
-    for (const seat of [...seats()]) if (overdue || isDone(seat)) seat.evict();
-    if ([...seats()].length === 0) return;
+    for (const slot of [...slots()]) if (overdue || isDone(slot)) slot.evict();
+    if ([...slots()].length === 0) return;
     await delay(20);
   }
 }
 
-function longestSilent<S extends Seat>(seats: S[]): S {
-  return seats.reduce((oldest, seat) => (seat.activeAtMs < oldest.activeAtMs ? seat : oldest));
+function longestSilent<S extends ConnectionSlot>(slots: S[]): S {
+  return slots.reduce((oldest, slot) => (slot.activeAtMs < oldest.activeAtMs ? slot : oldest));
 }

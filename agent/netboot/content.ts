@@ -1,5 +1,5 @@
 import { closeSync, fstatSync, openSync, readSync } from 'node:fs';
-import type { BootFile } from './port.ts';
+import type { BootFile } from './contract.ts';
 
 /** A boot file's bytes, open for one transfer. */
 export interface Content {

@@ -3,19 +3,18 @@ import type { Link } from '../api/link.ts';
 import { messageOf } from '../lib/errors.ts';
 import type { ActiveMachine } from '../site/machines/machine-index.ts';
 import type { Ticket } from '../site/machines/tickets.ts';
-import { GRUB_REDIRECT, grubDiskConfig } from '../site/render/grub.ts';
-import { ipxeDiskScript } from '../site/render/ipxe.ts';
 import { renderFile, renderScripts, type Subject } from '../site/render/machine.ts';
-import { type BootPath, GRUB_CONFIG, hideTokens, IPXE_SCRIPT, parseBootPath } from '../site/render/paths.ts';
+import { type BootPath, hideTokens, parseBootPath } from '../site/render/paths.ts';
 import { imageFiles, imageId, namedAssetField, redact, type Secrets } from '../site/render/plan.ts';
-import { isIpxe, isOptionalFile, loadersOf } from './loaders.ts';
-import type { BootFile, BootSite, FileBoot } from './port.ts';
+import type { BootFile, BootSite, FileBoot } from './contract.ts';
+import type { BootMethod } from './methods/method.ts';
+import { BOOT_METHODS, firstAnswer } from './methods/methods.ts';
 
 type Under<T extends BootPath['under']> = Extract<BootPath, { under: T }>;
 
 const unrecorded = (): void => undefined;
 
-/** A whole image that left unrecorded could wipe a disk without spending an attempt. */
+/** A probe is not recorded, so a whole image sent to one could wipe a disk without counting as an attempt. */
 function withheld(): never {
   throw new Error('a probe does not get the end of an image');
 }
@@ -37,15 +36,12 @@ export function fileBoot(site: BootSite): FileBoot {
     return file;
   }
 
-  function script(active: ActiveMachine, { file, probe }: Under<'mac'>, link: Link): BootFile | undefined {
-    const { name, localBoot } = active.machine;
+  function script(active: ActiveMachine, method: BootMethod, link: Link): BootFile | undefined {
+    const { name } = active.machine;
+    const file = method.script;
     const decision = machines.decide(active);
     const ticket = machines.ticketFor(active, decision);
-    const toDisk =
-      file === IPXE_SCRIPT
-        ? ipxeDiskScript(localBoot)
-        : grubDiskConfig(active.plan.spec.boot.arch, localBoot);
-    const text = ticket ? renderScripts(subjectOf(ticket, link))[file] : toDisk;
+    const text = ticket ? renderScripts(subjectOf(ticket, link))[file] : method.diskScript(active);
     if (text === undefined) return undefined;
 
     const sent = (): void => {
@@ -62,20 +58,20 @@ export function fileBoot(site: BootSite): FileBoot {
         );
       }
     };
-    return { content: Buffer.from(text), beforeLastByte: probe ? unrecorded : sent };
+    return { content: Buffer.from(text), beforeLastByte: sent };
   }
 
-  function loader({ plan, machine }: ActiveMachine, { file, probe }: Under<'mac'>): BootFile | undefined {
-    const asset = loadersOf(site, plan).get(file);
+  function loader({ plan, machine }: ActiveMachine, method: BootMethod, file: string): BootFile | undefined {
+    const asset = method.loader(file, plan, site.assets);
     const sent = (): void => {
       stalls.expect(machine.name, {
         after: 'loader',
         uefi: file.endsWith('.efi'),
-        secureBootCapable: !isIpxe(file),
+        secureBootCapable: method.secureBoot,
       });
       timeline.add(machine.name, 'loader', `fetched ${file}`);
     };
-    return asset && { content: stored(asset), beforeLastByte: probe ? unrecorded : sent };
+    return asset && { content: stored(asset), beforeLastByte: sent };
   }
 
   function imageFile(ticket: Ticket, [image, name]: string[], probe = false): BootFile | undefined {
@@ -104,7 +100,7 @@ export function fileBoot(site: BootSite): FileBoot {
         ? { content: stored(asset), beforeLastByte: fetched(asset.name) }
         : undefined;
     }
-    // A mirror is fetched by the thousand files, and they make one step.
+    // An installer fetches thousands of files from a package mirror. The same text makes them one timeline step.
     const content = site.assets.file(asset, segments.join('/'));
     return content && { content, beforeLastByte: fetched(`from the folder ${key}`) };
   }
@@ -114,7 +110,7 @@ export function fileBoot(site: BootSite): FileBoot {
     const shown = JSON.stringify(hideTokens(asked).slice(0, 200));
     try {
       const file = open();
-      if (!file && !isOptionalFile(asked))
+      if (!file && !BOOT_METHODS.some(({ optionalFiles }) => optionalFiles?.test(asked)))
         timeline.add(machine, 'missing', `asked for ${shown}, which is not served`);
       return file;
     } catch (error) {
@@ -139,16 +135,19 @@ export function fileBoot(site: BootSite): FileBoot {
           )
         );
       }
-      const active = asked.under === 'mac' ? machines.index().byMac.get(asked.mac) : undefined;
-      const isFixedConfig =
-        asked.file.endsWith(`/${GRUB_CONFIG}`) || (asked.under === 'root' && asked.file === GRUB_CONFIG);
-      if (isFixedConfig) return { content: Buffer.from(GRUB_REDIRECT), beforeLastByte: unrecorded };
-      if (asked.under === 'root' || !active) return undefined;
+      const fixed = firstAnswer((method) => method.fixedFile?.(asked));
+      if (fixed) return { content: Buffer.from(fixed), beforeLastByte: unrecorded };
+      if (asked.under === 'root') return undefined;
+      const active = machines.index().byMac.get(asked.mac);
+      if (!active) return undefined;
 
-      const isScript = asked.file === IPXE_SCRIPT || asked.file === GRUB_CONFIG;
       const open = (): BootFile | undefined =>
-        isScript ? script(active, asked, link) : loader(active, asked);
-      return asked.probe ? open() : traced(active.machine.name, asked.file, open);
+        firstAnswer((method) =>
+          asked.file === method.script ? script(active, method, link) : loader(active, method, asked.file),
+        );
+      if (!asked.probe) return traced(active.machine.name, asked.file, open);
+      const file = open();
+      return file && { ...file, beforeLastByte: unrecorded };
     },
 
     report({ path }, body) {
@@ -167,7 +166,7 @@ export function fileBoot(site: BootSite): FileBoot {
   };
 }
 
-/** A Secret that the report quotes in some encoding slips past `redact`, so then it stays out of the headline. */
+/** `redact` misses a Secret that is quoted in another encoding, so with Secrets the text stays off the first line. */
 function describeFailure(body: string, secrets: Secrets): string {
   const text = hideTokens(redact(body, secrets))
     .replace(/[^\P{Cc}\n\t]/gu, '')

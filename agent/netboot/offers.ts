@@ -1,8 +1,8 @@
 import type { BootClient } from '../api/machine.ts';
 import type { ActiveMachine } from '../site/machines/machine-index.ts';
 import { IPXE_SCRIPT, loaderPath } from '../site/render/paths.ts';
-import { nextFile } from './loaders.ts';
-import type { BootSite, DhcpBoot, DhcpSighting } from './port.ts';
+import type { BootSite, DhcpBoot, DhcpSighting } from './contract.ts';
+import { nextFile } from './methods/methods.ts';
 
 function fileFor(
   site: BootSite,
@@ -22,7 +22,7 @@ function fileFor(
     return { kind: 'disk', why: `gets no offer, so that it boots from its disk: ${decision.reason}` };
   }
   const why = `gets no loader: install the iPXE package for ${arch}, or set spec.boot.ipxe.${client.firmware}`;
-  return nextFile(site, active.plan, client) ?? { kind: 'refused', why };
+  return nextFile(client, active.plan, site.assets) ?? { kind: 'refused', why };
 }
 
 export interface Forecast {
@@ -48,7 +48,7 @@ export function dhcpBoot(site: BootSite): DhcpBoot {
   const { machines } = site;
   const { timeline, stalls } = machines;
 
-  function record(name: string, sighting: DhcpSighting): void {
+  function addToTimeline(name: string, sighting: DhcpSighting): void {
     switch (sighting.kind) {
       case 'offered':
         return timeline.add(name, 'offered', `was offered ${sighting.file.split('/').at(-1)}`);
@@ -66,25 +66,22 @@ export function dhcpBoot(site: BootSite): DhcpBoot {
   }
 
   return {
-    bootFile(client, link) {
+    answer(client, link) {
       const active = machines.index().byMac.get(client.mac);
-      if (!active) {
-        if (!client.probe) machines.discovery.saw(client, link.network.interface);
-        return undefined;
-      }
+      if (!active) return { record: () => machines.discovery.saw(client, link.network.interface) };
       const { name } = active.machine;
       const file = fileFor(site, active, client);
-      if (typeof file !== 'string') {
-        if (!client.probe) timeline.add(name, file.kind, file.why);
-        return undefined;
-      }
-      // Firmware that asks again after it fetched its loader has not run it.
-      const loaderFailed = client.stage !== 'ipxe' && stalls.awaited(name) === 'loader';
-      if (!client.probe && !loaderFailed)
-        stalls.expect(name, { after: 'offer', proxy: link.network.dhcp === 'proxy' });
+      if (typeof file !== 'string') return { record: () => timeline.add(name, file.kind, file.why) };
       const path = loaderPath(client.mac, file, client.probe);
       const byHttp = file === IPXE_SCRIPT || client.stage === 'http';
-      return byHttp ? `http://${site.networks.factsOf(link).host}/${path}` : path;
+      return {
+        file: byHttp ? `http://${site.networks.factsOf(link).host}/${path}` : path,
+        record() {
+          // Firmware that asks again after it fetched its loader has not run it.
+          const loaderFailed = client.stage !== 'ipxe' && stalls.awaited(name) === 'loader';
+          if (!loaderFailed) stalls.expect(name, { after: 'offer', proxy: link.network.dhcp === 'proxy' });
+        },
+      };
     },
     machine: (mac) => machines.index().byMac.get(mac)?.machine,
     isReserved: (address) => machines.index().reserved.has(address),
@@ -92,7 +89,7 @@ export function dhcpBoot(site: BootSite): DhcpBoot {
       const name = machines.index().byMac.get(mac)?.machine.name;
       // An installed machine renews its lease for years. That is no part of a boot.
       if (name && (sighting.kind !== 'leased' || timeline.last(name)?.kind !== 'leased'))
-        record(name, sighting);
+        addToTimeline(name, sighting);
     },
   };
 }

@@ -28,7 +28,7 @@ export function periodicTasks(site: Site): Service {
 
   async function resync(): Promise<void> {
     try {
-      await site.findLoaders();
+      await site.assets.importSystemIpxe();
       site.resync();
       store.deliveries.keepBooted((name) => machines.index().byName.has(name));
       store.steps.keepOnly([

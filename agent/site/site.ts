@@ -1,6 +1,5 @@
 /** The offline core: each commit to the store leads to a plan, and each plan to what the machines boot. */
 import { isDeepStrictEqual as same } from 'node:util';
-import type { Asset } from '../api/asset.ts';
 import type { Config } from '../api/config.ts';
 import type { Links } from '../api/link.ts';
 import type { PeerName } from '../api/names.ts';
@@ -9,7 +8,6 @@ import { createEmitter, type Emitter } from '../lib/emitter.ts';
 import { messageOf } from '../lib/errors.ts';
 import type { Log } from '../lib/log.ts';
 import type { Assets } from './assets/assets.ts';
-import type { LoaderArch, LoaderFirmware } from './assets/system-ipxe.ts';
 import { collect } from './collect.ts';
 import { createLeadership, type Leadership } from './leadership.ts';
 import { createMachines, type Machines } from './machines/machines.ts';
@@ -44,9 +42,6 @@ export interface Site extends SiteParts {
   hasImage(name: string): boolean;
   /** Looks at everything again, as if it had changed. */
   resync(): void;
-  /** Looks for the system's iPXE. Until the first call has ended, only a PXE's own loaders are offered. */
-  findLoaders(): Promise<void>;
-  systemIpxe(arch: LoaderArch, firmware: LoaderFirmware): Asset | undefined;
   /** A PXE's spec or plan has changed. */
   changes: Emitter<string>;
   /** Only the status of a PXE or of its machines has changed. */
@@ -69,7 +64,6 @@ export function createSite(parts: SiteParts): Site {
 
   const [changes, progress, resyncs] = [createEmitter<string>(), createEmitter<string>(), createEmitter()];
   const networks = createNetworks(config, links);
-  const loaders = new Map<string, Asset | undefined>();
   const machines = createMachines(store, clock, log);
   const leadership = createLeadership(store, [...peers.keys()]);
   const conflicts = (pxe: StoredPxe): PeerConflict[] => openConflicts(store, [...peers.keys()], pxe);
@@ -165,19 +159,9 @@ export function createSite(parts: SiteParts): Site {
     resyncs,
 
     hasImage: (name) => serving.get(name)?.whole === true,
-    systemIpxe: (arch, firmware) => loaders.get(`${arch} ${firmware}`),
     resync() {
       planAll();
       resyncs.emit();
-    },
-    async findLoaders() {
-      const kinds = [
-        ['amd64', 'bios'],
-        ['amd64', 'uefi'],
-        ['arm64', 'uefi'],
-      ] as const;
-      for (const [arch, firmware] of kinds)
-        loaders.set(`${arch} ${firmware}`, await assets.systemIpxe(arch, firmware));
     },
   };
 }

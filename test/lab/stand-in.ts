@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { imageFilesOf } from '../../agent/cli/probe/fetch.ts';
 import type { Mac } from '../../agent/lib/mac.ts';
 import { OPTION } from '../../agent/netboot/dhcp/options.ts';
-import { probeDiscover } from '../../agent/netboot/dhcp/probe.ts';
+import { probeDiscover } from '../../agent/netboot/dhcp/client.ts';
 import { tempDir } from './cleanup.ts';
 import { AGENT_ADDRESS, BRIDGE, type Lan } from './lan.ts';
 import { connect, createNamespace } from './network.ts';

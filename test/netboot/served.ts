@@ -2,13 +2,13 @@
 import { createHash } from 'node:crypto';
 import { closeSync, ftruncateSync, openSync, statSync, writeFileSync, writeSync } from 'node:fs';
 import { join } from 'node:path';
-import { configSchema } from '../../agent/api/config.ts';
-import { type Ipv4, subnetOf } from '../../agent/lib/ipv4.ts';
 import type { StoredFile } from '../../agent/api/asset.ts';
+import { configSchema } from '../../agent/api/config.ts';
+import type { Link, Links } from '../../agent/api/link.ts';
+import { type Ipv4, subnetOf } from '../../agent/lib/ipv4.ts';
 import type { Log } from '../../agent/lib/log.ts';
 import type { Service } from '../../agent/lib/service.ts';
-import type { BootFile, FileBoot, FileRequest } from '../../agent/netboot/port.ts';
-import type { Link, Links } from '../../agent/api/link.ts';
+import type { BootFile, FileBoot, FileRequest } from '../../agent/netboot/contract.ts';
 import { defer, tempDir } from '../lab/cleanup.ts';
 
 export function link(name: string, address: string, prefix: number, more: Partial<Link> = {}): Link {

@@ -23,7 +23,9 @@ export function offer(site: TestSite, mac: string, client: Partial<BootClient> =
     probe: false,
     ...client,
   } as const;
-  return dhcpBoot(site.site()).bootFile(whole, site.links.current()[0]);
+  const answer = dhcpBoot(site.site()).answer(whole, site.links.current()[0]);
+  if (!whole.probe) answer.record();
+  return answer.file;
 }
 
 /** A URL goes by HTTP and a name by TFTP. Nothing, unless the whole file arrives. */

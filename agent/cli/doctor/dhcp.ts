@@ -1,5 +1,6 @@
 /** Who else answers a machine that asks to boot. Only offers are asked for, so no lease is taken. */
 import type { Link } from '../../api/link.ts';
+import { FIRMWARES } from '../../api/platform.ts';
 import type { Mac } from '../../lib/mac.ts';
 import { discover, isAgents, type Offer } from '../probe/dhcp.ts';
 import { fault, type Finding, linksOf, orOk, skipped, type Subject, warning } from './check.ts';
@@ -24,7 +25,7 @@ async function survey(link: Link): Promise<Finding[]> {
 
   // A PXE server may serve one kind of firmware only.
   const surveys = await Promise.all(
-    (['uefi', 'bios'] as const).map((firmware) =>
+    FIRMWARES.map((firmware) =>
       discover(link, { mac: MAC, arch: 'amd64', firmware, stage: 'pxe' }, ({ heardAll }) => !heardAll),
     ),
   );

@@ -1,5 +1,6 @@
 /** What the PXEs ask for, against what this site can give. */
 import type { Link } from '../../api/link.ts';
+import { firmwaresOf } from '../../api/platform.ts';
 import { inSubnet } from '../../lib/ipv4.ts';
 import { isHostAddress } from '../../netboot/dhcp/range.ts';
 import { findSystemIpxe } from '../../site/assets/system-ipxe.ts';
@@ -86,7 +87,7 @@ export async function checkLoaders(subject: Subject): Promise<Finding[]> {
   const findings: Finding[] = [];
   for (const { name, spec } of await validPxesOf(subject)) {
     const { arch, grub, ipxe } = spec.boot;
-    for (const firmware of arch === 'amd64' ? (['uefi', 'bios'] as const) : (['uefi'] as const)) {
+    for (const firmware of firmwaresOf(arch)) {
       if (ipxe[firmware] || (grub && firmware === 'uefi') || (await findSystemIpxe(arch, firmware))) continue;
       // Many sites have no BIOS machine at all.
       findings.push(

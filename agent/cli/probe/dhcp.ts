@@ -1,8 +1,11 @@
 /** Asks for a boot as firmware does. It stops at the offer, so no server grants a lease. */
 import { randomInt } from 'node:crypto';
 import type { Socket } from 'node:dgram';
-import { type Ipv4, ipv4FromNumber, ipv4ToNumber } from '../../lib/ipv4.ts';
+import type { Link } from '../../api/link.ts';
 import { codeOf } from '../../lib/errors.ts';
+import { type Ipv4, ipv4FromNumber, ipv4ToNumber } from '../../lib/ipv4.ts';
+import { bindUdp } from '../../lib/linux/sockets.ts';
+import { type ProbedClient, probeDiscover } from '../../netboot/dhcp/client.ts';
 import {
   BROADCAST,
   CLIENT_PORT,
@@ -15,10 +18,7 @@ import {
   SERVER_PORT,
 } from '../../netboot/dhcp/codec.ts';
 import { addressOption, OPTION, textOption } from '../../netboot/dhcp/options.ts';
-import { type ProbedClient, probeDiscover } from '../../netboot/dhcp/probe.ts';
 import type { Endpoint } from '../../netboot/dhcp/route.ts';
-import type { Link } from '../../api/link.ts';
-import { bindUdp } from '../../lib/linux/sockets.ts';
 
 export interface Offer {
   server: Ipv4;

@@ -5,8 +5,8 @@ import { closeSync } from 'node:fs';
 import type { Server } from 'node:net';
 import { getSystemErrorName } from 'node:util';
 import koffi from 'koffi';
-import type { Ipv4 } from '../ipv4.ts';
 import { codeOf } from '../errors.ts';
+import type { Ipv4 } from '../ipv4.ts';
 
 export interface Binding {
   interface: string;
@@ -30,6 +30,7 @@ const SO_BROADCAST = 6;
 const SO_RCVBUF = 8;
 const SO_BINDTODEVICE = 25;
 const SO_RCVBUFFORCE = 33;
+const RLIMIT_NOFILE = 7;
 
 /** Room for a request from each of a few thousand machines that power on together. */
 const RECEIVE_BUFFER_BYTES = 4 << 20;
@@ -117,6 +118,13 @@ export function sendUnixDatagram(name: string, text: string): void {
   } finally {
     closeSync(fd);
   }
+}
+
+/** How many file descriptors the process may have open. */
+export function descriptorLimit(): number {
+  const limits = new BigInt64Array(2);
+  libc.getrlimit(RLIMIT_NOFILE, limits);
+  return Number(limits[0]);
 }
 
 export function setOption(fd: number, level: number, name: number, value: number): boolean {

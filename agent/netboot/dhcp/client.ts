@@ -1,23 +1,20 @@
-/** Tells from a request's options what kind of network boot client sent it. */
+/** Tells from a request's options what kind of network boot client sent it, and writes such a request for a probe. */
 import type { BootClient } from '../../api/machine.ts';
-import type { Message } from './codec.ts';
-import { OPTION, type Options, subOptions, textOption } from './options.ts';
+import { type Platform, PLATFORMS } from '../../api/platform.ts';
+import { type Message, newMessage } from './codec.ts';
+import { encodeOptions, OPTION, type Options, subOptions, textOption } from './options.ts';
 
 /** The value of option 224 in a request that must leave no trace. */
 export const PROBE_MARK = 'pxelet-probe';
 
-type Platform = Pick<BootClient, 'arch' | 'firmware'>;
+type ClientPlatform = Pick<BootClient, 'arch' | 'firmware'>;
 
-/** IANA's processor architecture types. RFC 4578 swapped 7 and 9, and x64 firmware sends either. */
-const PLATFORMS = new Map<number, Platform>([
-  [0, { arch: 'amd64', firmware: 'bios' }],
-  [7, { arch: 'amd64', firmware: 'uefi' }],
-  [9, { arch: 'amd64', firmware: 'uefi' }],
-  [11, { arch: 'arm64', firmware: 'uefi' }],
-  [16, { arch: 'amd64', firmware: 'uefi' }],
-  [19, { arch: 'arm64', firmware: 'uefi' }],
-]);
-const OTHER_PLATFORM: Platform = { arch: 'other', firmware: 'uefi' };
+const PLATFORM_BY_TYPE = new Map<number, ClientPlatform>(
+  PLATFORMS.flatMap(({ arch, firmware, pxeTypes, httpTypes }) =>
+    [...pxeTypes, ...httpTypes].map((type) => [type, { arch, firmware }] as const),
+  ),
+);
+const OTHER_PLATFORM: ClientPlatform = { arch: 'other', firmware: 'uefi' };
 
 /** Sub-options of 175, by which iPXE lists what it was built with. */
 export const IPXE_FEATURE = { http: 0x13, bzImage: 0x18, efi: 0x24 } as const;
@@ -33,14 +30,14 @@ export function bootClientOf(request: Message): BootClient | undefined {
   if (!vendor) return undefined;
   const listed = options.get(OPTION.architecture);
   const type = listed && listed.length >= 2 ? listed.readUInt16BE() : Number(vendor[2] ?? 0);
-  const platform = PLATFORMS.get(type) ?? OTHER_PLATFORM;
+  const platform = PLATFORM_BY_TYPE.get(type) ?? OTHER_PLATFORM;
   const stage = vendor[1] === 'HTTP' ? 'http' : runsOurScript(options, platform) ? 'ipxe' : 'pxe';
   const uuid = uuidOf(options);
   return { mac, ...(uuid && { uuid }), ...platform, stage, probe: isProbe(request) };
 }
 
 /** The user class `iPXE` proves nothing: a card's ROM may be built without HTTP or without Linux images. */
-function runsOurScript(options: Options, { firmware }: Platform): boolean {
+function runsOurScript(options: Options, { firmware }: ClientPlatform): boolean {
   const features = subOptions(options, OPTION.ipxe);
   const image = firmware === 'bios' ? IPXE_FEATURE.bzImage : IPXE_FEATURE.efi;
   return features.has(IPXE_FEATURE.http) && features.has(image);
@@ -55,4 +52,27 @@ function uuidOf(options: Options): string | undefined {
   bytes.subarray(4, 8).swap16();
   const hex = bytes.toString('hex');
   return /^(0+|f+)$/.test(hex) ? undefined : hex.replace(/(.{8})(.{4})(.{4})(.{4})/, '$1-$2-$3-$4-');
+}
+
+export type ProbedClient = Pick<BootClient, 'mac' | 'stage'> & Platform;
+
+/** The DISCOVER that such a client sends, marked so that the agent answers it and keeps no trace. */
+export function probeDiscover({ mac, arch, firmware, stage }: ProbedClient, xid: number): Message {
+  const http = stage === 'http';
+  const platform = PLATFORMS.find((one) => one.arch === arch && one.firmware === firmware);
+  const type = platform?.[http ? 'httpTypes' : 'pxeTypes'][0] ?? 0;
+  const vendor = `${http ? 'HTTP' : 'PXE'}Client:Arch:${String(type).padStart(5, '0')}:UNDI:002001`;
+  const wanted = [OPTION.netmask, OPTION.router, OPTION.vendorSpecific, OPTION.vendorClass, OPTION.bootFile];
+  const options: Options = new Map([
+    [OPTION.parameterList, Buffer.from(wanted)],
+    [OPTION.architecture, Buffer.of(0, type)],
+    [OPTION.networkInterface, Buffer.of(1, 2, 1)],
+    [OPTION.vendorClass, Buffer.from(vendor)],
+    [OPTION.probe, Buffer.from(PROBE_MARK)],
+  ]);
+  if (stage === 'ipxe') {
+    options.set(OPTION.userClass, Buffer.from('iPXE'));
+    options.set(OPTION.ipxe, encodeOptions(Object.values(IPXE_FEATURE).map((code) => [code, Buffer.of(1)])));
+  }
+  return newMessage({ type: 'discover', xid, mac, broadcast: true, options });
 }

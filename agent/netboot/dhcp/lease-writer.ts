@@ -1,14 +1,14 @@
 /** Keeps the store in step with the leases in memory. */
 import { setImmediate } from 'node:timers/promises';
-import type { Ipv4 } from '../../lib/ipv4.ts';
 import type { Clock } from '../../lib/clock.ts';
 import { messageOf } from '../../lib/errors.ts';
+import type { Ipv4 } from '../../lib/ipv4.ts';
 import type { Log } from '../../lib/log.ts';
 import type { Lease, LeaseStore } from '../../site/store/leases.ts';
-import { type Holds, newHolds } from './bindings.ts';
+import { type Bindings, newBindings } from './bindings.ts';
 
-export interface Ledger {
-  holds: Holds;
+export interface LeaseWriter {
+  bindings: Bindings;
   /** Whether the changes so far reached the disk. All calls in one turn of the event loop share a commit. */
   commit(): Promise<boolean>;
   /** Removes leases that have ended, and redates the others if the wall clock has jumped. */
@@ -20,18 +20,18 @@ const MAX_DOWNTIME_MS = 180 * 86_400_000;
 const CLOCK_JUMP_MS = 60_000;
 const RETRY_WRITE_MS = 2000;
 
-export function openLedger(store: LeaseStore, clock: Clock, log: Log): Ledger {
-  const holds = loadHolds(store, clock);
+export function openLeaseWriter(store: LeaseStore, clock: Clock, log: Log): LeaseWriter {
+  const bindings = loadBindings(store, clock);
   const wallOffset = (): number => clock.now() - clock.monotonic();
   let datedWithOffset = wallOffset();
   let failedAt: number | undefined;
   let next: Promise<boolean> | undefined;
 
   function write(): boolean {
-    if (holds.unsaved.size === 0) return true;
+    if (bindings.unsaved.size === 0) return true;
     if (failedAt !== undefined && clock.monotonic() - failedAt < RETRY_WRITE_MS) return false;
     try {
-      store.write(...changesOf(holds, clock));
+      store.write(...changesOf(bindings, clock));
     } catch (error) {
       if (failedAt === undefined) {
         log.error(
@@ -44,7 +44,7 @@ export function openLedger(store: LeaseStore, clock: Clock, log: Log): Ledger {
     }
     if (failedAt !== undefined) log.info({}, 'leases are stored again');
     failedAt = undefined;
-    holds.unsaved.clear();
+    bindings.unsaved.clear();
     return true;
   }
 
@@ -57,39 +57,39 @@ export function openLedger(store: LeaseStore, clock: Clock, log: Log): Ledger {
   }
 
   function tidy(): Promise<boolean> {
-    const live = holds.sweep();
+    const live = bindings.sweep();
     if (Math.abs(wallOffset() - datedWithOffset) > CLOCK_JUMP_MS) {
       datedWithOffset = wallOffset();
-      for (const { kind, address } of live) if (kind === 'lease') holds.unsaved.add(address);
+      for (const { kind, address } of live) if (kind === 'lease') bindings.unsaved.add(address);
     }
     return commit();
   }
 
-  return { holds, commit, tidy };
+  return { bindings, commit, tidy };
 }
 
 /** Where the clock cannot be right, a lease gets the time that it had left when it was written, once. */
-function loadHolds(store: LeaseStore, clock: Clock): Holds {
-  const holds = newHolds(clock);
+function loadBindings(store: LeaseStore, clock: Clock): Bindings {
+  const bindings = newBindings(clock);
   const now = clock.now();
   for (const { address, mac, machine, writtenAt, expiresAt } of store.list()) {
     const credible = now >= writtenAt && now < expiresAt + MAX_DOWNTIME_MS;
     const endsAt = clock.monotonic() + expiresAt - (credible ? now : writtenAt);
-    holds.put({ kind: 'lease', address, mac, machine: machine ?? undefined, endsAt });
-    if (credible) holds.unsaved.delete(address);
+    bindings.put({ kind: 'lease', address, mac, machine: machine ?? undefined, endsAt });
+    if (credible) bindings.unsaved.delete(address);
   }
-  return holds;
+  return bindings;
 }
 
-function changesOf(holds: Holds, clock: Clock): [leases: Lease[], removed: Ipv4[]] {
+function changesOf(bindings: Bindings, clock: Clock): [leases: Lease[], removed: Ipv4[]] {
   const leases: Lease[] = [];
   const removed: Ipv4[] = [];
   const writtenAt = clock.now();
-  for (const address of holds.unsaved) {
-    const hold = holds.at(address);
-    if (hold?.kind === 'lease') {
-      const expiresAt = Math.ceil(writtenAt + hold.endsAt - clock.monotonic());
-      leases.push({ address, mac: hold.mac, machine: hold.machine ?? null, writtenAt, expiresAt });
+  for (const address of bindings.unsaved) {
+    const binding = bindings.at(address);
+    if (binding?.kind === 'lease') {
+      const expiresAt = Math.ceil(writtenAt + binding.endsAt - clock.monotonic());
+      leases.push({ address, mac: binding.mac, machine: binding.machine ?? null, writtenAt, expiresAt });
     } else removed.push(address);
   }
   return [leases, removed];

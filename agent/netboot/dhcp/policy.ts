@@ -1,7 +1,7 @@
-/** The answer to a request. No I/O: it changes only the pool in memory. */
-import { inSubnet, type Ipv4 } from '../../lib/ipv4.ts';
-import type { DhcpBoot, DhcpSighting } from '../port.ts';
+/** The answer to a request. It changes nothing: responder.ts carries out the verdict. */
 import type { Link } from '../../api/link.ts';
+import { inSubnet, type Ipv4 } from '../../lib/ipv4.ts';
+import type { BootAnswer, DhcpBoot, DhcpSighting } from '../contract.ts';
 import { bootClientOf, isProbe } from './client.ts';
 import { type Message, NO_ADDRESS, PROXY_PORT } from './codec.ts';
 import { addressOption, OPTION } from './options.ts';
@@ -10,126 +10,137 @@ import { isHostAddress } from './range.ts';
 import { type BootOffer, nak, proxyReply, serverReply, type Settings } from './reply.ts';
 import type { Arrival } from './route.ts';
 
-export interface Decision {
+export interface Verdict {
   outcome: 'offer' | 'ack' | 'nak' | 'exhausted' | 'released' | 'declined' | 'ignored';
   reply?: Message;
   sighting?: DhcpSighting;
+  /** Set if the client asked to boot. */
+  boot?: BootAnswer;
+  updatePool?: () => void;
 }
 
-export interface Site {
+/** The network that a request came from, and what is known of its clients. */
+export interface Scope {
   link: Link;
   pool: Pool;
-  boot: Pick<DhcpBoot, 'bootFile' | 'machine'>;
+  boot: Pick<DhcpBoot, 'answer' | 'machine'>;
 }
 
-const IGNORED: Decision = { outcome: 'ignored' };
+const IGNORED: Verdict = { outcome: 'ignored' };
 
-export function decide({ request, port }: Arrival, site: Site): Decision {
-  switch (site.link.network.dhcp) {
+export function decide({ request, port }: Arrival, scope: Scope): Verdict {
+  switch (scope.link.network.dhcp) {
     case 'server':
-      return port === PROXY_PORT ? IGNORED : asServer(request, site);
+      return port === PROXY_PORT ? IGNORED : asServer(request, scope);
     case 'proxy':
-      return asProxy(request, port, site);
+      return asProxy(request, port, scope);
     case 'none':
       return IGNORED;
   }
 }
 
-function asProxy(request: Message, port: number, site: Site): Decision {
+function asProxy(request: Message, port: number, scope: Scope): Verdict {
   const asksForFile = port === PROXY_PORT ? ['request', 'inform'] : ['discover'];
-  if (!asksForFile.includes(request.type)) return choseAnotherServer(request, site.link) ?? IGNORED;
-  const boot = bootOffer(request, site);
-  if (!boot) return IGNORED;
+  if (!asksForFile.includes(request.type)) return choseAnotherServer(request, scope.link) ?? IGNORED;
+  const { boot, offer } = askBoot(request, scope);
+  if (!offer) return { ...IGNORED, boot };
   const type = request.type === 'discover' ? 'offer' : 'ack';
-  return { outcome: type, reply: proxyReply(type, request, site.link, boot) };
+  return { outcome: type, reply: proxyReply(type, request, scope.link, offer), boot };
 }
 
-function asServer(request: Message, site: Site): Decision {
+function asServer(request: Message, scope: Scope): Verdict {
   switch (request.type) {
     case 'discover':
-      return onDiscover(request, site);
+      return onDiscover(request, scope);
     case 'request':
-      return onRequest(request, site);
+      return onRequest(request, scope);
     case 'inform':
-      return isHostAddress(request.ciaddr, site.link) ? grant('ack', request, site) : IGNORED;
+      return isHostAddress(request.ciaddr, scope.link) ? grant('ack', request, scope) : IGNORED;
     case 'release':
     case 'decline':
-      return onGiveBack(request, site);
+      return onGiveBack(request, scope);
     default:
       return IGNORED;
   }
 }
 
-function onDiscover(request: Message, site: Site): Decision {
-  const { link, pool } = site;
+function onDiscover(request: Message, scope: Scope): Verdict {
+  const { link, pool } = scope;
   const choice = pool.choose(request.mac, link, addressOption(request.options, OPTION.requestedAddress));
   if ('reason' in choice) {
-    // Asking is how an unknown machine gets discovered, also where there is no address for it.
-    bootOffer(request, site);
-    return { outcome: 'exhausted', sighting: { kind: 'no-address', reason: choice.reason } };
+    // An unknown machine is discovered even when there is no address for it.
+    const { boot } = askBoot(request, scope);
+    return { outcome: 'exhausted', boot, sighting: { kind: 'no-address', reason: choice.reason } };
   }
-  if (!isProbe(request)) pool.offer(request.mac, link, choice.address);
-  return grant('offer', request, site, choice);
+  return {
+    ...grant('offer', request, scope, choice),
+    updatePool: () => pool.offer(request.mac, link, choice.address),
+  };
 }
 
 /** RFC 2131 section 4.3.2. */
-function onRequest(request: Message, site: Site): Decision {
-  const { link, pool } = site;
+function onRequest(request: Message, scope: Scope): Verdict {
+  const { link, pool } = scope;
   const { mac, ciaddr, options } = request;
-  const probe = isProbe(request);
   const elsewhere = choseAnotherServer(request, link);
-  if (elsewhere) {
-    if (!probe) pool.withdrawOffers(mac, link);
-    return elsewhere;
-  }
+  if (elsewhere) return { ...elsewhere, updatePool: () => pool.withdrawOffers(mac, link) };
 
   const selecting = options.has(OPTION.serverId);
   const renewing = !selecting && ciaddr !== NO_ADDRESS;
   const address = renewing ? ciaddr : (addressOption(options, OPTION.requestedAddress) ?? ciaddr);
   if (address === NO_ADDRESS) return IGNORED;
-  if (!inSubnet(address, link.subnet)) return refuse(request, site, address, 'wrong network');
+  if (!inSubnet(address, link.subnet)) return refuse(request, scope, address, 'wrong network');
   const ours = selecting || pool.knows(mac, link) || pool.isTaken(address, mac);
   // A client of which we have no record may have its lease from another server. One that is using
-  // a free address of our range gets to keep it: that heals a lost store.
+  // a free address of our range gets to keep it: that restores the leases of a lost store.
   if (!ours && !renewing) return IGNORED;
 
   const choice = pool.choose(mac, link, address);
   if ('reason' in choice || choice.address !== address)
-    return ours ? refuse(request, site, address, 'address not available') : IGNORED;
-  if (!probe) pool.lease(mac, link, address, choice.leaseTimeMs);
-  return { ...grant('ack', request, site, choice), sighting: { kind: 'leased', address } };
+    return ours ? refuse(request, scope, address, 'address not available') : IGNORED;
+  return {
+    ...grant('ack', request, scope, choice),
+    sighting: { kind: 'leased', address },
+    updatePool: () => pool.lease(mac, link, address, choice.leaseTimeMs),
+  };
 }
 
-function onGiveBack(request: Message, { link, pool }: Site): Decision {
+function onGiveBack(request: Message, { link, pool }: Scope): Verdict {
   const { type, mac, ciaddr, options } = request;
   const server = addressOption(options, OPTION.serverId) ?? link.address;
   if (server !== link.address || isProbe(request)) return IGNORED;
-  if (type === 'release') return pool.release(mac, ciaddr) ? { outcome: 'released' } : IGNORED;
-  const address = addressOption(options, OPTION.requestedAddress);
-  if (!address || !pool.decline(mac, address)) return IGNORED;
-  return { outcome: 'declined', sighting: { kind: 'declined', address } };
+  const address = type === 'release' ? ciaddr : addressOption(options, OPTION.requestedAddress);
+  if (!address || !pool.isHolder(mac, address)) return IGNORED;
+  if (type === 'release') return { outcome: 'released', updatePool: () => pool.release(mac, address) };
+  return {
+    outcome: 'declined',
+    sighting: { kind: 'declined', address },
+    updatePool: () => pool.decline(mac, address),
+  };
 }
 
-function choseAnotherServer({ type, options }: Message, link: Link): Decision | undefined {
+function choseAnotherServer({ type, options }: Message, link: Link): Verdict | undefined {
   const server = addressOption(options, OPTION.serverId);
   if (type !== 'request' || !server || server === link.address) return undefined;
   const address = addressOption(options, OPTION.requestedAddress);
   return { outcome: 'ignored', sighting: address && { kind: 'leased-elsewhere', address, server } };
 }
 
-function grant(type: 'offer' | 'ack', request: Message, site: Site, lease?: Settings['lease']): Decision {
-  const settings = { lease, hostName: site.boot.machine(request.mac)?.name, boot: bootOffer(request, site) };
-  return { outcome: type, reply: serverReply(type, request, site.link, settings) };
+function grant(type: 'offer' | 'ack', request: Message, scope: Scope, lease?: Settings['lease']): Verdict {
+  const { boot, offer } = askBoot(request, scope);
+  const settings = { lease, hostName: scope.boot.machine(request.mac)?.name, boot: offer };
+  return { outcome: type, reply: serverReply(type, request, scope.link, settings), boot };
 }
 
 /** A client stops using an address on a NAK, which frees it for the machine that it is now reserved for. */
-function refuse(request: Message, { link, pool }: Site, address: Ipv4, reason: string): Decision {
-  if (!isProbe(request) && inSubnet(address, link.subnet)) pool.release(request.mac, address);
-  return { outcome: 'nak', reply: nak(request, link, reason) };
+function refuse(request: Message, { link, pool }: Scope, address: Ipv4, reason: string): Verdict {
+  const updatePool = inSubnet(address, link.subnet) ? () => pool.release(request.mac, address) : undefined;
+  return { outcome: 'nak', reply: nak(request, link, reason), updatePool };
 }
 
-function bootOffer(request: Message, { boot, link }: Site): BootOffer | undefined {
+function askBoot(request: Message, scope: Scope): { boot?: BootAnswer; offer?: BootOffer } {
   const client = bootClientOf(request);
-  const file = client && boot.bootFile(client, link);
-  return client && file ? { client, file } : undefined;
+  if (!client) return {};
+  const boot = scope.boot.answer(client, scope.link);
+  return { boot, offer: boot.file ? { client, file: boot.file } : undefined };
 }

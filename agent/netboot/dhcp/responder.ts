@@ -1,18 +1,18 @@
-/** From a packet to its reply: decodes, asks the policy, commits, and only then sends and tells. */
-import { messageOf } from '../../lib/errors.ts';
-import type { Clock } from '../../lib/clock.ts';
-import type { Log } from '../../lib/log.ts';
-import type { DhcpBoot, DhcpSighting } from '../port.ts';
+/** From a packet to its reply: decodes, asks the policy, commits, and only then sends and adds to the timeline. */
 import type { Link } from '../../api/link.ts';
+import type { Clock } from '../../lib/clock.ts';
+import { messageOf } from '../../lib/errors.ts';
+import type { Log } from '../../lib/log.ts';
+import type { DhcpBoot, DhcpSighting } from '../contract.ts';
 import { isProbe } from './client.ts';
 import { decodeMessage, encodeMessage, isReply, type Message } from './codec.ts';
-import type { Ledger } from './lease-writer.ts';
-import { decide, type Decision } from './policy.ts';
+import type { LeaseWriter } from './lease-writer.ts';
+import { decide, type Verdict } from './policy.ts';
 import { newPool } from './pool.ts';
 import { type Arrival, destinationOf, type Endpoint, originOf } from './route.ts';
 
 /** One for each packet. `unsaved`: a lease that could not be stored was withheld. `failed`: a fault of ours. */
-export type DhcpOutcome = Decision['outcome'] | 'malformed' | 'unsaved' | 'failed';
+export type DhcpOutcome = Verdict['outcome'] | 'malformed' | 'unsaved' | 'failed';
 
 /** One of our sockets. */
 export interface Port {
@@ -23,7 +23,7 @@ export interface Port {
 
 export interface ResponderParts {
   boot: DhcpBoot;
-  ledger: Ledger;
+  leaseWriter: LeaseWriter;
   clock: Clock;
   log: Log;
   count: (outcome: DhcpOutcome) => void;
@@ -32,8 +32,8 @@ export interface ResponderParts {
 /** Never rejects. */
 export type Respond = (packet: Buffer, from: Endpoint, port: Port) => Promise<void>;
 
-export function newResponder({ boot, ledger, clock, log, count }: ResponderParts): Respond {
-  const pool = newPool(ledger.holds, boot, clock);
+export function newResponder({ boot, leaseWriter, clock, log, count }: ResponderParts): Respond {
+  const pool = newPool(leaseWriter.bindings, boot, clock);
 
   /** A fault on the boot side, such as a full disk, must not cost a machine its address. */
   function guarded<T>(call: () => T): T | undefined {
@@ -44,14 +44,12 @@ export function newResponder({ boot, ledger, clock, log, count }: ResponderParts
       return undefined;
     }
   }
-  const guardedBoot: Pick<DhcpBoot, 'bootFile' | 'machine'> = {
-    bootFile: (client, link) => guarded(() => boot.bootFile(client, link)),
+  const guardedBoot: Pick<DhcpBoot, 'answer' | 'machine'> = {
+    answer: (client, link) => guarded(() => boot.answer(client, link)) ?? { record() {} },
     machine: (mac) => boot.machine(mac),
   };
 
-  function tell(request: Message, sighting: DhcpSighting): void {
-    if (isProbe(request)) return;
-    const { mac } = request;
+  function report({ mac }: Message, sighting: DhcpSighting): void {
     if (sighting.kind === 'no-address') log.warn({ mac, reason: sighting.reason }, 'no address to offer');
     if (sighting.kind === 'declined')
       log.warn({ mac, address: sighting.address }, 'another host uses a leased address');
@@ -66,15 +64,25 @@ export function newResponder({ boot, ledger, clock, log, count }: ResponderParts
       log.debug({ mac: request.mac, relay: request.giaddr }, 'a request is from no configured network');
       return 'ignored';
     }
-    const { outcome, reply, sighting } = decide(arrival, { link, pool, boot: guardedBoot });
-    if (sighting?.kind === 'leased' && !isProbe(request)) {
-      // RFC 2131 section 3.1: the lease is on disk before the ACK. But a machine must boot, disk or no disk.
-      if (!(await ledger.commit()) && !machine) return 'unsaved';
-    } else if (ledger.holds.unsaved.size > 0) void ledger.commit();
+    const verdict = decide(arrival, { link, pool, boot: guardedBoot });
+    const { outcome, reply, sighting } = verdict;
+    const send = (): void => reply && port.send(encodeMessage(reply), destinationOf(reply, arrival));
+    // A probe gets the same reply as a machine, and leaves no trace. All that writes comes after this.
+    if (isProbe(request)) {
+      send();
+      return outcome;
+    }
 
-    if (reply) port.send(encodeMessage(reply), destinationOf(reply, arrival));
-    if (reply?.file) tell(request, { kind: 'offered', file: reply.file });
-    if (sighting) tell(request, sighting);
+    verdict.updatePool?.();
+    guarded(() => verdict.boot?.record());
+    if (sighting?.kind === 'leased') {
+      // RFC 2131 section 3.1: the lease is on disk before the ACK. A known machine is answered even if the write fails.
+      if (!(await leaseWriter.commit()) && !machine) return 'unsaved';
+    } else if (leaseWriter.bindings.unsaved.size > 0) void leaseWriter.commit();
+
+    send();
+    if (reply?.file) report(request, { kind: 'offered', file: reply.file });
+    if (sighting) report(request, sighting);
     return outcome;
   }
 

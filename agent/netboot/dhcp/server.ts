@@ -1,17 +1,17 @@
 import type { Network } from '../../api/config.ts';
-import type { Ipv4 } from '../../lib/ipv4.ts';
+import type { Links } from '../../api/link.ts';
 import type { Clock } from '../../lib/clock.ts';
 import { messageOf } from '../../lib/errors.ts';
+import type { Ipv4 } from '../../lib/ipv4.ts';
+import { bindUdp } from '../../lib/linux/sockets.ts';
 import type { Log } from '../../lib/log.ts';
 import type { Service } from '../../lib/service.ts';
 import { sleep } from '../../lib/wait.ts';
-import type { DhcpBoot } from '../port.ts';
-import type { Links } from '../../api/link.ts';
-import { type Listen, perInterface } from '../per-link.ts';
-import { bindUdp } from '../../lib/linux/sockets.ts';
 import type { LeaseStore } from '../../site/store/leases.ts';
+import type { DhcpBoot } from '../contract.ts';
+import { type Listen, perInterface } from '../per-link.ts';
 import { PROXY_PORT, SERVER_PORT } from './codec.ts';
-import { type Ledger, openLedger } from './lease-writer.ts';
+import { type LeaseWriter, openLeaseWriter } from './lease-writer.ts';
 import { quietLog } from './quiet-log.ts';
 import { type DhcpOutcome, newResponder, type Port, type Respond } from './responder.ts';
 
@@ -31,15 +31,15 @@ const TIDY_MS = 10_000;
 export function dhcpService({ links, boot, leases, clock, count, ...parts }: DhcpParts): Service {
   const log = quietLog(parts.log, clock);
   // It outlasts a restart of the service: with a broken disk it has the only copy of some leases.
-  let ledger: Ledger | undefined;
+  let leaseWriter: LeaseWriter | undefined;
 
   return async (signal, ready) => {
-    ledger ??= openLedger(leases, clock, log);
-    const respond = newResponder({ boot, ledger, clock, log, count });
+    leaseWriter ??= openLeaseWriter(leases, clock, log);
+    const respond = newResponder({ boot, leaseWriter, clock, log, count });
     await together([
       perInterface(inModes(links, ['server', 'proxy']), listenOn(SERVER_PORT, respond, log)),
       perInterface(inModes(links, ['proxy']), listenOn(PROXY_PORT, respond, log)),
-      keepTidy(ledger),
+      keepTidy(leaseWriter),
     ])(signal, ready);
   };
 }
@@ -78,13 +78,13 @@ function listenOn(number: number, respond: Respond, log: Log): Listen {
   };
 }
 
-function keepTidy(ledger: Ledger): Service {
+function keepTidy(leaseWriter: LeaseWriter): Service {
   return async (signal, ready) => {
     ready();
-    await ledger.tidy();
+    await leaseWriter.tidy();
     while (!signal.aborted) {
       await sleep(TIDY_MS, signal);
-      await ledger.tidy();
+      await leaseWriter.tidy();
     }
   };
 }

@@ -1,6 +1,6 @@
 import type { Socket } from 'node:net';
 import { parseIpv4 } from '../../lib/ipv4.ts';
-import { drain, seatLimit, seatToFree, type Seat } from '../connection-slots.ts';
+import { type ConnectionSlot, drain, slotLimit, slotToFree } from '../connection-slots.ts';
 import type { HttpOutcome } from './exchange.ts';
 
 export interface HttpLimits {
@@ -13,14 +13,14 @@ export interface HttpLimits {
 
 export const HTTP_LIMITS: HttpLimits = { connections: 2048, silenceMs: 60_000, stalledMs: 5000 };
 
-export interface Connection extends Seat {
+export interface Connection extends ConnectionSlot {
   activeAtMs: number;
   /** Those that are not yet answered in full. */
   requests: number;
 }
 
 export interface Connections {
-  /** Seats a new connection, or turns it away. */
+  /** Gives a slot to a new connection, or turns it away. */
   admit(socket: Socket): void;
   of(socket: Socket): Connection | undefined;
   /** Closes each connection as soon as it has been answered. */
@@ -51,11 +51,11 @@ export function trackConnections(limits: HttpLimits, count: (outcome: HttpOutcom
     admit(socket) {
       const client = parseIpv4(socket.remoteAddress ?? '');
       if (!client) return void socket.destroy();
-      const limit = seatLimit(limits.connections);
+      const limit = slotLimit(limits.connections);
       if (open.size >= limit) {
-        const seat = seatToFree(open.values(), client, performance.now() - limits.stalledMs);
-        if (!seat) return turnAway(socket, limit);
-        seat.evict();
+        const slot = slotToFree(open.values(), client, performance.now() - limits.stalledMs);
+        if (!slot) return turnAway(socket, limit);
+        slot.evict();
         count('evicted');
       }
       open.set(socket, {

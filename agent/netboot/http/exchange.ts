@@ -1,5 +1,5 @@
 import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
-import type { FileRequest } from '../port.ts';
+import type { FileRequest } from '../contract.ts';
 
 /** How a request ended. `completed` sent the file's last byte, `partial` a range before it, `probed` a HEAD. */
 export type HttpOutcome =

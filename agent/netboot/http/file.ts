@@ -1,11 +1,11 @@
 /** GET and HEAD. */
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
-import type { BootFile } from '../port.ts';
-import { openContent, type Content } from '../content.ts';
 import type { Poller } from '../../lib/linux/poller.ts';
-import { sendFile } from '../send-file.ts';
-import { replyText, type Exchange, type Result } from './exchange.ts';
-import { parseRange, type ByteRange } from './range.ts';
+import { sendFile } from '../../lib/linux/send-file.ts';
+import { type Content, openContent } from '../content.ts';
+import type { BootFile } from '../contract.ts';
+import { type Exchange, replyText, type Result } from './exchange.ts';
+import { type ByteRange, parseRange } from './request.ts';
 
 /** Up to this size, a body leaves in one write with its head. */
 const SMALL_BYTES = 16 << 10;

@@ -1,17 +1,16 @@
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
-import { messageOf } from '../../lib/errors.ts';
-import type { Log } from '../../lib/log.ts';
-import type { Service } from '../../lib/service.ts';
-import type { FileBoot } from '../port.ts';
 import type { Links } from '../../api/link.ts';
-import { linkOf, perInterface, type Attachment } from '../per-link.ts';
+import { messageOf } from '../../lib/errors.ts';
 import { createPoller, type Poller } from '../../lib/linux/poller.ts';
 import { listenTcp } from '../../lib/linux/sockets.ts';
-import { HTTP_LIMITS, trackConnections, type Connections, type HttpLimits } from './connections.ts';
-import { notFound, replyText, type Exchange, type HttpOutcome, type Result } from './exchange.ts';
+import type { Log } from '../../lib/log.ts';
+import type { Service } from '../../lib/service.ts';
+import { type FileBoot, MAX_REPORT_BYTES } from '../contract.ts';
+import { type Attachment, linkOf, perInterface } from '../per-link.ts';
+import { type Connections, HTTP_LIMITS, type HttpLimits, trackConnections } from './connections.ts';
+import { type Exchange, type HttpOutcome, notFound, replyText, type Result } from './exchange.ts';
 import { serveFile } from './file.ts';
-import { takeReport } from './report.ts';
-import { pathOf } from './target.ts';
+import { pathOf } from './request.ts';
 
 export type { HttpOutcome };
 
@@ -126,4 +125,27 @@ function dispatch({ boot, poller }: Context, exchange: Exchange): Result | Promi
       replyText(exchange.response, 405, 'only GET, HEAD and POST are served', { Allow: 'GET, HEAD, POST' });
       return { outcome: 'refused' };
   }
+}
+
+/** POST: an installer says that it is done, or has failed. */
+async function takeReport(exchange: Exchange, boot: FileBoot): Promise<Result> {
+  const body = await readBody(exchange);
+  if (body === undefined) return { outcome: 'aborted' };
+  if (!boot.report(exchange.asked, body)) return notFound(exchange.response);
+  exchange.response.writeHead(204).end();
+  return { outcome: 'reported' };
+}
+
+/** The start of the body, once all of it has come. Nothing if the client leaves first. */
+function readBody({ request, progressed }: Exchange): Promise<string | undefined> {
+  const kept = Buffer.alloc(MAX_REPORT_BYTES);
+  let length = 0;
+  return new Promise((resolve) => {
+    request.on('data', (chunk: Buffer) => {
+      length += chunk.copy(kept, length);
+      progressed();
+    });
+    request.once('end', () => resolve(kept.toString('utf8', 0, length)));
+    request.once('close', () => resolve(undefined));
+  });
 }

@@ -1,5 +1,5 @@
 /** What a read request means: the file that it names, and the terms on which it is sent. */
-import { bootPath } from '../path.ts';
+import { bootPath } from '../contract.ts';
 import { DATA_HEADER_BYTES, type Options } from './codec.ts';
 
 export interface Terms {

@@ -1,16 +1,16 @@
+import type { Link, Links } from '../../api/link.ts';
 import { codeOf, messageOf } from '../../lib/errors.ts';
+import { listenUdp, type Route } from '../../lib/linux/datagrams.ts';
+import { createPoller, type Poller } from '../../lib/linux/poller.ts';
 import type { Log } from '../../lib/log.ts';
 import type { Service } from '../../lib/service.ts';
-import type { FileBoot } from '../port.ts';
-import { listenUdp, type Route } from '../../lib/linux/datagrams.ts';
-import type { Link, Links } from '../../api/link.ts';
+import { drain, slotLimit, slotToFree } from '../connection-slots.ts';
+import type { FileBoot } from '../contract.ts';
 import { linkOf, perInterface } from '../per-link.ts';
-import { createPoller, type Poller } from '../../lib/linux/poller.ts';
-import { drain, seatLimit, seatToFree } from '../connection-slots.ts';
 import { blockCache } from './blocks.ts';
 import { decode, ErrorCode, type Request } from './codec.ts';
 import { pathOf } from './request.ts';
-import { CANNOT_SERVE, openSession, sendError, type Ending, type Session } from './session.ts';
+import { CANNOT_SERVE, type Ending, openSession, sendError, type Session } from './session.ts';
 
 /** How a request ended. `refused` is a write or a text mode; `busy` is the cap on transfers. */
 export type TftpOutcome = Ending['outcome'] | 'not-found' | 'refused' | 'busy' | 'malformed';
@@ -84,10 +84,10 @@ function reception(
     count(outcome);
   };
 
-  const freeSeat = (route: Route): boolean => {
-    const seat = seatToFree(sessions(), route.client, performance.now() - STALLED_MS);
-    seat?.evict();
-    return seat !== undefined;
+  const freeSlot = (route: Route): boolean => {
+    const slot = slotToFree(sessions(), route.client, performance.now() - STALLED_MS);
+    slot?.evict();
+    return slot !== undefined;
   };
 
   const serve = (request: Request, asked: Buffer, route: Route, link: Link): void => {
@@ -109,8 +109,8 @@ function reception(
     }
     const file = boot.open({ path: pathOf(request.name), protocol: 'tftp', client: route.client, link });
     if (!file) return refuse(route, 'not-found', ErrorCode.notFound, 'file not found');
-    const limit = seatLimit(maxTransfers);
-    if (running.size >= limit && !freeSeat(route)) {
+    const limit = slotLimit(maxTransfers);
+    if (running.size >= limit && !freeSlot(route)) {
       return refuse(route, 'busy', ErrorCode.other, `the limit of ${limit} transfers is reached; try again`);
     }
 
@@ -132,7 +132,7 @@ function reception(
     } catch (error) {
       record(route, { outcome: 'failed', error });
       // An error would end the client's boot. After silence it asks again, and may find a descriptor.
-      if (codeOf(error) === 'EMFILE' || codeOf(error) === 'ENFILE') freeSeat(route);
+      if (codeOf(error) === 'EMFILE' || codeOf(error) === 'ENFILE') freeSlot(route);
       else tryToSendError(route);
     }
   };

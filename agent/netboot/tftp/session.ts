@@ -1,9 +1,9 @@
 /** One request on its own socket, from the first answer to the last ACK. */
-import type { BootFile } from '../port.ts';
-import { openContent, type Content } from '../content.ts';
 import { openChannel, type Route } from '../../lib/linux/datagrams.ts';
 import type { Poller } from '../../lib/linux/poller.ts';
-import type { Seat } from '../connection-slots.ts';
+import type { ConnectionSlot } from '../connection-slots.ts';
+import { type Content, openContent } from '../content.ts';
+import type { BootFile } from '../contract.ts';
 import type { BlockCache } from './blocks.ts';
 import { ackedBlock, decode, encode, ErrorCode, type Options } from './codec.ts';
 import { negotiate } from './request.ts';
@@ -25,7 +25,7 @@ export interface SessionParts {
   ended: (ending: Ending) => void;
 }
 
-export interface Session extends Seat {
+export interface Session extends ConnectionSlot {
   /** Takes in what the client has sent and the poller has not yet reached. */
   catchUp(): void;
   askedAgain(): void;

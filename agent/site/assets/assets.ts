@@ -2,23 +2,22 @@ import { existsSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { basename } from 'node:path';
 import { Readable } from 'node:stream';
+import type { Asset, AssetSource, AssetState, StoredFile } from '../../api/asset.ts';
+import { type Arch, type Firmware, type Platform, PLATFORMS } from '../../api/platform.ts';
 import type { Clock } from '../../lib/clock.ts';
 import { messageOf } from '../../lib/errors.ts';
 import type { Log } from '../../lib/log.ts';
 import type { Service } from '../../lib/service.ts';
 import type { AssetStore } from '../store/assets.ts';
-import type { Asset, AssetSource, AssetState, StoredFile } from '../../api/asset.ts';
 import { openBlobs } from './blobs.ts';
 import { createCollector } from './collect.ts';
-import { TIMING, type DownloadSettings, type Timing } from './download.ts';
+import { type DownloadSettings, TIMING, type Timing } from './download.ts';
 import { createDownloader } from './downloader.ts';
 import { keptImport } from './import.ts';
-import { listAssets, type AssetInfo } from './list.ts';
-import type { Environment } from './proxy.ts';
+import { type AssetInfo, listAssets } from './list.ts';
 import { createResolver, keyOf } from './resolve.ts';
 import { Absent, checkReadable, scanPath } from './scan.ts';
-import type { LoaderArch, LoaderFirmware } from './system-ipxe.ts';
-import { parseUrlSource } from './url.ts';
+import { type Environment, parseUrlSource } from './url.ts';
 
 export type { AssetInfo } from './list.ts';
 
@@ -42,15 +41,17 @@ export interface Assets {
   resolve(source: AssetSource): Promise<AssetState>;
   /** Why a source cannot be used, found without copying or downloading. */
   check(source: AssetSource): Promise<string | undefined>;
-  /** Once imported, a system loader is never collected. */
-  systemIpxe(arch: LoaderArch, firmware: LoaderFirmware): Promise<Asset | undefined>;
+  /** Imports the loaders of the system's iPXE package. They are never collected. */
+  importSystemIpxe(platforms?: readonly Platform[]): Promise<void>;
+  /** What the last `importSystemIpxe` found. */
+  systemIpxe(arch: Arch, firmware: Firmware): Asset | undefined;
   /** Whether an asset is on disk. A folder is judged by the files that are copied last. */
   has(asset: Asset): boolean;
   /** A subpath is looked up in the folder's listing, never on disk. */
   file(asset: Asset, subpath?: string): StoredFile | undefined;
   /** A download finished, failed, began to wait or made a tenth of its way. Returns how to unsubscribe. */
   onChange(listener: () => void): () => void;
-  /** Names all that is wanted. Other downloads are cancelled, and other files collected. */
+  /** Declares every source and asset that is still needed. Other downloads are cancelled, and other files collected. */
   retain(wanted: { sources: readonly AssetSource[]; assets: readonly Asset[] }): Promise<void>;
   /** Given the size, it checks the free space first and refuses a stream that ends early. */
   importStream(bytes: AsyncIterable<Uint8Array>, name: string, size?: number): Promise<Asset>;
@@ -60,7 +61,10 @@ export interface Assets {
   run: Service;
 }
 
-/** More than one, because a file may have come with another asset. Not all, because no boot may wait for it. */
+/**
+ * How many of a folder's files `has` checks. One is too few, since it may have been stored for another asset,
+ * and checking all would delay a boot.
+ */
 const SAMPLED_FILES = 64;
 
 /** Touches no file until it is asked for something. */
@@ -70,6 +74,7 @@ export function openAssets(options: AssetsOptions): Assets {
   const shelf = { blobs, store };
   const listeners = new Set<() => void>();
   const changed = (): void => listeners.forEach((listener) => listener());
+  const systemLoaders = new Map<string, Asset | undefined>();
   let settings: AssetSettings = options;
 
   const collector = createCollector(shelf, clock, log);
@@ -92,7 +97,11 @@ export function openAssets(options: AssetsOptions): Assets {
 
   return {
     resolve: resolver.resolve,
-    systemIpxe: resolver.systemIpxe,
+    async importSystemIpxe(platforms = PLATFORMS) {
+      for (const platform of platforms)
+        systemLoaders.set(`${platform.arch}/${platform.firmware}`, await resolver.importSystemIpxe(platform));
+    },
+    systemIpxe: (arch, firmware) => systemLoaders.get(`${arch}/${firmware}`),
     async check(source) {
       try {
         if ('path' in source) await checkReadable(await scanPath(source.path, settings.assetDirs));

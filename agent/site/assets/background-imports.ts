@@ -3,8 +3,8 @@ import type { AssetSource, AssetState } from '../../api/asset.ts';
 import type { Assets } from './assets.ts';
 
 /** One planning of one PXE. */
-export interface Pass {
-  /** Gives `waiting` for a copy that takes long, and its result in a later pass. */
+export interface PlanRun {
+  /** Gives `waiting` for a copy that takes long, and its result in a later run. */
   resolve: (source: AssetSource) => Promise<AssetState>;
   /** Returns whether a copy took long, and failed. */
   end(): boolean;
@@ -13,12 +13,12 @@ export interface Pass {
 const PATIENCE_MS = 5000;
 const COPYING: AssetState = { state: 'waiting', reason: 'it is being copied into the store' };
 
-/** `finished` is called when a slow copy has ended, and its PXE needs another pass. */
+/** `finished` is called when a slow copy has ended, and its PXE needs to be planned again. */
 export function createBackgroundImports(
   assets: Pick<Assets, 'resolve'>,
   finished: (pxe: string) => void,
   patienceMs = PATIENCE_MS,
-): (pxe: string) => Pass {
+): (pxe: string) => PlanRun {
   const byPxe = new Map<string, Map<string, AssetState>>();
 
   return (pxe) => {
@@ -50,7 +50,7 @@ export function createBackgroundImports(
         return state;
       },
       end() {
-        // Results are kept until one pass has had them all, or two slow sources would take turns for ever.
+        // Keep the results until one run has seen them all. Otherwise two slow sources would restart each other.
         if (!waited) byPxe.delete(pxe);
         return [...slow.values()].some(({ state }) => state === 'failed');
       },

@@ -1,16 +1,22 @@
+import type { AssetState } from '../../api/asset.ts';
 import type { Clock } from '../../lib/clock.ts';
 import type { Log } from '../../lib/log.ts';
 import type { Service } from '../../lib/service.ts';
 import { sleep, untilAborted } from '../../lib/wait.ts';
 import { isOpen } from '../window.ts';
-import type { AssetState } from '../../api/asset.ts';
 import { sizeOf } from './disk.ts';
-import { coarsely, noteFailure, noteProgress, stateOf } from './download.ts';
-import type { Download, DownloadSettings, Timing } from './download.ts';
+import {
+  coarsely,
+  type Download,
+  type DownloadSettings,
+  noteFailure,
+  noteProgress,
+  stateOf,
+  type Timing,
+} from './download.ts';
 import type { Shelf } from './import.ts';
-import type { Environment } from './proxy.ts';
 import { transfer } from './transfer.ts';
-import { fileNameOf, publicUrl } from './url.ts';
+import { type Environment, fileNameOf, publicUrl } from './url.ts';
 
 /** While a download waits, the clock is read this often: the wall clock may jump into the window. */
 const TICK_MS = 1000;

@@ -1,11 +1,11 @@
 import { createHash } from 'node:crypto';
 import { constants } from 'node:fs';
 import type { FileHandle } from 'node:fs/promises';
-import type { AssetStore, Content, ImportedFile } from '../store/assets.ts';
 import type { Asset } from '../../api/asset.ts';
+import type { AssetStore, Content, ImportedFile } from '../store/assets.ts';
 import type { Blobs } from './blobs.ts';
 import { chunksOf, digestOf, withFile } from './disk.ts';
-import { Absent, stampOf, type Scan, type SourceFile } from './scan.ts';
+import { Absent, fingerprintOf, type Scan, type SourceFile } from './scan.ts';
 
 /** Neither follow a link nor wait on a pipe that took the file's place after the scan. */
 const READ_FLAGS = constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK;
@@ -73,23 +73,23 @@ async function storedCopy(
 ): Promise<ImportedFile | undefined> {
   if (last?.size !== file.size) return undefined;
   // A stick that is plugged in again has new inodes and the same bytes: reading them spares a copy.
-  const now = last.stamp === file.stamp ? last : await readSource(file, digestOf);
+  const now = last.stamp === file.fingerprint ? last : await readSource(file, digestOf);
   return (await isStored(blobs, now)) ? now : undefined;
 }
 
 function readSource(
-  { subpath, realPath, stamp }: SourceFile,
+  { subpath, realPath, fingerprint }: SourceFile,
   read: (file: FileHandle) => Promise<Content>,
 ): Promise<ImportedFile> {
   return withFile(realPath, READ_FLAGS, async (file) => {
     const checkUnchanged = async (): Promise<void> => {
-      if (stampOf(await file.stat({ bigint: true })) === stamp) return;
+      if (fingerprintOf(await file.stat({ bigint: true })) === fingerprint) return;
       throw new Error(`${realPath} changed while it was read: wait until it is written in full`);
     };
     await checkUnchanged();
     const content = await read(file);
     await checkUnchanged();
-    return { subpath, stamp, ...content };
+    return { subpath, stamp: fingerprint, ...content };
   });
 }
 

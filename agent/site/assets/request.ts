@@ -1,8 +1,7 @@
 import { STATUS_CODES } from 'node:http';
 import type { Dispatcher } from 'undici';
 import { codeOf, messageOf } from '../../lib/errors.ts';
-import { proxyFor, type Environment } from './proxy.ts';
-import { basicAuthorization, parseHttpUrl } from './url.ts';
+import { basicAuthorization, type Environment, parseHttpUrl, proxyFor } from './url.ts';
 
 const MAX_REDIRECTS = 10;
 const REDIRECTS = [301, 302, 303, 307, 308];

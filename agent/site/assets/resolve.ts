@@ -1,14 +1,15 @@
 import { basename } from 'node:path';
+import type { Asset, AssetSource, AssetState } from '../../api/asset.ts';
+import type { Platform } from '../../api/platform.ts';
 import { messageOf } from '../../lib/errors.ts';
 import type { Log } from '../../lib/log.ts';
-import type { Asset, AssetSource, AssetState } from '../../api/asset.ts';
 import type { Collector } from './collect.ts';
 import { digestOf, withFile } from './disk.ts';
 import type { Downloader } from './downloader.ts';
 import { importSource, isStored, keptImport, type Shelf } from './import.ts';
 import type { Outcome } from './list.ts';
-import { Absent, scanFile, scanPath, type Scan } from './scan.ts';
-import { findSystemIpxe, type LoaderArch, type LoaderFirmware } from './system-ipxe.ts';
+import { Absent, type Scan, scanFile, scanPath } from './scan.ts';
+import { findSystemIpxe } from './system-ipxe.ts';
 import { fileNameOf, parseHttpUrl, parseUrlSource, publicUrl } from './url.ts';
 
 const SYSTEM = 'system:';
@@ -22,14 +23,14 @@ export interface ResolverOptions extends Shelf {
 
 export interface Resolver {
   resolve: (source: AssetSource) => Promise<AssetState>;
-  systemIpxe: (arch: LoaderArch, firmware: LoaderFirmware) => Promise<Asset | undefined>;
+  importSystemIpxe: (platform: Platform) => Promise<Asset | undefined>;
   /** Whether a source is being resolved, or is a system loader. */
   needs(key: string): boolean;
   outcomes(): Outcome[];
   forgetAllBut(keys: ReadonlySet<string>): void;
 }
 
-/** A source's identity. That of a URL may hold credentials: it stays in memory. */
+/** Identifies a source. A URL's key may contain credentials, so it is never stored or logged. */
 export function keyOf(source: AssetSource): string {
   if ('path' in source) return `path:${source.path}`;
   return `url:${source.sha256.toLowerCase()} ${parseHttpUrl(source.url)?.href}`;
@@ -97,7 +98,7 @@ export function createResolver(options: ResolverOptions): Resolver {
       if ('path' in source) return resolveFiles(key, source.path, () => scanPath(source.path, assetDirs()));
       return shared(key, () => resolveUrl(key, source));
     },
-    async systemIpxe(arch, firmware) {
+    async importSystemIpxe({ arch, firmware }) {
       const key = `${SYSTEM}${arch}/${firmware}`;
       const path = await findSystemIpxe(arch, firmware);
       const state = await resolveFiles(key, path ?? 'the iPXE package', async () => {

@@ -10,7 +10,8 @@ export interface SourceFile {
   subpath: string;
   realPath: string;
   size: number;
-  stamp: string;
+  /** Changes whenever the file does. The store keeps it under the name `stamp`. */
+  fingerprint: string;
 }
 
 export interface Scan {
@@ -23,7 +24,7 @@ export interface Scan {
 export class Absent extends Error {}
 
 /** The change time catches a copy that keeps the size and, as reproducible builds do, the mtime. */
-export function stampOf({ size, mtimeNs, ctimeNs, ino }: BigIntStats): string {
+export function fingerprintOf({ size, mtimeNs, ctimeNs, ino }: BigIntStats): string {
   return [size, mtimeNs, ctimeNs, ino].map((value) => value.toString(36)).join(' ');
 }
 
@@ -93,7 +94,7 @@ async function scanFolder(
 
 function sourceFile(subpath: string, realPath: string, stats: BigIntStats): SourceFile {
   if (!stats.isFile()) throw new Error(`${realPath} is not a regular file`);
-  return { subpath, realPath, size: Number(stats.size), stamp: stampOf(stats) };
+  return { subpath, realPath, size: Number(stats.size), fingerprint: fingerprintOf(stats) };
 }
 
 async function realPathOf(path: string): Promise<string | undefined> {

@@ -1,14 +1,12 @@
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
-
-export type LoaderArch = 'amd64' | 'arm64';
-export type LoaderFirmware = 'bios' | 'uefi';
+import { type Arch, EFI, type Firmware } from '../../api/platform.ts';
 
 /**
  * Debian and Ubuntu use /usr/lib, Fedora /usr/share. The builds that drive the NIC through the
  * firmware come first, since they work on any card that can netboot at all.
  */
-const LOCATIONS: Record<`${LoaderArch}/${LoaderFirmware}`, string[]> = {
+const LOCATIONS: Record<`${Arch}/${Firmware}`, string[]> = {
   'amd64/bios': ['/usr/lib/ipxe/undionly.kpxe', '/usr/share/ipxe/undionly.kpxe'],
   'amd64/uefi': [
     '/usr/lib/ipxe/snponly.efi',
@@ -26,19 +24,17 @@ const LOCATIONS: Record<`${LoaderArch}/${LoaderFirmware}`, string[]> = {
   ],
 };
 
-const PE_MACHINE = { amd64: 0x8664, arm64: 0xaa64 };
-
 /** The loader of the system's iPXE package, if it is installed. */
 export async function findSystemIpxe(
-  arch: LoaderArch,
-  firmware: LoaderFirmware,
+  arch: Arch,
+  firmware: Firmware,
   root = '/',
 ): Promise<string | undefined> {
   for (const location of LOCATIONS[`${arch}/${firmware}`]) {
     const path = join(root, location);
     const image = await readFile(path).catch(() => undefined);
     // A name such as snponly.efi does not say which processor it is for. Its header does.
-    if (image && (firmware === 'bios' || machineOf(image) === PE_MACHINE[arch])) return path;
+    if (image && (firmware === 'bios' || machineOf(image) === EFI[arch].peMachine)) return path;
   }
   return undefined;
 }

@@ -1,3 +1,4 @@
+import type { Arch } from '../../api/platform.ts';
 import type { Machine } from '../../api/pxe.ts';
 import type { Image } from './ipxe.ts';
 import { GRUB_CONFIG } from './paths.ts';
@@ -20,7 +21,7 @@ const DISTRIBUTIONS = [
 ];
 
 /** GRUB's `exit` opens some firmware's menu, so it looks for a loader on the disks itself first. */
-function toDisk(arch: 'amd64' | 'arm64', localBoot: Machine['localBoot']): string[] {
+function toDisk(arch: Arch, localBoot: Machine['localBoot']): string[] {
   if (localBoot === 'exit') return ['exit'];
   const suffix = arch === 'amd64' ? 'x64' : 'aa64';
   const loaders = [
@@ -37,16 +38,12 @@ function toDisk(arch: 'amd64' | 'arm64', localBoot: Machine['localBoot']): strin
   ];
 }
 
-export function grubDiskConfig(arch: 'amd64' | 'arm64', localBoot: Machine['localBoot']): string {
+export function grubDiskConfig(arch: Arch, localBoot: Machine['localBoot']): string {
   return config(toDisk(arch, localBoot));
 }
 
 /** The files come the way that GRUB itself came: under Secure Boot it has no HTTP. */
-export function grubImageConfig(
-  image: Image,
-  arch: 'amd64' | 'arm64',
-  localBoot: Machine['localBoot'],
-): string {
+export function grubImageConfig(image: Image, arch: Arch, localBoot: Machine['localBoot']): string {
   const path = (file: string): string => `/${image.folder}/${file}`;
   const linux = ['linux', path('kernel'), ...image.args.map((word) => `'${word}'`)].join(' ');
   const boot = image.initrds.length

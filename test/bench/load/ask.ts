@@ -1,8 +1,8 @@
 import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
 import type { Mac } from '../../../agent/lib/mac.ts';
+import { probeDiscover } from '../../../agent/netboot/dhcp/client.ts';
 import { decodeMessage, encodeMessage } from '../../../agent/netboot/dhcp/codec.ts';
-import { probeDiscover } from '../../../agent/netboot/dhcp/probe.ts';
 
 const CLIENT = { mac: '02:00:00:00:00:00' as Mac, arch: 'amd64', firmware: 'bios', stage: 'ipxe' } as const;
 

@@ -7,7 +7,9 @@ import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
 import { connect, type Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { bindUdp } from '../../../agent/lib/linux/sockets.ts';
 import { type Mac, macFromBytes } from '../../../agent/lib/mac.ts';
+import { probeDiscover } from '../../../agent/netboot/dhcp/client.ts';
 import {
   BROADCAST,
   CLIENT_PORT,
@@ -17,8 +19,6 @@ import {
   SERVER_PORT,
 } from '../../../agent/netboot/dhcp/codec.ts';
 import { addressBytes, OPTION } from '../../../agent/netboot/dhcp/options.ts';
-import { probeDiscover } from '../../../agent/netboot/dhcp/probe.ts';
-import { bindUdp } from '../../../agent/lib/linux/sockets.ts';
 import { AGENT_ADDRESS, BRIDGE } from '../../lab/lan.ts';
 
 const [kind, target] = process.argv.slice(2);

@@ -156,6 +156,9 @@ test('a probe is answered like firmware, and leaves no trace', async () => {
   });
   expect(offer).toMatchObject({ file: 'amd64-uefi-pxe', to: '255.255.255.255:40000' });
   expect(await site.lease(CAPTURED_MAC, fields)).toBe(offer?.yiaddr);
-  expect([site.ledger().holds.sweep(), site.store.list(), site.sightings]).toEqual([[], [], []]);
+  expect([site.leaseWriter().bindings.sweep(), site.store.list(), site.sightings]).toEqual([[], [], []]);
   expect(new Set(site.asked.map(({ probe }) => probe))).toEqual(new Set([true]));
+  expect(site.recorded).toEqual([]);
+  await site.send(captured('ovmf-firmware-discover'));
+  expect(site.recorded).toMatchObject([{ mac: CAPTURED_MAC, probe: false }]);
 });

@@ -2,10 +2,9 @@ import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { ipv4FromNumber } from '../../../agent/lib/ipv4.ts';
 import { type Mac, macFromBytes } from '../../../agent/lib/mac.ts';
-import { bootClientOf } from '../../../agent/netboot/dhcp/client.ts';
+import { bootClientOf, probeDiscover } from '../../../agent/netboot/dhcp/client.ts';
 import { decodeMessage, encodeMessage, MESSAGE_TYPES } from '../../../agent/netboot/dhcp/codec.ts';
 import { encodeOptions, OPTION, textOption } from '../../../agent/netboot/dhcp/options.ts';
-import { probeDiscover } from '../../../agent/netboot/dhcp/probe.ts';
 import { captured, CAPTURED_MAC, capturedBytes, CAPTURES } from './captures.ts';
 
 const CLIENTS = {

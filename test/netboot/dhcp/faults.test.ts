@@ -31,10 +31,10 @@ describe('the store', () => {
     const write = vi.spyOn(site.store, 'write');
     site.restart();
     site.pass(11 * HOUR);
-    await site.ledger().tidy();
+    await site.leaseWriter().tidy();
     expect(write).not.toHaveBeenCalled();
     site.pass(HOUR);
-    await site.ledger().tidy();
+    await site.leaseWriter().tidy();
     expect(site.store.list()).toEqual([]);
   });
 
@@ -49,7 +49,7 @@ describe('the store', () => {
 
     site.db.pragma('query_only = OFF');
     site.pass(10_000);
-    await site.ledger().tidy();
+    await site.leaseWriter().tidy();
     expect(site.store.list()).toContainEqual(expect.objectContaining({ address, mac: A }));
     expect(await site.lease(B)).toBeDefined();
   });
@@ -64,7 +64,7 @@ describe('the store', () => {
 
 test('a boot side that throws costs a machine no address', async () => {
   const site = newSite([ONE], machinesOf([CAPTURED_MAC]));
-  site.boot.saw = site.boot.bootFile = () => {
+  site.boot.saw = site.boot.answer = () => {
     throw new Error('disk full');
   };
   expect(await site.lease(CAPTURED_MAC, { options: [...captured('ovmf-firmware-discover').options] })).toBe(
@@ -75,7 +75,7 @@ test('a boot side that throws costs a machine no address', async () => {
 
 describe.each([YEARS, -YEARS])('a clock that jumps by %i ms neither frees nor pins a lease', (jumpMs) => {
   async function expectEndIn(site: ReturnType<typeof newSite>, hours: number) {
-    await site.ledger().tidy();
+    await site.leaseWriter().tidy();
     expect(site.store.list()).toMatchObject([{ mac: A, expiresAt: site.time.wall + hours * HOUR }]);
     site.restart();
     site.pass((hours - 1) * HOUR);
@@ -133,8 +133,8 @@ describe('a flood of MACs', () => {
     const site = newSite([{ dhcp: 'server', subnet: '198.18.0.0/15', range: '198.18.0.2-198.19.255.254' }]);
     for (const from of macs(MAX_STRANGERS + 2000))
       await site.send(message('discover', from, { giaddr: '198.18.0.1' }));
-    expect(site.ledger().holds.sweep()).toHaveLength(MAX_STRANGERS);
+    expect(site.leaseWriter().bindings.sweep()).toHaveLength(MAX_STRANGERS);
     site.pass(HOUR);
-    expect(site.ledger().holds.sweep()).toEqual([]);
+    expect(site.leaseWriter().bindings.sweep()).toEqual([]);
   });
 });

@@ -80,7 +80,7 @@ describe('a lease', () => {
     await site.send(message('release', A, { ciaddr: ONLY, server: '192.0.2.2' }));
     expect(site.counts.released).toBeUndefined();
     await site.send(message('release', A, { ciaddr: ONLY, server: SERVER }));
-    await site.ledger().commit();
+    await site.leaseWriter().commit();
     expect(site.store.list()).toEqual([]);
     site.pass(1000);
     expect(await site.lease(B)).toBe(ONLY);

@@ -4,7 +4,7 @@ import type { BootClient } from '../../../agent/api/machine.ts';
 import type { Ipv4 } from '../../../agent/lib/ipv4.ts';
 import type { Log } from '../../../agent/lib/log.ts';
 import type { Mac } from '../../../agent/lib/mac.ts';
-import type { DhcpBoot, DhcpSighting } from '../../../agent/netboot/port.ts';
+import type { DhcpBoot, DhcpSighting } from '../../../agent/netboot/contract.ts';
 
 export interface Machine {
   name: string;
@@ -31,18 +31,20 @@ export function logTo(write: (line: Record<string, unknown>) => void): Log {
 /** Boots the listed machines with a file that is named after what was recognised. */
 export function listedBoot(machines: Machine[], saw: (mac: Mac, sighting: DhcpSighting) => void) {
   const asked: BootClient[] = [];
+  const recorded: BootClient[] = [];
   const machine = (mac: Mac) =>
     machines.find(({ macs }) => macs.includes(mac)) as ReturnType<DhcpBoot['machine']>;
   const boot: DhcpBoot = {
     machine,
     saw,
     isReserved: (address: Ipv4) => machines.some((entry) => entry.address === address),
-    bootFile(client, link) {
+    answer(client, link) {
       asked.push(client);
-      if (!machine(client.mac)) return undefined;
+      const record = () => void recorded.push(client);
+      if (!machine(client.mac)) return { record };
       const name = `${client.arch}-${client.firmware}-${client.stage}`;
-      return client.stage === 'pxe' ? name : `http://${link.address}:8069/${name}`;
+      return { file: client.stage === 'pxe' ? name : `http://${link.address}:8069/${name}`, record };
     },
   };
-  return { boot, asked };
+  return { boot, asked, recorded };
 }

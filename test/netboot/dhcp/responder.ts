@@ -1,9 +1,9 @@
 /** The DHCP service without its sockets: packets in, packets out, on a real store and a clock that tests set. */
 import type { Ipv4 } from '../../../agent/lib/ipv4.ts';
 import { type Mac, macFromBytes } from '../../../agent/lib/mac.ts';
-import type { DhcpSighting } from '../../../agent/netboot/port.ts';
+import type { DhcpSighting } from '../../../agent/netboot/contract.ts';
 import { decodeMessage, encodeMessage, type Message, newMessage } from '../../../agent/netboot/dhcp/codec.ts';
-import { openLedger } from '../../../agent/netboot/dhcp/lease-writer.ts';
+import { openLeaseWriter } from '../../../agent/netboot/dhcp/lease-writer.ts';
 import { addressBytes, OPTION } from '../../../agent/netboot/dhcp/options.ts';
 import { quietLog } from '../../../agent/netboot/dhcp/quiet-log.ts';
 import { type DhcpOutcome, newResponder } from '../../../agent/netboot/dhcp/responder.ts';
@@ -53,15 +53,17 @@ export function newSite(networks: object[] = [RANGE], machines: Machine[] = []) 
     clock,
   );
   const sightings: ({ mac: Mac } & DhcpSighting)[] = [];
-  const { boot, asked } = listedBoot(machines, (mac, sighting) => sightings.push({ mac, ...sighting }));
+  const { boot, asked, recorded } = listedBoot(machines, (mac, sighting) =>
+    sightings.push({ mac, ...sighting }),
+  );
   const counts: Partial<Record<DhcpOutcome, number>> = {};
   const count = (outcome: DhcpOutcome) => void (counts[outcome] = (counts[outcome] ?? 0) + 1);
 
   const wire: { onSend(packet: Buffer): void } = { onSend() {} };
 
   function start() {
-    const ledger = openLedger(store, clock, log);
-    return { ledger, respond: newResponder({ boot, ledger, clock, log, count }) };
+    const leaseWriter = openLeaseWriter(store, clock, log);
+    return { leaseWriter, respond: newResponder({ boot, leaseWriter, clock, log, count }) };
   }
   let running = start();
 
@@ -87,8 +89,8 @@ export function newSite(networks: object[] = [RANGE], machines: Machine[] = []) 
   }
 
   return {
-    ...{ db, store, boot, time, lines, sightings, asked, counts, wire, send, lease },
-    ledger: () => running.ledger,
+    ...{ db, store, boot, time, lines, sightings, asked, recorded, counts, wire, send, lease },
+    leaseWriter: () => running.leaseWriter,
     pass(ms: number) {
       time.wall += ms;
       time.monotonic += ms;

@@ -1,7 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { parseRange } from '../../../agent/netboot/http/range.ts';
-import { pathOf } from '../../../agent/netboot/http/target.ts';
+import { parseRange, pathOf } from '../../../agent/netboot/http/request.ts';
 import { FUZZ, FUZZ_TIMEOUT_MS, mutated } from '../fuzz.ts';
 
 const RANGES = [

@@ -62,11 +62,13 @@ test('a download of unknown size that fills the disk gives the room back', async
 test("an update of the system's iPXE that does not fit leaves the last one in use", async () => {
   tool('/usr/lib/ipxe/undionly.kpxe');
   const site = await siteOnDisk('4m');
-  const loader = await site.assets.systemIpxe('amd64', 'bios');
+  await site.assets.importSystemIpxe([{ arch: 'amd64', firmware: 'bios' }]);
+  const loader = site.assets.systemIpxe('amd64', 'bios');
   // As if the package's file had been another at the last import.
   const old = await site.assets.importStream([Buffer.from('old loader')], 'undionly.kpxe');
   assetStore(site.db).saveImport('system:amd64/bios', old, [{ ...old, subpath: '', stamp: '' }]);
   rmSync(site.assets.file(loader).path);
   writeFileSync(join(site.stateDir, 'ballast'), big.subarray(0, 3850 << 10));
-  expect(await site.assets.systemIpxe('amd64', 'bios')).toEqual(old);
+  await site.assets.importSystemIpxe([{ arch: 'amd64', firmware: 'bios' }]);
+  expect(site.assets.systemIpxe('amd64', 'bios')).toEqual(old);
 });

@@ -135,12 +135,14 @@ test('what is outside assetDirs, or no regular file, is refused by check and res
 test("the system's iPXE is imported and never collected", async () => {
   tool('/usr/lib/ipxe/undionly.kpxe');
   const site = openSite();
-  const loader = await site.assets.systemIpxe('amd64', 'bios');
+  await site.assets.importSystemIpxe([{ arch: 'amd64', firmware: 'bios' }]);
+  const loader = site.assets.systemIpxe('amd64', 'bios');
   site.pass(DAY);
   await site.assets.retain({ sources: [], assets: [] });
   expect(loader.name).toBe('undionly.kpxe');
   expect(sha256Of(site.read(loader))).toBe(loader.sha256);
-  expect(await site.assets.systemIpxe('arm64', 'bios')).toBeUndefined();
+  await site.assets.importSystemIpxe([{ arch: 'arm64', firmware: 'bios' }]);
+  expect(site.assets.systemIpxe('arm64', 'bios')).toBeUndefined();
   expect(site.assets.list()).toHaveLength(1);
 });
 

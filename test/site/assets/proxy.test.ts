@@ -2,7 +2,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:https';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
-import { proxyFor } from '../../../agent/site/assets/proxy.ts';
+import { proxyFor } from '../../../agent/site/assets/url.ts';
 import { tempDir } from '../../lab/cleanup.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { issue } from '../../lab/pki.ts';

@@ -1,4 +1,4 @@
-/** What the protocols ask of `boot/`. They carry the answers and decide nothing. */
+/** What the DHCP, TFTP and HTTP servers ask about a boot. offers.ts and files.ts answer; the servers decide nothing. */
 import type { StoredFile } from '../api/asset.ts';
 import type { Link } from '../api/link.ts';
 import type { BootClient } from '../api/machine.ts';
@@ -15,9 +15,16 @@ export type DhcpSighting =
   | { kind: 'leased-elsewhere'; address: Ipv4; server: Ipv4 }
   | { kind: 'declined'; address: Ipv4 };
 
-export interface DhcpBoot {
+export interface BootAnswer {
   /** The TFTP name or the URL (at most 127 bytes) that the client boots now, if any. */
-  bootFile(client: BootClient, link: Link): string | undefined;
+  file?: string;
+  /** Notes that the client asked: on its timeline or, if it is unknown, as a discovered machine. */
+  record(): void;
+}
+
+export interface DhcpBoot {
+  /** Changes nothing until its `record` is called. */
+  answer(client: BootClient, link: Link): BootAnswer;
   /** The machine that has this MAC. All of its MACs share its reserved address. */
   machine(mac: Mac): { name: string; macs: readonly Mac[]; address?: Ipv4 } | undefined;
   isReserved(address: Ipv4): boolean;
@@ -52,4 +59,12 @@ export interface FileBoot {
 export const MAX_REPORT_BYTES = 4096;
 
 /** All of the site that a boot may read. */
-export type BootSite = Pick<Site, 'machines' | 'assets' | 'networks' | 'systemIpxe'>;
+export type BootSite = Pick<Site, 'machines' | 'assets' | 'networks'>;
+
+/** Normalises a name to a `FileRequest`'s path. Firmware sends backslashes, and slashes that lead or are doubled. */
+export function bootPath(name: string): string {
+  return name
+    .split(/[/\\]/)
+    .filter((segment) => segment !== '' && segment !== '.')
+    .join('/');
+}

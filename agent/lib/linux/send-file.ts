@@ -1,13 +1,13 @@
 import type { Socket } from 'node:net';
-import type { Content } from './content.ts';
-import type { Poller } from '../lib/linux/poller.ts';
-import { lastError, libc, setOption, systemError } from '../lib/linux/sockets.ts';
+import type { Poller } from './poller.ts';
+import { lastError, libc, setOption, systemError } from './sockets.ts';
 
 export interface FileSending {
   poller: Poller;
   /** It must have nothing left to write, and be given nothing until this is done. */
   socket: Socket;
-  content: Content;
+  /** Sent with sendfile(2) if it has a descriptor, and else through `read`. */
+  content: { fd?: number; read(position: number, length: number, scratch: Buffer): Buffer };
   start: number;
   end: number;
   progressed: () => void;

@@ -1,3 +1,13 @@
+/** Reads a request's target and its Range header. */
+import { unescape } from 'node:querystring';
+import { bootPath } from '../contract.ts';
+
+/** The path of a request's target, which may be a whole URL (RFC 9112, 3.2.2). A stray `%` stays as it is. */
+export function pathOf(target: string): string {
+  const [path = ''] = target.replace(/^https?:\/\/[^/?#]*/i, '').split(/[?#]/, 1);
+  return bootPath(unescape(path));
+}
+
 /** From `start` up to, but without, `end`. */
 export interface ByteRange {
   start: number;

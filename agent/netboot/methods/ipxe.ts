@@ -1,0 +1,22 @@
+/** iPXE, for BIOS and for UEFI without Secure Boot: the PXE's own build, or else the system's. */
+import { type Firmware, FIRMWARES } from '../../api/platform.ts';
+import { ipxeDiskScript } from '../../site/render/ipxe.ts';
+import { IPXE_SCRIPT } from '../../site/render/paths.ts';
+import type { BootMethod } from './method.ts';
+
+const LOADER: Record<Firmware, string> = { bios: 'undionly.kpxe', uefi: 'snponly.efi' };
+
+export const ipxe: BootMethod = {
+  script: IPXE_SCRIPT,
+  secureBoot: false,
+  httpBoot: true,
+  loader(file, { assets, spec }, system) {
+    const firmware = FIRMWARES.find((kind) => LOADER[kind] === file);
+    return firmware && (assets[`boot.ipxe.${firmware}`] ?? system.systemIpxe(spec.boot.arch, firmware));
+  },
+  nextFile({ firmware, stage }, plan, system) {
+    if (stage === 'ipxe') return IPXE_SCRIPT;
+    return ipxe.loader(LOADER[firmware], plan, system) && LOADER[firmware];
+  },
+  diskScript: ({ machine }) => ipxeDiskScript(machine.localBoot),
+};
