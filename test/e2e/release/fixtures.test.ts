@@ -1,0 +1,227 @@
+/** The present build opens what the first release left, finds all of it, and goes on from there. */
+import { readdirSync } from 'node:fs';
+import { join } from 'node:path';
+import { gunzipSync } from 'node:zlib';
+import Sqlite from 'better-sqlite3';
+import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { type Agent, startAgent } from '../../lab/agent.ts';
+import { type ApiServer, startApiServer } from '../../lab/apiserver.ts';
+import { tempDir } from '../../lab/cleanup.ts';
+import { eventually } from '../../lab/eventually.ts';
+import { createLan, type Lan } from '../../lab/lan.ts';
+import { plugInStandIn, type StandIn } from '../../lab/stand-in.ts';
+import { createSiteAgent, pathOf, putStore, readFixture, SEEN, unpack } from './released-site.ts';
+
+const IMAGE = [readFixture('srv/kernel'), readFixture('srv/initrd')];
+
+let lan: Lan;
+let server: ApiServer;
+let agent: Agent;
+const boxes: Record<string, StandIn> = {};
+
+/** A machine that was running at the kill still has its address. */
+async function plugIn([name, mac]: [string, string]): Promise<void> {
+  boxes[name] = await plugInStandIn(lan, mac);
+  const lease = SEEN.get.leases.find((each) => each.mac === mac);
+  if (lease) await boxes[name].host.ip(`address add ${lease.address}/24 dev eth0`);
+}
+
+beforeAll(async () => {
+  lan = await createLan();
+  [server] = await Promise.all([
+    startApiServer({ host: lan.site }),
+    ...Object.entries<string>(SEEN.macs).map(plugIn),
+  ]);
+  await server.kubectl(['create', 'namespace', 'pxelet']);
+  await server.kubectl(['create', '-f', pathOf('../../../manifests/crds')]);
+});
+
+const json = async (...args: string[]) => JSON.parse(await agent.cli([...args, '-o', 'json']));
+const byName = (items, pick) => Object.fromEntries(items.map((item) => [item.metadata.name, pick(item)]));
+const statuses = async () => byName(await agent.get('machines'), ({ status }) => status);
+const beside = (done: string, path: string) => done.replace(/done$/, path);
+const fetchText = async (name: string, url: string) => String(await boxes[name].download(url));
+
+/** Later releases may add rows and keys, and change the order. */
+const expectAll = (present: object[], released: object[]) =>
+  expect(present).toEqual(expect.arrayContaining(released.map((item) => expect.objectContaining(item))));
+
+async function expectDisk(...names: string[]): Promise<void> {
+  await Promise.all(names.map(async (name) => expect((await boxes[name].boot()).image, name).toEqual([])));
+}
+
+async function expectOneInstall(name: string): Promise<void> {
+  const { image, done } = await boxes[name].boot();
+  expect(image, name).toEqual(IMAGE);
+  expect(await fetchText(name, beside(done, 'files/answers'))).toContain(
+    `host=${name}\nedition=second\npassword=made-up-password\n`,
+  );
+  await expectDisk(name);
+  await boxes[name].report(done);
+  await expectDisk(name);
+}
+
+/** Through etcd, because the API server would give each object a new UID, and a base names the old one. */
+async function putClusterBack(): Promise<void> {
+  const base64 = (text: string) => Buffer.from(text).toString('base64');
+  const objects = JSON.parse(String(gunzipSync(readFixture('cluster.json.gz'))));
+  const success = objects.map((object) => {
+    const folder = object.kind === 'Node' ? 'minions' : `pxelet.dev/${object.kind.toLowerCase()}s/pxelet`;
+    const key = `/registry/${folder}/${object.metadata.name}`;
+    return { requestPut: { key: base64(key), value: base64(JSON.stringify(object)) } };
+  });
+  await lan.site.run(['curl', '-fsS', '--noproxy', '*', '-d', '@-', `${server.etcdUrl()}/v3/kv/txn`], {
+    stdin: JSON.stringify({ success }),
+  });
+}
+
+function findsEverything(): void {
+  test('has the PXEs, and their history', async () => {
+    const kept = ({ metadata, spec, status }) => ({ metadata, spec, image: status.image });
+    expect(byName(await agent.get('pxes'), kept)).toMatchObject(byName(SEEN.get.pxes, kept));
+    for (const [name, revisions] of Object.entries(SEEN.history))
+      expect((await json('history', name)).items, name).toMatchObject(revisions);
+  });
+
+  test('has the machines, with their phases and install records', async () => {
+    const kept = ({ spec, status: { phase, install } }) => ({ spec, phase, install });
+    expect(byName(await agent.get('machines'), kept)).toMatchObject(byName(SEEN.get.machines, kept));
+  });
+
+  test.each(['leases', 'conflicts', 'discovered', 'inventory', 'assets'])('has the %s', (kind) =>
+    // An asset's row names its source once the folder has been looked at.
+    eventually(async () => expectAll(await agent.get(kind), SEEN.get[kind]), 10_000),
+  );
+
+  test('has the timeline', async () => {
+    const lines = (await agent.cli(['events', '-o', 'json'])).trim().split('\n');
+    expectAll(
+      lines.map((line) => JSON.parse(line)),
+      SEEN.events,
+    );
+  });
+
+  test("renders a running install's file as it began: old vars, Secret and join token", async () =>
+    expect(await fetchText('installing', beside(SEEN.done.installing, 'files/answers'))).toBe(SEEN.answers));
+}
+
+function goesOn(): void {
+  test('sends to its disk each machine that is not owed an installer', () =>
+    expectDisk('installed', 'installing', 'reinstalling', 'till-held', 'till-failed'));
+
+  test('boots the diskless machine', async () => expect((await boxes.kiosk.boot()).image).toEqual(IMAGE));
+
+  test('serves running installs at their old URLs, and takes their reports', async () => {
+    const { done } = SEEN;
+    expect(await fetchText('installing', beside(done.installing, 'assets/mirror/pool/package'))).toBe(
+      String(readFixture('srv/mirror/pool/package')),
+    );
+    for (const name of ['installing', 'reinstalling']) await boxes[name].report(done[name]);
+    expect(await statuses()).toMatchObject({
+      installing: { phase: 'Installed', install: { reinstall: 0, attempts: 1 } },
+      reinstalling: { phase: 'Installed', install: { reinstall: 1, attempts: 1 } },
+    });
+    await expectDisk('installing', 'reinstalling');
+  });
+
+  test('counts the install of a machine that had fetched only its kernel', async () => {
+    expect(await boxes.halfway.download(SEEN.halfwayInitrd)).toEqual(IMAGE[1]);
+    await expectDisk('halfway');
+    await boxes.halfway.report(SEEN.done.halfway);
+  });
+
+  test('gives the pending reinstall its installer, once', () => expectOneInstall('pending'));
+
+  test('installs the new machine, once', () => expectOneInstall('new'));
+
+  test('gives each machine the address that it had', async () => {
+    const leases = SEEN.get.leases.map(({ address, mac }) => ({ address, mac }));
+    expectAll(await agent.get('leases'), leases);
+  });
+}
+
+function meetsItsCluster(): void {
+  test('merges with its cluster against the old bases, and deletes the old Node', async () => {
+    await agent.stop();
+    await putClusterBack();
+    // Without a base, both this edit and the site's raised counters would be conflicts.
+    const patch = ['patch', 'pxe', 'live', '-n', 'pxelet', '--type=merge', '-p'];
+    await eventually(() => server.kubectl([...patch, '{"spec":{"boot":{"args":["quiet"]}}}']));
+    agent.configure({ cluster: { kubeconfig: server.kubeconfig } });
+    await agent.start();
+    await eventually(async () => {
+      const { machines } = (await server.get('pxe', 'workers', '-n', 'pxelet')).spec;
+      expect(machines.find(({ name }) => name === 'pending').reinstall).toBe(1);
+      expect((await json('get', 'pxe', 'live')).spec.boot.args).toEqual(['quiet']);
+      expect(await server.kubectl(['get', 'nodes', '-o', 'name'])).not.toContain('node/reinstalling');
+    });
+    expect(await agent.get('conflicts')).toMatchObject(SEEN.get.conflicts);
+  });
+}
+
+function endsSettled(): void {
+  test('owes no installer after a restart, but the one that the conflict held back', async () => {
+    await agent.restart('SIGKILL');
+    await expectDisk('installed', 'installing', 'reinstalling', 'pending', 'new', 'halfway', 'till-held');
+    expect(await statuses()).toMatchObject({
+      pending: { phase: 'Installed', install: { reinstall: 1, attempts: 1 } },
+      new: { phase: 'Installed', install: { reinstall: 0, attempts: 1 } },
+      halfway: { phase: 'Installed', install: { reinstall: 0, attempts: 1 } },
+    });
+    await agent.cli(['resolve', 'tills', '--take', 'cluster']);
+    expect((await json('get', 'pxe', 'tills')).spec.vars).toEqual({ disk: '/dev/vda' });
+    expect((await boxes['till-held'].boot()).image).toEqual(IMAGE);
+    await expectDisk('till-held');
+  });
+}
+
+/** Tables, indexes and format of the store, as a backup shows them. */
+async function schemaOf({ cli }: Agent) {
+  const file = join(tempDir('schema'), 'backup.db');
+  await cli(['backup', file]);
+  const db = new Sqlite(file);
+  const rows = db.prepare('SELECT name, sql FROM sqlite_schema ORDER BY name').all();
+  const format = db.pragma('user_version', { simple: true });
+  db.close();
+  return { format, rows };
+}
+
+describe('a store of format 6 that SIGKILL left', () => {
+  beforeAll(async () => {
+    agent = await createSiteAgent(lan);
+    putStore(agent);
+    await agent.start();
+  });
+  afterAll(() => agent.stop());
+
+  test('is not set aside', () => expect(readdirSync(agent.stateDir).join()).not.toContain('damaged'));
+
+  // An edit to a released migration reaches new stores only, so the two would differ.
+  test('ends with the schema of a new store', async () => {
+    const fresh = await startAgent({ host: lan.switch });
+    expect(await schemaOf(agent)).toEqual(await schemaOf(fresh));
+    await fresh.stop();
+  });
+
+  findsEverything();
+  goesOn();
+  meetsItsCluster();
+  endsSettled();
+});
+
+describe('a backup of format 6, restored to an empty disk', () => {
+  beforeAll(async () => {
+    agent = await createSiteAgent(lan);
+    const file = join(tempDir('backup'), 'backup.db');
+    unpack('backup.db', file);
+    await agent.cli(['restore', file]);
+    await agent.start();
+  });
+  afterAll(() => agent.stop());
+
+  findsEverything();
+  test('starts no install before it has heard its cluster', () => expectDisk('pending', 'new'));
+  meetsItsCluster();
+  goesOn();
+  endsSettled();
+});

@@ -1,0 +1,913 @@
+# The names of release 0.1.0. Remove none: README.md says how to read the list.
+commands:
+  - pxelet
+  - pxelet -V
+  - pxelet --version
+  - pxelet --config
+  - pxelet -h
+  - pxelet --help
+  - pxelet setup
+  - pxelet setup --interface
+  - pxelet setup --dhcp
+  - pxelet setup --dhcp=proxy
+  - pxelet setup --dhcp=server
+  - pxelet setup --dhcp=none
+  - pxelet setup --range
+  - pxelet setup --router
+  - pxelet setup --dns
+  - pxelet setup --namespace
+  - pxelet setup --kubeconfig
+  - pxelet setup --no-cluster
+  - pxelet setup --hub
+  - pxelet setup --take-over
+  - pxelet setup --no-start
+  - pxelet run
+  - pxelet run --take-over
+  - pxelet status
+  - pxelet status -o
+  - pxelet status --output
+  - pxelet status --output=json
+  - pxelet status --output=yaml
+  - pxelet doctor
+  - pxelet doctor <checks>=agent
+  - pxelet doctor <checks>=interfaces
+  - pxelet doctor <checks>=ports
+  - pxelet doctor <checks>=dhcp
+  - pxelet doctor <checks>=pxes
+  - pxelet doctor <checks>=reservations
+  - pxelet doctor <checks>=loaders
+  - pxelet doctor <checks>=disk
+  - pxelet doctor <checks>=store
+  - pxelet doctor <checks>=clock
+  - pxelet doctor <checks>=cluster
+  - pxelet doctor <checks>=hub
+  - pxelet doctor -o
+  - pxelet doctor --output
+  - pxelet doctor --output=json
+  - pxelet doctor --output=yaml
+  - pxelet probe
+  - pxelet probe --firmware
+  - pxelet probe --firmware=uefi
+  - pxelet probe --firmware=bios
+  - pxelet probe --arch
+  - pxelet probe --arch=amd64
+  - pxelet probe --arch=arm64
+  - pxelet probe --http
+  - pxelet probe --interface
+  - pxelet probe -o
+  - pxelet probe --output
+  - pxelet probe --output=json
+  - pxelet probe --output=yaml
+  - pxelet backup
+  - pxelet restore
+  - pxelet restore --suspend
+  - pxelet completion
+  - pxelet apply
+  - pxelet apply -f
+  - pxelet apply --filename
+  - pxelet apply --wait
+  - pxelet edit
+  - pxelet delete
+  - pxelet delete -f
+  - pxelet delete --filename
+  - pxelet diff
+  - pxelet diff -f
+  - pxelet diff --filename
+  - pxelet render
+  - pxelet render -f
+  - pxelet render --filename
+  - pxelet history
+  - pxelet history --revision
+  - pxelet history -o
+  - pxelet history --output
+  - pxelet history --output=json
+  - pxelet history --output=yaml
+  - pxelet rollback
+  - pxelet rollback --to-revision
+  - pxelet resolve
+  - pxelet resolve --take
+  - pxelet resolve --take=site
+  - pxelet resolve --take=cluster
+  - pxelet resolve --take=hub
+  - pxelet resolve --field
+  - pxelet get
+  - pxelet get <kind>=pxes
+  - pxelet get <kind>=machines
+  - pxelet get <kind>=discovered
+  - pxelet get <kind>=leases
+  - pxelet get <kind>=assets
+  - pxelet get <kind>=inventory
+  - pxelet get <kind>=conflicts
+  - pxelet get -o
+  - pxelet get --output
+  - pxelet get --output=json
+  - pxelet get --output=yaml
+  - pxelet describe
+  - pxelet describe <kind>=machine
+  - pxelet describe <kind>=pxe
+  - pxelet events
+  - pxelet events -f
+  - pxelet events --follow
+  - pxelet events -o
+  - pxelet events --output
+  - pxelet events --output=json
+  - pxelet adopt
+  - pxelet adopt --pxe
+  - pxelet adopt --name
+  - pxelet adopt --address
+  - pxelet adopt --installed
+  - pxelet import
+  - pxelet import --pxe
+  - pxelet import --installed
+  - pxelet reinstall
+  - pxelet reinstall --cancel
+  - pxelet replace
+  - pxelet replace --mac
+  - pxelet forget
+  - pxelet assets
+  - pxelet assets import
+  - pxelet assets wait
+  - pxelet hub
+  - pxelet hub run
+  - pxelet hub run --kubeconfig
+  - pxelet hub enroll
+  - pxelet hub enroll --ttl
+  - pxelet hub enroll --server
+  - pxelet hub enroll --kubeconfig
+  - pxelet hub revoke
+  - pxelet hub revoke --kubeconfig
+  - pxelet hub status
+  - pxelet hub status -o
+  - pxelet hub status --output
+  - pxelet hub status --output=json
+  - pxelet hub status --output=yaml
+  - pxelet hub status --kubeconfig
+config:
+  - stateDir
+  - assetDirs
+  - networks
+  - networks[].interface
+  - networks[].subnet
+  - networks[].dhcp
+  - networks[].dhcp=proxy
+  - networks[].dhcp=server
+  - networks[].dhcp=none
+  - networks[].range
+  - networks[].router
+  - networks[].dns
+  - networks[].ntp
+  - networks[].leaseTime
+  - http
+  - http.port
+  - admin
+  - admin.listen
+  - cluster
+  - cluster.kubeconfig
+  - cluster.namespace
+  - cluster.allowKinds
+  - cluster.allowNamespaces
+  - cluster.resync
+  - hub
+  - hub.kubeconfig
+  - hub.site
+  - downloads
+  - downloads.window
+  - downloads.window.start
+  - downloads.window.duration
+  - downloads.window.timeZone
+  - downloads.bytesPerSecond
+  - logLevel
+  - logLevel=debug
+  - logLevel=info
+  - logLevel=warn
+  - logLevel=error
+fields:
+  PXE:
+    - apiVersion
+    - kind
+    - metadata
+    - metadata.name
+    - spec
+    - spec.policy
+    - spec.policy=Once
+    - spec.policy=Always
+    - spec.boot
+    - spec.boot.arch
+    - spec.boot.arch=amd64
+    - spec.boot.arch=arm64
+    - spec.boot.kernel
+    - spec.boot.kernel.url
+    - spec.boot.kernel.sha256
+    - spec.boot.kernel.path
+    - spec.boot.initrds
+    - spec.boot.initrds[].url
+    - spec.boot.initrds[].sha256
+    - spec.boot.initrds[].path
+    - spec.boot.args
+    - spec.boot.grub
+    - spec.boot.grub.shim
+    - spec.boot.grub.shim.url
+    - spec.boot.grub.shim.sha256
+    - spec.boot.grub.shim.path
+    - spec.boot.grub.image
+    - spec.boot.grub.image.url
+    - spec.boot.grub.image.sha256
+    - spec.boot.grub.image.path
+    - spec.boot.ipxe
+    - spec.boot.ipxe.bios
+    - spec.boot.ipxe.bios.url
+    - spec.boot.ipxe.bios.sha256
+    - spec.boot.ipxe.bios.path
+    - spec.boot.ipxe.uefi
+    - spec.boot.ipxe.uefi.url
+    - spec.boot.ipxe.uefi.sha256
+    - spec.boot.ipxe.uefi.path
+    - spec.assets
+    - spec.assets.*.url
+    - spec.assets.*.sha256
+    - spec.assets.*.path
+    - spec.files
+    - spec.vars
+    - spec.secrets
+    - spec.k3s
+    - spec.k3s.server
+    - spec.install
+    - spec.install.timeout
+    - spec.install.attempts
+    - spec.install.window
+    - spec.install.window.start
+    - spec.install.window.duration
+    - spec.install.window.timeZone
+    - spec.install.maxUnavailable
+    - spec.machines
+    - spec.machines[].name
+    - spec.machines[].macs
+    - spec.machines[].address
+    - spec.machines[].vars
+    - spec.machines[].installed
+    - spec.machines[].reinstall
+    - spec.machines[].localBoot
+    - spec.machines[].localBoot=auto
+    - spec.machines[].localBoot=exit
+    - spec.machines[].localBoot=sanboot
+    - spec.machines[].localBoot=no-offer
+    - spec.manifests
+    - spec.suspend
+    - status
+    - status.observedGeneration
+    - status.conditions
+    - status.conditions[].type
+    - status.conditions[].type=Ready
+    - status.conditions[].type=AssetsReady
+    - status.conditions[].type=Synced
+    - status.conditions[].status
+    - status.conditions[].status=True
+    - status.conditions[].status=False
+    - status.conditions[].reason
+    - status.conditions[].message
+    - status.conditions[].observedGeneration
+    - status.conditions[].lastTransitionTime
+    - status.machines
+    - status.machines.total
+    - status.machines.pending
+    - status.machines.installing
+    - status.machines.installed
+    - status.machines.failed
+    - status.machines.ready
+    - status.machines.booted
+    - status.image
+    - status.image.wanted
+    - status.image.cached
+    - status.assets
+    - status.assets[].field
+    - status.assets[].state
+    - status.assets[].state=downloading
+    - status.assets[].state=waiting
+    - status.assets[].state=failed
+    - status.assets[].percent
+    - status.assets[].reason
+    - status.conflicts
+    - status.conflicts[].field
+    - status.conflicts[].peer
+    - status.conflicts[].peer=cluster
+    - status.conflicts[].peer=hub
+    - status.conflicts[].siteValue
+    - status.conflicts[].peerValue
+    - status.inventory
+    - status.inventory[].apiVersion
+    - status.inventory[].kind
+    - status.inventory[].namespace
+    - status.inventory[].name
+  PXEMachine:
+    - apiVersion
+    - kind
+    - metadata
+    - metadata.name
+    - spec
+    - spec.pxe
+    - spec.macs
+    - spec.address
+    - spec.arch
+    - spec.uuid
+    - spec.policy
+    - spec.image
+    - spec.assets
+    - status
+    - status.phase
+    - status.phase=Pending
+    - status.phase=Installing
+    - status.phase=Installed
+    - status.phase=Failed
+    - status.phase=Ready
+    - status.phase=Booted
+    - status.phase=Discovered
+    - status.waiting
+    - status.stall
+    - status.lastStep
+    - status.lastStep.at
+    - status.lastStep.kind
+    - status.lastStep.message
+    - status.firstSeen
+    - status.lastSeen
+    - status.install
+    - status.install.uid
+    - status.install.macs
+    - status.install.hardware
+    - status.install.reinstall
+    - status.install.phase
+    - status.install.phase=Installing
+    - status.install.phase=Installed
+    - status.install.phase=Failed
+    - status.install.phase=Ready
+    - status.install.attempts
+    - status.install.startedAt
+    - status.install.image
+    - status.install.reason
+    - status.install.replaced
+    - status.install.oldNode
+  PXEFleet:
+    - apiVersion
+    - kind
+    - metadata
+    - metadata.name
+    - status
+    - status.sites
+    - status.sites.total
+    - status.sites.connected
+    - status.sites.silent
+    - status.sites.inConflict
+    - status.sites.failing
+    - status.machines
+    - status.machines.total
+    - status.machines.pending
+    - status.machines.installing
+    - status.machines.installed
+    - status.machines.failed
+    - status.machines.ready
+    - status.machines.booted
+    - status.images
+    - status.images[].id
+    - status.images[].wanted
+    - status.images[].wanted.count
+    - status.images[].wanted.sites
+    - status.images[].cached
+    - status.images[].cached.count
+    - status.images[].cached.sites
+    - status.images[].installed
+    - status.images[].installed.count
+    - status.images[].installed.sites
+    - status.images[].machines
+    - status.problems
+    - status.problems[].site
+    - status.problems[].reason
+    - status.problems[].reason=Conflict
+    - status.problems[].reason=Failing
+    - status.problems[].reason=Silent
+    - status.problems[].message
+    - status.duplicateMacs
+    - status.duplicateMacs[].mac
+    - status.duplicateMacs[].machines
+    - status.omitted
+    - status.omitted.images
+    - status.omitted.problems
+    - status.omitted.duplicateMacs
+json:
+  status:
+    - discovered
+    - networks
+    - networks[].address
+    - networks[].dhcp
+    - networks[].interface
+    - networks[].subnet
+    - parts
+    - parts[].name
+    - parts[].ready
+    - parts[].restarts
+    - peers
+    - peers[].credentialExpiresAt
+    - peers[].error
+    - peers[].errors
+    - peers[].link
+    - peers[].name
+    - peers[].namespace
+    - peers[].orphans
+    - peers[].server
+    - peers[].since
+    - peers[].waiting
+    - pxes
+    - pxes[].conditions
+    - pxes[].conditions[].message
+    - pxes[].conditions[].reason
+    - pxes[].conditions[].status
+    - pxes[].conditions[].type
+    - pxes[].machines
+    - pxes[].machines.booted
+    - pxes[].machines.failed
+    - pxes[].machines.installed
+    - pxes[].machines.installing
+    - pxes[].machines.pending
+    - pxes[].machines.ready
+    - pxes[].machines.total
+    - pxes[].name
+    - pxes[].revision
+    - ready
+    - requests
+    - requests.dhcp
+    - requests.http
+    - requests.tftp
+  doctor:
+    - findings
+    - findings[].check
+    - findings[].fix
+    - findings[].message
+    - findings[].result
+    - healthy
+  probe MAC --firmware bios:
+    - boots
+    - mac
+    - machine
+    - reason
+    - steps
+    - steps[].bytes
+    - steps[].message
+    - steps[].protocol
+    - steps[].result
+  history workers:
+    - apiVersion
+    - items
+    - items[].at
+    - items[].deleted
+    - items[].revision
+    - items[].source
+    - items[].spec
+    - items[].spec.assets
+    - items[].spec.boot
+    - items[].spec.boot.args
+    - items[].spec.boot.initrds
+    - items[].spec.boot.initrds[].path
+    - items[].spec.boot.ipxe
+    - items[].spec.boot.ipxe.bios
+    - items[].spec.boot.ipxe.bios.path
+    - items[].spec.boot.kernel
+    - items[].spec.boot.kernel.path
+    - items[].spec.files
+    - items[].spec.install
+    - items[].spec.install.maxUnavailable
+    - items[].spec.k3s
+    - items[].spec.k3s.server
+    - items[].spec.machines
+    - items[].spec.machines[].address
+    - items[].spec.machines[].macs
+    - items[].spec.machines[].name
+    - items[].spec.machines[].reinstall
+    - items[].spec.secrets
+    - items[].spec.vars
+    - kind
+  history workers --revision 1:
+    - spec
+    - spec.assets
+    - spec.boot
+    - spec.boot.args
+    - spec.boot.initrds
+    - spec.boot.initrds[].path
+    - spec.boot.ipxe
+    - spec.boot.ipxe.bios
+    - spec.boot.ipxe.bios.path
+    - spec.boot.kernel
+    - spec.boot.kernel.path
+    - spec.files
+    - spec.install
+    - spec.install.maxUnavailable
+    - spec.k3s
+    - spec.k3s.server
+    - spec.machines
+    - spec.machines[].address
+    - spec.machines[].macs
+    - spec.machines[].name
+    - spec.secrets
+    - spec.vars
+  get pxes:
+    - apiVersion
+    - items
+    - items[].apiVersion
+    - items[].kind
+    - items[].metadata
+    - items[].metadata.generation
+    - items[].metadata.labels
+    - items[].metadata.name
+    - items[].metadata.namespace
+    - items[].spec
+    - items[].spec.assets
+    - items[].spec.boot
+    - items[].spec.boot.arch
+    - items[].spec.boot.args
+    - items[].spec.boot.grub
+    - items[].spec.boot.grub.image
+    - items[].spec.boot.grub.image.path
+    - items[].spec.boot.grub.shim
+    - items[].spec.boot.grub.shim.path
+    - items[].spec.boot.initrds
+    - items[].spec.boot.initrds[].path
+    - items[].spec.boot.ipxe
+    - items[].spec.boot.ipxe.bios
+    - items[].spec.boot.ipxe.bios.path
+    - items[].spec.boot.ipxe.uefi
+    - items[].spec.boot.ipxe.uefi.path
+    - items[].spec.boot.kernel
+    - items[].spec.boot.kernel.path
+    - items[].spec.boot.kernel.sha256
+    - items[].spec.boot.kernel.url
+    - items[].spec.files
+    - items[].spec.install
+    - items[].spec.install.maxUnavailable
+    - items[].spec.k3s
+    - items[].spec.k3s.server
+    - items[].spec.machines
+    - items[].spec.machines[].address
+    - items[].spec.machines[].macs
+    - items[].spec.machines[].name
+    - items[].spec.machines[].reinstall
+    - items[].spec.manifests
+    - items[].spec.policy
+    - items[].spec.secrets
+    - items[].spec.vars
+    - items[].status
+    - items[].status.assets
+    - items[].status.assets[].field
+    - items[].status.assets[].percent
+    - items[].status.assets[].reason
+    - items[].status.assets[].state
+    - items[].status.conditions
+    - items[].status.conditions[].message
+    - items[].status.conditions[].reason
+    - items[].status.conditions[].status
+    - items[].status.conditions[].type
+    - items[].status.conflicts
+    - items[].status.conflicts[].field
+    - items[].status.conflicts[].peer
+    - items[].status.conflicts[].peerValue
+    - items[].status.conflicts[].siteValue
+    - items[].status.image
+    - items[].status.image.cached
+    - items[].status.image.wanted
+    - items[].status.inventory
+    - items[].status.inventory[].apiVersion
+    - items[].status.inventory[].kind
+    - items[].status.inventory[].name
+    - items[].status.inventory[].namespace
+    - items[].status.machines
+    - items[].status.machines.booted
+    - items[].status.machines.failed
+    - items[].status.machines.installed
+    - items[].status.machines.installing
+    - items[].status.machines.pending
+    - items[].status.machines.ready
+    - items[].status.machines.total
+    - items[].status.observedGeneration
+    - kind
+  get pxe tills:
+    - apiVersion
+    - kind
+    - metadata
+    - metadata.generation
+    - metadata.name
+    - metadata.namespace
+    - spec
+    - spec.boot
+    - spec.boot.args
+    - spec.boot.initrds
+    - spec.boot.initrds[].path
+    - spec.boot.ipxe
+    - spec.boot.ipxe.bios
+    - spec.boot.ipxe.bios.path
+    - spec.boot.kernel
+    - spec.boot.kernel.path
+    - spec.machines
+    - spec.machines[].macs
+    - spec.machines[].name
+    - spec.vars
+    - status
+    - status.assets
+    - status.conditions
+    - status.conditions[].message
+    - status.conditions[].reason
+    - status.conditions[].status
+    - status.conditions[].type
+    - status.conflicts
+    - status.conflicts[].field
+    - status.conflicts[].peer
+    - status.conflicts[].peerValue
+    - status.conflicts[].siteValue
+    - status.image
+    - status.image.cached
+    - status.image.wanted
+    - status.inventory
+    - status.inventory[].apiVersion
+    - status.inventory[].kind
+    - status.inventory[].name
+    - status.inventory[].namespace
+    - status.machines
+    - status.machines.booted
+    - status.machines.failed
+    - status.machines.installed
+    - status.machines.installing
+    - status.machines.pending
+    - status.machines.ready
+    - status.machines.total
+    - status.observedGeneration
+  get machines:
+    - apiVersion
+    - items
+    - items[].apiVersion
+    - items[].kind
+    - items[].metadata
+    - items[].metadata.labels
+    - items[].metadata.name
+    - items[].metadata.namespace
+    - items[].spec
+    - items[].spec.address
+    - items[].spec.arch
+    - items[].spec.assets
+    - items[].spec.image
+    - items[].spec.macs
+    - items[].spec.policy
+    - items[].spec.pxe
+    - items[].status
+    - items[].status.install
+    - items[].status.install.attempts
+    - items[].status.install.hardware
+    - items[].status.install.image
+    - items[].status.install.macs
+    - items[].status.install.oldNode
+    - items[].status.install.phase
+    - items[].status.install.reason
+    - items[].status.install.reinstall
+    - items[].status.install.replaced
+    - items[].status.install.startedAt
+    - items[].status.install.uid
+    - items[].status.lastStep
+    - items[].status.lastStep.at
+    - items[].status.lastStep.kind
+    - items[].status.lastStep.message
+    - items[].status.phase
+    - items[].status.waiting
+    - kind
+  get machine installed:
+    - apiVersion
+    - kind
+    - metadata
+    - metadata.labels
+    - metadata.name
+    - metadata.namespace
+    - spec
+    - spec.address
+    - spec.arch
+    - spec.assets
+    - spec.image
+    - spec.macs
+    - spec.policy
+    - spec.pxe
+    - status
+    - status.install
+    - status.install.attempts
+    - status.install.hardware
+    - status.install.image
+    - status.install.macs
+    - status.install.phase
+    - status.install.reinstall
+    - status.install.startedAt
+    - status.install.uid
+    - status.lastStep
+    - status.lastStep.at
+    - status.lastStep.kind
+    - status.lastStep.message
+    - status.phase
+  get discovered:
+    - apiVersion
+    - items
+    - items[].arch
+    - items[].firmware
+    - items[].firstSeen
+    - items[].interface
+    - items[].lastSeen
+    - items[].mac
+    - kind
+  get leases:
+    - apiVersion
+    - items
+    - items[].address
+    - items[].expiresAt
+    - items[].mac
+    - items[].machine
+    - items[].writtenAt
+    - kind
+  get assets:
+    - apiVersion
+    - items
+    - items[].name
+    - items[].reason
+    - items[].receivedBytes
+    - items[].sha256
+    - items[].size
+    - items[].source
+    - items[].state
+    - items[].totalBytes
+    - kind
+  get inventory:
+    - apiVersion
+    - items
+    - items[].apiVersion
+    - items[].kind
+    - items[].name
+    - items[].namespace
+    - items[].peer
+    - items[].pxe
+    - kind
+  get conflicts:
+    - apiVersion
+    - items
+    - items[].field
+    - items[].peer
+    - items[].peerValue
+    - items[].pxe
+    - items[].siteValue
+    - kind
+  events:
+    - at
+    - kind
+    - machine
+    - message
+  hub status:
+    - apiVersion
+    - items
+    - items[].apiVersion
+    - items[].kind
+    - items[].metadata
+    - items[].metadata.creationTimestamp
+    - items[].metadata.generation
+    - items[].metadata.name
+    - items[].metadata.resourceVersion
+    - items[].metadata.uid
+    - items[].status
+    - items[].status.duplicateMacs
+    - items[].status.images
+    - items[].status.images[].cached
+    - items[].status.images[].cached.count
+    - items[].status.images[].cached.sites
+    - items[].status.images[].id
+    - items[].status.images[].installed
+    - items[].status.images[].installed.count
+    - items[].status.images[].installed.sites
+    - items[].status.images[].machines
+    - items[].status.images[].wanted
+    - items[].status.images[].wanted.count
+    - items[].status.images[].wanted.sites
+    - items[].status.machines
+    - items[].status.machines.booted
+    - items[].status.machines.failed
+    - items[].status.machines.installed
+    - items[].status.machines.installing
+    - items[].status.machines.pending
+    - items[].status.machines.ready
+    - items[].status.machines.total
+    - items[].status.omitted
+    - items[].status.omitted.duplicateMacs
+    - items[].status.omitted.images
+    - items[].status.omitted.problems
+    - items[].status.problems
+    - items[].status.problems[].message
+    - items[].status.problems[].reason
+    - items[].status.problems[].site
+    - items[].status.sites
+    - items[].status.sites.connected
+    - items[].status.sites.failing
+    - items[].status.sites.inConflict
+    - items[].status.sites.silent
+    - items[].status.sites.total
+    - kind
+routes:
+  - admin /
+  - admin /healthz
+  - admin /readyz
+  - admin /metrics
+  - admin /style.css
+  - admin /live.js
+  - admin /icon.svg
+  - GET /MAC/boot.ipxe
+  - GET /MAC/grub.cfg
+  - GET /MAC/undionly.kpxe
+  - GET /MAC/snponly.efi
+  - GET /MAC/shimx64.efi
+  - GET /MAC/grubx64.efi
+  - GET /ARM64_MAC/snponly.efi
+  - GET /ARM64_MAC/shimaa64.efi
+  - GET /ARM64_MAC/grubaa64.efi
+  - GET /grub.cfg
+  - GET /grub/grub.cfg
+  - GET /debian-installer/amd64/grub/grub.cfg
+  - GET /probe/MAC/boot.ipxe
+  - GET /m/NAME/TOKEN/boot/IMAGE/kernel
+  - GET /m/NAME/TOKEN/boot/IMAGE/initrd0
+  - GET /m/NAME/TOKEN/files/variables
+  - GET /m/NAME/TOKEN/assets/file/kernel
+  - GET /m/NAME/TOKEN/assets/folder/pool/package
+  - HEAD /m/NAME/TOKEN/boot/IMAGE/kernel
+  - POST /m/NAME/TOKEN/done
+  - POST /m/NAME/TOKEN/failed
+  - TFTP MAC/boot.ipxe
+  - TFTP MAC/grub.cfg
+  - TFTP MAC/undionly.kpxe
+  - TFTP MAC/snponly.efi
+  - TFTP MAC/shimx64.efi
+  - TFTP MAC/grubx64.efi
+  - TFTP ARM64_MAC/snponly.efi
+  - TFTP ARM64_MAC/shimaa64.efi
+  - TFTP ARM64_MAC/grubaa64.efi
+  - TFTP grub.cfg
+  - TFTP grub/grub.cfg
+  - TFTP debian-installer/amd64/grub/grub.cfg
+  - TFTP probe/MAC/boot.ipxe
+  - TFTP m/NAME/TOKEN/boot/IMAGE/kernel
+  - TFTP m/NAME/TOKEN/boot/IMAGE/initrd0
+  - TFTP m/NAME/TOKEN/files/variables
+  - TFTP m/NAME/TOKEN/assets/file/kernel
+  - TFTP m/NAME/TOKEN/assets/folder/pool/package
+metrics:
+  - pxelet_ready
+  - pxelet_part_up
+  - pxelet_part_up{part}
+  - pxelet_part_restarts_total
+  - pxelet_part_restarts_total{part}
+  - pxelet_networks_unserved
+  - pxelet_requests_total
+  - pxelet_requests_total{protocol}
+  - pxelet_requests_total{outcome}
+  - pxelet_sent_bytes_total
+  - pxelet_sent_bytes_total{protocol}
+  - pxelet_machines
+  - pxelet_machines{phase}
+  - pxelet_machines_stalled
+  - pxelet_machines_discovered
+  - pxelet_pxes
+  - pxelet_pxes{ready}
+  - pxelet_conflicts
+  - pxelet_assets
+  - pxelet_assets{state}
+  - pxelet_state_free_bytes
+  - pxelet_peer_up
+  - pxelet_peer_up{peer}
+  - pxelet_peer_waiting_edits
+  - pxelet_peer_waiting_edits{peer}
+  - pxelet_peer_errors
+  - pxelet_peer_errors{peer}
+  - pxelet_peer_credential_expiry_timestamp_seconds
+  - pxelet_peer_credential_expiry_timestamp_seconds{peer}
+variables:
+  files:
+    - machine.name
+    - machine.macs
+    - machine.address
+    - vars.key
+    - secrets.login.password
+    - network.prefix
+    - network.router
+    - network.dns
+    - k3s.server
+    - urls.host
+    - k3s.token
+    - urls.base
+    - urls.assets.file
+    - urls.done
+    - urls.failed
+  manifests:
+    - machines[0].name
+    - machines[0].macs
+    - machines[0].address
+    - machines[0].vars.key
+    - vars.key
+    - secrets.login.password
+    - network.prefix
+    - network.router
+    - network.dns
+    - k3s.server
+    - urls.host
