@@ -27,7 +27,9 @@ export default defineConfig(
         'error',
         {
           paths: [{ name: 'koffi', message: 'Calls into libc belong in agent/lib/linux/.' }],
-          patterns: [{ regex: '/linux/', importNames: ['libc'], message: 'Wrap the call in agent/lib/linux/.' }],
+          patterns: [
+            { regex: '/linux/', importNames: ['libc'], message: 'Wrap the call in agent/lib/linux/.' },
+          ],
         },
       ],
     },
