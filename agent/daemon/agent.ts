@@ -73,8 +73,9 @@ export async function startAgent(initial: Config, log: Log, { takeOver }: StartO
       stop,
       parts: () => supervisor.parts(),
       ready: () =>
-        supervisor.parts().filter(({ name, ready }) => ready && NEEDED_TO_BE_READY.includes(name)).length ===
-        NEEDED_TO_BE_READY.length,
+        NEEDED_TO_BE_READY.every((name) =>
+          supervisor.parts().some((part) => part.name === name && part.ready),
+        ),
       reconfigure(next) {
         const fixed = ({ networks, assetDirs, downloads, ...rest }: Config): object => rest;
         if (!same(fixed(config), fixed(next))) return false;

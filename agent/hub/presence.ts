@@ -2,7 +2,7 @@
 import { isDeepStrictEqual as same } from 'node:util';
 import { LEASE_DURATION_SECONDS, leaseRef } from '../api/lease.ts';
 import type { KubeObject } from '../api/object.ts';
-import { readServerClock } from '../kube/server-clock.ts';
+import { readServerClock } from '../kube/client.ts';
 import type { Session } from '../kube/session.ts';
 import type { Clock } from '../lib/clock.ts';
 import { sleep } from '../lib/wait.ts';

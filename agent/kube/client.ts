@@ -1,8 +1,9 @@
+import { type Collection, FIELD_MANAGER, type KubeObject, type ObjectRef, refOf } from '../api/object.ts';
+import type { Clock } from '../lib/clock.ts';
 import { createDiscovery, type Discovery, type Kind, type Resource } from './discovery.ts';
 import { ApiError, apiErrorOf, isKindNotServed, isStatus, KIND_NOT_SERVED } from './errors.ts';
 import { garbled, type Timeouts } from './exchange.ts';
-import { FIELD_MANAGER, refOf, type Collection, type KubeObject, type ObjectRef } from '../api/object.ts';
-import { collectionPath, objectPath, withQuery, type Query } from './paths.ts';
+import { collectionPath, objectPath, type Query, withQuery } from './paths.ts';
 import { openTransport, type StreamOptions } from './transport.ts';
 
 export interface List {
@@ -174,4 +175,19 @@ function accepted({ metadataOnly }: Collection, as: string): string {
 /** The items of a built-in list come without a kind, and metadata comes as a kind of its own. */
 function typed(object: KubeObject, { apiVersion, kind }: Kind): KubeObject {
   return Object.assign(object, { apiVersion, kind });
+}
+
+/** The time at the API server, in milliseconds since 1970. */
+export type ServerClock = () => number;
+
+/** Asks once, and counts on from there, whatever the local wall clock does. Fails if the server refuses us. */
+export async function readServerClock(client: KubeClient, clock: Clock): Promise<ServerClock> {
+  const apiVersion = 'authentication.k8s.io/v1';
+  const { metadata } = await client.request<KubeObject>('POST', `/apis/${apiVersion}/selfsubjectreviews`, {
+    apiVersion,
+    kind: 'SelfSubjectReview',
+  });
+  const offsetMs = Date.parse(metadata.creationTimestamp ?? '') - clock.monotonic();
+  if (Number.isNaN(offsetMs)) throw new Error(`${client.server} does not tell its time`);
+  return () => clock.monotonic() + offsetMs;
 }

@@ -1,12 +1,13 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Network } from '../api/config.ts';
-import { inSubnet, type Ipv4, subnetOf } from '../lib/ipv4.ts';
+import type { Link, Links } from '../api/link.ts';
+import { createEmitter } from '../lib/emitter.ts';
 import { messageOf } from '../lib/errors.ts';
+import { inSubnet, type Ipv4, subnetOf } from '../lib/ipv4.ts';
+import { type Interface, type InterfaceAddress, readInterface } from '../lib/linux/interfaces.ts';
 import type { Log } from '../lib/log.ts';
 import type { Service } from '../lib/service.ts';
 import { sleep } from '../lib/wait.ts';
-import { type Interface, type InterfaceAddress, readInterface } from '../lib/linux/interfaces.ts';
-import type { Link, Links } from '../api/link.ts';
 
 const POLL_MS = 1000;
 
@@ -57,7 +58,7 @@ function chooseAddress(network: Network, addresses: InterfaceAddress[]): Interfa
 
 /** Follows the networks' interfaces as they come, go and change. */
 export function watchLinks(networks: readonly Network[], log: Log): WatchedLinks {
-  const listeners = new Set<() => void>();
+  const changes = createEmitter();
   let states: NetworkState[] = [];
   let links: Link[] = [];
   let failing = false;
@@ -83,17 +84,13 @@ export function watchLinks(networks: readonly Network[], log: Log): WatchedLinks
     const found = states.flatMap(({ link }) => link ?? []);
     if (isDeepStrictEqual(found, links)) return;
     links = found;
-    for (const listener of [...listeners]) listener();
+    changes.emit();
   }
 
   refresh();
   return {
     current: () => links,
-    onChange(listener, signal) {
-      if (signal.aborted) return;
-      listeners.add(listener);
-      signal.addEventListener('abort', () => listeners.delete(listener), { once: true });
-    },
+    onChange: changes.on,
     reconfigure(next) {
       networks = next;
       refresh();

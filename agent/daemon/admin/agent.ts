@@ -1,12 +1,13 @@
 import type { Site } from '../../site/site.ts';
 import type { Database } from '../../site/store/database.ts';
+import type { PartHealth } from '../supervisor.ts';
 
 /** The running agent, as the control socket and the admin port see it. */
 export interface RunningAgent {
   site: Site;
   db: Database;
   counters: Counters;
-  parts(): { name: string; ready: boolean; restarts: number; error?: string }[];
+  parts(): PartHealth[];
   /** True while the boot services listen. */
   ready(): boolean;
 }

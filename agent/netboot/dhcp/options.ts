@@ -18,7 +18,6 @@ export const OPTION = {
   serverId: 54,
   parameterList: 55,
   message: 56,
-  maxMessageSize: 57,
   renewalTime: 58,
   rebindingTime: 59,
   vendorClass: 60,

@@ -1,29 +1,20 @@
 import type { Network } from '../../api/config.ts';
 import type { Links } from '../../api/link.ts';
-import type { Clock } from '../../lib/clock.ts';
 import { messageOf } from '../../lib/errors.ts';
 import type { Ipv4 } from '../../lib/ipv4.ts';
 import { bindUdp } from '../../lib/linux/sockets.ts';
-import type { Log } from '../../lib/log.ts';
+import { type Log, quietLog } from '../../lib/log.ts';
 import type { Service } from '../../lib/service.ts';
 import { sleep } from '../../lib/wait.ts';
 import type { LeaseStore } from '../../site/store/leases.ts';
-import type { DhcpBoot } from '../contract.ts';
 import { type Listen, perInterface } from '../per-link.ts';
 import { PROXY_PORT, SERVER_PORT } from './codec.ts';
 import { type LeaseWriter, openLeaseWriter } from './lease-writer.ts';
-import { quietLog } from './quiet-log.ts';
-import { type DhcpOutcome, newResponder, type Port, type Respond } from './responder.ts';
+import { newResponder, type Port, type Respond, type ResponderParts } from './responder.ts';
 
-export type { DhcpOutcome };
-
-export interface DhcpParts {
+export interface DhcpParts extends Omit<ResponderParts, 'leaseWriter'> {
   links: Links;
-  boot: DhcpBoot;
   leases: LeaseStore;
-  clock: Clock;
-  log: Log;
-  count: (outcome: DhcpOutcome) => void;
 }
 
 const TIDY_MS = 10_000;

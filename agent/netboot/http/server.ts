@@ -12,8 +12,6 @@ import { type Exchange, type HttpOutcome, notFound, replyText, type Result } fro
 import { serveFile } from './file.ts';
 import { pathOf } from './request.ts';
 
-export type { HttpOutcome };
-
 export interface HttpOptions {
   links: Links;
   boot: FileBoot;

@@ -1,9 +1,8 @@
 /** How a site gets into the hub: with an ordinary kubeconfig as it is, or with a certificate that it keeps fresh. */
 import { parseBootstrapUser, type SiteIdentity, userOf } from '../../api/enrolment.ts';
-import { connect, type KubeClient } from '../../kube/client.ts';
+import { connect, type KubeClient, readServerClock, type ServerClock } from '../../kube/client.ts';
 import { isStatus } from '../../kube/errors.ts';
 import { type Kubeconfig, loadKubeconfig } from '../../kube/kubeconfig.ts';
-import { readServerClock, type ServerClock } from '../../kube/server-clock.ts';
 import { messageOf } from '../../lib/errors.ts';
 import { sleep } from '../../lib/wait.ts';
 import type { Site } from '../../site/site.ts';

@@ -19,8 +19,6 @@ import { createResolver, keyOf } from './resolve.ts';
 import { Absent, checkReadable, scanPath } from './scan.ts';
 import { type Environment, parseUrlSource } from './url.ts';
 
-export type { AssetInfo } from './list.ts';
-
 export interface AssetSettings {
   assetDirs: readonly string[];
   downloads: DownloadSettings;

@@ -3,6 +3,7 @@ import type { MachineSpec, MachineStatus } from '../../api/machine.ts';
 import { API_VERSION, ownerLabels } from '../../api/names.ts';
 import type { KubeObject } from '../../api/object.ts';
 import type { Machine } from '../../api/pxe.ts';
+import { encodeSecretData } from '../store/secrets.ts';
 import { type NetworkFacts, PLACEHOLDER_FACTS } from './facts.ts';
 import { type BootstrapToken, K3S_NODE_GROUP } from './join-token.ts';
 import { renderMachine, type Subject } from './machine.ts';
@@ -50,9 +51,7 @@ function secret(
     metadata: { name, namespace, labels: ownerLabels(owner.name, owner.namespace) },
     type,
     // Not stringData: a key that is dropped from it stays on the server.
-    data: Object.fromEntries(
-      Object.entries(data).map(([key, text]) => [key, Buffer.from(text).toString('base64')]),
-    ),
+    data: encodeSecretData(data),
   };
 }
 

@@ -7,6 +7,16 @@ type Columns = [string, string, string, string, Text, string, Text, Text, Text, 
 const COLUMNS =
   'owner, identity, api_version, kind, namespace, name, group_name, uid, resource_version, digest, stamp';
 
+/** A named parameter must be present, even where a row has no value for it. */
+const UNSET = {
+  namespace: null,
+  group: null,
+  uid: null,
+  resourceVersion: null,
+  digest: null,
+  liveDigest: null,
+};
+
 export function inventoryStore(db: Database, peer: string): Inventory {
   const selectOwners = db
     .prepare('SELECT DISTINCT owner FROM inventory WHERE peer = ? ORDER BY owner')
@@ -16,12 +26,13 @@ export function inventoryStore(db: Database, peer: string): Inventory {
     .raw();
   const remove = db.prepare('DELETE FROM inventory WHERE peer = ? AND owner = ? AND identity = ?');
   const upsert = db.prepare(`
-    INSERT INTO inventory (peer, ${COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+    INSERT INTO inventory (peer, ${COLUMNS}) VALUES (
+      :peer, :owner, :identity, :apiVersion, :kind, :namespace, :name, :group, :uid, :resourceVersion, :digest, :liveDigest)
     ON CONFLICT (peer, owner, identity) DO UPDATE SET
       api_version = excluded.api_version, group_name = excluded.group_name, uid = excluded.uid,
       resource_version = excluded.resource_version, digest = excluded.digest, stamp = excluded.stamp`);
   const write = db.transaction((put: readonly InventoryRow[], drop: readonly InventoryRow[]) => {
-    for (const row of put) upsert.run(peer, ...toColumns(row));
+    for (const row of put) upsert.run({ ...UNSET, ...row.ref, ...row, peer });
     for (const row of drop) remove.run(peer, row.owner, row.identity);
   });
   const owners = (): string[] => selectOwners.all(peer) as string[];
@@ -34,32 +45,6 @@ export function inventoryStore(db: Database, peer: string): Inventory {
       if (put.length + drop.length > 0) write(put, drop);
     },
   };
-}
-
-function toColumns({
-  owner,
-  identity,
-  ref,
-  group,
-  uid,
-  resourceVersion,
-  digest,
-  liveDigest,
-}: InventoryRow): Text[] {
-  const { apiVersion, kind, namespace, name } = ref;
-  return [
-    owner,
-    identity,
-    apiVersion,
-    kind,
-    namespace,
-    name,
-    group,
-    uid,
-    resourceVersion,
-    digest,
-    liveDigest,
-  ].map((value) => value ?? null);
 }
 
 function toRow(columns: Columns): InventoryRow {

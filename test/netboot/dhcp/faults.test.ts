@@ -1,7 +1,7 @@
 import { describe, expect, test, vi } from 'vitest';
+import { LINES_PER_WINDOW } from '../../../agent/lib/log.ts';
 import { decodeMessage } from '../../../agent/netboot/dhcp/codec.ts';
 import { MAX_STRANGERS } from '../../../agent/netboot/dhcp/pool.ts';
-import { LINES_PER_WINDOW } from '../../../agent/netboot/dhcp/quiet-log.ts';
 import { captured, CAPTURED_MAC } from './captures.ts';
 import { HOUR, mac, message, newSite, RANGE, SERVER } from './responder.ts';
 

@@ -1,11 +1,11 @@
 /** The DHCP service without its sockets: packets in, packets out, on a real store and a clock that tests set. */
 import type { Ipv4 } from '../../../agent/lib/ipv4.ts';
+import { quietLog } from '../../../agent/lib/log.ts';
 import { type Mac, macFromBytes } from '../../../agent/lib/mac.ts';
 import type { DhcpSighting } from '../../../agent/netboot/contract.ts';
 import { decodeMessage, encodeMessage, type Message, newMessage } from '../../../agent/netboot/dhcp/codec.ts';
 import { openLeaseWriter } from '../../../agent/netboot/dhcp/lease-writer.ts';
 import { addressBytes, OPTION } from '../../../agent/netboot/dhcp/options.ts';
-import { quietLog } from '../../../agent/netboot/dhcp/quiet-log.ts';
 import { type DhcpOutcome, newResponder } from '../../../agent/netboot/dhcp/responder.ts';
 import type { Endpoint } from '../../../agent/netboot/dhcp/route.ts';
 import { stateOf } from '../../../agent/netboot/links.ts';
