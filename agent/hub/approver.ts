@@ -1,15 +1,7 @@
 /** Approves a site's request for its own certificate, and denies any other that a site makes. */
 import { isDeepStrictEqual as same } from 'node:util';
-import {
-  type Csr,
-  CSR_KIND,
-  parseBootstrapUser,
-  parseSiteUser,
-  SIGNER,
-  type SiteIdentity,
-  USAGES,
-  userOf,
-} from '../api/enrolment.ts';
+import { CSR_KIND, parseBootstrapUser, parseSiteUser, SIGNER, USAGES, userOf } from '../api/enrolment.ts';
+import type { Csr, SiteIdentity } from '../api/enrolment.ts';
 import type { KubeObject } from '../api/object.ts';
 import type { KubeClient } from '../kube/client.ts';
 import type { Session } from '../kube/session.ts';

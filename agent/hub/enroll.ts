@@ -6,11 +6,6 @@ import type { KubeClient } from '../kube/client.ts';
 import { ensureCrd, ensureNamespace } from '../kube/ensure.ts';
 import { enrolledIdentity, enrolmentObjects, siteRoles } from './rbac.ts';
 
-export interface Bootstrap {
-  kubeconfig: object;
-  expiresAt: string;
-}
-
 /** What all sites share. */
 export async function installHub(client: KubeClient): Promise<void> {
   for (const crd of [...siteCrds(), fleetCrd()]) await ensureCrd(client, crd);
@@ -34,7 +29,7 @@ export async function issueBootstrap(
   client: KubeClient,
   identity: SiteIdentity,
   { server, ttlMs }: { server: string; ttlMs: number },
-): Promise<Bootstrap> {
+): Promise<{ kubeconfig: object; expiresAt: string }> {
   const { site } = identity;
   const { status } = await client.request<{ status: { token: string; expirationTimestamp: string } }>(
     'POST',

@@ -1,12 +1,6 @@
 /** What a site may do at the hub, and what "hub run" may. */
-import {
-  bootstrapAccountOf,
-  CSR_GROUP,
-  parseSiteUser,
-  SIGNER,
-  type SiteIdentity,
-  userOf,
-} from '../api/enrolment.ts';
+import { bootstrapAccountOf, CSR_GROUP, parseSiteUser, SIGNER, userOf } from '../api/enrolment.ts';
+import type { SiteIdentity } from '../api/enrolment.ts';
 import { LEASE_NAME } from '../api/lease.ts';
 import { GROUP } from '../api/names.ts';
 import type { KubeObject, ObjectRef } from '../api/object.ts';

@@ -1,10 +1,9 @@
 import { type Collection, FIELD_MANAGER, type KubeObject, type ObjectRef, refOf } from '../api/object.ts';
 import type { Clock } from '../lib/clock.ts';
-import { createDiscovery, type Discovery, type Kind, type Resource } from './discovery.ts';
+import { collectionPath, createDiscovery, objectPath, withQuery } from './discovery.ts';
+import type { Discovery, Kind, Query, Resource } from './discovery.ts';
 import { ApiError, apiErrorOf, isKindNotServed, isStatus, KIND_NOT_SERVED } from './errors.ts';
-import { garbled, type Timeouts } from './exchange.ts';
-import { collectionPath, objectPath, type Query, withQuery } from './paths.ts';
-import { openTransport, type StreamOptions } from './transport.ts';
+import { garbled, openTransport, type StreamOptions, type Timeouts } from './transport.ts';
 
 export interface List {
   items: KubeObject[];
@@ -14,11 +13,6 @@ export interface List {
 export interface WatchEvent {
   type: 'ADDED' | 'MODIFIED' | 'DELETED' | 'BOOKMARK';
   object: KubeObject;
-}
-
-export interface Preconditions {
-  uid: string;
-  resourceVersion?: string;
 }
 
 /** Every call on a kind that is not served fails with `KIND_NOT_SERVED`, `get` and `delete` too. */
@@ -35,16 +29,14 @@ export interface KubeClient extends Discovery {
   /** Server-side apply, forcing conflicts. */
   apply(object: KubeObject, subresource?: string): Promise<KubeObject>;
   /** With background propagation. Undefined means gone; an object may or may not be terminating still. */
-  delete(ref: ObjectRef, preconditions: Preconditions): Promise<KubeObject | undefined>;
+  delete(
+    ref: ObjectRef,
+    preconditions: { uid: string; resourceVersion?: string },
+  ): Promise<KubeObject | undefined>;
   /** For any other path. The body of a PATCH is a merge patch. */
   request<T = unknown>(method: string, path: string, body?: object): Promise<T>;
   /** One watch request, until the server ends it. `watch` is the one to use. */
   events(collection: Collection, query: Query, options: StreamOptions): AsyncGenerator<WatchEvent>;
-}
-
-interface Page {
-  items?: KubeObject[] | null;
-  metadata?: { resourceVersion: string; continue?: string };
 }
 
 const TIMEOUTS: Timeouts = { connectMs: 5000, silenceMs: 10_000 };
@@ -104,7 +96,7 @@ export async function connect(
         method: 'GET',
         path: selectionPath(resource, collection, { limit, continue: next }),
         headers: { accept: accepted(collection, 'PartialObjectMetadataList'), 'accept-encoding': 'gzip' },
-      })) as Page;
+      })) as { items?: KubeObject[] | null; metadata?: { resourceVersion: string; continue?: string } };
       if (!page.metadata) throw garbled(server);
       for (const item of page.items ?? []) items.push(typed(item, collection));
       next = page.metadata.continue;

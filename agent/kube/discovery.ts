@@ -1,4 +1,6 @@
-import { isStatus } from './errors.ts';
+/** Which kinds the server has, and under which paths. */
+import type { ObjectRef } from '../api/object.ts';
+import { ApiError, isStatus } from './errors.ts';
 
 export interface Kind {
   apiVersion: string;
@@ -19,10 +21,6 @@ export interface Discovery {
   resourcesOf(group: string): Promise<Resource[]>;
   /** The names of all API groups. That of the core group is empty. */
   groups(): Promise<string[]>;
-}
-
-interface ResourceList {
-  resources?: { name: string; kind: string; namespaced: boolean; verbs?: string[] }[];
 }
 
 interface Group {
@@ -67,7 +65,9 @@ export function createDiscovery(
   }
 
   async function ask(apiVersion: string): Promise<Resource[]> {
-    const list = await find<ResourceList>(apiPath(apiVersion));
+    const list = await find<{
+      resources?: { name: string; kind: string; namespaced: boolean; verbs?: string[] }[];
+    }>(apiPath(apiVersion));
     const resources = (list?.resources ?? [])
       .filter(({ name }) => !name.includes('/'))
       .map(({ name, kind, namespaced, verbs }) => {
@@ -107,4 +107,36 @@ export function createDiscovery(
       return ['', ...groups.map(({ name }) => name)];
     },
   };
+}
+
+export type Query = Record<string, string | number | undefined>;
+
+export function collectionPath(resource: Resource, namespace: string | undefined): string {
+  const scope = resource.namespaced && namespace !== undefined ? `/namespaces/${segment(namespace)}` : '';
+  return `${apiPath(resource.apiVersion)}${scope}/${resource.plural}`;
+}
+
+export function objectPath(resource: Resource, ref: ObjectRef, subresource?: string): string {
+  if (resource.namespaced && !ref.namespace) {
+    throw new ApiError(422, 'Invalid', `${ref.kind} ${ref.name} needs a namespace`);
+  }
+  const path = `${collectionPath(resource, ref.namespace)}/${segment(ref.name)}`;
+  return subresource ? `${path}/${segment(subresource)}` : path;
+}
+
+export function withQuery(path: string, query: Query): string {
+  const pairs = Object.entries(query).flatMap(([key, value]) =>
+    value === undefined ? [] : `${key}=${encodeURIComponent(value)}`,
+  );
+  return pairs.length > 0 ? `${path}${path.includes('?') ? '&' : '?'}${pairs.join('&')}` : path;
+}
+
+/** The server's own rule. Any other name would address something else: an empty one, the whole collection. */
+export function isPathSegment(name: string): boolean {
+  return !/^\.{0,2}$|[/%]|\p{Surrogate}/u.test(name);
+}
+
+function segment(name: string): string {
+  if (!isPathSegment(name)) throw new ApiError(422, 'Invalid', `${JSON.stringify(name)} is not a valid name`);
+  return encodeURIComponent(name);
 }

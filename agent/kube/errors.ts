@@ -1,17 +1,16 @@
 /** The server's refusal of one request. */
 export class ApiError extends Error {
   override readonly name = 'ApiError';
-  readonly status: number;
-  /** The `reason` of the server's Status, such as `AlreadyExists`, or `KIND_NOT_SERVED`. */
-  readonly reason: string;
-  /** The paths of the fields that the server objects to, where it names them. */
-  readonly fields: readonly string[];
 
-  constructor(status: number, reason: string, message: string, fields: readonly string[] = []) {
+  constructor(
+    readonly status: number,
+    /** The `reason` of the server's Status, such as `AlreadyExists`, or `KIND_NOT_SERVED`. */
+    readonly reason: string,
+    message: string,
+    /** The paths of the fields that the server objects to, where it names them. */
+    readonly fields: readonly string[] = [],
+  ) {
     super(message);
-    this.status = status;
-    this.reason = reason;
-    this.fields = fields;
   }
 }
 

@@ -8,13 +8,12 @@ import { createEmitter, type Emitter } from '../lib/emitter.ts';
 import { messageOf } from '../lib/errors.ts';
 import type { Log } from '../lib/log.ts';
 import type { Assets } from './assets/assets.ts';
-import { collect } from './collect.ts';
 import { createLeadership, type Leadership } from './leadership.ts';
 import { createMachines, type Machines } from './machines/machines.ts';
 import { openConflicts, type PeerConflict } from './merge/conflicts.ts';
 import { createNetworks, type Networks } from './networks.ts';
 import { newPeerState, type PeerState } from './peer-state.ts';
-import { createPlanner, type Planner } from './planner.ts';
+import { collect, createPlanner, type Planner } from './planner.ts';
 import type { StoredPlan } from './store/plans.ts';
 import type { StoredPxe } from './store/pxes.ts';
 import type { Store } from './store/store.ts';
@@ -140,10 +139,7 @@ export function createSite(parts: SiteParts): Site {
   store.onCommit(committed, signal);
   leadership.onChange(serve, signal);
   links.onChange(planAll, signal);
-  signal.addEventListener(
-    'abort',
-    assets.onChange(() => planner.retry(({ awaited }) => awaited.length > 0)),
-  );
+  assets.onChange(() => planner.retry(({ awaited }) => awaited.length > 0), signal);
   machines.timeline.onStep(({ machine }) => reportProgress(machine), signal);
 
   return {

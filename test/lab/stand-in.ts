@@ -1,10 +1,10 @@
 /** A machine without the emulator: udhcpc, atftp and curl ask what a BIOS and iPXE would, in a fraction of a second. */
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { imageFilesOf } from '../../agent/cli/probe/fetch.ts';
+import { imageFilesOf } from '../../agent/cli/probe/walk.ts';
 import type { Mac } from '../../agent/lib/mac.ts';
-import { OPTION } from '../../agent/netboot/dhcp/options.ts';
 import { probeDiscover } from '../../agent/netboot/dhcp/client.ts';
+import { OPTION } from '../../agent/netboot/dhcp/options.ts';
 import { tempDir } from './cleanup.ts';
 import { AGENT_ADDRESS, BRIDGE, type Lan } from './lan.ts';
 import { connect, createNamespace } from './network.ts';

@@ -4,7 +4,7 @@ import { dirname } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { messageOf } from '../../lib/errors.ts';
 import { formatDuration, formatSize } from '../../lib/units.ts';
-import { checkRoom, NoRoom } from '../../site/assets/disk.ts';
+import { checkRoom, NoRoom } from '../../site/assets/blobs.ts';
 import { setAsideFolders, storePath } from '../../site/store/files.ts';
 import { checkStoppedStore } from '../../site/store/integrity.ts';
 import { NewerStoreError } from '../../site/store/migrations/index.ts';

@@ -4,7 +4,7 @@ import { CRD_REVISION } from '../../api/crd.ts';
 import { parseBootstrapUser } from '../../api/enrolment.ts';
 import { API_VERSION, FINALIZER, type PeerName } from '../../api/names.ts';
 import { type KubeObject, refOf } from '../../api/object.ts';
-import { agentRole, joinRole } from '../../api/rbac.ts';
+import { agentRole, joinRole, type Rule } from '../../api/rbac.ts';
 import { siteCrds } from '../../api/site-crds.ts';
 import { siteRoles } from '../../hub/rbac.ts';
 import { connect, type KubeClient, readServerClock } from '../../kube/client.ts';
@@ -17,7 +17,6 @@ import { formatDuration } from '../../lib/units.ts';
 import { claimsOf, credentialPath, expiryOf } from '../../peers/hub/credential-file.ts';
 import { fault, type Finding, listed, ok, orOk, type Subject, validPxesOf, warning } from './check.ts';
 import { CLOCK_TOLERANCE_MS, SET_THE_CLOCK } from './host.ts';
-import { missingRights } from './rights.ts';
 
 interface Peer {
   name: PeerName;
@@ -194,4 +193,45 @@ async function checkStrays(client: KubeClient, served: string): Promise<Finding[
 function unlessForbidden(error: unknown): undefined {
   if (isStatus(error, 403) || isKindNotServed(error)) return undefined;
   throw error;
+}
+
+interface Right {
+  verb: string;
+  group: string;
+  resource: string;
+  subresource?: string;
+  name?: string;
+  namespace?: string;
+}
+
+const REVIEW = { apiVersion: 'authorization.k8s.io/v1', kind: 'SelfSubjectAccessReview' };
+
+/** In words, such as `patch pxes/status in pxelet`. Objects without rules are passed over. */
+export async function missingRights(client: KubeClient, roles: KubeObject[]): Promise<string[]> {
+  const missing = await Promise.all(
+    roles.flatMap(rightsOf).map(async (right) => {
+      const { status } = await client.request<{ status: { allowed: boolean } }>(
+        'POST',
+        `/apis/${REVIEW.apiVersion}/selfsubjectaccessreviews`,
+        { ...REVIEW, spec: { resourceAttributes: right } },
+      );
+      const { verb, resource, subresource, namespace } = right;
+      return status.allowed
+        ? []
+        : `${verb} ${resource}${subresource ? `/${subresource}` : ''}${namespace ? ` in ${namespace}` : ''}`;
+    }),
+  );
+  return [...new Set(missing.flat())];
+}
+
+function rightsOf({ rules = [], metadata: { namespace } }: KubeObject): Right[] {
+  return (rules as Rule[]).flatMap(
+    ({ apiGroups: [group = ''], resources, resourceNames = [undefined], verbs }) =>
+      resources.flatMap((path) => {
+        const [resource = '', subresource] = path.split('/');
+        return resourceNames.flatMap((name) =>
+          verbs.map((verb) => ({ verb, group, resource, subresource, name, namespace })),
+        );
+      }),
+  );
 }

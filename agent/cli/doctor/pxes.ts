@@ -4,17 +4,8 @@ import { firmwaresOf } from '../../api/platform.ts';
 import { inSubnet } from '../../lib/ipv4.ts';
 import { isHostAddress } from '../../netboot/dhcp/range.ts';
 import { findSystemIpxe } from '../../site/assets/system-ipxe.ts';
-import {
-  fault,
-  type Finding,
-  linksOf,
-  listed,
-  orOk,
-  skipped,
-  type Subject,
-  validPxesOf,
-  warning,
-} from './check.ts';
+import { fault, linksOf, listed, orOk, skipped, validPxesOf, warning } from './check.ts';
+import type { Finding, Subject } from './check.ts';
 
 export function checkPxes({ agent }: Subject): Finding[] {
   if (!agent) return [skipped('only a running agent knows whether its PXEs are ready', 'start the agent')];

@@ -1,16 +1,15 @@
 /** What setup does with the admin's kubeconfig, which the agent never gets. */
 import { existsSync } from 'node:fs';
 import type { Config } from '../../api/config.ts';
-import { siteCrds } from '../../api/site-crds.ts';
-import { messageOf } from '../../lib/errors.ts';
-import { ensureCrd } from '../../kube/ensure.ts';
-import { agentGroup, agentRole, crdRole, GRANTED_KINDS, joinRole } from '../../api/rbac.ts';
-import { toYaml } from '../../lib/input/documents.ts';
-import { connect } from '../../kube/client.ts';
 import type { KubeObject } from '../../api/object.ts';
-import { ensureCredential } from './credential.ts';
+import { agentGroup, agentRole, crdRole, GRANTED_KINDS, joinRole } from '../../api/rbac.ts';
+import { siteCrds } from '../../api/site-crds.ts';
+import { connect } from '../../kube/client.ts';
+import { ensureCrd } from '../../kube/ensure.ts';
+import { messageOf } from '../../lib/errors.ts';
+import { toYaml } from '../../lib/input/documents.ts';
+import { agentKubeconfig, ensureCredential, isOurs, serverOf, tokenIn } from './credential.ts';
 import { type Access, putFile, readIfPresent, type Say } from './files.ts';
-import { agentKubeconfig, isOurs, serverOf, tokenIn } from './kubeconfig.ts';
 
 const K3S_KUBECONFIG = '/etc/rancher/k3s/k3s.yaml';
 const K3S_SERVER = '/var/lib/rancher/k3s/server';

@@ -1,14 +1,14 @@
-/**
- * The agent's own credential. A bootstrap token is the one kind that a manifest can bring back
- * unchanged into an empty datastore, and that needs no renewal at a site where nobody is.
- */
+/** The agent's own credential, and the kubeconfigs that setup reads and writes. */
 import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type KubeObject, refOf } from '../../api/object.ts';
 import { agentAccount, agentGroup, SYSTEM_NAMESPACE } from '../../api/rbac.ts';
 import type { KubeClient } from '../../kube/client.ts';
+import { loadKubeconfig } from '../../kube/kubeconfig.ts';
+import { toYaml } from '../../lib/input/documents.ts';
 import { digest } from '../../lib/json.ts';
 import { decodeSecretData, encodeSecretData } from '../../site/store/secrets.ts';
+import { readIfPresent } from './files.ts';
 
 export interface Credential {
   token: string;
@@ -21,6 +21,7 @@ const TEN_YEARS_S = 10 * 365 * 86_400;
 const TRIES = 25;
 const PAUSE_MS = 200;
 
+/** Only a bootstrap token can come back unchanged from a manifest into an empty datastore, and needs no renewal. */
 function tokenSecret(namespace: string, id: string, secret: string): KubeObject {
   return {
     apiVersion: 'v1',
@@ -85,4 +86,61 @@ export async function ensureCredential(
     },
   );
   return { token: status.token };
+}
+
+const HEADER = '# Made by "pxelet setup", which replaces it as long as this line is here.\n';
+
+/** The site that a bootstrap file enrols. */
+export async function siteOf(bootstrapFile: string): Promise<string> {
+  const { config, cluster, user } = await loadKubeconfig(bootstrapFile);
+  const site = config.getContextObject(config.currentContext)?.namespace;
+  if (!site) {
+    throw new Error(`${bootstrapFile} names no site as its namespace: make it with "pxelet hub enroll SITE"`);
+  }
+  if (user.certFile ?? user.keyFile ?? cluster.caFile) {
+    throw new Error(`${bootstrapFile} refers to other files: use "kubectl config view --flatten --minify"`);
+  }
+  return site;
+}
+
+/** Nothing for a file that cannot be used. */
+export const serverOf = (path: string): Promise<string | undefined> =>
+  loadKubeconfig(path).then(
+    ({ cluster }) => cluster.server,
+    () => undefined,
+  );
+
+/** Whether setup may write this file: it is missing, or setup made it. */
+export const isOurs = (path: string): boolean => readIfPresent(path)?.toString().startsWith(HEADER) ?? true;
+
+export const tokenIn = (path: string): string | undefined =>
+  /^ +token: "?([\w.-]+)/m.exec(readIfPresent(path)?.toString() ?? '')?.[1];
+
+/** Reaches the server as the admin's kubeconfig does, and holds none of its credentials. */
+export async function agentKubeconfig(
+  adminFile: string,
+  caPem: string | undefined,
+  namespace: string,
+  token: string,
+): Promise<string> {
+  const { server, tlsServerName, skipTLSVerify, proxyUrl } = (await loadKubeconfig(adminFile)).cluster;
+  const cluster = {
+    server,
+    'certificate-authority-data': caPem && Buffer.from(caPem).toString('base64'),
+    'tls-server-name': tlsServerName,
+    'insecure-skip-tls-verify': skipTLSVerify || undefined,
+    'proxy-url': proxyUrl,
+  };
+  const name = 'pxelet';
+  return (
+    HEADER +
+    toYaml({
+      apiVersion: 'v1',
+      kind: 'Config',
+      clusters: [{ name, cluster }],
+      users: [{ name, user: { token } }],
+      contexts: [{ name, context: { cluster: name, user: name, namespace } }],
+      'current-context': name,
+    })
+  );
 }

@@ -9,8 +9,8 @@ import { decodeText } from '../../lib/input/documents.ts';
 import { readInterface } from '../../lib/linux/interfaces.ts';
 import { findAdmin, setUpCluster } from './cluster.ts';
 import { editConfig, newConfig, type Settings } from './config.ts';
+import { siteOf } from './credential.ts';
 import { type Access, makeStateDir, putFile, readIfPresent, type Say, setAccess } from './files.ts';
-import { siteOf } from './kubeconfig.ts';
 import { ensureUser, findUser, hasSystemd, installUnit, startService } from './service.ts';
 
 export interface SetupOptions {

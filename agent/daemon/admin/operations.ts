@@ -6,15 +6,8 @@ import { type Forecast, forecast } from '../../netboot/offers.ts';
 import type { AssetInfo } from '../../site/assets/list.ts';
 import { applyDocuments, type ApplyReply, type ApplyRequest } from '../../site/commands/apply.ts';
 import { deletePxe, type EditResult, requirePxe } from '../../site/commands/edits.ts';
-import {
-  addMachines,
-  adopt,
-  cancelReinstall,
-  forget,
-  type NewMachine,
-  reinstall,
-  replace,
-} from '../../site/commands/machines.ts';
+import * as machineCommands from '../../site/commands/machines.ts';
+import type { NewMachine } from '../../site/commands/machines.ts';
 import { resolve, rollback } from '../../site/commands/revisions.ts';
 import type { Discovered } from '../../site/store/discovered.ts';
 import { checkOpenStore } from '../../site/store/integrity.ts';
@@ -88,11 +81,11 @@ export function operationsOf(agent: RunningAgent): Operations {
     rollback: (pxe, revision) => rollback(site, pxe, revision),
     resolve: (pxe, take, field) => resolve(site, pxe, take, field),
 
-    adopt: (mac, given) => adopt(site, mac, given),
-    addMachines: (pxe, machines) => addMachines(site, pxe, machines),
-    reinstall: (machine) => reinstall(site, machine),
-    cancelReinstall: (machine) => cancelReinstall(site, machine),
-    replace: (machine, macs) => replace(site, machine, macs),
-    forget: (machine) => forget(site, machine),
+    adopt: (mac, given) => machineCommands.adopt(site, mac, given),
+    addMachines: (pxe, machines) => machineCommands.addMachines(site, pxe, machines),
+    reinstall: (machine) => machineCommands.reinstall(site, machine),
+    cancelReinstall: (machine) => machineCommands.cancelReinstall(site, machine),
+    replace: (machine, macs) => machineCommands.replace(site, machine, macs),
+    forget: (machine) => machineCommands.forget(site, machine),
   };
 }

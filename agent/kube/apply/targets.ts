@@ -1,6 +1,5 @@
 import { groupKindOf, groupOf, type ObjectRef } from '../../api/object.ts';
-import type { Kind } from '../discovery.ts';
-import { isPathSegment } from '../paths.ts';
+import { isPathSegment, type Kind } from '../discovery.ts';
 import { Refusal } from './changes.ts';
 import type { Context } from './context.ts';
 import { type Desired, identityOf, MANIFESTS } from './desired.ts';

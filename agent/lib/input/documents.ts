@@ -16,13 +16,12 @@ export interface Document {
 
 /** A file that cannot be read as YAML or JSON. The message is `FILE:LINE: REASON`. */
 export class DocumentError extends Error {
-  readonly line: number;
-  readonly reason: string;
-
-  constructor(file: string, line: number, reason: string) {
+  constructor(
+    file: string,
+    readonly line: number,
+    readonly reason: string,
+  ) {
     super(`${file}:${line}: ${reason}`);
-    this.line = line;
-    this.reason = reason;
   }
 }
 

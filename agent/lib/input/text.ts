@@ -1,7 +1,7 @@
 /** The text of a user's file: its encoding, the limits that YAML and JSON share, and faults within it. */
 import { isUtf8 } from 'node:buffer';
-// Some releases of Node's own decoder read Windows-1252 as Latin-1.
 import { TextDecoder } from '@exodus/bytes/encoding-lite.js';
+// Some releases of Node's own decoder read Windows-1252 as Latin-1.
 
 export const MAX_FILE_BYTES = 8 * 2 ** 20;
 export const MAX_NESTING = 100;
@@ -14,11 +14,11 @@ export function checkSize(bytes: number, file: string): void {
 
 /** A fault at an offset in a text. Whoever knows the file turns that into a line. */
 export class TextError extends Error {
-  readonly offset: number;
-
-  constructor(offset: number, message: string) {
+  constructor(
+    readonly offset: number,
+    message: string,
+  ) {
     super(message);
-    this.offset = offset;
   }
 }
 

@@ -5,7 +5,7 @@ import { messageOf } from '../../lib/errors.ts';
 import type { Ipv4 } from '../../lib/ipv4.ts';
 import type { Log } from '../../lib/log.ts';
 import type { Lease, LeaseStore } from '../../site/store/leases.ts';
-import { type Bindings, newBindings } from './bindings.ts';
+import { type Bindings, newBindings } from './pool.ts';
 
 export interface LeaseWriter {
   bindings: Bindings;

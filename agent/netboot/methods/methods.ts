@@ -15,11 +15,7 @@ export function firstAnswer<T>(
   ask: (method: BootMethod) => T | undefined,
   methods = BOOT_METHODS,
 ): T | undefined {
-  for (const method of methods) {
-    const answer = ask(method);
-    if (answer !== undefined) return answer;
-  }
-  return undefined;
+  return methods.map(ask).find((answer) => answer !== undefined);
 }
 
 /** The name of the file that this client should fetch next, if the site has one. */

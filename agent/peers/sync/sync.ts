@@ -1,11 +1,6 @@
 /** One round of keeping one PXE in step with one peer. Any step may be the last before a crash. */
-import {
-  API_VERSION,
-  BASE_ANNOTATION,
-  FINALIZER,
-  type PeerName,
-  RESOLVE_ANNOTATION,
-} from '../../api/names.ts';
+import { API_VERSION, BASE_ANNOTATION, FINALIZER, RESOLVE_ANNOTATION } from '../../api/names.ts';
+import type { PeerName } from '../../api/names.ts';
 import { type KubeObject, refOf } from '../../api/object.ts';
 import { type RawSpec, specDigest } from '../../api/spec.ts';
 import type { KubeClient } from '../../kube/client.ts';
@@ -16,15 +11,8 @@ import type { LocalMetadata, StoredPxe } from '../../site/store/pxes.ts';
 import type { Store } from '../../site/store/store.ts';
 import type { MergeBase } from '../../site/store/sync.ts';
 import { type Copy, findBase, readCopy } from './copy.ts';
-import {
-  hasUnseenEdit,
-  hasUnsharedEdit,
-  honourDeletion,
-  pull,
-  type Pulled,
-  type SyncRound,
-  withValues,
-} from './pull.ts';
+import { hasUnseenEdit, hasUnsharedEdit, honourDeletion, pull, withValues } from './pull.ts';
+import type { Pulled, SyncRound } from './pull.ts';
 
 export interface SyncOptions {
   client: KubeClient;

@@ -5,14 +5,14 @@ import { Readable } from 'node:stream';
 import type { Asset, AssetSource, AssetState, StoredFile } from '../../api/asset.ts';
 import { type Arch, type Firmware, type Platform, PLATFORMS } from '../../api/platform.ts';
 import type { Clock } from '../../lib/clock.ts';
+import { createEmitter, type Emitter } from '../../lib/emitter.ts';
 import { messageOf } from '../../lib/errors.ts';
 import type { Log } from '../../lib/log.ts';
 import type { Service } from '../../lib/service.ts';
 import type { AssetStore } from '../store/assets.ts';
 import { openBlobs } from './blobs.ts';
 import { createCollector } from './collect.ts';
-import { type DownloadSettings, TIMING, type Timing } from './download.ts';
-import { createDownloader } from './downloader.ts';
+import { createDownloader, type DownloadSettings, TIMING, type Timing } from './downloader.ts';
 import { keptImport } from './import.ts';
 import { type AssetInfo, listAssets } from './list.ts';
 import { createResolver, keyOf } from './resolve.ts';
@@ -47,8 +47,8 @@ export interface Assets {
   has(asset: Asset): boolean;
   /** A subpath is looked up in the folder's listing, never on disk. */
   file(asset: Asset, subpath?: string): StoredFile | undefined;
-  /** A download finished, failed, began to wait or made a tenth of its way. Returns how to unsubscribe. */
-  onChange(listener: () => void): () => void;
+  /** A download finished, failed, began to wait or made a tenth of its way. */
+  onChange: Emitter<void>['on'];
   /** Declares every source and asset that is still needed. Other downloads are cancelled, and other files collected. */
   retain(wanted: { sources: readonly AssetSource[]; assets: readonly Asset[] }): Promise<void>;
   /** Given the size, it checks the free space first and refuses a stream that ends early. */
@@ -70,8 +70,7 @@ export function openAssets(options: AssetsOptions): Assets {
   const { store, clock, log } = options;
   const blobs = openBlobs(options.stateDir);
   const shelf = { blobs, store };
-  const listeners = new Set<() => void>();
-  const changed = (): void => listeners.forEach((listener) => listener());
+  const { emit: changed, on: onChange } = createEmitter();
   const systemLoaders = new Map<string, Asset | undefined>();
   let settings: AssetSettings = options;
 
@@ -119,10 +118,8 @@ export function openAssets(options: AssetsOptions): Assets {
       const content = folder || subpath ? store.entry(sha256, subpath) : store.get(sha256);
       return content && { path: blobs.pathOf(content.sha256), size: content.size, sha256: content.sha256 };
     },
-    onChange(listener) {
-      listeners.add(listener);
-      return () => void listeners.delete(listener);
-    },
+    onChange,
+
     async retain({ sources, assets }) {
       const keys = new Set(sources.map(keyOf));
       const digests = [...sources, ...assets].flatMap((one) =>

@@ -3,8 +3,7 @@ import { constants } from 'node:fs';
 import type { FileHandle } from 'node:fs/promises';
 import type { Asset } from '../../api/asset.ts';
 import type { AssetStore, Content, ImportedFile } from '../store/assets.ts';
-import type { Blobs } from './blobs.ts';
-import { chunksOf, digestOf, withFile } from './disk.ts';
+import { type Blobs, chunksOf, digestOf, withFile } from './blobs.ts';
 import { Absent, fingerprintOf, type Scan, type SourceFile } from './scan.ts';
 
 /** Neither follow a link nor wait on a pipe that took the file's place after the scan. */

@@ -1,7 +1,6 @@
 import { rm, truncate } from 'node:fs/promises';
-import type { Blobs } from './blobs.ts';
-import { NoRoom, appendAll, digestOf, sizeOf, withFile } from './disk.ts';
-import { get, refusal, type Answer, type RequestOptions } from './request.ts';
+import { appendAll, type Blobs, digestOf, NoRoom, sizeOf, withFile } from './blobs.ts';
+import { type Answer, get, refusal, type RequestOptions } from './request.ts';
 
 export interface Transfer extends Omit<RequestOptions, 'fromByte'> {
   url: URL;
@@ -14,11 +13,11 @@ export interface Transfer extends Omit<RequestOptions, 'fromByte'> {
 
 /** A failure that spent the link on bytes that had to be thrown away, and would do so again. */
 export class Wasted extends Error {
-  readonly bytes: number;
-
-  constructor(message: string, bytes: number) {
+  constructor(
+    message: string,
+    readonly bytes: number,
+  ) {
     super(message);
-    this.bytes = bytes;
   }
 }
 

@@ -1,13 +1,6 @@
 /** The commands that change one machine's entry, or its record. */
-import {
-  canonicalSpec,
-  childShape,
-  machineEntries,
-  type MachineEntry,
-  rawMachines,
-  type RawSpec,
-  SPEC,
-} from '../../api/spec.ts';
+import { canonicalSpec, childShape, machineEntries, rawMachines, SPEC } from '../../api/spec.ts';
+import type { MachineEntry, RawSpec } from '../../api/spec.ts';
 import type { Mac } from '../../lib/mac.ts';
 import { isPending, recordOf, union } from '../machines/records.ts';
 import { setField } from '../merge/fields.ts';

@@ -16,15 +16,8 @@ import { createLifeCycle, type LifeCycle } from './life-cycle.ts';
 import { type ActiveMachine, buildIndex, type IndexSource, type MachineIndex } from './machine-index.ts';
 import { exportedRecord, followMachines, mergeRecords, recordOf } from './records.ts';
 import { createStalls, type Stalls } from './stalls.ts';
-import {
-  deriveKeys,
-  type Keys,
-  redeem,
-  seedOf,
-  type Ticket,
-  type TicketContext,
-  ticketFor,
-} from './tickets.ts';
+import { deriveKeys, redeem, seedOf, ticketFor } from './tickets.ts';
+import type { Keys, Ticket, TicketContext } from './tickets.ts';
 import { createTimeline, headline, type Timeline } from './timeline.ts';
 
 /** What each machine boots, and what has happened to it. */

@@ -20,11 +20,8 @@ export interface Plan {
 
 /** Why a PXE cannot be planned. */
 export class PlanError extends Error {
-  readonly problem: Problem;
-
-  constructor(problem: Problem) {
+  constructor(readonly problem: Problem) {
     super(`${formatPath(problem.path)}: ${problem.line ? `line ${problem.line}: ` : ''}${problem.message}`);
-    this.problem = problem;
   }
 }
 

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { fetchSize, fetchWhole, imageFilesOf, placeOf } from '../../../agent/cli/probe/fetch.ts';
+import { fetchSize, fetchWhole, imageFilesOf, placeOf } from '../../../agent/cli/probe/walk.ts';
 import { loadScript, offer } from '../../site/firmware.ts';
 import { macOf, pxe, startSite } from '../../site/lone-agent.ts';
 

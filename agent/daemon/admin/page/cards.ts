@@ -3,18 +3,8 @@ import { formatDuration, formatSize } from '../../../lib/units.ts';
 import type { AssetInfo } from '../../../site/assets/list.ts';
 import type { PeerView, SiteView } from '../../../site/views.ts';
 import type { Snapshot } from '../snapshot.ts';
-import {
-  ago,
-  badge,
-  card,
-  clipped,
-  type Content,
-  counted,
-  item,
-  type Markup,
-  markup,
-  type Tone,
-} from './html.ts';
+import { ago, badge, card, clipped, counted, item, markup } from './html.ts';
+import type { Content, Markup, Tone } from './html.ts';
 
 const PEER_TITLES = { cluster: 'k3s', hub: 'Hub' };
 

@@ -2,13 +2,8 @@ import { formatDuration } from '../../../lib/units.ts';
 
 /** Markup that is safe to send. Only `markup` makes it, and that escapes every string that it is given. */
 class Markup {
-  readonly source: string;
-
-  constructor(source: string) {
-    this.source = source;
-  }
+  constructor(readonly source: string) {}
 }
-
 export type { Markup };
 export type Content = Markup | string | number | false | undefined | Content[];
 

@@ -2,17 +2,8 @@
 import { isWarning } from '../../../site/machines/timeline.ts';
 import type { Step } from '../../../site/store/steps.ts';
 import type { MachineRow, Snapshot } from '../snapshot.ts';
-import {
-  ago,
-  badge,
-  clipped,
-  type Content,
-  counted,
-  figure,
-  type Markup,
-  markup,
-  type Tone,
-} from './html.ts';
+import { ago, badge, clipped, counted, figure, markup } from './html.ts';
+import type { Content, Markup, Tone } from './html.ts';
 
 const MAX_ROWS = 50;
 const MAX_STEPS = 20;
