@@ -23,7 +23,7 @@ export interface CrdOptions {
 }
 
 /** Raised whenever a schema changes. An agent never replaces a CRD of a higher revision. */
-export const CRD_REVISION = 1;
+export const CRD_REVISION = 2;
 export const CRD_REVISION_ANNOTATION = `${GROUP}/revision`;
 
 export function defineCrd(options: CrdOptions): KubeObject {

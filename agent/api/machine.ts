@@ -15,6 +15,12 @@ export const installRecord = z.object({
   macs: z.array(mac).describe('Every MAC that the record matches.'),
   hardware: z.array(mac).describe('The MACs of the box that holds the install.'),
   reinstall: reinstallCounter.describe('The highest value of reinstall that was acted on.'),
+  declined: reinstallCounter
+    .optional()
+    .describe('The highest value of reinstall that was not asked of this box.'),
+  serial: z.int().optional().describe('Counts the installs, since two may have one value of reinstall.'),
+  uuid: z.string().optional().describe('The SMBIOS UUID of the box that holds the install.'),
+  formerUuids: z.array(z.string()).optional().describe('The UUIDs of the box that this one replaced.'),
   phase: z.enum(['Installing', 'Installed', 'Failed', 'Ready']).describe('How the install stands.'),
   attempts: z.int().describe('How often the installer was delivered. 0: the machine was found installed.'),
   startedAt: timestamp.optional().describe("The first attempt, by the site's clock."),
@@ -25,6 +31,17 @@ export const installRecord = z.object({
 });
 
 export type InstallRecord = z.output<typeof installRecord>;
+
+export const installOrder = z.object({
+  macs: z.array(mac).describe('The MACs of the box that it was asked for.'),
+  reinstall: reinstallCounter.describe('The value of reinstall that asked for it.'),
+  cause: z
+    .enum(['NewEntry', 'Reinstall', 'Replacement'])
+    .describe('A new entry, a raised counter, or a raised counter with new MACs.'),
+});
+export type InstallOrder = z.output<typeof installOrder>;
+
+export const WILL_BE_WIPED = 'will be wiped at its next network boot';
 
 export const machineSpec = z.strictObject({
   pxe: z.string().optional().describe('The PXE that lists it. A discovered machine has none.'),
@@ -39,7 +56,9 @@ export const machineSpec = z.strictObject({
 
 export const machineStatus = z.strictObject({
   phase: z.enum([...PHASES, 'Discovered']).describe('Where it is in its life.'),
-  waiting: z.string().optional().describe('Why a pending install may not start now.'),
+  armed: z.boolean().optional().describe('True if its next network boot wipes its disk.'),
+  nextBoot: z.string().optional().describe('What its next network boot does, in words.'),
+  waiting: z.string().optional().describe('Why something that was asked of it does not happen now.'),
   stall: z.string().optional().describe('Where its last boot stopped, and the likely cause.'),
   lastStep: z
     .strictObject({
@@ -54,6 +73,7 @@ export const machineStatus = z.strictObject({
   install: installRecord
     .optional()
     .describe('The install record, which keeps the disk from being wiped again.'),
+  order: installOrder.optional().describe('The install that is asked for and has not begun.'),
 });
 
 export type MachineSpec = z.output<typeof machineSpec>;

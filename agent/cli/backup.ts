@@ -62,7 +62,7 @@ export function restoreCommand(parent: Command): void {
       const { restore } = await import('../site/commands/restore.ts');
       const client = await clientOf(command);
       await requireStopped(client, configPath(configFlag(command)));
-      report(restore(client.config.stateDir, file, systemClock, options.suspend === true), client.config);
+      report(restore(client.config, file, systemClock, options.suspend === true), client.config);
     });
 }
 

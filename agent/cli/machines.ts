@@ -1,17 +1,15 @@
-/** The commands that change machines: adopt, import, reinstall, replace and forget. */
-import type { Command } from 'commander';
+/** The commands that change machines: adopt, import, reinstall, replace, confirm and forget. */
+import { type Command, Option } from 'commander';
+import { WILL_BE_WIPED } from '../api/machine.ts';
 import { readBytes } from '../lib/input/files.ts';
 import type { Mac } from '../lib/mac.ts';
+import type { AdoptOptions } from '../site/commands/machines.ts';
 import { clientOf } from './shared/client.ts';
 import { examples, macArgument } from './shared/options.ts';
 import { print, printEdits } from './shared/output.ts';
 
-interface AdoptOptions {
-  pxe?: string;
-  name?: string;
-  address?: string;
-  installed?: boolean;
-}
+const otherBoxOption = (): Option =>
+  new Option('--other-box', 'it only shares its UUID with an installed machine');
 
 export function adoptCommand(parent: Command): void {
   parent
@@ -22,6 +20,7 @@ export function adoptCommand(parent: Command): void {
     .option('--name <name>', 'its name (default: node- and the end of its MAC)')
     .option('--address <address>', 'reserve this address for it')
     .option('--installed', 'it already runs: do not install it')
+    .addOption(otherBoxOption())
     .addHelpText('after', examples('pxelet adopt 52:54:00:12:34:56 --pxe workers --name node-4'))
     .action(async (mac: Mac, options: AdoptOptions, command: Command) => {
       printEdits(await (await clientOf(command)).call('adopt', mac, options));
@@ -67,8 +66,8 @@ export function reinstallCommand(parent: Command): void {
       const results = await (await clientOf(command)).call(cancel ? 'cancelReinstall' : 'reinstall', name);
       printEdits(results);
       if (cancel) print(`  ${name} keeps its disk`);
-      else if (results.every(({ change }) => change === 'unchanged'))
-        print(`  an install of ${name} is pending already`);
+      else if (results.every(({ change, wipes }) => change === 'unchanged' && wipes.length === 0))
+        print(`  an install of ${name} is pending already, so it ${WILL_BE_WIPED}`);
     });
 }
 
@@ -80,9 +79,26 @@ export function replaceCommand(parent: Command): void {
     .requiredOption('--mac <mac>', "the new box's MAC; may be repeated", (text, earlier: Mac[] = []) => [
       ...new Set([...earlier, macArgument(text)]),
     ])
+    .addOption(otherBoxOption())
     .addHelpText('after', examples('pxelet replace node-1 --mac 52:54:00:ab:cd:ef'))
-    .action(async (name: string, { mac }: { mac: Mac[] }, command: Command) => {
-      printEdits(await (await clientOf(command)).call('replace', name, mac));
+    .action(async (name: string, { mac, otherBox }: { mac: Mac[]; otherBox?: boolean }, command: Command) => {
+      printEdits(await (await clientOf(command)).call('replace', name, mac, otherBox));
+    });
+}
+
+export function confirmCommand(parent: Command): void {
+  parent
+    .command('confirm')
+    .description('let installs go ahead that wait for an unread peer, or for a doubt about their box')
+    .argument('[names...]', 'the machines')
+    .option('--pxe <name>', 'every machine of this PXE')
+    .addHelpText('after', examples('pxelet confirm node-1 node-2', 'pxelet confirm --pxe workers'))
+    .action(async (names: string[], { pxe }: { pxe?: string }, command: Command) => {
+      if (names.length === 0 && pxe === undefined) throw new Error('name the machines, or their --pxe');
+      const results = await (await clientOf(command)).call('confirm', names, pxe);
+      printEdits(results);
+      if (results.every(({ wipes, waits }) => wipes.length + (waits?.length ?? 0) === 0))
+        print('  no install was waiting');
     });
 }
 

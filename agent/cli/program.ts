@@ -11,7 +11,14 @@ import { editCommand } from './edit.ts';
 import { eventsCommand } from './events.ts';
 import { getCommand } from './get.ts';
 import { hubCommand } from './hub.ts';
-import { adoptCommand, forgetCommand, importCommand, reinstallCommand, replaceCommand } from './machines.ts';
+import {
+  adoptCommand,
+  confirmCommand,
+  forgetCommand,
+  importCommand,
+  reinstallCommand,
+  replaceCommand,
+} from './machines.ts';
 import { probeCommand } from './probe.ts';
 import { historyCommand, resolveCommand, rollbackCommand } from './revisions.ts';
 import { setupCommand } from './setup.ts';
@@ -41,7 +48,15 @@ const GROUPS: Record<string, ((parent: Command) => void)[]> = {
     resolveCommand,
   ],
   'Look:': [getCommand, describeCommand, eventsCommand],
-  'Machines:': [adoptCommand, importCommand, reinstallCommand, replaceCommand, forgetCommand, assetsCommand],
+  'Machines:': [
+    adoptCommand,
+    importCommand,
+    reinstallCommand,
+    replaceCommand,
+    confirmCommand,
+    forgetCommand,
+    assetsCommand,
+  ],
   'At the hub:': [hubCommand],
 };
 

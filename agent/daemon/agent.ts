@@ -12,6 +12,7 @@ import { dhcpBoot } from '../netboot/offers.ts';
 import { tftpService } from '../netboot/tftp/server.ts';
 import { openAssets } from '../site/assets/assets.ts';
 import { createLeadership } from '../site/leadership.ts';
+import { createFences } from '../site/machines/fences.ts';
 import { periodicTasks } from '../site/periodic-tasks.ts';
 import { createSite } from '../site/site.ts';
 import { openDatabase } from '../site/store/database.ts';
@@ -54,7 +55,10 @@ export async function startAgent(initial: Config, log: Log, { takeOver }: StartO
   try {
     const store = createStore(db, clock);
     const leadership = createLeadership(store, configuredPeers(config));
-    if (takeOver || isTakeOverRequested(config.stateDir)) leadership.takeOver();
+    if (takeOver || isTakeOverRequested(config.stateDir)) {
+      createFences(store, configuredPeers(config)).raise('takeOver');
+      leadership.takeOver();
+    }
     clearTakeOver(config.stateDir);
 
     // Two agents on one network would lease the same addresses and install the same disks.

@@ -4,6 +4,7 @@ import { LIMITS } from '../api/limits.ts';
 import type { MachineSpec, MachineStatus } from '../api/machine.ts';
 import type { KubeObject } from '../api/object.ts';
 import type { PxeStatus } from '../api/status.ts';
+import { groupBy } from '../lib/collections.ts';
 
 export type MachineCounts = PxeStatus['machines'];
 
@@ -84,26 +85,16 @@ const placeOf = ({ site, name }: MachineReport | PxeReport): string => `${site}/
 const byPlace = <T extends MachineReport | PxeReport>(reports: T[]): T[] =>
   reports.toSorted((a, b) => compare(a.site, b.site) || compare(a.name, b.name));
 
-function group<T>(items: T[], keysOf: (item: T) => string | string[] | undefined): Map<string, T[]> {
-  const groups = new Map<string, T[]>();
-  for (const item of items) {
-    for (const key of new Set([keysOf(item) ?? []].flat())) {
-      if (!groups.get(key)?.push(item)) groups.set(key, [item]);
-    }
-  }
-  return groups;
-}
-
 export function mergeFleets({ isConnected, ...reports }: Reports): Map<string, FleetStatus> {
   const machines = byPlace(reports.machines);
-  const byPxe = group(machines, ({ pxe }) => pxe);
-  const shared = [...group(machines, ({ macs }) => macs)]
+  const byPxe = groupBy(machines, ({ pxe }) => pxe);
+  const shared = [...groupBy(machines, ({ macs }) => macs)]
     .filter(([, holders]) => holders[0]?.site !== holders.at(-1)?.site)
     .sort(([a], [b]) => compare(a, b));
-  const sharedByPxe = group(shared, ([, holders]) => holders.flatMap(({ pxe }) => pxe ?? []));
+  const sharedByPxe = groupBy(shared, ([, holders]) => holders.flatMap(({ pxe }) => pxe ?? []));
 
   const fleets = new Map<string, FleetStatus>();
-  for (const [name, pxes] of group(byPlace(reports.pxes), (pxe) => pxe.name)) {
+  for (const [name, pxes] of groupBy(byPlace(reports.pxes), (pxe) => pxe.name)) {
     const problems = problemsOf(pxes, byPxe.get(name) ?? [], isConnected);
     const images = imagesOf(pxes, byPxe.get(name) ?? []);
     const duplicates = sharedByPxe.get(name) ?? [];
@@ -139,7 +130,7 @@ function problemsOf(
   machines: MachineReport[],
   isConnected: Reports['isConnected'],
 ): Problem[] {
-  const failed = group(machines, ({ site, failure }) => (failure ? site : undefined));
+  const failed = groupBy(machines, ({ site, failure }) => (failure ? site : undefined));
   const messages: Record<Problem['reason'], (pxe: PxeReport) => string | undefined> = {
     Conflict: ({ conflict }) => conflict,
     Failing: ({ site, failure }) => failure ?? failed.get(site)?.[0]?.failure,
@@ -154,9 +145,9 @@ function problemsOf(
 }
 
 function imagesOf(pxes: PxeReport[], machines: MachineReport[]): FleetStatus['images'] {
-  const wanted = group(pxes, (pxe) => pxe.wanted);
-  const cached = group(pxes, (pxe) => pxe.cached);
-  const installed = group(machines, (machine) => machine.installedImage);
+  const wanted = groupBy(pxes, (pxe) => pxe.wanted);
+  const cached = groupBy(pxes, (pxe) => pxe.cached);
+  const installed = groupBy(machines, (machine) => machine.installedImage);
   const where = (reports: { site: string }[] = []): { count: number; sites: string[] } => {
     const sites = [...new Set(reports.map(({ site }) => site))];
     return { count: sites.length, sites: sites.slice(0, FLEET_LIMITS.sites) };

@@ -31,3 +31,6 @@ export function macFromBytes(bytes: Uint8Array): Mac {
 export function macToBytes(mac: Mac): Buffer {
   return Buffer.from(mac.replaceAll(':', ''), 'hex');
 }
+
+/** Whether two lists have a MAC in common, and so name the same box. */
+export const sharesMac = (a: readonly Mac[], b: readonly Mac[]): boolean => a.some((mac) => b.includes(mac));

@@ -71,12 +71,20 @@ export function dhcpBoot(site: BootSite): DhcpBoot {
       if (!active) return { record: () => machines.discovery.saw(client, link.network.interface) };
       const { name } = active.machine;
       const file = fileFor(site, active, client);
-      if (typeof file !== 'string') return { record: () => timeline.add(name, file.kind, file.why) };
+      if (typeof file !== 'string') {
+        return {
+          record() {
+            machines.sawBox(client.mac, client.uuid);
+            timeline.add(name, file.kind, file.why);
+          },
+        };
+      }
       const path = loaderPath(client.mac, file, client.probe);
       const byHttp = file === IPXE_SCRIPT || client.stage === 'http';
       return {
         file: byHttp ? `http://${site.networks.factsOf(link).host}/${path}` : path,
         record() {
+          machines.sawBox(client.mac, client.uuid);
           // Firmware that asks again after it fetched its loader has not run it.
           const loaderFailed = client.stage !== 'ipxe' && stalls.awaited(name) === 'loader';
           if (!loaderFailed) stalls.expect(name, { after: 'offer', proxy: link.network.dhcp === 'proxy' });

@@ -1,6 +1,7 @@
 /** Keeps one peer connected: each connection acquires the Lease, reads the install records, and reconciles. */
 import { setMaxListeners } from 'node:events';
-import { installRecord } from '../api/machine.ts';
+import type { ZodType } from 'zod';
+import { installOrder, installRecord } from '../api/machine.ts';
 import { API_VERSION } from '../api/names.ts';
 import { isStatus } from '../kube/errors.ts';
 import { createSession, type Session } from '../kube/session.ts';
@@ -46,7 +47,7 @@ export function runPeer(site: Site, adapter: PeerAdapter, host: Host): Service {
       state.server = session.client.server;
       await adapter.prepare?.(session);
       const lease = await acquireLease(site, session.client, adapter.name, adapter.namespace, host);
-      await readInstallRecords(site, session, adapter.namespace);
+      await readInstallRecords(site, session, adapter);
       await adapter.follow(session, lease);
       await reconcilePeer(site, adapter, session, state);
       report('connected');
@@ -80,12 +81,15 @@ export function runPeer(site: Site, adapter: PeerAdapter, host: Host): Service {
 async function readInstallRecords(
   site: Pick<Site, 'machines'>,
   { client }: Session,
-  namespace: string,
+  { name, namespace }: PeerAdapter,
 ): Promise<void> {
   const { items } = await client.list({ apiVersion: API_VERSION, kind: 'PXEMachine', namespace });
-  const records = items.flatMap(({ metadata, status }) => {
-    const { data } = installRecord.safeParse(isRecord(status) ? status.install : undefined);
-    return data ? [[metadata.name, data] as const] : [];
-  });
-  site.machines.mergeRecords(new Map(records));
+  const read = <T>(field: string, schema: ZodType<T>): Map<string, T> =>
+    new Map(
+      items.flatMap(({ metadata, status }) => {
+        const { data } = schema.safeParse(isRecord(status) ? status[field] : undefined);
+        return data ? [[metadata.name, data] as const] : [];
+      }),
+    );
+  site.machines.learnFrom(name, read('install', installRecord), read('order', installOrder));
 }

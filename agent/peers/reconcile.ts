@@ -4,6 +4,7 @@
  */
 import { FINALIZER } from '../api/names.ts';
 import type { KubeObject } from '../api/object.ts';
+import { machineEntries } from '../api/spec.ts';
 import { releaseFinalizer } from '../kube/finalizer.ts';
 import type { Session } from '../kube/session.ts';
 import { messageOf } from '../lib/errors.ts';
@@ -30,6 +31,9 @@ export async function reconcilePeer(
   const copies = createCopies(session, adapter.namespace);
   const objects = createObjects(site, adapter, session, state, (name) => queue.add(name));
   const heard = new Set<string>();
+  /** The PXEs that the peer had at the start, until each has been taken in. */
+  let unheard = new Set<string>();
+  const liftFence = (): void => (unheard.size === 0 ? site.machines.fences.lift(adapter.name) : undefined);
   const sync = createSyncer({
     client,
     store,
@@ -39,7 +43,7 @@ export async function reconcilePeer(
 
     heard(name) {
       heard.add(name);
-      store.fences.release(name, adapter.name);
+      if (unheard.delete(name)) liftFence();
     },
   });
 
@@ -47,6 +51,7 @@ export async function reconcilePeer(
     const before = await copies.read(name);
     try {
       const copy = await sync(name, before);
+      if (unheard.delete(name)) liftFence();
       copies.wrote(name, copy);
       if (state.syncErrors.delete(name)) site.progress.emit(name);
       return copy;
@@ -106,6 +111,12 @@ export async function reconcilePeer(
 
   const firstRound = new Promise<void>((resolve) => (synced = resolve));
   const names = await copies.watch((name) => queue.add(name));
+  site.machines.fences.vouch(
+    adapter.name,
+    names.flatMap((name) => machineEntries(store.pxes.get(name)?.spec ?? {})),
+  );
+  unheard = new Set(names.filter((name) => !heard.has(name)));
+  liftFence();
   site.changes.on((name) => queue.add(name), signal);
   for (const name of [...names, ...store.pxes.names()]) {
     unsynced.add(name);

@@ -31,10 +31,7 @@ export function periodicTasks(site: Site): Service {
       await site.assets.importSystemIpxe();
       site.resync();
       store.deliveries.keepBooted((name) => machines.index().byName.has(name));
-      store.steps.keepOnly([
-        ...machines.index().byName.keys(),
-        ...machines.index().listed.map(({ name }) => name),
-      ]);
+      store.steps.keepOnly([...machines.index().byName.keys(), ...machines.index().listed.keys()]);
     } catch (error) {
       log.warn({ error: messageOf(error) }, 'the resync failed');
     }

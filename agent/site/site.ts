@@ -10,13 +10,16 @@ import type { Log } from '../lib/log.ts';
 import type { Assets } from './assets/assets.ts';
 import { collect } from './collect.ts';
 import { createLeadership, type Leadership } from './leadership.ts';
+import { createFences, type Fences } from './machines/fences.ts';
 import { createMachines, type Machines } from './machines/machines.ts';
+import { mergeRecords } from './machines/records.ts';
 import { openConflicts, type PeerConflict } from './merge/conflicts.ts';
 import { createNetworks, type Networks } from './networks.ts';
 import { newPeerState, type PeerState } from './peer-state.ts';
 import { createPlanner, type Planner } from './planner.ts';
 import type { StoredPlan } from './store/plans.ts';
 import type { StoredPxe } from './store/pxes.ts';
+import { salvageRecords } from './store/salvage.ts';
 import type { Store } from './store/store.ts';
 import type { Changes } from './store/transactions.ts';
 
@@ -64,7 +67,9 @@ export function createSite(parts: SiteParts): Site {
 
   const [changes, progress, resyncs] = [createEmitter<string>(), createEmitter<string>(), createEmitter()];
   const networks = createNetworks(config, links);
-  const machines = createMachines(store, clock, log);
+  const fences = createFences(store, [...peers.keys()]);
+  if (!store.facts.get('siteKey')) beginStore(store, fences, config().stateDir, log);
+  const machines = createMachines(store, fences, clock, log);
   const leadership = createLeadership(store, [...peers.keys()]);
   const conflicts = (pxe: StoredPxe): PeerConflict[] => openConflicts(store, [...peers.keys()], pxe);
 
@@ -89,8 +94,7 @@ export function createSite(parts: SiteParts): Site {
       living.map((pxe) => ({
         pxe,
         plan: plans.get(pxe.name),
-        conflicts: conflicts(pxe).map(({ path }) => path),
-        fences: store.fences.peers(pxe.name).filter((peer) => peers.has(peer)),
+        conflicts: conflicts(pxe),
         blockedReason: blockedReasonOf(pxe.name),
       })),
     );
@@ -120,20 +124,21 @@ export function createSite(parts: SiteParts): Site {
   }
 
   function reportProgress(machine: string): void {
-    const pxe = machines.index().byName.get(machine)?.plan.name;
+    const pxe = machines.index().byName.get(machine)?.plan.name ?? machines.index().listed.get(machine)?.pxe;
     if (pxe) progress.emit(pxe);
   }
 
   /** Runs within the writer's own call, so an edit has disarmed its installs by the time that it is acknowledged. */
   function committed({ pxes, secrets, machines: recorded, facts }: Changes): void {
-    if (pxes.size > 0) serve();
+    const fenceMoved = [...facts].some((key) => key.startsWith('fence.'));
+    if (pxes.size > 0 || fenceMoved) serve();
     for (const name of pxes) planner.request(name);
     for (const { name, spec } of secrets.size > 0 ? store.pxes.list() : []) {
       if (Array.isArray(spec.secrets) && spec.secrets.some((secret: string) => secrets.has(secret)))
         planner.request(name);
     }
     recorded.forEach(reportProgress);
-    if (facts.has('caHash')) for (const name of serving.keys()) progress.emit(name);
+    if (facts.has('caHash') || fenceMoved) for (const name of serving.keys()) progress.emit(name);
   }
 
   serve();
@@ -164,4 +169,16 @@ export function createSite(parts: SiteParts): Site {
       resyncs.emit();
     },
   };
+}
+
+/** A store that has never been used knows of no install. The one before it may have been set aside as damaged. */
+function beginStore(store: Store, fences: Fences, stateDir: string, log: Log): void {
+  const records = salvageRecords(stateDir);
+  mergeRecords(store, records);
+  fences.raise(records.length ? 'salvaged' : 'new');
+  if (records.length)
+    log.warn(
+      { machines: [...store.installs.all()].length },
+      'salvaged install records from the damaged store',
+    );
 }

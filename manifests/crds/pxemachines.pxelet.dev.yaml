@@ -4,7 +4,7 @@ kind: CustomResourceDefinition
 metadata:
   name: pxemachines.pxelet.dev
   annotations:
-    pxelet.dev/revision: "1"
+    pxelet.dev/revision: "2"
 spec:
   group: pxelet.dev
   scope: Namespaced
@@ -110,8 +110,14 @@ spec:
                     - Booted
                     - Discovered
                   description: Where it is in its life.
+                armed:
+                  description: True if its next network boot wipes its disk.
+                  type: boolean
+                nextBoot:
+                  description: What its next network boot does, in words.
+                  type: string
                 waiting:
-                  description: Why a pending install may not start now.
+                  description: Why something that was asked of it does not happen now.
                   type: string
                 stall:
                   description: Where its last boot stopped, and the likely cause.
@@ -173,6 +179,22 @@ spec:
                       minimum: 0
                       maximum: 2147483647
                       description: The highest value of reinstall that was acted on.
+                    declined:
+                      description: The highest value of reinstall that was not asked of this box.
+                      type: integer
+                      minimum: 0
+                      maximum: 2147483647
+                    serial:
+                      description: Counts the installs, since two may have one value of reinstall.
+                      type: integer
+                    uuid:
+                      description: The SMBIOS UUID of the box that holds the install.
+                      type: string
+                    formerUuids:
+                      description: The UUIDs of the box that this one replaced.
+                      type: array
+                      items:
+                        type: string
                     phase:
                       type: string
                       enum:
@@ -200,3 +222,29 @@ spec:
                     oldNode:
                       description: The UID of the Node that the machine had before.
                       type: string
+                order:
+                  description: The install that is asked for and has not begun.
+                  type: object
+                  required:
+                    - macs
+                    - reinstall
+                    - cause
+                  properties:
+                    macs:
+                      type: array
+                      description: The MACs of the box that it was asked for.
+                      items:
+                        type: string
+                        pattern: "^\\s*([0-9A-Fa-f]{12}|[0-9A-Fa-f]{1,2}(:[0-9A-Fa-f]{1,2}){5}|[0-9A-Fa-f]{2}([-. ][0-9A-Fa-f]{2}){5}|[0-9A-Fa-f]{4}([-.: ][0-9A-Fa-f]{4}){2}|[0-9A-Fa-f]{6}[-:][0-9A-Fa-f]{6})\\s*$"
+                    reinstall:
+                      type: integer
+                      minimum: 0
+                      maximum: 2147483647
+                      description: The value of reinstall that asked for it.
+                    cause:
+                      type: string
+                      enum:
+                        - NewEntry
+                        - Reinstall
+                        - Replacement
+                      description: A new entry, a raised counter, or a raised counter with new MACs.

@@ -58,7 +58,7 @@ beforeAll(async () => {
 
 test('diff and apply say which disks will be wiped, and a MAC is stored in one spelling', async () => {
   const file = write('workers.yaml', WORKERS);
-  const wipe = 'node-1 will be installed, and its disk wiped';
+  const wipe = 'node-1 will be wiped at its next network boot, and installed';
   expect(await agent.tryCli(['diff', '-f', file])).toMatchObject({
     code: 1,
     stdout: expect.stringContaining(wipe),
@@ -179,7 +179,9 @@ test('import takes a whole list or nothing, and adopt, replace and reinstall edi
     'already belongs to machine node-2',
   );
   await agent.cli(['adopt', '525400abcd03', '--name', 'node-3', '--address', '192.0.2.13']);
-  expect(await agent.cli(['reinstall', 'node-2'])).toContain('node-2 will be reinstalled');
+  expect(await agent.cli(['reinstall', 'node-2'])).toContain(
+    'node-2 will be wiped at its next network boot, and reinstalled',
+  );
   expect(await agent.cli(['reinstall', 'node-2', '--cancel'])).toContain('keeps its disk');
   expect(await agent.cli(['replace', 'node-2', '--mac', '52:54:00:ab:cd:04'])).toContain('wiped');
   expect((await spec()).machines.slice(1)).toEqual([

@@ -1,3 +1,4 @@
+import { WILL_BE_WIPED } from '../../api/machine.ts';
 import { toYaml } from '../../lib/input/documents.ts';
 import { formatDuration } from '../../lib/units.ts';
 import type { EditResult } from '../../site/commands/edits.ts';
@@ -53,8 +54,8 @@ export const stepLine = ({ at, machine, kind, message }: Step): string =>
   `${time(at)}  ${machine}  ${kind.padEnd(10)}  ${message.replaceAll('\n', '\n    ')}`;
 
 const WIPES: Record<Wipe['why'], string> = {
-  install: 'will be installed, and its disk wiped, at its next network boot',
-  reinstall: 'will be reinstalled, and its disk wiped, at its next network boot',
+  install: `${WILL_BE_WIPED}, and installed`,
+  reinstall: `${WILL_BE_WIPED}, and reinstalled`,
   netboot:
     'is installed, and will now boot the image every time: if that is an installer, its disk is wiped each time',
 };
@@ -64,9 +65,10 @@ export function printWipes(wipes: Wipe[]): void {
 }
 
 export function printEdits(results: EditResult[]): void {
-  for (const { name, change, wipes, notReady } of results) {
+  for (const { name, change, wipes, waits = [], notReady } of results) {
     print(`pxe/${name} ${change}`);
     printWipes(wipes);
+    for (const { machine, reason } of waits) print(`  ${machine} waits: ${reason}`);
     if (notReady) warn(`warning: pxe/${name} is stored, but not ready: ${notReady}`);
   }
 }

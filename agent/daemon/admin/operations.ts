@@ -5,10 +5,12 @@ import type { Mac } from '../../lib/mac.ts';
 import { type Forecast, forecast } from '../../netboot/offers.ts';
 import type { AssetInfo } from '../../site/assets/list.ts';
 import { applyDocuments, type ApplyReply, type ApplyRequest } from '../../site/commands/apply.ts';
+import { confirm } from '../../site/commands/confirm.ts';
 import { deletePxe, type EditResult, requirePxe } from '../../site/commands/edits.ts';
 import {
   addMachines,
   adopt,
+  type AdoptOptions,
   cancelReinstall,
   forget,
   type NewMachine,
@@ -50,11 +52,12 @@ export interface Operations {
   rollback(pxe: string, revision?: number): Promise<EditResult[]>;
   resolve(pxe: string, take: PeerName | 'site', field?: string): Promise<EditResult[]>;
 
-  adopt(mac: Mac, given: Partial<NewMachine> & { pxe?: string }): Promise<EditResult[]>;
+  adopt(mac: Mac, given: AdoptOptions): Promise<EditResult[]>;
   addMachines(pxe: string, machines: NewMachine[]): Promise<EditResult[]>;
   reinstall(machine: string): Promise<EditResult[]>;
   cancelReinstall(machine: string): Promise<EditResult[]>;
-  replace(machine: string, macs: Mac[]): Promise<EditResult[]>;
+  replace(machine: string, macs: Mac[], otherBox?: boolean): Promise<EditResult[]>;
+  confirm(machines: string[], pxe?: string): Promise<EditResult[]>;
   forget(machine: string): void;
 }
 
@@ -92,7 +95,8 @@ export function operationsOf(agent: RunningAgent): Operations {
     addMachines: (pxe, machines) => addMachines(site, pxe, machines),
     reinstall: (machine) => reinstall(site, machine),
     cancelReinstall: (machine) => cancelReinstall(site, machine),
-    replace: (machine, macs) => replace(site, machine, macs),
+    replace: (machine, macs, otherBox) => replace(site, machine, macs, otherBox),
+    confirm: (machines, pxe) => confirm(site, machines, pxe),
     forget: (machine) => forget(site, machine),
   };
 }

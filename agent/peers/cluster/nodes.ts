@@ -10,7 +10,7 @@ const NODE = { apiVersion: 'v1', kind: 'Node' };
 
 interface NodeStatus {
   conditions?: { type: string; status: string }[];
-  nodeInfo?: { machineID?: string };
+  nodeInfo?: { machineID?: string; systemUUID?: string };
 }
 
 const statusOf = (node: KubeObject): NodeStatus => (node.status as NodeStatus | undefined) ?? {};
@@ -20,6 +20,7 @@ function known(node: KubeObject): KnownNode {
   return {
     name,
     uid,
+    uuid: statusOf(node).nodeInfo?.systemUUID?.toLowerCase() || undefined,
     ready:
       statusOf(node).conditions?.some(({ type, status }) => type === 'Ready' && status === 'True') ?? false,
   };

@@ -1,10 +1,20 @@
 /** Takes a peer's edits and deletions into the store. Each function is one commit, and does not wait. */
 import { isDeepStrictEqual as same } from 'node:util';
 import { type PeerName, RESOLVE_ANNOTATION } from '../../api/names.ts';
-import { type RawSpec, specDigest } from '../../api/spec.ts';
+import { machineEntries, type MachineEntry, type RawSpec, specDigest } from '../../api/spec.ts';
 import { digest } from '../../lib/json.ts';
-import { getField, selects, setField } from '../../site/merge/fields.ts';
-import { advance, type Arbiter, doubtMachines, merge } from '../../site/merge/merge.ts';
+import { createFences } from '../../site/machines/fences.ts';
+import { proposeOrders } from '../../site/machines/orders.ts';
+import { recordOf } from '../../site/machines/records.ts';
+import { getField, selectConflicts, setField } from '../../site/merge/fields.ts';
+import {
+  advance,
+  type Arbiter,
+  baseEntries,
+  type Conflict,
+  doubtMachines,
+  merge,
+} from '../../site/merge/merge.ts';
 import type { StoredPxe } from '../../site/store/pxes.ts';
 import type { Store } from '../../site/store/store.ts';
 import type { MergeBase, StoredConflict } from '../../site/store/sync.ts';
@@ -36,11 +46,13 @@ export function pull(round: SyncRound, { withdrawn = false } = {}): Pulled {
     const isNew = !local || (local.deleted && !base);
     const known = isNew ? [] : sync.state(name).disagreements;
     const overrules: StoredConflict[] = [];
-    const arbiter = arbiterFor(copy, known, overrules);
-    const restored = !base && !isNew && store.fences.peers(name).includes(peer);
-    const was = restored ? doubtMachines(local.spec, copy.spec) : base?.spec;
-    const { ours, theirs, conflicts } = merge(was, isNew ? copy.spec : local.spec, copy.spec, arbiter);
-
+    const spec = isNew ? copy.spec : local.spec;
+    const was = base?.spec ?? (isNew ? undefined : unionBase(round, spec));
+    const claimed = copy.object.metadata.annotations?.[RESOLVE_ANNOTATION]?.split(',');
+    const won = claimed ? selectConflicts(claimed, merge(was, spec, copy.spec).conflicts) : [];
+    const { ours, theirs, conflicts } = merge(was, spec, copy.spec, arbiterFor(won, known, overrules));
+    if (base && copy.spec.policy !== 'Always')
+      proposeOrders(store, baseEntries(base.spec), machineEntries(copy.spec));
     const keeps = local && !local.deleted && specDigest(ours) === specDigest(local.spec);
     const pxe = keeps ? local : store.pxes.save(name, ours, peer);
     const agreed = advance(was, ours, copy.spec);
@@ -62,6 +74,42 @@ export function pull(round: SyncRound, { withdrawn = false } = {}): Pulled {
   });
 }
 
+/**
+ * Behind a fence, a machine that only one side lists may have been installed and removed since, and the union would
+ * install it again. So it is a conflict, unless someone on site has just asked for it or nothing is asked of it.
+ */
+function unionBase({ store, peer, name, copy }: SyncRound, ours: RawSpec): RawSpec | undefined {
+  const { causeAt } = createFences(store, []);
+  const fence = causeAt(peer);
+  if (!fence) return undefined;
+  const onlyIn = (spec: RawSpec, other: RawSpec): MachineEntry[] => {
+    const names = new Set(machineEntries(other).map(({ name }) => name));
+    return machineEntries(spec).filter(({ name }) => !names.has(name));
+  };
+  const asksForInstall = (entry: MachineEntry): boolean => {
+    const record = recordOf(store.installs, entry);
+    return record ? entry.reinstall > record.reinstall : !entry.installed;
+  };
+  const askedOnSite = ({ name }: MachineEntry): boolean =>
+    store.orders.of(name).some(({ authority }) => authority !== 'inherited');
+  const other = peer === 'hub' ? 'cluster' : 'hub';
+  // A restored store has the bases of its past, so there only a lifted fence shows that the other copy is merged in.
+  const hasOtherCopy = store.sync[other].bases(name).length > 0 && (fence !== 'restored' || !causeAt(other));
+  const peersDiffer = (entry: MachineEntry): boolean => hasOtherCopy && asksForInstall(entry);
+
+  const doubted = [
+    ...onlyIn(ours, copy.spec).filter(
+      (entry) => !askedOnSite(entry) && (fence === 'restored' || peersDiffer(entry)),
+    ),
+    ...onlyIn(copy.spec, ours).filter(peersDiffer),
+  ];
+  return doubtMachines(
+    ours,
+    copy.spec,
+    doubted.map(({ name }) => name),
+  );
+}
+
 /** Whether the peer was restored to before its side of a conflict, and nobody has edited that field since. */
 function hasLost({ copy, base }: SyncRound, { path, theirs, since, overruled }: StoredConflict): boolean {
   const value = getField(copy.spec, path);
@@ -78,13 +126,12 @@ export function withValues(spec: RawSpec, conflicts: StoredConflict[]): RawSpec 
 }
 
 /** Notes each overrule that it uses in `used`: those must last until the peer has the site's value. */
-function arbiterFor(copy: Copy, known: StoredConflict[], used: StoredConflict[]): Arbiter {
-  const selectors = copy.object.metadata.annotations?.[RESOLVE_ANNOTATION]?.split(',') ?? [];
+function arbiterFor(won: Conflict[], known: StoredConflict[], used: StoredConflict[]): Arbiter {
   return ({ path, theirs }) => {
     const overrule = known.find((old) => old.overruled && same(old.path, path) && same(old.theirs, theirs));
     if (overrule) used.push(overrule);
     if (overrule) return 'ours';
-    return selectors.some((selector) => selects(selector, path)) ? 'theirs' : undefined;
+    return won.some((conflict) => same(conflict.path, path)) ? 'theirs' : undefined;
   };
 }
 

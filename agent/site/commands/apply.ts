@@ -63,8 +63,10 @@ export async function applyDocuments(
     }));
     return { findings, pxes: previews, secrets: secretResults };
   }
-  const results = await commitEdits(site, edits, () => {
-    for (const [name, data] of Object.entries(secrets)) store.secrets.saveLocal(name, data);
+  const results = await commitEdits(site, edits, {
+    also() {
+      for (const [name, data] of Object.entries(secrets)) store.secrets.saveLocal(name, data);
+    },
   });
   return { findings, pxes: results, secrets: secretResults };
 }

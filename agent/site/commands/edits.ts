@@ -1,18 +1,23 @@
 /** Edits made on site. They need no peer, and take effect for booting before they are acknowledged. */
 import { isDeepStrictEqual as same } from 'node:util';
 import { canonicalSpec, machineEntries, type RawSpec } from '../../api/spec.ts';
+import type { Decision } from '../machines/decision.ts';
+import { changeOrders } from '../machines/orders.ts';
 import { newWipes, type Wipe } from '../machines/wipes.ts';
 import { checkRendering, checkSiteLimit, parseSpec } from '../plan-pxe.ts';
 import { placeholderAssets, placeholderSecret } from '../render/facts.ts';
 import { assetFields, PlanError, type Secrets } from '../render/plan.ts';
 import type { Site } from '../site.ts';
 import { pxeStatus } from '../status.ts';
+import type { Authority } from '../store/orders.ts';
 import type { LocalMetadata, StoredPxe } from '../store/pxes.ts';
 
 export interface EditResult {
   name: string;
   change: 'created' | 'configured' | 'unchanged' | 'deleted';
   wipes: Wipe[];
+  /** The machines for which something is asked that does not happen now, if the edit has changed that. */
+  waits?: { machine: string; reason: string }[];
   /** Why the PXE is not Ready, if it is not. */
   notReady?: string;
 }
@@ -71,30 +76,80 @@ export function previewEdit(site: Site, { name, spec, metadata }: Edit): EditRes
   return {
     name,
     change: !old ? 'created' : unchanged ? 'unchanged' : 'configured',
-    wipes: newWipes(site.store, old?.spec, spec),
+    wipes: newWipes(site.store, site.machines.index(), name, spec),
   };
 }
 
-/** Stores the edits, and whatever `also` writes, in one commit. It is made before the first `await`. */
-export async function commitEdits(site: Site, edits: Edit[], also?: () => void): Promise<EditResult[]> {
+export interface CommitOptions {
+  /** Writes more in the same commit. */
+  also?: () => void;
+  /** Of the orders that the edits make. */
+  authority?: Authority;
+}
+
+/** Stores the edits in one commit, which is made before the first `await`. */
+export async function commitEdits(
+  site: Site,
+  edits: Edit[],
+  { also, authority = 'edit' }: CommitOptions = {},
+): Promise<EditResult[]> {
   const { store } = site;
   const results = edits.map((edit) => previewEdit(site, edit));
+  const before = edits.map(({ name }) => decisionsOf(site, name));
+  const known = new Set(store.orders.all().map(({ id }) => id));
   store.transaction(() => {
     also?.();
     edits.forEach(({ name, spec, metadata }, index) => {
       if (results[index]?.change !== 'unchanged') store.pxes.save(name, spec, 'site', metadata);
     });
   });
+  // That commit has made the orders. What is asked for on site waits for no peer.
+  if (authority !== 'inherited') {
+    changeOrders(store, ({ id }) => !known.has(id), { authority });
+    for (const { name, wipes } of results)
+      if (wipes.some(({ why }) => why === 'netboot')) site.machines.fences.exempt(name);
+  }
+
   // An unchanged PXE is planned again too: the files that it names may have changed.
   for (const { name } of edits) site.planner.request(name);
   await site.planner.settled();
-  return results.map((result) => {
-    const pxe = livingPxe(site, result.name);
-    const ready = pxe && pxeStatus(site, pxe, 'site').conditions.find(({ type }) => type === 'Ready');
-    return ready?.status === 'False' && ready.reason !== 'ApplyFailed'
-      ? { ...result, notReady: ready.message }
-      : result;
-  });
+  return results.map((result, index) => withOutcome(site, result, before[index]));
+}
+
+function decisionsOf({ machines }: Site, pxe: string): Map<string, Decision> {
+  return new Map(
+    machines
+      .index()
+      .byPxe.get(pxe)
+      ?.map((active) => [active.machine.name, machines.decide(active)]),
+  );
+}
+
+/** Adds what only the planned edit shows: who else it has armed, such as by ending a conflict, and who waits. */
+function withOutcome(site: Site, result: EditResult, before = new Map<string, Decision>()): EditResult {
+  const wipes = new Map(result.wipes.map((wipe) => [wipe.machine, wipe]));
+  const waits: EditResult['waits'] = [];
+  for (const [machine, decision] of decisionsOf(site, result.name)) {
+    const was = before.get(machine);
+    const installed = site.store.installs.get(machine) !== undefined;
+    if (decision.boot === 'disk') {
+      if (decision.waits && (wipes.has(machine) || !same(was, decision)))
+        waits.push({ machine, reason: decision.reason });
+    } else if (was?.boot === 'disk' && !wipes.has(machine)) {
+      wipes.set(machine, {
+        machine,
+        why: decision.boot === 'live' ? 'netboot' : installed ? 'reinstall' : 'install',
+      });
+    }
+  }
+  const pxe = livingPxe(site, result.name);
+  const ready = pxe && pxeStatus(site, pxe, 'site').conditions.find(({ type }) => type === 'Ready');
+  return {
+    ...result,
+    wipes: [...wipes.values()],
+    ...(waits.length > 0 && { waits }),
+    ...(ready?.status === 'False' && ready.reason !== 'ApplyFailed' && { notReady: ready.message }),
+  };
 }
 
 /** Changes part of a PXE. If a peer's edit arrives during the checks, the change is made again on top of it. */

@@ -8,8 +8,11 @@ import {
   type RawSpec,
   SPEC,
 } from '../../api/spec.ts';
-import type { Mac } from '../../lib/mac.ts';
-import { isPending, recordOf, union } from '../machines/records.ts';
+import { union } from '../../lib/collections.ts';
+import { type Mac, sharesMac } from '../../lib/mac.ts';
+import { recordsOfBox } from '../machines/boxes.ts';
+import { changeOrders, namesBox, orderOf } from '../machines/orders.ts';
+import { recordOf } from '../machines/records.ts';
 import { setField } from '../merge/fields.ts';
 import type { Site } from '../site.ts';
 import type { StoredPxe } from '../store/pxes.ts';
@@ -44,15 +47,23 @@ function refuseTaken(site: Site, machines: { name: string; macs: Mac[] }[], pxe:
   }
 }
 
-/** The counter that asks for exactly one more install. If one is asked for already, that is it. */
-function armed(site: Site, pxe: string, entry: MachineEntry): number {
-  const [peer] = site.store.fences.peers(pxe).filter((name) => site.peers.has(name));
-  if (peer)
-    throw new Error(
-      `the store was restored, and the install records of the ${peer} are still unread: try again once it is reachable`,
-    );
-  const record = recordOf(site.store.installs, entry);
-  return record ? Math.max(entry.reinstall, record.reinstall + 1) : entry.reinstall;
+/** An installed box that asks from a NIC which its entry does not list looks like an unknown one, but for its UUID. */
+function refuseOtherNic({ store, machines }: Site, mac: Mac, except?: string): void {
+  const { uuid } = machines.discovery.list().find((seen) => seen.mac === mac) ?? {};
+  const index = machines.index();
+  const twin = recordsOfBox(store.installs, index, uuid).find(
+    ({ name }) => name !== except && index.listed.has(name),
+  );
+  if (!twin) return;
+  throw new Error(
+    `${mac} has the UUID of ${twin.name}, so it is probably another NIC of that installed box: add it to the macs of ${twin.name}. If it is another box, use --other-box`,
+  );
+}
+
+/** The lowest counter that asks for one more install of this box. */
+function raised({ store }: Site, entry: MachineEntry): number {
+  const used = [entry, recordOf(store.installs, entry), ...store.orders.of(entry.name)];
+  return Math.max(...used.map((each) => each?.reinstall ?? 0)) + 1;
 }
 
 const withCounter = (spec: RawSpec, name: string, counter: number): RawSpec =>
@@ -64,38 +75,43 @@ export function reinstall(site: Site, name: string): Promise<EditResult[]> {
     throw new Error(
       `PXE ${pxe.name} has the policy Always, so ${name} is never installed: restart it instead`,
     );
-  return commitEdits(site, [
-    { name: pxe.name, spec: withCounter(pxe.spec, name, armed(site, pxe.name, entry)) },
-  ]);
+  const order = orderOf(site.store, entry);
+  const pending = order && namesBox(order, entry.macs) ? order : undefined;
+  const spec = pending ? pxe.spec : withCounter(pxe.spec, name, raised(site, entry));
+  const also = (): void => changeOrders(site.store, ({ id }) => id === pending?.id, { authority: 'command' });
+  return commitEdits(site, [{ name: pxe.name, spec }], { also, authority: 'command' });
 }
 
 /** Skips the checks of other edits: it must work however broken the rest of the PXE is. */
 export function cancelReinstall(site: Site, name: string): Promise<EditResult[]> {
   const { pxe, entry } = requireMachine(site, name);
   const record = recordOf(site.store.installs, entry);
-  if (!record)
+  const order = orderOf(site.store, entry);
+  if (!record || order?.reinstall === 0)
     throw new Error(
       `${name} has never been installed: to spare its disk, set "installed: true" or remove it`,
     );
-  if (!isPending(entry, record)) {
+  if (!order && entry.reinstall <= record.reinstall) {
     throw new Error(
       record.phase === 'Installing'
         ? `the install of ${name} has already begun`
         : `no reinstall of ${name} is pending`,
     );
   }
-  return commitEdits(site, [{ name: pxe.name, spec: withCounter(pxe.spec, name, record.reinstall) }]);
+  const counter = Math.min(record.reinstall, (order ?? entry).reinstall - 1);
+  return commitEdits(site, [{ name: pxe.name, spec: withCounter(pxe.spec, name, counter) }]);
 }
 
-export function replace(site: Site, name: string, macs: Mac[]): Promise<EditResult[]> {
+export function replace(site: Site, name: string, macs: Mac[], otherBox = false): Promise<EditResult[]> {
   const { pxe, entry } = requireMachine(site, name);
   refuseTaken(site, [{ name, macs }], pxe.name);
-  if (macs.some((mac) => entry.macs.includes(mac))) {
+  if (!otherBox) for (const mac of macs) refuseOtherNic(site, mac, name);
+  if (sharesMac(macs, entry.macs)) {
     throw new Error(`${name} has that MAC already: to install the same box again, use "pxelet reinstall"`);
   }
-  const counter = pxe.spec.policy === 'Always' ? entry.reinstall : armed(site, pxe.name, { ...entry, macs });
+  const counter = pxe.spec.policy === 'Always' ? entry.reinstall : raised(site, { ...entry, macs });
   const spec = withCounter(setField(pxe.spec, ['machines', name, 'macs'], macs), name, counter);
-  return commitEdits(site, [{ name: pxe.name, spec }]);
+  return commitEdits(site, [{ name: pxe.name, spec }], { authority: 'command' });
 }
 
 export interface NewMachine {
@@ -129,12 +145,14 @@ export function addMachines(site: Site, pxe: string, machines: NewMachine[]): Pr
   });
 }
 
-export function adopt(
-  site: Site,
-  mac: Mac,
-  given: Partial<NewMachine> & { pxe?: string },
-): Promise<EditResult[]> {
-  const { pxe: named, name = `node-${mac.replaceAll(':', '').slice(6)}`, ...rest } = given;
+export interface AdoptOptions extends Partial<NewMachine> {
+  pxe?: string;
+  /** It only shares its UUID with an installed machine. */
+  otherBox?: boolean;
+}
+
+export function adopt(site: Site, mac: Mac, given: AdoptOptions): Promise<EditResult[]> {
+  const { pxe: named, otherBox, name = `node-${mac.replaceAll(':', '').slice(6)}`, ...rest } = given;
   const pxes = site.store.pxes.list().flatMap((pxe) => (pxe.deleted ? [] : pxe.name));
   const pxe = named ?? (pxes.length === 1 ? pxes[0] : undefined);
   if (!pxe)
@@ -144,6 +162,7 @@ export function adopt(
   const namesake = listings(site).find(({ entry }) => entry.name === name && !entry.macs.includes(mac));
   if (namesake)
     throw new Error(`there is a machine ${name} already: choose another --name, or use "pxelet replace"`);
+  if (!otherBox) refuseOtherNic(site, mac);
   return addMachines(site, pxe, [{ ...rest, name, macs: [mac] }]);
 }
 

@@ -1,8 +1,12 @@
 /** Brings a backup back without forgetting the installs that happened after it was made. */
+import { type Config, configuredPeers } from '../../api/config.ts';
 import { type InstallRecord, installRecord } from '../../api/machine.ts';
 import type { Clock } from '../../lib/clock.ts';
+import { createFences } from '../machines/fences.ts';
+import { buildIndex } from '../machines/machine-index.ts';
+import { takeInRequests } from '../machines/orders.ts';
 import { mergeRecords } from '../machines/records.ts';
-import { newWipes, type Wipe } from '../machines/wipes.ts';
+import { pendingWipes, type Wipe } from '../machines/wipes.ts';
 import { openBackup, replaceStore } from '../store/backup.ts';
 import { setAsideFolders, storePath } from '../store/files.ts';
 import { installStore } from '../store/installs.ts';
@@ -19,20 +23,28 @@ export interface Restored {
 }
 
 /** With `suspend`, a PXE that would install a machine is suspended. */
-export function restore(stateDir: string, file: string, clock: Clock, suspend: boolean): Restored {
+export function restore(config: Config, file: string, clock: Clock, suspend: boolean): Restored {
+  const { stateDir } = config;
   const db = openBackup(file);
   try {
     const store = createStore(db, clock);
     // After damage the agent starts empty, and the records that count are in the store that it set aside.
     const later = [stateDir, ...setAsideFolders(stateDir, 'damaged')].map(readRecords);
-    for (const records of later) if (records) mergeRecords(store.installs, records);
     endRetries(store);
-    store.fences.fenceAll();
+    // A backup of format 6 has no orders yet.
+    const sources = store.pxes
+      .list()
+      .flatMap((pxe) =>
+        pxe.deleted ? [] : { pxe, plan: store.plans.current().get(pxe.name), conflicts: [] },
+      );
+    takeInRequests(store, buildIndex(sources), true);
+    createFences(store, configuredPeers(config)).raise('restored');
+    for (const records of later) if (records) mergeRecords(store, records);
     const pxes = store.pxes.list().flatMap(({ name, spec, deleted }) => {
       if (deleted) return [];
-      const suspended = suspend && newWipes(store, undefined, spec).some(({ why }) => why !== 'netboot');
+      const suspended = suspend && pendingWipes(store, spec).some(({ why }) => why !== 'netboot');
       const final = suspended ? store.pxes.save(name, { ...spec, suspend: true }, 'site').spec : spec;
-      return { name, suspended, wipes: newWipes(store, undefined, final) };
+      return { name, suspended, wipes: pendingWipes(store, final) };
     });
     return { pxes, oldStore: replaceStore(stateDir, db, clock.now()), recordsKept: later.every(Boolean) };
   } finally {

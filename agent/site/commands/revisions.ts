@@ -2,9 +2,11 @@
 import { isDeepStrictEqual as same } from 'node:util';
 import type { PeerName } from '../../api/names.ts';
 import { canonicalSpec, machineEntries, rawMachines } from '../../api/spec.ts';
-import { fieldName, selects, setField } from '../merge/fields.ts';
-import { checkEdit, commitEdits, type EditResult, livingPxe, requirePxe } from './edits.ts';
+import type { PeerConflict } from '../merge/conflicts.ts';
+import { fieldName, selectConflicts, setField } from '../merge/fields.ts';
 import type { Site } from '../site.ts';
+import type { StoredPxe } from '../store/pxes.ts';
+import { checkEdit, commitEdits, type EditResult, livingPxe, requirePxe } from './edits.ts';
 
 /** Goes back to `revision`, or else to the one before. It also brings back a deleted PXE. */
 export async function rollback(site: Site, name: string, revision?: number): Promise<EditResult[]> {
@@ -43,15 +45,30 @@ export function resolve(
 ): Promise<EditResult[]> {
   const pxe = requirePxe(site, name);
   const open = site.conflicts(pxe);
-  const chosen = open.filter(({ path, peer }) => selects(field, path) && (take === 'site' || take === peer));
+  const chosen = selectConflicts(
+    [field],
+    open.filter(({ peer }) => take === 'site' || take === peer),
+  );
   if (chosen.length === 0) {
     const others = open.map(({ path, peer }) => `${fieldName(path)} (with the ${peer})`).join(', ');
     throw new Error(others ? `no such conflict. PXE ${name} has: ${others}` : `PXE ${name} has no conflict`);
   }
 
-  let { spec } = pxe;
-  for (const { path, theirs } of take === 'site' ? [] : chosen) spec = setField(spec, path, theirs);
-  return commitEdits(site, [{ name, spec }], () => {
+  return settleConflicts(site, pxe, chosen, () => take !== 'site');
+}
+
+/** Choosing a side asks for no install, so an order that follows from it still waits for unread peers. */
+export function settleConflicts(
+  site: Site,
+  pxe: StoredPxe,
+  chosen: PeerConflict[],
+  takesPeer: (conflict: PeerConflict) => boolean,
+): Promise<EditResult[]> {
+  const { name } = pxe;
+  const spec = chosen
+    .filter(takesPeer)
+    .reduce((result, { path, theirs }) => setField(result, path, theirs), pxe.spec);
+  function overrule(): void {
     for (const peer of site.peers.keys()) {
       const sync = site.store.sync[peer];
       const disagreements = sync
@@ -61,5 +78,6 @@ export function resolve(
         );
       sync.updateState(name, { disagreements });
     }
-  });
+  }
+  return commitEdits(site, [{ name, spec }], { also: overrule, authority: 'inherited' });
 }

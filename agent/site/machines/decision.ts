@@ -1,70 +1,146 @@
 /** The one answer to "what does this machine boot now?", for DHCP, TFTP and HTTP alike. */
 import type { Phase } from '../../api/machine.ts';
 import type { Clock } from '../../lib/clock.ts';
+import { sharesMac } from '../../lib/mac.ts';
 import type { Grant, Install } from '../store/installs.ts';
+import type { Order } from '../store/orders.ts';
 import type { Store } from '../store/store.ts';
 import { isOpen, nextOpening } from '../window.ts';
+import { doubtAbout } from './boxes.ts';
+import type { Fences } from './fences.ts';
 import type { ActiveMachine, MachineIndex } from './machine-index.ts';
-import { isPending, recordOf } from './records.ts';
+import { namesBox, orderOf } from './orders.ts';
+import { recordOf } from './records.ts';
 
 export type Decision =
   /** The policy Always. */
   | { boot: 'live' }
-  | { boot: 'install' }
+  | { boot: 'install'; order: Order }
   /** A further attempt at the install that has begun. */
   | { boot: 'retry'; grant: Grant }
-  | { boot: 'disk'; reason: string };
+  /** `waits`: something was asked of the machine, and the reason says why it does not happen. */
+  | { boot: 'disk'; reason: string; waits?: boolean };
 
 export interface Situation {
   store: Store;
   clock: Clock;
+  fences: Fences;
   index(): MachineIndex;
-  /** False while the store takes no writes, or the install records have yet to follow the index. */
-  reviewed(): boolean;
+  /** False while the store takes no writes, or the records and orders have yet to follow the index. */
+  reviewed: () => boolean;
   /** Whether an install is still within its timeout. */
   inTime(install: Install, timeoutMs: number): boolean;
+  /** Whether it is so by the wall clock too, which also counts the time that the agent was off. */
+  mayRetry(install: Install, timeoutMs: number): boolean;
 }
+
+const OUTDATED = "its PXE's newest revision is not in effect yet";
+const UNWRITABLE = 'the store cannot be written, so an install could not be recorded';
 
 const toDisk = (reason: string): Decision => ({ boot: 'disk', reason });
 
-export function decide(situation: Situation, active: ActiveMachine): Decision {
-  const record = recordOf(situation.store.installs, active.machine);
-  if (active.plan.spec.policy === 'Always') {
-    // The image may be an installer. While the policy itself is in doubt, an installed disk is spared.
-    return record && active.policyInDoubt
-      ? toDisk('it is installed, and its policy is in conflict or about to change')
-      : { boot: 'live' };
-  }
-  if (isPending(active, record)) {
-    if (!situation.reviewed())
-      return toDisk('the store cannot be written, so an install could not be recorded');
-    const blockedReason =
-      active.blockedReason ?? (record && reinstallBlockedReason(situation, active, record));
-    return blockedReason ? toDisk(blockedReason) : { boot: 'install' };
-  }
-  if (!record || record.phase === 'Installed' || record.phase === 'Ready') return toDisk('it is installed');
+const waits = (reason: string): Decision => ({ boot: 'disk', reason, waits: true });
 
+export function decide(situation: Situation, active: ActiveMachine): Decision {
+  const { store, fences } = situation;
+  const record = recordOf(store.installs, active.machine);
+  if (active.plan.spec.policy === 'Always') {
+    // The image may be an installer, so whatever holds back installs also spares an installed disk.
+    const fence = fences.isExempt(active.plan.name) ? undefined : fences.reason();
+    const reason = record && (active.blockedReason ?? (fence && untilConfirmed(fence, active)));
+    return reason ? waits(reason) : { boot: 'live' };
+  }
+
+  const order = orderOf(store, active.machine);
+  if (order) {
+    const reason = orderBlockedReason(situation, active, order, record);
+    return reason ? waits(reason) : { boot: 'install', order };
+  }
+  const ignored = ignoredRequest(situation, active, record);
+  if (ignored) return waits(ignored);
+  return record?.phase === 'Installing' || record?.phase === 'Failed'
+    ? decideRetry(situation, active, record)
+    : toDisk('it is installed');
+}
+
+function decideRetry(situation: Situation, active: ActiveMachine, record: Install): Decision {
   const { grant } = record;
-  if (!grant || record.attempts >= grant.attempts || !situation.inTime(record, grant.timeoutMs)) {
+  const { macs } = active.machine;
+  if (!grant || record.attempts >= grant.attempts || !situation.mayRetry(record, grant.timeoutMs)) {
     return toDisk('it has had its installer: "pxelet reinstall" allows another');
   }
-  if (active.reinstall < record.reinstall) return toDisk('its reinstall was cancelled');
+  if (active.reinstall < (grant.reinstall ?? record.reinstall)) return toDisk('its reinstall was cancelled');
   if (active.installed && !grant.installed) return toDisk('it is now said to be installed');
-  if (!active.machine.macs.some((mac) => grant.macs.includes(mac)))
+  if (!sharesMac(macs, grant.macs) || macs.some((mac) => !record.hardware.includes(mac)))
     return toDisk('its MACs are not those of the box whose install began');
   return active.blockedReason ? toDisk(active.blockedReason) : { boot: 'retry', grant };
+}
+
+/** The order that the machine's next install would spend, whether or not it may start now. */
+export function pendingOrder(store: Store, { machine }: ActiveMachine): Order | undefined {
+  const order = orderOf(store, machine);
+  return order && namesBox(order, machine.macs) ? order : undefined;
 }
 
 export function phaseOf(store: Store, active: ActiveMachine): Phase {
   if (active.plan.spec.policy === 'Always')
     return store.deliveries.hasBooted(active.machine.name) ? 'Booted' : 'Pending';
-  const record = recordOf(store.installs, active.machine);
-  return isPending(active, record) ? 'Pending' : (record?.phase ?? 'Installed');
+  if (pendingOrder(store, active)) return 'Pending';
+  return recordOf(store.installs, active.machine)?.phase ?? (active.installed ? 'Installed' : 'Pending');
 }
 
 /** True if none of the machine's NICs is in the box that holds the install. */
 export function isReplacement({ machine }: ActiveMachine, record: Install): boolean {
-  return !machine.macs.some((mac) => record.hardware.includes(mac));
+  return !sharesMac(machine.macs, record.hardware);
+}
+
+const untilConfirmed = (doubt: string, { machine }: ActiveMachine): string =>
+  `${doubt}: "pxelet confirm ${machine.name}" goes ahead all the same`;
+
+function orderBlockedReason(
+  situation: Situation,
+  active: ActiveMachine,
+  order: Order,
+  record: Install | undefined,
+): string | undefined {
+  const { store, fences } = situation;
+  const { name, macs } = active.machine;
+  if (!situation.reviewed()) return UNWRITABLE;
+  if (active.blockedReason) return active.blockedReason;
+  if (!namesBox(order, macs)) {
+    const remedy = `"pxelet ${record ? 'reinstall' : 'confirm'} ${name}" wipes that one`;
+    return `its install was asked for the box ${order.macs.join(', ')}, and its entry now names ${macs.filter((mac) => !order.macs.includes(mac)).join(', ')}: ${remedy}`;
+  }
+  if (active.reinstall < order.reinstall) return OUTDATED;
+
+  const inherited = order.authority === 'inherited';
+  const doubt =
+    (inherited ? fences.reason() : undefined) ??
+    (inherited && order.backupOnly
+      ? 'only the backup has its PXE, so it may have been installed since'
+      : undefined) ??
+    (inherited || order.authority === 'edit' ? doubtAbout(store, situation.index(), order) : undefined);
+  return doubt ? untilConfirmed(doubt, active) : record && reinstallBlockedReason(situation, active, record);
+}
+
+/** Why an entry that looks like a request has no order. */
+function ignoredRequest(
+  { store, reviewed }: Situation,
+  active: ActiveMachine,
+  record: Install | undefined,
+): string | undefined {
+  const { name } = active.machine;
+  const isUnanswered = record ? active.reinstall > record.reinstall : !active.installed;
+  const remedy = `"pxelet reinstall ${name}" wipes it`;
+  if (isUnanswered && !reviewed()) return UNWRITABLE;
+  if (isUnanswered)
+    return (
+      active.blockedReason ?? `nobody has asked for an install of the box that its entry names now: ${remedy}`
+    );
+  if (record?.hardware.length === 0) return `the install of this name is on another machine's box: ${remedy}`;
+  if (record && store.entries.of(name)[0]?.raisedInVain)
+    return `reinstall is ${active.reinstall}, and must exceed ${record.reinstall} to install it again`;
+  return undefined;
 }
 
 function reinstallBlockedReason(
@@ -73,7 +149,7 @@ function reinstallBlockedReason(
   record: Install,
 ): string | undefined {
   if (isReplacement(active, record)) return undefined;
-  if (active.outdated) return "its PXE's newest revision is not in effect yet";
+  if (active.outdated) return OUTDATED;
 
   const { window, maxUnavailable } = active.plan.spec.install;
   const now = situation.clock.now();
@@ -83,7 +159,7 @@ function reinstallBlockedReason(
   }
 
   const { failed, unavailable } = rolloutOf(situation, active);
-  // A machine that is down already makes nothing worse, and its reinstall is the way out of a halt.
+  // Reinstalling a machine that is down already takes no other down, and it is the way to end a halt.
   if (record.phase === 'Failed' || unavailable.includes(active.machine.name)) return undefined;
   if (failed.length) return `reinstalls are halted, because ${failed[0]} has failed`;
   if (unavailable.length >= maxUnavailable)

@@ -25,7 +25,7 @@ export function createDeliveries(
   const live = new Map<string, Set<string>>();
 
   /** Asks again, because much can change while a large file is on its way. */
-  function renew(ticket: Ticket): { ticket: Ticket; decision: Decision } | string {
+  function renew(ticket: Ticket): { ticket: Ticket; decision: Exclude<Decision, { boot: 'disk' }> } | string {
     const active = context.index().byName.get(ticket.active.machine.name);
     if (!active) return 'it was removed';
     const decision = decide(context, active);
@@ -54,12 +54,16 @@ export function createDeliveries(
   }
 
   /** Every file is on record, so that a restart between two of them cannot hide an install. */
-  function commitInstaller(ticket: Ticket, decision: Decision, file: string): void {
+  function commitInstaller(
+    ticket: Ticket,
+    decision: Extract<Decision, { boot: 'install' | 'retry' }>,
+    file: string,
+  ): void {
     const { token } = ticket.keys;
     if (!isWhole(ticket, new Set([...store.deliveries.files(token), file])))
       store.deliveries.add(token, file);
     else if (decision.boot === 'retry') lifeCycle.retry(decision.grant);
-    else lifeCycle.start(ticket.active, { seed: ticket.seed, token });
+    else lifeCycle.start(ticket.active, decision.order, { seed: ticket.seed, token });
   }
 
   return {

@@ -1,59 +1,98 @@
 /** The changes of an install record. Each is committed before the caller acts on it. */
 import { randomUUID } from 'node:crypto';
 import type { Clock } from '../../lib/clock.ts';
+import { union } from '../../lib/collections.ts';
+import { sharesMac } from '../../lib/mac.ts';
 import { formatDuration } from '../../lib/units.ts';
 import { imageId } from '../render/plan.ts';
 import type { Grant, Install } from '../store/installs.ts';
 import type { KnownNode } from '../store/nodes.ts';
+import type { Order } from '../store/orders.ts';
 import type { Store } from '../store/store.ts';
-import { isReplacement } from './decision.ts';
+import { isSameBox, otherBoxOf, type Sightings } from './boxes.ts';
 import type { ActiveMachine, MachineIndex } from './machine-index.ts';
-import { recordOf, union } from './records.ts';
+import { recordOf, recordOnBox } from './records.ts';
 import { headline, type Timeline } from './timeline.ts';
 
 export interface LifeCycle {
   inTime: (install: Install, timeoutMs: number) => boolean;
-  start(active: ActiveMachine, keys: { seed: string; token: string }): void;
+  mayRetry: (install: Install, timeoutMs: number) => boolean;
+  /** Spends the order. */
+  start(active: ActiveMachine, order: Order, keys: { seed: string; token: string }): void;
   retry(grant: Grant): void;
   report: (grant: Grant, outcome: 'done' | 'failed', failure: string) => void;
   /** Ends the installs whose time is up, and marks Ready those whose new Node is. */
   advance(index: MachineIndex): void;
-  /** For the first list of Nodes, before the store takes it in. */
-  claimOldNodes(listed: KnownNode[], index: MachineIndex): void;
+  /** For the first list of Nodes that the store gets: deletes those that running reinstalls could not know of. */
+  deleteOldNodes(listed: KnownNode[]): void;
 }
 
-export function createLifeCycle(store: Store, clock: Clock, timeline: Timeline): LifeCycle {
-  const { installs, nodes, deliveries } = store;
-  /** By token. An install that this process started is timed by a clock that cannot jump. */
-  const starts = new Map<string, number>();
+const SAVE_RUNNING_TIME_MS = 60_000;
 
-  function inTime({ grant, startedAt }: Install, timeoutMs: number): boolean {
-    const start = grant && starts.get(grant.token);
-    const elapsedMs =
-      start === undefined ? clock.now() - Date.parse(startedAt ?? '') : clock.monotonic() - start;
-    return Math.abs(elapsedMs) < timeoutMs;
+export function createLifeCycle(
+  store: Store,
+  clock: Clock,
+  timeline: Timeline,
+  sightings: Sightings,
+): LifeCycle {
+  const { installs, orders, nodes, deliveries } = store;
+  /** By `startedAt` and seed: when each install would have begun, had the agent run ever since. */
+  const starts = new Map<string, number>();
+  const startedHere = new Set<string>();
+  const keyOf = ({ startedAt, seed }: Install): string => `${startedAt} ${seed}`;
+
+  /** Timeouts count the agent's running time, by a clock that cannot jump. */
+  function ranMs(install: Install): number {
+    const start = starts.get(keyOf(install)) ?? clock.monotonic() - (install.ranMs ?? 0);
+    starts.set(keyOf(install), start);
+    return clock.monotonic() - start;
+  }
+
+  const inTime = (install: Install, timeoutMs: number): boolean => ranMs(install) < timeoutMs;
+
+  /** A site that was off for a week must not hand a silent, finished machine its installer again. */
+  const mayRetry = (install: Install, timeoutMs: number): boolean =>
+    inTime(install, timeoutMs) &&
+    (startedHere.has(keyOf(install)) || clock.now() - Date.parse(install.startedAt ?? '') < timeoutMs);
+
+  /** k3s refuses a name whose Node still exists. A Node that runs on another machine's box is not this one's to delete. */
+  function deleteOldNode(node: KnownNode): void {
+    if ((otherBoxOf(installs, node) ?? node.name) === node.name) nodes.queueDeletion(node);
   }
 
   /** A machine that was renamed during its install has a record under each name. */
   const holders = ({ token }: Grant): Install[] =>
     installs.running().filter(({ grant }) => grant?.token === token);
 
-  function start(active: ActiveMachine, { seed, token }: { seed: string; token: string }): void {
+  function start(
+    active: ActiveMachine,
+    order: Order,
+    { seed, token }: { seed: string; token: string },
+  ): void {
     const { plan, planId, machine } = active;
     const { name } = machine;
     const [own, before, oldNode] = [installs.get(name), recordOf(installs, machine), nodes.get(name)];
+    const box = recordOnBox(installs, order.macs);
+    const replaces = before !== undefined && order.reinstall > 0;
+    const uuid = sightings.uuidOf(order) ?? box?.uuid;
+    const former = box ? (box.formerUuids ?? []) : [before?.uuid ?? [], oldNode?.uuid ?? []].flat();
+    const formerUuids = union(former).filter((other) => !isSameBox(other, uuid));
     const { timeout: timeoutMs, attempts } = plan.spec.install;
     const install: Install = {
       name,
       uid: own?.uid ?? randomUUID(),
-      macs: union(own?.macs ?? [], machine.macs),
-      hardware: machine.macs,
-      reinstall: active.reinstall,
+      macs: union(own?.macs ?? [], order.macs),
+      hardware: union(order.macs, box?.hardware ?? []),
+      reinstall: Math.max(active.reinstall, before?.reinstall ?? 0),
+      declined: before?.declined,
+      serial: (before?.serial ?? 0) + 1,
+      uuid,
+      formerUuids: formerUuids.length ? formerUuids : undefined,
       phase: 'Installing',
       attempts: 1,
       startedAt: new Date(clock.now()).toISOString(),
       image: imageId(plan.assets),
-      replaced: before && !isReplacement(active, before),
+      replaced: before && box !== undefined,
       oldNode: oldNode?.uid,
       seed,
       grant: {
@@ -64,14 +103,18 @@ export function createLifeCycle(store: Store, clock: Clock, timeline: Timeline):
         installed: active.installed,
         timeoutMs,
         attempts,
+        reinstall: order.reinstall,
+        replaces,
       },
     };
-    installs.save([install], () => {
+    store.transaction(() => {
+      if (oldNode && replaces) deleteOldNode(oldNode);
+      installs.save([install]);
+      orders.replace(orders.all().filter(({ macs }) => !sharesMac(macs, order.macs)));
       deliveries.clear(token);
-      // k3s refuses a name whose Node still exists.
-      if (oldNode) nodes.queueDeletion(oldNode);
     });
-    starts.set(token, clock.monotonic());
+    starts.set(keyOf(install), clock.monotonic());
+    startedHere.add(keyOf(install));
     timeline.add(name, 'installing', `received the installer (attempt 1 of ${attempts})`);
   }
 
@@ -82,7 +125,10 @@ export function createLifeCycle(store: Store, clock: Clock, timeline: Timeline):
       attempts: old.attempts + 1,
       reason: undefined,
     }));
-    installs.save(next, () => deliveries.clear(grant.token));
+    store.transaction(() => {
+      installs.save(next);
+      deliveries.clear(grant.token);
+    });
     for (const { name, attempts } of next) {
       timeline.add(name, 'installing', `received the installer (attempt ${attempts} of ${grant.attempts})`);
     }
@@ -106,13 +152,17 @@ export function createLifeCycle(store: Store, clock: Clock, timeline: Timeline):
   function next(install: Install, index: MachineIndex): Install | undefined {
     if (install.phase === 'Ready') return undefined;
     const node = nodes.get(install.name);
-    if (node?.ready && node.uid !== install.oldNode)
+    if (node?.ready && node.uid !== install.oldNode && !otherBoxOf(installs, node))
       return { ...install, phase: 'Ready', reason: undefined, grant: undefined };
 
     if (!install.grant && install.phase !== 'Installing') return undefined;
     // A record that came from a peer has no grant, so the plan says how long it may take.
     const timeoutMs = install.grant?.timeoutMs ?? index.byName.get(install.name)?.plan.spec.install.timeout;
-    if (timeoutMs === undefined || inTime(install, timeoutMs)) return undefined;
+    if (timeoutMs === undefined) return undefined;
+    if (inTime(install, timeoutMs)) {
+      const isDue = ranMs(install) - (install.ranMs ?? 0) >= SAVE_RUNNING_TIME_MS;
+      return isDue ? { ...install, ranMs: Math.floor(ranMs(install)) } : undefined;
+    }
     const timedOut = {
       phase: 'Failed',
       reason: `the installer did not report within ${formatDuration(timeoutMs)}`,
@@ -127,21 +177,24 @@ export function createLifeCycle(store: Store, clock: Clock, timeline: Timeline):
     });
     installs.save(moves.map(({ to }) => to));
     for (const { from, to } of moves) {
-      if (from.grant) starts.delete(from.grant.token);
+      if (!to.grant && to.phase !== 'Installing')
+        for (const known of [starts, startedHere]) known.delete(keyOf(from));
       if (to.phase === 'Ready') timeline.add(to.name, 'ready', 'its Node is Ready');
       else if (to.phase !== from.phase) timeline.add(to.name, 'failed', to.reason ?? '');
     }
   }
 
-  /** The cluster has had no join token of this store yet, so no machine that it installed can have joined. */
-  function claimOldNodes(listed: KnownNode[], index: MachineIndex): void {
+  /** Once an installer has reported, a Node of its name may be the new install's own, as on a new k3s server. */
+  function deleteOldNodes(listed: KnownNode[]): void {
     for (const node of listed) {
       const install = installs.get(node.name);
-      const couldHaveJoined = install?.phase !== 'Installing' && !index.byName.get(node.name)?.plan.spec.k3s;
-      if (!install?.seed || couldHaveJoined) continue;
-      installs.save([{ ...install, oldNode: node.uid }], () => nodes.queueDeletion(node));
+      if (install?.phase !== 'Installing' || !(install.grant?.replaces ?? install.replaced)) continue;
+      store.transaction(() => {
+        deleteOldNode(node);
+        installs.save([{ ...install, oldNode: node.uid }]);
+      });
     }
   }
 
-  return { inTime, start, retry, report, advance, claimOldNodes };
+  return { inTime, mayRetry, start, retry, report, advance, deleteOldNodes };
 }

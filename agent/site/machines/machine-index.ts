@@ -1,9 +1,9 @@
 /** The machines that are served now: those of each PXE's last good plan. Its newest revision can disarm them at once. */
-import type { PeerName } from '../../api/names.ts';
 import type { Machine } from '../../api/pxe.ts';
 import { machineEntries, type MachineEntry } from '../../api/spec.ts';
 import type { Ipv4 } from '../../lib/ipv4.ts';
 import type { Mac } from '../../lib/mac.ts';
+import { disputedEntries, type PeerConflict } from '../merge/conflicts.ts';
 import type { Plan } from '../render/plan.ts';
 import type { StoredPlan } from '../store/plans.ts';
 import type { StoredPxe } from '../store/pxes.ts';
@@ -11,10 +11,7 @@ import type { StoredPxe } from '../store/pxes.ts';
 export interface IndexSource {
   pxe: StoredPxe;
   plan: StoredPlan | undefined;
-  /** The paths of the fields in conflict. */
-  conflicts: string[][];
-  /** The peers whose install records must be read first. */
-  fences: PeerName[];
+  conflicts: PeerConflict[];
   /** A reason outside the PXE why no install may start. */
   blockedReason?: string;
 }
@@ -31,13 +28,14 @@ export interface ActiveMachine {
   blockedReason: string | undefined;
   /** The newest revision is not in effect yet, so a reinstall would put an outdated image on the disk. */
   outdated: boolean;
-  /** A peer, or the newest revision, has another policy than the plan. */
-  policyInDoubt: boolean;
 }
 
 /** A machine as its PXE's newest revision lists it, planned or not, without the MACs that another claims too. */
 export interface Listed extends MachineEntry {
-  /** False while the store cannot know whether the machine was installed before. */
+  pxe: string;
+  /** Whether the newest revision has the policy Once. */
+  once: boolean;
+  /** False under the policy Always, where a Node says nothing about the disk. */
   mayPresume: boolean;
 }
 
@@ -46,12 +44,20 @@ export interface MachineIndex {
   byMac: ReadonlyMap<Mac, ActiveMachine>;
   byPxe: ReadonlyMap<string, readonly ActiveMachine[]>;
   reserved: ReadonlySet<Ipv4>;
-  listed: readonly Listed[];
+  listed: ReadonlyMap<string, Listed>;
+  /** The entries in conflict, as each peer has them. */
+  disputed: readonly (MachineEntry & { pxe: string })[];
 }
 
 export function buildIndex(sources: IndexSource[]): MachineIndex {
   const entries = new Map(sources.map((source) => [source, machineEntries(source.pxe.spec)]));
-  const byPxe = new Map([...entries].map(([source, listed]) => [source.pxe.name, serve(source, listed)]));
+  const disputed = sources.flatMap(({ pxe, conflicts }) =>
+    disputedEntries(pxe.spec, conflicts).map((entry) => ({ ...entry, pxe: pxe.name })),
+  );
+  const heldBack = new Set(disputed.flatMap(({ macs }) => macs));
+  const byPxe = new Map(
+    [...entries].map(([source, listed]) => [source.pxe.name, serve(source, listed, heldBack)]),
+  );
   const all = [...byPxe.values()].flat();
   // A machine that has moved to another PXE may linger in the last good plan of the one that it left.
   const ranked = [
@@ -64,28 +70,28 @@ export function buildIndex(sources: IndexSource[]): MachineIndex {
     current.flatMap((active) => active.machine.macs.map((mac) => [mac, active] as const)),
   );
   const reserved = new Set(current.flatMap(({ machine }) => machine.address ?? []));
-  return { byName, byMac, byPxe, reserved, listed: listUnambiguous(entries, byName, byMac) };
+  const listed = new Map(listUnambiguous(entries, byName, byMac).map((entry) => [entry.name, entry]));
+  return { byName, byMac, byPxe, reserved, listed, disputed };
 }
 
 const UNLISTED = "its PXE's newest revision does not list it with these MACs";
 
-function serve(source: IndexSource, entries: MachineEntry[]): ActiveMachine[] {
+function serve(source: IndexSource, entries: MachineEntry[], heldBack: ReadonlySet<Mac>): ActiveMachine[] {
   if (!source.plan) return [];
   const { id, revision, plan } = source.plan;
   const newest = new Map(entries.map((entry) => [entry.name, entry]));
   const ofPxe = pxeBlockedReason(source, plan);
-  const policyInDoubt =
-    changesPolicy(source.pxe, plan) || source.conflicts.some(([field]) => field === 'policy');
   const inConflict = new Set(
-    source.conflicts.flatMap(([field, name]) => (field === 'machines' ? [name] : [])),
+    source.conflicts.flatMap(({ path: [field, name] }) => (field === 'machines' ? [name] : [])),
   );
 
   return plan.spec.machines.map((machine) => {
     const entry = newest.get(machine.name);
     const listed = entry && machine.macs.every((mac) => entry.macs.includes(mac));
-    const ofMachine = inConflict.has(machine.name)
-      ? 'its entry is in conflict: see "pxelet get conflicts"'
-      : undefined;
+    const ofMachine =
+      inConflict.has(machine.name) || machine.macs.some((mac) => heldBack.has(mac))
+        ? 'its entry is in conflict: see "pxelet get conflicts"'
+        : undefined;
     return {
       plan,
       planId: id,
@@ -94,7 +100,6 @@ function serve(source: IndexSource, entries: MachineEntry[]): ActiveMachine[] {
       reinstall: Math.min(machine.reinstall, entry?.reinstall ?? 0),
       blockedReason: listed ? (ofPxe ?? ofMachine) : UNLISTED,
       outdated: revision !== source.pxe.revision,
-      policyInDoubt,
     };
   });
 }
@@ -102,14 +107,9 @@ function serve(source: IndexSource, entries: MachineEntry[]): ActiveMachine[] {
 const changesPolicy = ({ spec }: StoredPxe, plan: Plan): boolean =>
   (spec.policy ?? 'Once') !== plan.spec.policy;
 
-function pxeBlockedReason(
-  { pxe, conflicts, fences, blockedReason }: IndexSource,
-  plan: Plan,
-): string | undefined {
-  const wide = conflicts.find(([field]) => field !== 'machines');
+function pxeBlockedReason({ pxe, conflicts, blockedReason }: IndexSource, plan: Plan): string | undefined {
+  const wide = conflicts.find(({ path }) => path[0] !== 'machines')?.path;
   if (pxe.spec.suspend === true || plan.spec.suspend) return 'its PXE is suspended';
-  if (fences.length)
-    return `the store was restored, and the install records of the ${fences.join(' and the ')} are still unread`;
   if (wide) return `spec.${wide.join('.')} is in conflict: see "pxelet get conflicts"`;
   if (changesPolicy(pxe, plan)) return 'its policy has changed, in a revision that is not in effect yet';
   return blockedReason;
@@ -125,15 +125,17 @@ function listUnambiguous(
   for (const { name, macs } of [...entries.values()].flat()) {
     for (const key of [name, ...macs]) claims.set(key, (claims.get(key) ?? 0) + 1);
   }
-  return [...entries].flatMap(([{ pxe, plan, fences }, listed]) => {
-    const mayPresume =
-      fences.length === 0 && (pxe.spec.policy !== 'Always' || plan?.plan.spec.policy === 'Once');
+  return [...entries].flatMap(([{ pxe, plan }, listed]) => {
+    const once = pxe.spec.policy !== 'Always';
+    const mayPresume = once || plan?.plan.spec.policy === 'Once';
     return listed.flatMap((entry) => {
       const isHolder = (active: ActiveMachine | undefined): boolean =>
         active?.plan.name === pxe.name && active.machine.name === entry.name;
       if (claims.get(entry.name) !== 1 && !isHolder(byName.get(entry.name))) return [];
       return {
         ...entry,
+        pxe: pxe.name,
+        once,
         mayPresume,
         macs: entry.macs.filter((mac) => claims.get(mac) === 1 || isHolder(byMac.get(mac))),
       };

@@ -1,20 +1,30 @@
 import { randomBytes } from 'node:crypto';
-import type { InstallRecord, MachineStatus } from '../../api/machine.ts';
+import {
+  type InstallOrder,
+  type InstallRecord,
+  type MachineStatus,
+  WILL_BE_WIPED,
+} from '../../api/machine.ts';
+import type { PeerName } from '../../api/names.ts';
 import type { Clock } from '../../lib/clock.ts';
 import { createEmitter, type Emitter } from '../../lib/emitter.ts';
 import { messageOf } from '../../lib/errors.ts';
 import type { Log } from '../../lib/log.ts';
+import type { Mac } from '../../lib/mac.ts';
 import type { MachineFacts, NetworkFacts } from '../render/facts.ts';
 import { type BootstrapToken, formatJoinToken } from '../render/join-token.ts';
 import type { KnownNode } from '../store/nodes.ts';
 import type { Step } from '../store/steps.ts';
 import type { Store } from '../store/store.ts';
+import { createSightings, doubtAbout } from './boxes.ts';
 import { decide, type Decision, phaseOf } from './decision.ts';
 import { createDeliveries, type Deliveries } from './deliveries.ts';
 import { createDiscovery, type Discovery } from './discovery.ts';
+import type { Fences } from './fences.ts';
 import { createLifeCycle, type LifeCycle } from './life-cycle.ts';
 import { type ActiveMachine, buildIndex, type IndexSource, type MachineIndex } from './machine-index.ts';
-import { exportedRecord, followMachines, mergeRecords, recordOf } from './records.ts';
+import { inheritOrders, orderOf, takeInRequests } from './orders.ts';
+import { exportedRecord, type Identity, mergeRecords, recordOf } from './records.ts';
 import { createStalls, type Stalls } from './stalls.ts';
 import {
   deriveKeys,
@@ -34,6 +44,8 @@ export interface Machines {
   serve(sources: IndexSource[]): void;
   decide(active: ActiveMachine): Decision;
   statusOf(active: ActiveMachine): MachineStatus;
+  /** The parts of a status that a lost store is refilled from. */
+  recordsOf(entry: Identity): Pick<MachineStatus, 'install' | 'order'>;
 
   /** The ticket under which the machine may fetch its image now, if it may. */
   ticketFor(active: ActiveMachine, decision: Decision): Ticket | undefined;
@@ -47,7 +59,11 @@ export interface Machines {
   deliveries: Deliveries;
   report: LifeCycle['report'];
 
-  mergeRecords(theirs: Map<string, InstallRecord>): void;
+  /** Notes the SMBIOS UUID of the box that a listed MAC has asked from. */
+  sawBox(mac: Mac, uuid: string | undefined): void;
+  /** Takes in a peer's install records and, behind its fence, its open orders. */
+  learnFrom(peer: PeerName, records: Map<string, InstallRecord>, orders?: Map<string, InstallOrder>): void;
+  fences: Fences;
   nodesListed(all: KnownNode[]): void;
   nodesChanged(seen: KnownNode[], gone: string[]): void;
   /** Call every second or so: it times installs out, names stalls and writes the timeline. */
@@ -60,7 +76,14 @@ export interface Machines {
   onDiscovery: Emitter<void>['on'];
 }
 
-export function createMachines(store: Store, clock: Clock, log: Log): Machines {
+const NEXT_BOOT: Record<Decision['boot'], string> = {
+  install: WILL_BE_WIPED,
+  retry: WILL_BE_WIPED,
+  live: 'boots its image from the network',
+  disk: 'boots from its disk',
+};
+
+export function createMachines(store: Store, fences: Fences, clock: Clock, log: Log): Machines {
   const siteKey = store.facts.get('siteKey') ?? randomBytes(32).toString('hex');
   store.facts.set('siteKey', siteKey);
 
@@ -69,7 +92,8 @@ export function createMachines(store: Store, clock: Clock, log: Log): Machines {
   /** True while the last tick could not write to the store. */
   let unwritten = false;
   const timeline = createTimeline(store.steps, clock, log);
-  const lifeCycle = createLifeCycle(store, clock, timeline);
+  const sightings = createSightings(store);
+  const lifeCycle = createLifeCycle(store, clock, timeline, sightings);
   const stalls = createStalls(clock, timeline);
   const discovery = createDiscovery(store.discovered, clock);
   const discoveries = createEmitter();
@@ -77,40 +101,62 @@ export function createMachines(store: Store, clock: Clock, log: Log): Machines {
     store,
     clock,
     siteKey,
+    fences,
     index: () => index,
     reviewed: () => !unreviewed && !unwritten && !store.readOnly,
     inTime: lifeCycle.inTime,
+    mayRetry: lifeCycle.mayRetry,
   };
 
   function reviewRecords(): void {
     unreviewed = true;
-    followMachines(store.installs, store.nodes, index.listed);
+    takeInRequests(store, index, fences.reason() !== undefined);
+    sightings.flush();
     lifeCycle.advance(index);
     unreviewed = false;
+  }
+
+  function review(): void {
+    try {
+      reviewRecords();
+    } catch (error) {
+      log.error(
+        { error: messageOf(error) },
+        'cannot update the install records; no install starts until they are',
+      );
+    }
   }
 
   function nodesChanged(seen: KnownNode[], gone: string[]): void {
     if (!store.nodes.update(seen, gone)) return;
     // After a power cut every Node changes. Only one without a record needs the whole review.
     const needsRecord = ({ name }: KnownNode): boolean =>
-      !store.installs.get(name) && index.listed.some((entry) => entry.name === name && entry.mayPresume);
+      !store.installs.get(name) && index.listed.get(name)?.mayPresume === true;
     if (seen.some(needsRecord)) reviewRecords();
     else lifeCycle.advance(index);
   }
 
   const keysOf = (active: ActiveMachine): Keys => deriveKeys(siteKey, seedOf(context, active));
 
+  function recordsOf(entry: Identity): Pick<MachineStatus, 'install' | 'order'> {
+    const [record, order] = [recordOf(store.installs, entry), orderOf(store, entry)];
+    return {
+      install: record && exportedRecord(record),
+      order: order && { macs: order.macs, reinstall: order.reinstall, cause: order.cause },
+    };
+  }
+
   function statusOf(active: ActiveMachine): MachineStatus {
-    const phase = phaseOf(store, active);
-    const decision = phase === 'Pending' ? decide(context, active) : undefined;
-    const record = recordOf(store.installs, active.machine);
+    const decision = decide(context, active);
     const step = timeline.last(active.machine.name);
     return {
-      phase,
-      waiting: decision?.boot === 'disk' ? decision.reason : undefined,
+      phase: phaseOf(store, active),
+      armed: NEXT_BOOT[decision.boot] === WILL_BE_WIPED,
+      nextBoot: NEXT_BOOT[decision.boot],
+      waiting: decision.boot === 'disk' && decision.waits ? decision.reason : undefined,
       stall: stalls.of(active.machine.name) ?? (step?.kind === 'stalled' ? step.message : undefined),
       lastStep: step && summarize(step),
-      install: record && exportedRecord(record),
+      ...recordsOf(active.machine),
     };
   }
 
@@ -118,22 +164,34 @@ export function createMachines(store: Store, clock: Clock, log: Log): Machines {
     index: () => index,
     serve(sources) {
       index = buildIndex(sources);
+      for (const { mac, uuid } of discovery.list()) if (index.byMac.has(mac)) sightings.note(mac, uuid);
       discovery.remove((mac) => index.byMac.has(mac));
-      try {
-        reviewRecords();
-      } catch (error) {
-        log.error(
-          { error: messageOf(error) },
-          'cannot update the install records; no install starts until they are',
-        );
-      }
+      review();
     },
-    mergeRecords(theirs) {
-      mergeRecords(store.installs, theirs);
+    sawBox(mac, uuid) {
+      sightings.note(mac, uuid);
+      const order = store.orders
+        .of(index.byMac.get(mac)?.machine.name ?? '')
+        .find(({ macs }) => macs.includes(mac));
+      // A doubt must be on record before the box asks for its script.
+      if (uuid && order && order.uuid !== uuid && doubtAbout(store, index, { ...order, uuid })) review();
+    },
+    learnFrom(peer, records, orders = new Map()) {
+      const fenced = fences.causeAt(peer) !== undefined;
+      store.transaction(() => {
+        mergeRecords(store, records, fenced);
+        if (fenced)
+          inheritOrders(
+            store,
+            [...orders].map(([machine, order]) => ({ machine, ...order })),
+          );
+      });
       reviewRecords();
     },
+    fences,
+    recordsOf,
     nodesListed(all) {
-      if (!store.facts.get('nodesListed')) lifeCycle.claimOldNodes(all, index);
+      if (!store.facts.get('nodesListed')) lifeCycle.deleteOldNodes(all);
       store.facts.set('nodesListed', 'yes');
       const present = new Set(all.map(({ name }) => name));
       nodesChanged(
@@ -147,6 +205,7 @@ export function createMachines(store: Store, clock: Clock, log: Log): Machines {
       unwritten = true;
       if (unreviewed) reviewRecords();
       else lifeCycle.advance(index);
+      sightings.flush();
       timeline.flush();
       const discovered = discovery.flush();
       unwritten = false;

@@ -1,11 +1,14 @@
 /** Which install record belongs to which machine, through renames, new MACs and lost stores. */
 import { randomUUID } from 'node:crypto';
-import type { InstallRecord } from '../../api/machine.ts';
+import type { InstallOrder, InstallRecord } from '../../api/machine.ts';
 import type { MachineEntry } from '../../api/spec.ts';
-import type { Mac } from '../../lib/mac.ts';
+import { union } from '../../lib/collections.ts';
+import { type Mac, sharesMac } from '../../lib/mac.ts';
 import type { Install, InstallStore } from '../store/installs.ts';
-import type { NodeStore } from '../store/nodes.ts';
-import type { Listed } from './machine-index.ts';
+import type { Order } from '../store/orders.ts';
+import type { Store } from '../store/store.ts';
+import { otherBoxOf } from './boxes.ts';
+import type { Listed, MachineIndex } from './machine-index.ts';
 
 export interface Identity {
   name: string;
@@ -18,9 +21,11 @@ const SUCCESS = { Installing: 0, Failed: 0, Installed: 1, Ready: 2 };
 export function compareRecords(a: InstallRecord, b: InstallRecord): number {
   return (
     a.reinstall - b.reinstall ||
+    (a.serial ?? 0) - (b.serial ?? 0) ||
     SUCCESS[a.phase] - SUCCESS[b.phase] ||
     a.attempts - b.attempts ||
-    Number(a.phase === 'Failed') - Number(b.phase === 'Failed')
+    Number(a.phase === 'Failed') - Number(b.phase === 'Failed') ||
+    (a.declined ?? 0) - (b.declined ?? 0)
   );
 }
 
@@ -33,66 +38,120 @@ export function recordOf(installs: InstallStore, { name, macs }: Identity): Inst
   return best;
 }
 
-export function exportedRecord({ name, seed, grant, ...record }: Install): InstallRecord {
+/** The record of the install that is on the box with these MACs. */
+export function recordOnBox(installs: InstallStore, macs: readonly Mac[]): Install | undefined {
+  return macs.flatMap((mac) => installs.withMac(mac)).find(({ hardware }) => sharesMac(hardware, macs));
+}
+
+export function exportedRecord({ name, seed, grant, ranMs, ...record }: Install): InstallRecord {
   return record;
 }
 
-export const union = <T>(a: readonly T[], b: readonly T[]): T[] => [...new Set([...a, ...b])];
+/** Whether a machine without a record is said, or seen, to run already. */
+export function isFoundInstalled({ installs, nodes }: Store, entry: Listed): boolean {
+  if (!entry.mayPresume || entry.macs.length === 0 || recordOf(installs, entry)) return false;
+  const node = nodes.get(entry.name);
+  return entry.installed || (node !== undefined && !otherBoxOf(installs, node));
+}
+
+export function presumedRecord({ name, macs, reinstall }: MachineEntry): Install {
+  return { name, uid: randomUUID(), macs, hardware: macs, reinstall, phase: 'Installed', attempts: 0 };
+}
 
 /**
- * Files each listed machine's record under its present name and MACs, so that the next change of
- * either still finds it. Makes a record for a machine that is said, or seen, to run already.
+ * Files each listed machine's record under its present name and MACs, so that the next change of either still
+ * finds it. A box that is listed under a new name takes its MACs and its UUID along, and the old name keeps none.
  */
-export function followMachines(installs: InstallStore, nodes: NodeStore, listed: readonly Listed[]): void {
-  const changed = new Map<string, Install>();
-  const holders = new Map(listed.flatMap(({ name, macs }) => macs.map((mac) => [mac, name] as const)));
+export function followMachines({ installs, orders }: Store, listed: MachineIndex['listed']): void {
+  const holders = new Map(
+    [...listed.values()].flatMap(({ name, macs }) => macs.map((mac) => [mac, name] as const)),
+  );
+  const boxes = new Map([...listed.values()].map(({ name, macs }) => [name, recordOnBox(installs, macs)]));
+  for (const [name, box] of boxes)
+    for (const mac of box?.hardware ?? []) if (!holders.has(mac)) holders.set(mac, name);
+  // Such a box joins a record when its install starts. Until then nothing is known of its disk.
+  const blank = new Set(orders.all().flatMap(({ macs }) => (recordOnBox(installs, macs) ? [] : macs)));
 
-  for (const entry of listed) {
-    const own = installs.get(entry.name);
-    const found = recordOf(installs, entry) ?? presume(entry, nodes);
-    if (!found) continue;
-    // While a reinstall is asked for, new MACs mean new hardware. Otherwise they are the same box's.
-    const hardware = isPending(entry, found) || entry.macs.length === 0 ? found.hardware : entry.macs;
-    const macs = union(own?.macs ?? [], entry.macs);
-    if (found === own && macs.length === own.macs.length && hardware.join() === own.hardware.join()) continue;
-    changed.set(entry.name, { ...found, name: entry.name, uid: own?.uid ?? randomUUID(), macs, hardware });
+  function follow(name: string): Install[] {
+    const [own, entry] = [installs.get(name), listed.get(name)];
+    const found = entry ? recordOf(installs, entry) : own;
+    if (!found) return [];
+    const held = (macs: Mac[]): Mac[] => macs.filter((mac) => (holders.get(mac) ?? name) === name);
+    const listedMacs = entry?.macs.filter((mac) => !blank.has(mac)) ?? [];
+    const box = boxes.get(name) ?? own;
+    const kept = box ? held(box.hardware) : listedMacs;
+    // New MACs without a request are further NICs of the same box.
+    const added = kept.length ? listedMacs.filter((mac) => installs.withMac(mac).length === 0) : [];
+    const isOrdered = entry && orders.of(name).some((order) => sharesMac(order.macs, entry.macs));
+    const declines =
+      entry?.once && !isOrdered && entry.reinstall > Math.max(found.reinstall, found.declined ?? 0);
+
+    const [macs, hardware] = [held(union(own?.macs ?? [], kept, listedMacs)), union(kept, added)];
+    const uuid = kept.length ? box?.uuid : undefined;
+    const isSame =
+      found === own && `${macs.join()} ${hardware.join()}` === `${own.macs.join()} ${own.hardware.join()}`;
+    if (isSame && uuid === own.uuid && !declines) return [];
+    const declined = declines ? entry.reinstall : found.declined;
+    return [{ ...found, name, uid: own?.uid ?? randomUUID(), macs, hardware, uuid, declined }];
   }
 
-  // A MAC leaves the record of the name that it had before, or the two machines would share one fate.
-  for (const [mac, holder] of holders) {
-    for (const { name } of installs.withMac(mac)) {
-      const old = name === holder ? undefined : (changed.get(name) ?? installs.get(name));
-      if (old) changed.set(name, { ...old, macs: old.macs.filter((other) => other !== mac) });
-    }
-  }
-  installs.save([...changed.values()]);
+  const names = union(
+    [...listed.keys()],
+    [...installs.all()].map(({ name }) => name),
+  );
+  installs.save(names.flatMap(follow));
 }
 
-function presume(
-  { name, macs, installed, reinstall, mayPresume }: Listed,
-  nodes: NodeStore,
-): Install | undefined {
-  if (!mayPresume || !(installed || nodes.get(name))) return undefined;
-  return { name, uid: '', macs, hardware: macs, reinstall, phase: 'Installed', attempts: 0 };
-}
+/**
+ * Takes in the records of a peer or of an old store where they have come further, and drops the orders that they
+ * show to have been carried out. Behind a fence, any record also beats one that was only presumed.
+ */
+export function mergeRecords(store: Store, theirs: Iterable<[string, InstallRecord]>, fenced = false): void {
+  const { installs, orders } = store;
 
-/** Takes in a peer's records where they have come further than the store's. */
-export function mergeRecords(installs: InstallStore, theirs: Map<string, InstallRecord>): void {
-  const newer = [...theirs].flatMap(([name, record]): Install[] => {
+  function merged(name: string, record: InstallRecord): Install[] {
     const own = installs.get(name);
-    if (installs.forgotten(name).includes(record.uid) || (own && compareRecords(record, own) <= 0)) return [];
-    // If it is the same install, its tokens still hold. How many attempts are left is no longer certain.
-    const same = own?.reinstall === record.reinstall ? own : undefined;
-    const grant = same?.grant && { ...same.grant, attempts: 0 };
-    return [{ ...record, name, macs: union(record.macs, own?.macs ?? []), seed: same?.seed, grant }];
+    if (installs.forgotten(name).includes(record.uid)) return [];
+    if (!own) return [{ name, ...record }];
+    const wasPresumed = fenced && own.attempts === 0 && own.uid !== record.uid;
+    if (!wasPresumed && compareRecords(record, own) <= 0) return [];
+    const macs = union(record.macs, own.macs);
+    if (record.startedAt === own.startedAt) {
+      // The same install, so its tokens still hold. How many attempts are left is no longer certain.
+      const grant = own.grant && { ...own.grant, attempts: 0 };
+      return [{ name, ...record, macs, seed: own.seed, grant }];
+    }
+    // An install that is running here is the newer one, whatever the counters say. A restore ends its attempts.
+    const isNewer = own.phase === 'Installing' && own.grant !== undefined && own.grant.attempts > 0;
+    const serial = (record.serial ?? 0) + 1;
+    return [isNewer ? { ...own, macs, reinstall: record.reinstall, serial } : { name, ...record, macs }];
+  }
+
+  store.transaction(() => {
+    const news = new Set<string>();
+    for (const [name, record] of theirs) {
+      const changed = merged(name, record);
+      installs.save(changed);
+      if (changed.length) for (const key of [name, ...record.macs]) news.add(key);
+    }
+    const isConcerned = ({ machine, macs }: Order): boolean =>
+      [machine, ...macs].some((key) => news.has(key));
+    orders.replace(
+      orders
+        .all()
+        .filter((order) => order.authority === 'command' || !isConcerned(order) || !isMet(installs, order)),
+    );
   });
-  installs.save(newer);
 }
 
-/** The wipe rule: an install is asked for by a counter above the record's, or by an entry that has no record. */
-export function isPending(
-  { reinstall, installed }: Pick<MachineEntry, 'reinstall' | 'installed'>,
-  record: Install | undefined,
+/** Whether the records show that a request has been carried out, or turned down, before. */
+export function isMet(
+  installs: InstallStore,
+  { machine, macs, reinstall, cause }: InstallOrder & { machine: string },
 ): boolean {
-  return record ? reinstall > record.reinstall : !installed;
+  const record = recordOf(installs, { name: machine, macs });
+  // A box that no record knows is new, whatever values of the counter have been used.
+  if (!record || (cause === 'Replacement' && macs.every((mac) => installs.withMac(mac).length === 0)))
+    return false;
+  return reinstall <= Math.max(record.reinstall, cause === 'NewEntry' ? (record.declined ?? 0) : 0);
 }

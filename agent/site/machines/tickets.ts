@@ -4,9 +4,9 @@ import type { Machine } from '../../api/pxe.ts';
 import type { BootstrapToken } from '../render/join-token.ts';
 import type { Plan } from '../render/plan.ts';
 import type { Grant } from '../store/installs.ts';
-import { decide, type Decision, type Situation } from './decision.ts';
+import { decide, type Decision, pendingOrder, type Situation } from './decision.ts';
 import type { ActiveMachine } from './machine-index.ts';
-import { isPending, recordOf } from './records.ts';
+import { recordOf } from './records.ts';
 
 export interface TicketContext extends Situation {
   /** Every token is derived from it. */
@@ -29,8 +29,11 @@ export function seedOf({ store }: TicketContext, active: ActiveMachine): string 
   const { name } = active.machine;
   if (active.plan.spec.policy === 'Always') return `${name}/always`;
   const record = recordOf(store.installs, active.machine);
-  if (record?.seed && !isPending(active, record)) return record.seed;
-  return `${name}/${active.reinstall}/${store.installs.forgotten(name).length}`;
+  const order = pendingOrder(store, active);
+  if (record?.seed && !order) return record.seed;
+  const seed = `${name}/${order?.reinstall ?? active.reinstall}/${store.installs.forgotten(name).length}`;
+  // A replacement may come with a value of the counter that an earlier install has used.
+  return order && record && order.reinstall <= record.reinstall ? `${seed}/${order.id}` : seed;
 }
 
 /** The ticket under which the machine may fetch its image now, if it may. */

@@ -1,6 +1,11 @@
+/** Tells what an edit would wipe before it is made, by the rule that acts on it afterwards. */
 import { machineEntries, type RawSpec } from '../../api/spec.ts';
+import { groupBy } from '../../lib/collections.ts';
+import type { Order } from '../store/orders.ts';
 import type { Store } from '../store/store.ts';
-import { isPending, recordOf } from './records.ts';
+import type { MachineIndex } from './machine-index.ts';
+import { namesBox, reviewOrders } from './orders.ts';
+import { isFoundInstalled, recordOf } from './records.ts';
 
 export interface Wipe {
   machine: string;
@@ -8,25 +13,39 @@ export interface Wipe {
   why: 'install' | 'reinstall' | 'netboot';
 }
 
-function wipesOf(store: Store, spec: RawSpec): Wipe[] {
-  return machineEntries(spec).flatMap((entry): Wipe[] => {
-    const machine = entry.name;
+/** By a key that changes with the box, so that a replacement counts as a new wipe. */
+function wipesOf(store: Store, orders: readonly Order[], spec: RawSpec = {}): Map<string, Wipe> {
+  const byMachine = groupBy(orders, ({ machine }) => machine);
+  const wipes = machineEntries(spec).flatMap((entry): [string, Wipe][] => {
+    const { name: machine, macs, reinstall } = entry;
     const record = recordOf(store.installs, entry);
-    if (spec.policy === 'Always') return record ? [{ machine, why: 'netboot' }] : [];
-    const installed = entry.installed || store.nodes.get(machine) !== undefined;
-    if (spec.suspend || !isPending({ ...entry, installed }, record)) return [];
-    return [{ machine, why: record ? 'reinstall' : 'install' }];
+    if (spec.suspend) return [];
+    if (spec.policy === 'Always')
+      return record ? [[`${machine} ${macs.join()}`, { machine, why: 'netboot' }]] : [];
+    const order = byMachine.get(machine)?.find((open) => namesBox(open, macs) && open.reinstall <= reinstall);
+    return order ? [[`${machine} ${order.id}`, { machine, why: record ? 'reinstall' : 'install' }]] : [];
   });
+  return new Map(wipes);
 }
 
-/** The disks that a change will wipe, and that would have been spared without it. */
-export function newWipes(store: Store, before: RawSpec | undefined, after: RawSpec): Wipe[] {
-  const keys = (spec: RawSpec): Map<string, Wipe> => {
-    const macs = new Map(machineEntries(spec).map(({ name, macs }) => [name, macs]));
-    return new Map(
-      wipesOf(store, spec).map((wipe) => [JSON.stringify([wipe, macs.get(wipe.machine)]), wipe]),
-    );
-  };
-  const known = keys(before ?? {});
-  return [...keys(after)].flatMap(([key, wipe]) => (known.has(key) ? [] : wipe));
+/** The disks that a PXE's open orders, or its policy, will wipe. */
+export const pendingWipes = (store: Store, spec: RawSpec): Wipe[] => [
+  ...wipesOf(store, store.orders.all(), spec).values(),
+];
+
+/** The disks that a change of a PXE will wipe, and that would have been spared without it. */
+export function newWipes(store: Store, index: MachineIndex, pxe: string, after: RawSpec): Wipe[] {
+  const once = after.policy !== 'Always';
+  const entries = machineEntries(after).map((entry) => ({ ...entry, pxe, once, mayPresume: once }));
+  const others = [...index.listed.values()].filter((entry) => entry.pxe !== pxe);
+  const listed = [...others, ...entries.filter((entry) => !isFoundInstalled(store, entry))];
+  const { orders } = reviewOrders(
+    store,
+    { ...index, listed: new Map(listed.map((entry) => [entry.name, entry])) },
+    false,
+  );
+
+  const old = store.pxes.get(pxe);
+  const known = wipesOf(store, store.orders.all(), old?.deleted ? undefined : old?.spec);
+  return [...wipesOf(store, orders, after)].flatMap(([key, wipe]) => (known.has(key) ? [] : wipe));
 }

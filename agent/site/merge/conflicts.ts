@@ -1,9 +1,11 @@
 import { isDeepStrictEqual as same } from 'node:util';
 import type { PeerName } from '../../api/names.ts';
+import { machineEntries, type MachineEntry, type RawSpec } from '../../api/spec.ts';
 import type { ConflictStatus } from '../../api/status.ts';
+import { groupBy } from '../../lib/collections.ts';
 import type { StoredPxe } from '../store/pxes.ts';
 import type { Store } from '../store/store.ts';
-import { fieldName, getField } from './fields.ts';
+import { fieldName, getField, setField } from './fields.ts';
 import type { Conflict } from './merge.ts';
 
 export interface PeerConflict extends Conflict {
@@ -29,4 +31,13 @@ export function conflictStatus({ peer, path, ours, theirs }: PeerConflict): Conf
     return text.length > MAX_SHOWN ? `${text.slice(0, MAX_SHOWN)}…` : text;
   };
   return { field: fieldName(path), peer, siteValue: shown(ours), peerValue: shown(theirs) };
+}
+
+/** Each peer's value of the machines' entries that are in conflict. An entry that a peer has removed has none. */
+export function disputedEntries(spec: RawSpec, conflicts: PeerConflict[]): MachineEntry[] {
+  const ofMachines = conflicts.filter(({ path }) => path[0] === 'machines');
+  return [...groupBy(ofMachines, ({ peer }) => peer).values()].flatMap((ofPeer) => {
+    const copy = ofPeer.reduce((result, { path, theirs }) => setField(result, path, theirs), spec);
+    return machineEntries(copy).filter(({ name }) => ofPeer.some(({ path }) => path[1] === name));
+  });
 }

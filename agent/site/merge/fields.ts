@@ -45,3 +45,38 @@ export function selects(selector: string, path: readonly string[]): boolean {
   const wanted = `spec.${selector.trim().replace(/^\.?spec\./, '')}`;
   return selector.trim() === '*' || path.some((_, index) => fieldName(path.slice(0, index + 1)) === wanted);
 }
+
+/** Fields that merge as one while the two sides differ in one of the `keys`. */
+interface Unit {
+  keys: readonly string[];
+  fields: readonly string[];
+}
+
+/** A counter asks for the wipe of one box, and a policy is safe only with the image that it was meant for. */
+const BOX: Unit = { keys: ['macs'], fields: ['macs', 'reinstall'] };
+const POLICY: Unit = {
+  keys: ['policy', 'upgrade'],
+  fields: ['policy', 'upgrade', 'boot', 'image', 'assets', 'files'],
+};
+
+/** The unit among the fields of the whole spec, or of a machine's entry. */
+export function unitAt(path: readonly string[]): Unit | undefined {
+  if (path.length === 0) return POLICY;
+  return path.length === 2 && path[0] === 'machines' ? BOX : undefined;
+}
+
+/** The conflicts that the selectors name, and those that must be settled with them. */
+export function selectConflicts<T extends { path: string[] }>(selectors: string[], conflicts: T[]): T[] {
+  const unitOf = (path: string[], among: keyof Unit): string | undefined => {
+    const parent = path[0] === 'machines' ? path.slice(0, 2) : [];
+    return unitAt(parent)?.[among].includes(path[parent.length] ?? '') ? parent.join('/') : undefined;
+  };
+  const named = conflicts.filter(({ path }) => selectors.some((selector) => selects(selector, path)));
+  const torn = conflicts.flatMap(({ path }) => unitOf(path, 'keys') ?? []);
+  const units = named
+    .flatMap(({ path }) => unitOf(path, 'fields') ?? [])
+    .filter((unit) => torn.includes(unit));
+  return conflicts.filter(
+    (conflict) => named.includes(conflict) || units.some((unit) => unit === unitOf(conflict.path, 'fields')),
+  );
+}

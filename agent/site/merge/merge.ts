@@ -1,8 +1,8 @@
 /** The three-way merge of specs. Pure, and the same for every peer. */
 import { isDeepStrictEqual as same } from 'node:util';
-import { childShape, machineEntries, type RawSpec, SPEC } from '../../api/spec.ts';
-import type { Shape } from '../../lib/json.ts';
-import { join, split } from './fields.ts';
+import { childShape, machineEntries, type MachineEntry, type RawSpec, SPEC } from '../../api/spec.ts';
+import { isRecord, type Shape } from '../../lib/json.ts';
+import { join, split, unitAt } from './fields.ts';
 
 export interface Conflict {
   path: string[];
@@ -51,10 +51,18 @@ export function merge(base: RawSpec | undefined, ours: RawSpec, theirs: RawSpec,
     if (same(ours, theirs)) return [ours, theirs];
     if (!divides(shape, ours, theirs)) return mergeField(path, was, ours, theirs);
     const [baseOf, a, b] = [baseFields(shape, was), split(shape, ours), split(shape, theirs)];
+    const known = (key: string): unknown => (!base && isDecisive([...path, key]) ? UNKNOWN : baseOf(key));
+    const torn = tornFields(shape, path, known, a, b);
     const results = new Map(
       keysOf(a, b).map((key) => [
         key,
-        mergeAt(childShape(shape, key), [...path, key], baseOf(key), a.get(key), b.get(key)),
+        mergeAt(
+          childShape(shape, key),
+          [...path, key],
+          torn.includes(key) ? UNKNOWN : baseOf(key),
+          a.get(key),
+          b.get(key),
+        ),
       ]),
     );
     const side = (keys: string[], index: 0 | 1): unknown =>
@@ -82,17 +90,43 @@ export function commonBase(a: RawSpec, b: RawSpec): RawSpec {
   return (advanceAt(SPEC, [], UNKNOWN, a, b, false) ?? {}) as RawSpec;
 }
 
-/**
- * The base for a restored store's first union. A machine that only the backup lists may have been
- * installed and removed since, and the union would install it again. So it is a conflict.
- */
-export function doubtMachines(ours: RawSpec, theirs: RawSpec): RawSpec {
+/** The base for a union in which these machines, which only one side lists, are conflicts. */
+export function doubtMachines(ours: RawSpec, theirs: RawSpec, names: string[]): RawSpec {
   const base = advance(undefined, ours, theirs);
-  const listed = new Set(machineEntries(theirs).map(({ name }) => name));
-  const doubted = machineEntries(ours).flatMap(({ name }) =>
-    listed.has(name) ? [] : [[name, UNKNOWN] as const],
+  const doubted = Object.fromEntries(names.map((name) => [name, UNKNOWN]));
+  return { ...base, machines: { ...(base.machines as object | undefined), ...doubted } };
+}
+
+/** The machines of a base, without those whose MACs or counter it does not know. */
+export function baseEntries(base: RawSpec): MachineEntry[] {
+  const entries = [...split({ kind: 'list' }, base.machines).values()].filter(isRecord);
+  return machineEntries({
+    machines: entries.filter(({ macs, reinstall }) => macs !== UNKNOWN && reinstall !== UNKNOWN),
+  });
+}
+
+/** Half an edit must not take effect. So a unit conflicts as a whole if each side has a change in it that the other lacks. */
+function tornFields(
+  shape: Shape,
+  path: string[],
+  baseOf: (key: string) => unknown,
+  a: Map<string, unknown>,
+  b: Map<string, unknown>,
+): readonly string[] {
+  const { keys = [], fields = [] } = unitAt(path) ?? {};
+  if (keys.every((key) => same(a.get(key), b.get(key)))) return [];
+  const changes = (side: typeof a, other: typeof a): boolean =>
+    fields.some((key) => changesAlone(childShape(shape, key), baseOf(key), side.get(key), other.get(key)));
+  return changes(a, b) && changes(b, a) ? fields : [];
+}
+
+function changesAlone(shape: Shape | undefined, was: unknown, side: unknown, other: unknown): boolean {
+  if (same(side, other)) return false;
+  if (!divides(shape, side, other)) return !same(side, was);
+  const [baseOf, a, b] = [baseFields(shape, was), split(shape, side), split(shape, other)];
+  return keysOf(a, b).some((key) =>
+    changesAlone(childShape(shape, key), baseOf(key), a.get(key), b.get(key)),
   );
-  return { ...base, machines: { ...(base.machines as object | undefined), ...Object.fromEntries(doubted) } };
 }
 
 function advanceAt(

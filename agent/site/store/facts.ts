@@ -16,7 +16,11 @@ type Fact =
   /** The other agent that holds it. */
   | `displacedBy.${PeerName}`
   /** Present from `--take-over` until the peer has been reached. */
-  | `takeOver.${PeerName}`;
+  | `takeOver.${PeerName}`
+  /** Why the store may lack install records that the peer has. Present until the peer has been read. */
+  | `fence.${PeerName}`
+  /** The PXEs whose policy Always someone on site has asked for since then, one on each line. */
+  | 'fence.exempt';
 
 export interface FactStore {
   get(key: Fact): string | undefined;
@@ -29,14 +33,14 @@ export function factStore(db: Database, transactions: Transactions): FactStore {
   return {
     get: (key) => facts.get(key),
     set(key, value) {
-      if (facts.get(key) === value) return;
-      if (value === undefined) {
-        db.prepare('DELETE FROM facts WHERE key = ?').run(key);
-        facts.delete(key);
-      } else {
-        db.prepare('INSERT OR REPLACE INTO facts VALUES (?, ?)').run(key, value);
-        facts.set(key, value);
-      }
+      const old = facts.get(key);
+      if (old === value) return;
+      const remember = (text: string | undefined): unknown =>
+        text === undefined ? facts.delete(key) : facts.set(key, text);
+      if (value === undefined) db.prepare('DELETE FROM facts WHERE key = ?').run(key);
+      else db.prepare('INSERT OR REPLACE INTO facts VALUES (?, ?)').run(key, value);
+      remember(value);
+      transactions.onRollback(() => remember(old));
       transactions.announce('facts', key);
     },
   };

@@ -14,6 +14,10 @@ export interface Grant {
   installed: boolean;
   timeoutMs: number;
   attempts: number;
+  /** The counter of its order. Absent in an install that format 6 started. */
+  reinstall?: number;
+  /** Whether its order replaces an earlier install, whose Node must then go. */
+  replaces?: boolean;
 }
 
 /** An install record, with the parts that never leave the site. */
@@ -22,6 +26,8 @@ export interface Install extends InstallRecord {
   /** Its tokens are derived from this. Absent if this store did not start the install. */
   seed?: string;
   grant?: Grant;
+  /** For how long the agent has run since the install began. It is saved once a minute. */
+  ranMs?: number;
 }
 
 export interface InstallStore {
@@ -30,8 +36,7 @@ export interface InstallStore {
   withMac(mac: Mac): Install[];
   /** Those that have a grant. */
   running(): Install[];
-  /** One commit, together with whatever `also` writes. */
-  save(installs: Install[], also?: () => void): void;
+  save(installs: Install[]): void;
   forget(install: Install): void;
   /** The UIDs of the forgotten records of a name, which a peer must not bring back. */
   forgotten(name: string): readonly string[];
@@ -48,6 +53,7 @@ export function installStore(db: Database, transactions: Transactions): InstallS
   let version = 0;
 
   function unindex(name: string): void {
+    version++;
     const old = byName.get(name);
     if (!old) return;
     for (const mac of old.macs) byMac.set(mac, byMac.get(mac)?.filter((other) => other !== old) ?? []);
@@ -76,15 +82,17 @@ export function installStore(db: Database, transactions: Transactions): InstallS
     all: () => byName.values(),
     withMac: (mac) => byMac.get(mac) ?? [],
     running: () => [...running],
-    save(installs, also) {
+    save(installs) {
       if (installs.length === 0) return;
-      db.transaction(() => {
-        for (const install of installs) upsert.run(install.name, JSON.stringify(install));
-        also?.();
-      })();
-      installs.forEach(index);
-      version++;
-      for (const { name } of installs) transactions.announce('machines', name);
+      transactions.run(() => {
+        for (const install of installs) {
+          const old = byName.get(install.name);
+          upsert.run(install.name, JSON.stringify(install));
+          index(install);
+          transactions.onRollback(() => (old ? index(old) : unindex(install.name)));
+          transactions.announce('machines', install.name);
+        }
+      });
     },
     forget({ name, uid }) {
       db.transaction(() => {
@@ -93,7 +101,6 @@ export function installStore(db: Database, transactions: Transactions): InstallS
       })();
       unindex(name);
       markForgotten(name, uid);
-      version++;
     },
     forgotten: (name) => forgotten.get(name) ?? [],
     version: () => version,

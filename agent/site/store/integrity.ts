@@ -10,6 +10,8 @@ const MAX_PROBLEMS = 5;
 /** SQLite has no checksums, so it does not notice damage inside a value. These are read at every start. */
 const JSON_COLUMNS: Record<string, string[]> = {
   installs: ['record'],
+  orders: ['body'],
+  entries: ['body'],
   pxes: ['spec', 'metadata'],
   plans: ['assets', 'body'],
   secrets: ['data'],

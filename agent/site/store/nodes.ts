@@ -4,6 +4,8 @@ export interface KnownNode {
   name: string;
   uid: string;
   ready: boolean;
+  /** The SMBIOS UUID of the box that its kubelet runs on. */
+  uuid?: string;
 }
 
 /** The cluster's Nodes as last seen, and those that a reinstall has yet to delete. */
@@ -18,20 +20,30 @@ export interface NodeStore {
 }
 
 export function nodeStore(db: Database): NodeStore {
-  const rows = db.prepare<[], { name: string; uid: string; ready: number }>('SELECT * FROM nodes').all();
-  const nodes = new Map(rows.map((row) => [row.name, { ...row, ready: row.ready === 1 }]));
+  const rows = db
+    .prepare<[], { name: string; uid: string; ready: number; uuid: string | null }>('SELECT * FROM nodes')
+    .all();
+  const nodes = new Map<string, KnownNode>(
+    rows.map((row) => [row.name, { ...row, ready: row.ready === 1, uuid: row.uuid ?? undefined }]),
+  );
   return {
     get: (name) => nodes.get(name),
     names: () => [...nodes.keys()],
     update(seen, gone) {
-      const changed = seen.filter(
-        ({ name, uid, ready }) => nodes.get(name)?.uid !== uid || nodes.get(name)?.ready !== ready,
-      );
+      const changed = seen.filter(({ name, uid, ready, uuid }) => {
+        const old = nodes.get(name);
+        return old?.uid !== uid || old.ready !== ready || old.uuid !== uuid;
+      });
       if (changed.length + gone.length === 0) return false;
       db.transaction(() => {
         for (const name of gone) db.prepare('DELETE FROM nodes WHERE name = ?').run(name);
-        for (const { name, uid, ready } of changed)
-          db.prepare('INSERT OR REPLACE INTO nodes VALUES (?, ?, ?)').run(name, uid, Number(ready));
+        for (const { name, uid, ready, uuid } of changed)
+          db.prepare('INSERT OR REPLACE INTO nodes VALUES (?, ?, ?, ?)').run(
+            name,
+            uid,
+            Number(ready),
+            uuid ?? null,
+          );
       })();
       for (const name of gone) nodes.delete(name);
       for (const node of changed) nodes.set(node.name, node);

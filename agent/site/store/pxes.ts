@@ -110,7 +110,7 @@ export function pxeStore(db: Database, transactions: Transactions, clock: Clock)
         name,
         revision - LIMITS.revisionsPerPxe,
       );
-      if (deleted) db.prepare('DELETE FROM holds WHERE pxe = ?').run(name);
+
       transactions.announce('pxes', name);
       return pxe;
     });

@@ -6,11 +6,11 @@ import type { Database } from './database.ts';
 import { type DeliveryStore, deliveryStore } from './deliveries.ts';
 import { type DiscoveredStore, discoveredStore } from './discovered.ts';
 import { type FactStore, factStore } from './facts.ts';
-import { type FenceStore, fenceStore } from './fences.ts';
 import { type InstallStore, installStore } from './installs.ts';
 import { inventoryStore } from './inventory.ts';
 import { type LeaseStore, leaseStore } from './leases.ts';
 import { type NodeStore, nodeStore } from './nodes.ts';
+import { entryStore, type Order, orderStore, type SeenEntry, type Table } from './orders.ts';
 import { type PlanStore, planStore } from './plans.ts';
 import { type PxeStore, pxeStore } from './pxes.ts';
 import { type SecretStore, secretStore } from './secrets.ts';
@@ -26,7 +26,8 @@ export interface Store {
   facts: FactStore;
   installs: InstallStore;
   deliveries: DeliveryStore;
-  fences: FenceStore;
+  orders: Table<Order>;
+  entries: Table<SeenEntry>;
   nodes: NodeStore;
   steps: StepStore;
   discovered: DiscoveredStore;
@@ -36,7 +37,7 @@ export interface Store {
   inventory: Record<PeerName, Inventory>;
   /** The disk took no writes at the start, so this is a copy in memory. */
   readOnly: boolean;
-  /** One commit. Not for installs, nodes or facts, whose copies in memory would not roll back. */
+  /** One commit. Not for `nodes.update`, whose copy in memory would not roll back. */
   transaction: Transactions['run'];
   onCommit: Transactions['onCommit'];
 }
@@ -50,7 +51,8 @@ export function createStore(db: Database, clock: Clock): Store {
     facts: factStore(db, transactions),
     installs: installStore(db, transactions),
     deliveries: deliveryStore(db),
-    fences: fenceStore(db, transactions),
+    orders: orderStore(db, transactions),
+    entries: entryStore(db, transactions),
     nodes: nodeStore(db),
     steps: stepStore(db),
     discovered: discoveredStore(db),

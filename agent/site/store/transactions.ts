@@ -3,10 +3,10 @@ import { createEmitter, type Emitter } from '../../lib/emitter.ts';
 import type { Database } from './database.ts';
 
 export interface Changes {
-  /** PXEs whose spec, conflicts or install fences changed. */
+  /** PXEs whose spec or conflicts changed. */
   pxes: Set<string>;
   secrets: Set<string>;
-  /** Machines whose install record changed. */
+  /** Machines whose install record or order changed. */
   machines: Set<string>;
   facts: Set<string>;
 }
@@ -16,6 +16,8 @@ export interface Transactions {
   run: <T>(work: () => T) => T;
   /** For a table's own module, after it has written a row. */
   announce(what: keyof Changes, name: string): void;
+  /** For a table that keeps a copy in memory: how to take a change back if the commit fails. */
+  onRollback(undo: () => void): void;
   /** Listeners run after the commit, and before the writer goes on. */
   onCommit: Emitter<Changes>['on'];
 }
@@ -31,15 +33,22 @@ export function createTransactions(db: Database): Transactions {
   const commits = createEmitter<Changes>();
   let open: Changes | undefined;
 
+  const undos: (() => void)[] = [];
+
   function run<T>(work: () => T): T {
-    if (open) return db.transaction(work)();
-    const changes = (open = noChanges());
+    const [outer, mark] = [open, undos.length];
+    const changes = (open ??= noChanges());
     let result: T;
     try {
       result = db.transaction(work)();
+    } catch (error) {
+      for (const undo of undos.splice(mark).reverse()) undo();
+      throw error;
     } finally {
-      open = undefined;
+      open = outer;
     }
+    if (outer) return result;
+    undos.length = 0;
     commits.emit(changes);
     return result;
   }
@@ -51,6 +60,7 @@ export function createTransactions(db: Database): Transactions {
       changes[what].add(name);
       if (!open) commits.emit(changes);
     },
+    onRollback: (undo) => void (open && undos.push(undo)),
     onCommit: commits.on,
   };
 }

@@ -21,7 +21,7 @@ import { fieldName } from '../../../agent/site/merge/fields.ts';
 import { changedFields } from '../../../agent/site/merge/merge.ts';
 import { createSite, type Site } from '../../../agent/site/site.ts';
 import { peersBehind } from '../../../agent/site/status.ts';
-import { openDatabase } from '../../../agent/site/store/database.ts';
+import { type Database, openDatabase } from '../../../agent/site/store/database.ts';
 import { createStore } from '../../../agent/site/store/store.ts';
 import { tempDir } from '../../lab/cleanup.ts';
 import { eventually } from '../../lab/eventually.ts';
@@ -113,6 +113,7 @@ export function createTestSite(given: Peers) {
 
   const self = {
     site: undefined as unknown as Site,
+    db: undefined as unknown as Database,
     steps: [] as string[],
     logged: [] as string[],
     /** By how much the site's clock is wrong. */
@@ -139,7 +140,7 @@ export function createTestSite(given: Peers) {
       await self.stop();
       const { signal } = (power = new AbortController());
       setMaxListeners(0, signal);
-      const db = openDatabase(stateDir);
+      const db = (self.db = openDatabase(stateDir));
       db.pragma('synchronous = OFF');
       observeCommits(db, { signal, step });
       const store = createStore(db, clock);

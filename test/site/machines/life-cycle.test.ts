@@ -105,11 +105,13 @@ test('a Secret that a failure report quotes in some encoding stays out of status
   expect(site.ask().steps('node-1').at(-1)?.message).toContain('no disk');
 });
 
-test('an installed machine that became diskless boots on under suspend, but not while its policy changes back', async () => {
+test('an installed machine that became diskless goes to its disk under suspend, and while its policy changes back', async () => {
   const site = await startSite();
   await site.apply(pxe());
   await install(site, MAC);
   await site.apply(pxe({ policy: 'Always', suspend: true }));
+  expect((await powerOn(site, MAC)).booted).toBe('disk');
+  await site.apply(pxe({ policy: 'Always' }));
   expect((await powerOn(site, MAC)).booted).toBe('kernel');
   await site.receive(pxe({ boot: {} }));
   expect((await powerOn(site, MAC)).booted).toBe('disk');
@@ -237,7 +239,7 @@ describe('the install record', () => {
     expect(() => site.ask().forget('node-1')).toThrow('still in PXE workers');
     await site.apply(pxe({ machines: [] }));
     site.ask().forget('node-1');
-    site.site().machines.mergeRecords(new Map([['node-1', exported]]));
+    site.site().machines.learnFrom('cluster', new Map([['node-1', exported]]));
     expect((await site.apply(pxe())).wipes).toEqual([{ machine: 'node-1', why: 'install' }]);
     expect((await powerOn(site, MAC)).booted).toBe('kernel');
   });

@@ -4,9 +4,9 @@ import { join } from 'node:path';
 import Sqlite from 'better-sqlite3';
 import { beforeAll, expect, test, vi } from 'vitest';
 import { setAsideFolders, storePath } from '../../../agent/site/store/files.ts';
+import { pxeOf } from '../../e2e/package/machine.ts';
 import { createAgent } from '../../lab/agent.ts';
 import { tempDir } from '../../lab/cleanup.ts';
-import { pxeOf } from '../../e2e/package/machine.ts';
 import { openToOthers, storeFiles } from './files.ts';
 import { createSite } from './stopped-agent.ts';
 
@@ -109,12 +109,19 @@ test('on a new box it warns, and --suspend spares the machines that the backup d
   expect(await site.agent.cli(['describe', 'machine', 'node-2'])).toMatch(/suspended/);
 });
 
-test('with a cluster that is out of reach, a restored agent installs nothing', async () => {
+test('with a cluster that is out of reach, a restored agent installs only what is asked for anew', async () => {
   agent.configure({ cluster: { kubeconfig: join(folder, 'no-kubeconfig') } });
   expect(await agent.cli(['restore', backup])).toMatch(/until the install records of the cluster are read/);
   await agent.start();
   await agent.apply(pxeOf('workers', [1, 2, 3, 4]));
+  const statuses = (await agent.get('machines')).map(({ status }) => status);
+  expect(statuses.map(({ armed }) => armed)).toEqual([false, false, false, true]);
+  await agent.stop();
+  await agent.cli(['backup', join(folder, 'later.db')]);
+  await agent.cli(['restore', join(folder, 'later.db')]);
+  await agent.start();
   expect(await agent.cli(['describe', 'machine', 'node-4'])).toMatch(/the store was restored/);
+  expect(await agent.cli(['confirm', 'node-4'])).toContain('node-4 will be wiped at its next network boot');
 });
 
 test('with no store there is no backup', async () => {

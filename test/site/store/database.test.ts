@@ -103,7 +103,7 @@ test.each(Object.keys(DAMAGE))(
 
 test.each([
   ["INSERT INTO installs VALUES ('node-1', '{\"pha')", /installs.record is garbled/],
-  ['DROP TABLE holds', /its tables are not/],
+  ['DROP TABLE booted', /its tables are not/],
 ])('damage that SQLite does not see is found: %s', (sql, problem) => {
   expect(checkStoppedStore(crashed((db) => db.exec(sql))).join()).toMatch(problem);
 });
