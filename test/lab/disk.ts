@@ -12,11 +12,20 @@ export const FROM_DISK = 'guest.from=disk';
 const DISK_BYTES = 18 * 2 ** 20;
 const PARTITION_OFFSET = 2 ** 20;
 
-export function blankDisk(): string {
+/** A sparse file. */
+export function blankDisk(bytes = DISK_BYTES): string {
   const file = join(tempDir('disk'), 'disk.img');
   writeFileSync(file, '');
-  truncateSync(file, DISK_BYTES);
+  truncateSync(file, bytes);
   return file;
+}
+
+/** Runs debugfs commands, such as `cat /etc/hostname`, on partition 1 of a disk that no guest has open. */
+export async function inRootOf(disk: string, ...commands: string[]): Promise<string> {
+  const { partitions } = JSON.parse(await local.run([tool('sfdisk'), '--json', disk])).partitiontable;
+  const volume = `${disk}?offset=${partitions[0].start * 512}`;
+  const output = await local.run([tool('debugfs'), '-w', '-f', '-', volume], { stdin: commands.join('\n') });
+  return output.replace(/^debugfs: .*\n/gm, '');
 }
 
 /** Writes `disk.img` beside an amd64 guest. It starts that guest: by SYSLINUX, or by shim and GRUB. */

@@ -5,7 +5,7 @@ import { stripVTControlCharacters } from 'node:util';
 import { tempDir } from './cleanup.ts';
 import { BRIDGE, type Lan } from './lan.ts';
 import { addTap } from './network.ts';
-import { pxePath, setBootOrder, usbDiskPath } from './nvram.ts';
+import { pxePath, setBootOrder } from './nvram.ts';
 import type { Process } from './process.ts';
 import { tool } from './tools.ts';
 
@@ -16,7 +16,15 @@ export const BOOT_TIMEOUT_MS = 300_000;
 const THROUGH_A_PIPE = ['bash', '-c', 'exec "$@" > >(exec cat)', 'bash'];
 
 const NIC_SLOT = 3;
-const USB_SLOT = 4;
+const FIRST_DISK_SLOT = 4;
+
+/** The devices that attach a drive at a PCI slot. The last is the disk. */
+const BUSES = {
+  nvme: (slot: string) => [`nvme,addr=${slot}`],
+  virtio: (slot: string) => [`virtio-blk-pci,addr=${slot}`],
+  sata: (slot: string) => [`ahci,id=bus${slot},addr=${slot}`, `ide-hd,bus=bus${slot}.0`],
+  usb: (slot: string) => [`qemu-xhci,id=bus${slot},addr=${slot}`, `usb-storage,bus=bus${slot}.0`],
+};
 
 const Q35 = 'qemu-system-x86_64 -M q35';
 const without = (name: string) => `-fw_cfg name=opt/org.tianocore/${name},string=n`;
@@ -40,32 +48,44 @@ const FIRMWARE = {
 
 export type Firmware = keyof typeof FIRMWARE;
 
+export interface Disk {
+  file: string;
+  /** Default: NVMe, the only one that the lab's images start from. */
+  bus?: keyof typeof BUSES;
+  serial?: string;
+}
+
 export interface Hardware {
   firmware: Firmware;
   mac: string;
-  /** An image file. It comes after the network in the boot order. */
-  disk?: string;
+  /** They come after the network in the boot order. */
+  disks?: Disk[];
   memoryMiB?: number;
+  /** What SMBIOS says of the box. */
+  system?: { manufacturer?: string; product?: string; serial?: string; uuid?: string };
 }
 
+/** Its disks and its firmware's variables last from one power-on to the next. */
 export interface Machine {
-  /** The process's output is the serial console. */
-  powerOn(): Process;
-  /** Runs until the guest powers off or restarts, and gives the lines that it printed. */
-  boot(): Promise<string[]>;
+  /**
+   * The process's output is the serial console, and `stop('SIGKILL')` is a power cut.
+   * It ends when the guest restarts, unless `restarts` is set.
+   */
+  powerOn(options?: { restarts?: boolean }): Process;
+  /** Runs until the lab's guest powers off or restarts, and gives the lines that it printed. */
+  boot(options?: { restarts?: boolean }): Promise<string[]>;
 }
 
 export async function plugIn(lan: Lan, hardware: Hardware): Promise<Machine> {
   const tap = `tap${hardware.mac.replaceAll(':', '')}`;
   await addTap(lan.switch, { name: tap, bridge: BRIDGE });
   const command = qemuCommand(hardware, tap);
-  const powerOn = () => lan.switch.start([...THROUGH_A_PIPE, ...command]);
+  const powerOn = ({ restarts = false } = {}) => lan.switch.start([...THROUGH_A_PIPE, ...command, ...(restarts ? [] : ['-no-reboot'])]);
   return {
     powerOn,
-    async boot() {
-      const qemu = powerOn();
+    async boot(options) { const qemu = powerOn(options);
       try {
-        await qemu.waitFor(/guest: (powering off|restarting)\s/, BOOT_TIMEOUT_MS);
+        await qemu.waitFor(/guest: (powering off|restarting)\s/, (options?.restarts ? 2 : 1) * BOOT_TIMEOUT_MS);
       } finally {
         await qemu.stop();
       }
@@ -78,27 +98,37 @@ export function guestLines(serial: string): string[] {
   return [...stripVTControlCharacters(serial).matchAll(/^guest: (.*)[\r\n]/gm)].map((match) => match[1]);
 }
 
-function qemuCommand({ firmware, mac, disk, memoryMiB = 512 }: Hardware, tap: string): string[] {
+/** As QEMU writes a device's properties. */
+const properties = (values: object) =>
+  Object.entries(values)
+    .map(([name, value]) => `,${name}=${String(value).replaceAll(',', ',,')}`)
+    .join('');
+
+function qemuCommand({ firmware, mac, disks = [], memoryMiB = 512, system }: Hardware, tap: string): string[] {
   const { command, flash } = FIRMWARE[firmware];
-  const argv = `${command} -accel tcg -m ${memoryMiB} -nodefaults -no-reboot -nographic -serial stdio`.split(
-    ' ',
-  );
-  const ownBootOrder = flash && disk;
+  const argv = `${command} -accel tcg -m ${memoryMiB} -nodefaults -nographic -serial stdio`.split(' ');
+  // AAVMF's variable store is blank until its first start.
+  const ownBootOrder = flash && disks.length > 0 && firmware !== 'arm64';
   const bootIndex = (index: number) => (ownBootOrder ? '' : `,bootindex=${index}`);
 
   if (flash) {
     const vars = join(tempDir('nvram'), 'vars.fd');
     copyFileSync(tool(flash[1]), vars);
-    if (ownBootOrder) setBootOrder(vars, { Network: pxePath(NIC_SLOT, mac), Disk: usbDiskPath(USB_SLOT) });
+    // The firmware adds the disks itself, behind this entry.
+    if (ownBootOrder) setBootOrder(vars, { Network: pxePath(NIC_SLOT, mac) });
     argv.push('-drive', `if=pflash,format=raw,readonly=on,file=${tool(flash[0])}`);
     argv.push('-drive', `if=pflash,format=raw,file=${vars}`);
   }
+  if (system) argv.push('-smbios', `type=1${properties(system)}`);
   const rom = flash ? ',romfile=' : '';
   argv.push('-netdev', `tap,id=nic,ifname=${tap},script=no,downscript=no`);
   argv.push('-device', `virtio-net-pci,netdev=nic,addr=${NIC_SLOT},mac=${mac}${rom}${bootIndex(1)}`);
-  if (disk) {
-    argv.push('-drive', `if=none,id=disk,format=raw,cache=unsafe,file=${disk}`);
-    argv.push('-device', `qemu-xhci,addr=${USB_SLOT}`, '-device', `usb-storage,drive=disk${bootIndex(2)}`);
+  for (const [index, { file, bus = 'nvme', serial = `DISK${index}` }] of disks.entries()) {
+    const drive = `disk${index}`;
+    argv.push('-drive', `if=none,format=raw,cache=unsafe,discard=unmap${properties({ id: drive, file })}`);
+    const devices = BUSES[bus]((FIRST_DISK_SLOT + index).toString(16));
+    devices.push(devices.pop() + properties({ drive, serial }) + bootIndex(2 + index));
+    argv.push(...devices.flatMap((device) => ['-device', device]));
   }
   return argv;
 }

@@ -26,7 +26,7 @@ test.each([
     ];
     await agent.apply(guestPxe({ boot, machines, script: INSTALL, assets: { disk: { path: 'disk.img' } } }));
     await expectPhase(agent, 'till', 'Pending');
-    const machine = await plugIn(lan, { firmware, mac: MAC, disk: blankDisk() });
+    const machine = await plugIn(lan, { firmware, mac: MAC, disks: [{ file: blankDisk(), bus: 'usb' }] });
 
     async function expectInstall() {
       const printed = await machine.boot();

@@ -1,0 +1,24 @@
+#!/bin/bash
+# Stands in for the k3s binary, which no package holds. Like `k3s agent`, it reads config.yaml, starts containerd,
+# imports the images, and runs a kubelet that joins by the token. It has no supervisor and no node password.
+set -eu
+setting() { sed -nE "s/^\"?$1\"?: *[\"']?([^\"']*)[\"']?\$/\\1/p" /etc/rancher/k3s/config.yaml; }
+token=$(setting token)
+name=$(setting node-name)
+state=/var/lib/rancher/k3s/agent
+mkdir -p $state
+
+cat >$state/bootstrap.kubeconfig <<END
+clusters: [{ name: k3s, cluster: { server: "$(setting server)", insecure-skip-tls-verify: true } }]
+users: [{ name: k3s, user: { token: "${token#K10*::}" } }]
+contexts: [{ name: k3s, context: { cluster: k3s, user: k3s } }]
+current-context: k3s
+END
+
+pidof containerd >/dev/null || NOTIFY_SOCKET='' containerd --log-level warn &
+until [ -S /run/containerd/containerd.sock ]; do sleep 0.5; done
+for archive in "$state"/images/*.tar; do
+  [ ! -e "$archive" ] || NOTIFY_SOCKET='' ctr --namespace k8s.io --connect-timeout 5m images import "$archive" &
+done
+exec kubelet --config /etc/kubernetes/kubelet.yaml --hostname-override "${name:-$HOSTNAME}" \
+  --bootstrap-kubeconfig $state/bootstrap.kubeconfig --kubeconfig $state/kubelet.kubeconfig
