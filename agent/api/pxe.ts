@@ -153,7 +153,17 @@ export const pxeSpec = z.strictObject({
     .default([])
     .describe('Secrets of this namespace that templates may read, as {{ secrets.NAME.KEY }}.'),
   k3s: z
-    .strictObject({ server: httpUrl.describe('The URL of the k3s server.') })
+    .strictObject({
+      server: httpUrl.describe('The URL of the k3s server.'),
+      binary: asset
+        .optional()
+        .describe('The k3s binary. With it, {{ urls.k3sInstall }} is a script that installs k3s.'),
+      images: z
+        .array(asset)
+        .max(16)
+        .optional()
+        .describe("Archives of container images, such as k3s's air-gap images."),
+    })
     .register(MERGES_AS, { kind: 'map' })
     .optional()
     .describe('Mints a join token for each machine: {{ k3s.server }} and {{ k3s.token }}.'),

@@ -3,7 +3,8 @@ import type { Link } from '../api/link.ts';
 import { messageOf } from '../lib/errors.ts';
 import type { ActiveMachine } from '../site/machines/machine-index.ts';
 import type { Ticket } from '../site/machines/tickets.ts';
-import { renderFile, renderScripts, type Subject } from '../site/render/machine.ts';
+import { K3S_INSTALL_SCRIPT } from '../site/render/k3s.ts';
+import { renderFile, renderK3sInstall, renderScripts, type Subject } from '../site/render/machine.ts';
 import { type BootPath, hideTokens, parseBootPath } from '../site/render/paths.ts';
 import { imageFiles, imageId, namedAssetField, redact, type Secrets } from '../site/render/plan.ts';
 import type { BootFile, BootSite, FileBoot } from './contract.ts';
@@ -92,6 +93,15 @@ export function fileBoot(site: BootSite): FileBoot {
       return text === undefined
         ? undefined
         : { content: Buffer.from(text), beforeLastByte: fetched(rest.join('/')) };
+    }
+    if (area === 'k3s' && ticket.plan.spec.k3s?.binary) {
+      const name = rest.join('/');
+      if (name === K3S_INSTALL_SCRIPT) {
+        const content = Buffer.from(renderK3sInstall(subjectOf(ticket, link)));
+        return { content, beforeLastByte: fetched('the script that installs k3s') };
+      }
+      const asset = name.startsWith('k3s.') ? ticket.plan.assets[name] : undefined;
+      return asset && { content: stored(asset), beforeLastByte: fetched(asset.name) };
     }
     const [key = '', ...segments] = rest;
     const asset = area === 'assets' ? ticket.plan.assets[namedAssetField(key)] : undefined;

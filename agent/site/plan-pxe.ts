@@ -85,7 +85,9 @@ export async function planPxe(parts: PlanParts, pxe: StoredPxe): Promise<PlanOut
 
 /** Templates and policy belong with their image, so they wait with it. The values that they read go ahead. */
 function withOldImage({ spec, secrets }: Plan, last: Plan): Plan {
-  const { machines, install, suspend, k3s = last.spec.k3s } = spec;
+  const { machines, install, suspend } = spec;
+  const { binary, images } = last.spec.k3s ?? {};
+  const k3s = spec.k3s ? { ...spec.k3s, binary, images } : last.spec.k3s;
   const vars = { ...last.spec.vars, ...spec.vars };
   return {
     ...last,
@@ -107,7 +109,7 @@ async function gatherAssets(parts: PlanParts, spec: PxeSpec, outcome: PlanOutcom
   }
   for (const { field, path, source, found } of fields) {
     if (found.state === 'failed' && 'path' in source) throw new PlanError({ path, message: found.reason });
-    if (assets[field]?.folder && field.startsWith('boot.'))
+    if (assets[field]?.folder && !field.startsWith('assets.'))
       throw new PlanError({ path, message: 'is a folder, and must be a file' });
   }
   if (fields.every(({ source, found }) => 'url' in source || found.state === 'ready'))

@@ -278,6 +278,51 @@ spec:
                       maxLength: 2048
                       pattern: ^https?:\/\/\S+$
                       description: The URL of the k3s server.
+                    binary:
+                      description: The k3s binary. With it, {{ urls.k3sInstall }} is a script that installs k3s.
+                      type: object
+                      x-kubernetes-validations:
+                        - rule: has(self.path) != has(self.url) && has(self.url) == has(self.sha256)
+                          message: give either a path, or a url with its sha256
+                      properties:
+                        url:
+                          description: Where to download it from.
+                          type: string
+                          maxLength: 2048
+                          pattern: ^https?:\/\/\S+$
+                        sha256:
+                          description: The SHA-256 of the download. Required with url.
+                          type: string
+                          pattern: ^[0-9a-fA-F]{64}$
+                        path:
+                          description: A file or folder in one of the agent's assetDirs.
+                          type: string
+                          minLength: 1
+                          maxLength: 1024
+                    images:
+                      description: Archives of container images, such as k3s's air-gap images.
+                      maxItems: 16
+                      type: array
+                      items:
+                        type: object
+                        x-kubernetes-validations:
+                          - rule: has(self.path) != has(self.url) && has(self.url) == has(self.sha256)
+                            message: give either a path, or a url with its sha256
+                        properties:
+                          url:
+                            description: Where to download it from.
+                            type: string
+                            maxLength: 2048
+                            pattern: ^https?:\/\/\S+$
+                          sha256:
+                            description: The SHA-256 of the download. Required with url.
+                            type: string
+                            pattern: ^[0-9a-fA-F]{64}$
+                          path:
+                            description: A file or folder in one of the agent's assetDirs.
+                            type: string
+                            minLength: 1
+                            maxLength: 1024
                 install:
                   description: Bounds on installs, for the policy Once.
                   type: object

@@ -1,11 +1,12 @@
 /** Installs the parts that are missing, and says so first. */
 import { execFileSync } from 'node:child_process';
 import { join } from 'node:path';
+import { diskImage, type ImageName, isBuilt } from './images.ts';
 import { downloadEtcd, downloadKubernetes, KUBERNETES_VERSION } from './releases.ts';
 import { CACHE, findTool, type Packages } from './tools.ts';
 
 const KUBE_DIR = join(CACHE, 'kube');
-const KUBE_PROGRAMS = ['kube-apiserver', 'kube-controller-manager', 'kubectl'];
+const KUBE_PROGRAMS = ['kube-apiserver', 'kube-controller-manager', 'kubectl', 'kubelet'];
 
 const missing = (packages: Packages) => Object.keys(packages).filter((name) => !findTool(packages[name]));
 
@@ -40,6 +41,14 @@ export async function installKubernetes(): Promise<void> {
   if (!findTool('etcd')) {
     console.log(`Downloading etcd's release into ${bin}\n`);
     await downloadEtcd(bin);
+  }
+}
+
+/** Before the tests start, since their network may not reach Debian's mirror. */
+export async function buildImages(images: ImageName[]): Promise<void> {
+  for (const image of images.filter((name) => !isBuilt(name))) {
+    console.log(`Making the disk image "${image}" from Debian's packages, in ${CACHE}`);
+    await diskImage(image);
   }
 }
 

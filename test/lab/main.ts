@@ -1,5 +1,6 @@
 /** `npm test`: installs what is missing, then runs vitest with this command's arguments. */
-import { installKubernetes, installPackages, shortfall } from './install.ts';
+import { IMAGE_NAMES } from './images.ts';
+import { buildImages, installKubernetes, installPackages, shortfall } from './install.ts';
 import { handOverTo, isolated, isRoot } from './privileged.ts';
 import { TEST_PACKAGES } from './tools.ts';
 
@@ -10,7 +11,7 @@ const missing = shortfall(TEST_PACKAGES);
 if (missing) {
   console.error(`${missing}\nThe tests that need them fail.\n`);
   if (process.env.CI) process.exit(1);
-}
+} else await buildImages(IMAGE_NAMES);
 
 const vitest = [process.execPath, 'node_modules/vitest/vitest.mjs', 'run', ...process.argv.slice(2)];
 await handOverTo(isRoot ? vitest : isolated(vitest));

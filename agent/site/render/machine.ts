@@ -3,6 +3,7 @@ import type { Machine } from '../../api/pxe.ts';
 import type { MachineFacts } from './facts.ts';
 import { grubImageConfig } from './grub.ts';
 import { type Image, ipxeImageScript } from './ipxe.ts';
+import { K3S_INSTALL_SCRIPT, k3sFiles, k3sInstallScript } from './k3s.ts';
 import { renderKernelArgs } from './kernel-args.ts';
 import { GRUB_CONFIG, IPXE_SCRIPT, machinePath } from './paths.ts';
 import { imageFiles, imageId, namedAssetField, type Plan, PlanError } from './plan.ts';
@@ -15,9 +16,13 @@ export interface Subject {
   facts: MachineFacts;
 }
 
-function scopeOf({ plan, machine, facts }: Subject): object {
+const rootUrl = ({ machine, facts }: Subject): string =>
+  `http://${facts.network.host}/${machinePath(machine.name, facts.token)}`;
+
+function scopeOf(subject: Subject): object {
+  const { plan, machine, facts } = subject;
   const { host, ...network } = facts.network;
-  const root = `http://${host}/${machinePath(machine.name, facts.token)}`;
+  const root = rootUrl(subject);
   const assetUrl = (key: string): string => {
     const asset = plan.assets[namedAssetField(key)];
     return `${root}/assets/${key}/${asset && !asset.folder ? encodeURIComponent(asset.name) : ''}`;
@@ -33,6 +38,7 @@ function scopeOf({ plan, machine, facts }: Subject): object {
       base: `${root}/files/`,
       done: `${root}/done`,
       failed: `${root}/failed`,
+      k3sInstall: plan.spec.k3s?.binary && `${root}/k3s/${K3S_INSTALL_SCRIPT}`,
       assets: Object.fromEntries(Object.keys(plan.spec.assets).map((key) => [key, assetUrl(key)])),
     },
   };
@@ -61,6 +67,11 @@ export function renderFile(subject: Subject, name: string): string | undefined {
   const { files } = subject.plan.spec;
   const source = Object.hasOwn(files, name) ? files[name] : undefined;
   return source && renderTemplate(subject.plan, ['spec', 'files', name], source, scopeOf(subject));
+}
+
+export function renderK3sInstall(subject: Subject): string {
+  const files = k3sFiles(subject.plan, subject.machine, subject.facts.joinToken);
+  return k3sInstallScript(files, `${rootUrl(subject)}/k3s/`);
 }
 
 /** A machine's scripts and files together. A failure names the machine, since its own vars may be the cause. */

@@ -5,6 +5,7 @@
  *     m/NAME/TOKEN/boot/IMAGE/FILE              the kernel and the initrds
  *     m/NAME/TOKEN/files/FILE                   rendered files
  *     m/NAME/TOKEN/assets/KEY/FILE              further assets
+ *     m/NAME/TOKEN/k3s/FILE                     k3s, its images, and the script that installs them
  *     m/NAME/TOKEN/done, m/NAME/TOKEN/failed    reports
  */
 import { type Mac, parseMac } from '../../lib/mac.ts';

@@ -37,8 +37,10 @@ export interface AssetField {
 
 export const initrdField = (index: number): string => `boot.initrds[${index}]`;
 export const namedAssetField = (key: string): string => `assets.${key}`;
+export const K3S_BINARY_FIELD = 'k3s.binary';
+export const k3sImageField = (index: number): string => `k3s.images[${index}]`;
 
-export function assetFields({ boot, assets }: PxeSpec): AssetField[] {
+export function assetFields({ boot, assets, k3s }: PxeSpec): AssetField[] {
   const at = (
     field: string,
     source: AssetSource | undefined,
@@ -52,6 +54,10 @@ export function assetFields({ boot, assets }: PxeSpec): AssetField[] {
     ...at('boot.ipxe.bios', boot.ipxe.bios),
     ...at('boot.ipxe.uefi', boot.ipxe.uefi),
     ...Object.entries(assets).flatMap(([key, source]) => at(namedAssetField(key), source, ['assets', key])),
+    ...at(K3S_BINARY_FIELD, k3s?.binary),
+    ...(k3s?.images ?? []).flatMap((source, index) =>
+      at(k3sImageField(index), source, ['k3s', 'images', index]),
+    ),
   ];
 }
 
