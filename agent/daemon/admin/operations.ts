@@ -5,9 +5,18 @@ import type { Mac } from '../../lib/mac.ts';
 import { type Forecast, forecast } from '../../netboot/offers.ts';
 import type { AssetInfo } from '../../site/assets/list.ts';
 import { applyDocuments, type ApplyReply, type ApplyRequest } from '../../site/commands/apply.ts';
+import { confirm } from '../../site/commands/confirm.ts';
 import { deletePxe, type EditResult, requirePxe } from '../../site/commands/edits.ts';
-import * as machineCommands from '../../site/commands/machines.ts';
-import type { NewMachine } from '../../site/commands/machines.ts';
+import {
+  addMachines,
+  adopt,
+  type AdoptOptions,
+  cancelReinstall,
+  forget,
+  type NewMachine,
+  reinstall,
+  replace,
+} from '../../site/commands/machines.ts';
 import { resolve, rollback } from '../../site/commands/revisions.ts';
 import type { Discovered } from '../../site/store/discovered.ts';
 import { checkOpenStore } from '../../site/store/integrity.ts';
@@ -43,11 +52,12 @@ export interface Operations {
   rollback(pxe: string, revision?: number): Promise<EditResult[]>;
   resolve(pxe: string, take: PeerName | 'site', field?: string): Promise<EditResult[]>;
 
-  adopt(mac: Mac, given: Partial<NewMachine> & { pxe?: string }): Promise<EditResult[]>;
+  adopt(mac: Mac, given: AdoptOptions): Promise<EditResult[]>;
   addMachines(pxe: string, machines: NewMachine[]): Promise<EditResult[]>;
   reinstall(machine: string): Promise<EditResult[]>;
   cancelReinstall(machine: string): Promise<EditResult[]>;
-  replace(machine: string, macs: Mac[]): Promise<EditResult[]>;
+  replace(machine: string, macs: Mac[], otherBox?: boolean): Promise<EditResult[]>;
+  confirm(machines: string[], pxe?: string): Promise<EditResult[]>;
   forget(machine: string): void;
 }
 
@@ -81,11 +91,12 @@ export function operationsOf(agent: RunningAgent): Operations {
     rollback: (pxe, revision) => rollback(site, pxe, revision),
     resolve: (pxe, take, field) => resolve(site, pxe, take, field),
 
-    adopt: (mac, given) => machineCommands.adopt(site, mac, given),
-    addMachines: (pxe, machines) => machineCommands.addMachines(site, pxe, machines),
-    reinstall: (machine) => machineCommands.reinstall(site, machine),
-    cancelReinstall: (machine) => machineCommands.cancelReinstall(site, machine),
-    replace: (machine, macs) => machineCommands.replace(site, machine, macs),
-    forget: (machine) => machineCommands.forget(site, machine),
+    adopt: (mac, given) => adopt(site, mac, given),
+    addMachines: (pxe, machines) => addMachines(site, pxe, machines),
+    reinstall: (machine) => reinstall(site, machine),
+    cancelReinstall: (machine) => cancelReinstall(site, machine),
+    replace: (machine, macs, otherBox) => replace(site, machine, macs, otherBox),
+    confirm: (machines, pxe) => confirm(site, machines, pxe),
+    forget: (machine) => forget(site, machine),
   };
 }
