@@ -1,11 +1,12 @@
 import * as z from 'zod';
-import type { KubeObject } from './object.ts';
 import { defineCrd } from './crd.ts';
+import type { KubeObject } from './object.ts';
 import { pxeStatus } from './status.ts';
 
 /** So that a PXEFleet fits etcd however large the fleet is. Counts leave nothing out. */
 export const FLEET_LIMITS = {
   problems: 100,
+  requests: 100,
   images: 20,
   macs: 50,
   sites: 20,
@@ -37,6 +38,13 @@ const problem = z.strictObject({
   message: z.string().describe('The problem, in full.'),
 });
 
+const request = z.strictObject({
+  site: z.string().describe('The site.'),
+  machine: z.string().describe('The machine.'),
+  armed: z.boolean().describe('True if its next network boot wipes its disk.'),
+  message: z.string().describe('That it will be wiped, or why it waits.'),
+});
+
 const duplicateMac = z.strictObject({
   mac: z.string().describe('The MAC.'),
   machines: z.array(z.string()).describe('The machines that have it, as SITE/NAME.'),
@@ -55,11 +63,13 @@ export const fleetStatus = z.strictObject({
   machines: pxeStatus.shape.machines.describe('The machines of all sites, by phase.'),
   images: z.array(image).describe('The images, the most widespread first.'),
   problems: z.array(problem).describe('What needs attention, by kind and then by site.'),
+  requests: z.array(request).describe('The machines that will be wiped, and then those that wait.'),
   duplicateMacs: z.array(duplicateMac).describe("This PXE's MACs that another site lists or has seen too."),
   omitted: z
     .strictObject({
       images: z.int().describe(`Images beyond the first ${FLEET_LIMITS.images}.`),
       problems: z.int().describe(`Problems beyond the first ${FLEET_LIMITS.problems}.`),
+      requests: z.int().describe(`Requests beyond the first ${FLEET_LIMITS.requests}.`),
       duplicateMacs: z.int().describe(`MACs beyond the first ${FLEET_LIMITS.macs}.`),
     })
     .describe('How many entries each list leaves out.'),

@@ -90,3 +90,9 @@ export interface BootClient {
   /** Set by `pxelet probe`, which must leave no trace. */
   probe: boolean;
 }
+
+/** The one line that a list shows of a machine. That its disk is about to go comes before all else. */
+export function summaryOf({ armed, waiting, stall, install, lastStep }: MachineStatus): string | undefined {
+  const urgent = [armed && WILL_BE_WIPED, waiting && `waits: ${waiting}`, stall ?? install?.reason];
+  return urgent.filter(Boolean).join('; ') || lastStep?.message;
+}

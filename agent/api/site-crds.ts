@@ -1,6 +1,6 @@
-import type { KubeObject } from './object.ts';
 import { defineCrd } from './crd.ts';
 import { machineSpec, machineStatus } from './machine.ts';
+import type { KubeObject } from './object.ts';
 import { pxeSpec } from './pxe.ts';
 import { pxeStatus } from './status.ts';
 
@@ -39,6 +39,7 @@ export function siteCrds(): KubeObject[] {
         { name: 'MAC', jsonPath: '.spec.macs[0]' },
         { name: 'Address', jsonPath: '.spec.address' },
         { name: 'Phase', jsonPath: '.status.phase' },
+        { name: 'Next boot', jsonPath: '.status.nextBoot' },
         { name: 'Last step', jsonPath: '.status.lastStep.message' },
         { name: 'Waiting', jsonPath: '.status.waiting', priority: 1 },
       ],

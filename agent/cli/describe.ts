@@ -1,4 +1,5 @@
 import { Argument, type Command } from 'commander';
+import { summaryOf } from '../api/machine.ts';
 import { parseMac } from '../lib/mac.ts';
 import { type Client, clientOf } from './shared/client.ts';
 import { examples } from './shared/options.ts';
@@ -46,7 +47,10 @@ async function describeMachine(client: Client, name: string): Promise<void> {
     MACs: spec.macs.join(', '),
     Address: spec.address,
     Phase: status.phase,
+    'Next boot': status.nextBoot,
     Waiting: status.waiting,
+    Order:
+      status.order && `for the box ${status.order.macs.join(', ')}, by reinstall ${status.order.reinstall}`,
     Stalled: status.stall,
     Failure: install?.reason,
     Install:
@@ -89,10 +93,6 @@ async function describePxe(client: Client, name: string): Promise<void> {
   );
   section(
     'Machines',
-    machines.map(({ metadata, status }) => [
-      metadata.name,
-      status.phase,
-      status.stall ?? status.waiting ?? '',
-    ]),
+    machines.map(({ metadata, status }) => [metadata.name, status.phase, summaryOf(status) ?? '']),
   );
 }

@@ -1,4 +1,5 @@
 import { Argument, type Command } from 'commander';
+import { summaryOf } from '../api/machine.ts';
 import type { PxeStatus } from '../api/status.ts';
 import type { Operations } from '../daemon/admin/operations.ts';
 import { formatDuration } from '../lib/units.ts';
@@ -29,8 +30,7 @@ const COLUMNS: { [K in Kind]: Record<string, (item: Item<K>) => Cell> } = {
     MAC: ({ spec }) => spec.macs.join(','),
     ADDRESS: ({ spec }) => spec.address,
     PHASE: ({ status }) => status.phase,
-    STATUS: ({ status }) =>
-      (status.stall ?? status.waiting ?? status.install?.reason ?? status.lastStep?.message)?.slice(0, 160),
+    STATUS: ({ status }) => summaryOf(status)?.slice(0, 240),
   },
   discovered: {
     MAC: ({ mac }) => mac,

@@ -206,7 +206,7 @@ function describe(fleets: Fleet[]): string {
     list?: keyof Fleet['omitted'],
   ): string[] {
     const rows = fleets.flatMap((fleet) => rowsOf(fleet).map((row) => [fleet.name, ...row]));
-    const omitted = list ? fleets.reduce((sum, fleet) => sum + fleet.omitted[list], 0) : 0;
+    const omitted = list ? fleets.reduce((sum, fleet) => sum + (fleet.omitted[list] ?? 0), 0) : 0;
     return rows.length
       ? [table([['PXE', ...headings], ...rows]) + (omitted ? `\nand ${omitted} more` : '')]
       : [];
@@ -230,6 +230,12 @@ function describe(fleets: Fleet[]): string {
       ['SITE', 'PROBLEM', 'MESSAGE'],
       ({ problems }) => problems.map(({ site, reason, message }) => [site, reason, message]),
       'problems',
+    ),
+    section(
+      ['SITE', 'MACHINE', 'REQUEST'],
+      // The first release's "hub run" writes none.
+      ({ requests = [] }) => requests.map(({ site, machine, message }) => [site, machine, message]),
+      'requests',
     ),
     section(
       ['DUPLICATE MAC', 'MACHINES'],

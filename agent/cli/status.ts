@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import { WILL_BE_WIPED } from '../api/machine.ts';
 import type { AgentStatus } from '../daemon/admin/operations.ts';
 import type { PeerView } from '../site/views.ts';
 import { clientOf } from './shared/client.ts';
@@ -58,11 +59,26 @@ function describe(status: AgentStatus): string {
     section('Networks', networks, 'none is configured'),
     section('Peers', status.peers.flatMap(peerRows), 'none: the agent runs on its own store'),
     section('PXEs', pxes, 'none yet: see "pxelet apply --help"'),
+    section('Installs', installRows(status), 'none is asked for'),
     section('Requests', requests, 'none yet'),
     ...(status.discovered
       ? [`Unknown machines that asked to boot: ${status.discovered}. See "pxelet get discovered".`]
       : []),
   ].join('\n\n');
+}
+
+const MAX_INSTALLS = 20;
+
+function installRows({ armed, heldBack }: AgentStatus): Cell[][] {
+  const rows = [
+    ...armed.map((machine) => [machine, WILL_BE_WIPED]),
+    ...heldBack.map(({ machine, reason }) => [machine, `waits: ${reason}`]),
+  ];
+  const more = rows.length - MAX_INSTALLS;
+  return [
+    ...rows.slice(0, MAX_INSTALLS),
+    ...(more > 0 ? [['', `and ${more} more: see "pxelet get machines"`]] : []),
+  ];
 }
 
 function peerRows(peer: PeerView): Cell[][] {

@@ -1,7 +1,7 @@
 /** A PXEFleet's status: what is kept of each site's reports, and how they are summed up, in any order. Sites write the reports, so every part has a size limit. */
 import { FLEET_LIMITS, type FleetStatus, PROBLEMS } from '../api/fleet.ts';
 import { LIMITS } from '../api/limits.ts';
-import type { MachineSpec, MachineStatus } from '../api/machine.ts';
+import { type MachineSpec, type MachineStatus, WILL_BE_WIPED } from '../api/machine.ts';
 import type { KubeObject } from '../api/object.ts';
 import type { PxeStatus } from '../api/status.ts';
 import { groupBy } from '../lib/collections.ts';
@@ -25,6 +25,9 @@ export interface MachineReport {
   pxe?: string;
   macs: string[];
   installedImage?: string;
+  armed: boolean;
+  /** That it will be wiped, or why it waits. */
+  request?: string;
   failure?: string;
 }
 
@@ -58,8 +61,10 @@ export function pxeReport({ metadata, status }: KubeObject): PxeReport {
 }
 
 export function machineReport({ metadata, spec, status }: KubeObject): MachineReport {
-  const { pxe, macs = [] } = (spec ?? {}) as Partial<MachineSpec>;
-  const { phase, stall, install } = (status ?? {}) as Partial<MachineStatus>;
+  const { pxe, policy, macs = [] } = (spec ?? {}) as Partial<MachineSpec>;
+  const { phase, stall, install, waiting, ...said } = (status ?? {}) as Partial<MachineStatus>;
+  // A site of the first release does not say so. There, an install that is pending and does not wait is armed.
+  const armed = said.armed ?? (phase === 'Pending' && policy === 'Once' && !waiting);
   const failure =
     phase === 'Failed' ? `failed: ${install?.reason ?? 'no reason given'}` : stall && `stalled: ${stall}`;
   return {
@@ -68,6 +73,8 @@ export function machineReport({ metadata, spec, status }: KubeObject): MachineRe
     pxe,
     macs: macs.map((mac) => mac.toLowerCase()),
     installedImage: phase === 'Installed' || phase === 'Ready' ? clip(install?.image, ID_LENGTH) : undefined,
+    armed,
+    request: armed ? WILL_BE_WIPED : clip(waiting && `waits: ${waiting}`),
     failure: clip(failure && `${metadata.name} ${failure}`),
   };
 }
@@ -97,6 +104,7 @@ export function mergeFleets({ isConnected, ...reports }: Reports): Map<string, F
   for (const [name, pxes] of groupBy(byPlace(reports.pxes), (pxe) => pxe.name)) {
     const problems = problemsOf(pxes, byPxe.get(name) ?? [], isConnected);
     const images = imagesOf(pxes, byPxe.get(name) ?? []);
+    const requests = requestsOf(byPxe.get(name) ?? []);
     const duplicates = sharedByPxe.get(name) ?? [];
     const having = (wanted: Problem['reason']): number =>
       problems.filter(({ reason }) => reason === wanted).length;
@@ -111,12 +119,14 @@ export function mergeFleets({ isConnected, ...reports }: Reports): Map<string, F
       machines: countMachines((phase) => pxes.reduce((sum, pxe) => sum + pxe.machines[phase], 0)),
       images: images.slice(0, FLEET_LIMITS.images),
       problems: problems.slice(0, FLEET_LIMITS.problems),
+      requests: requests.slice(0, FLEET_LIMITS.requests),
       duplicateMacs: duplicates
         .slice(0, FLEET_LIMITS.macs)
         .map(([mac, holders]) => ({ mac, machines: holders.slice(0, FLEET_LIMITS.holders).map(placeOf) })),
       omitted: {
         images: Math.max(0, images.length - FLEET_LIMITS.images),
         problems: Math.max(0, problems.length - FLEET_LIMITS.problems),
+        requests: Math.max(0, requests.length - FLEET_LIMITS.requests),
         duplicateMacs: Math.max(0, duplicates.length - FLEET_LIMITS.macs),
       },
     });
@@ -142,6 +152,14 @@ function problemsOf(
       return message === undefined ? [] : { site: pxe.site, reason, message };
     }),
   );
+}
+
+function requestsOf(machines: MachineReport[]): FleetStatus['requests'] {
+  return machines
+    .flatMap(({ site, name, armed, request }) =>
+      request ? { site, machine: name, armed, message: request } : [],
+    )
+    .sort((a, b) => Number(b.armed) - Number(a.armed));
 }
 
 function imagesOf(pxes: PxeReport[], machines: MachineReport[]): FleetStatus['images'] {

@@ -4,6 +4,7 @@ import { API_VERSION, type PeerName } from '../api/names.ts';
 import type { Metadata, ObjectRef } from '../api/object.ts';
 import type { RawSpec } from '../api/spec.ts';
 import type { ConflictStatus, PxeStatus } from '../api/status.ts';
+import { isArmed } from './machines/decision.ts';
 import type { ActiveMachine } from './machines/machine-index.ts';
 import { conflictStatus } from './merge/conflicts.ts';
 import type { PeerState } from './peer-state.ts';
@@ -74,10 +75,18 @@ export interface SiteView {
   peers: PeerView[];
   pxes: (Pick<PxeStatus, 'conditions' | 'machines'> & { name: string; revision: number })[];
   discovered: number;
+  /** The machines that will be wiped at their next network boot. */
+  armed: string[];
+  /** The machines for which something is asked that does not happen now. */
+  heldBack: { machine: string; reason: string }[];
 }
 
 export function siteView(site: Site): SiteView {
   const pxes = site.store.pxes.list();
+  const decisions = [...site.machines.index().byName].map(([machine, active]) => ({
+    machine,
+    decision: site.machines.decide(active),
+  }));
   return {
     displacedBy: site.leadership.displacedBy('cluster'),
     networks: site.config().networks.map((network) => {
@@ -113,5 +122,9 @@ export function siteView(site: Site): SiteView {
       return { name: pxe.name, revision: pxe.revision, conditions, machines };
     }),
     discovered: site.machines.discovery.list().length,
+    armed: decisions.flatMap(({ machine, decision }) => (isArmed(decision) ? machine : [])),
+    heldBack: decisions.flatMap(({ machine, decision }) =>
+      decision.boot === 'disk' && decision.waits ? { machine, reason: decision.reason } : [],
+    ),
   };
 }

@@ -200,6 +200,29 @@ spec:
                       message:
                         type: string
                         description: The problem, in full.
+                requests:
+                  type: array
+                  description: The machines that will be wiped, and then those that wait.
+                  items:
+                    type: object
+                    required:
+                      - site
+                      - machine
+                      - armed
+                      - message
+                    properties:
+                      site:
+                        type: string
+                        description: The site.
+                      machine:
+                        type: string
+                        description: The machine.
+                      armed:
+                        type: boolean
+                        description: True if its next network boot wipes its disk.
+                      message:
+                        type: string
+                        description: That it will be wiped, or why it waits.
                 duplicateMacs:
                   type: array
                   description: This PXE's MACs that another site lists or has seen too.
@@ -222,6 +245,7 @@ spec:
                   required:
                     - images
                     - problems
+                    - requests
                     - duplicateMacs
                   description: How many entries each list leaves out.
                   properties:
@@ -231,6 +255,9 @@ spec:
                     problems:
                       type: integer
                       description: Problems beyond the first 100.
+                    requests:
+                      type: integer
+                      description: Requests beyond the first 100.
                     duplicateMacs:
                       type: integer
                       description: MACs beyond the first 50.

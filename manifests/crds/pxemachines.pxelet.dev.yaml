@@ -34,6 +34,9 @@ spec:
           name: Phase
           jsonPath: .status.phase
         - type: string
+          name: Next boot
+          jsonPath: .status.nextBoot
+        - type: string
           name: Last step
           jsonPath: .status.lastStep.message
         - type: string

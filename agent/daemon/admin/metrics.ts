@@ -66,6 +66,16 @@ export const METRICS: Metric[] = [
     ({ machines }) => machines.filter(({ stall }) => stall).length,
   ),
   single(
+    'machines_armed',
+    'Machines that will be wiped at their next network boot.',
+    ({ status }) => status.armed.length,
+  ),
+  single(
+    'machines_held_back',
+    'Machines for which something is asked that waits.',
+    ({ status }) => status.heldBack.length,
+  ),
+  single(
     'machines_discovered',
     'Machines that asked to boot and are in no PXE.',
     ({ discovered }) => discovered.length,

@@ -21,6 +21,8 @@ export type Decision =
   /** `waits`: something was asked of the machine, and the reason says why it does not happen. */
   | { boot: 'disk'; reason: string; waits?: boolean };
 
+export const isArmed = ({ boot }: Decision): boolean => boot === 'install' || boot === 'retry';
+
 export interface Situation {
   store: Store;
   clock: Clock;

@@ -17,7 +17,7 @@ import type { KnownNode } from '../store/nodes.ts';
 import type { Step } from '../store/steps.ts';
 import type { Store } from '../store/store.ts';
 import { createSightings, doubtAbout } from './boxes.ts';
-import { decide, type Decision, phaseOf } from './decision.ts';
+import { decide, type Decision, isArmed, phaseOf } from './decision.ts';
 import { createDeliveries, type Deliveries } from './deliveries.ts';
 import { createDiscovery, type Discovery } from './discovery.ts';
 import type { Fences } from './fences.ts';
@@ -26,8 +26,15 @@ import { type ActiveMachine, buildIndex, type IndexSource, type MachineIndex } f
 import { inheritOrders, orderOf, takeInRequests } from './orders.ts';
 import { exportedRecord, type Identity, mergeRecords, recordOf } from './records.ts';
 import { createStalls, type Stalls } from './stalls.ts';
-import { deriveKeys, redeem, seedOf, ticketFor } from './tickets.ts';
-import type { Keys, Ticket, TicketContext } from './tickets.ts';
+import {
+  deriveKeys,
+  type Keys,
+  redeem,
+  seedOf,
+  type Ticket,
+  type TicketContext,
+  ticketFor,
+} from './tickets.ts';
 import { createTimeline, headline, type Timeline } from './timeline.ts';
 
 /** What each machine boots, and what has happened to it. */
@@ -144,7 +151,7 @@ export function createMachines(store: Store, fences: Fences, clock: Clock, log: 
     const step = timeline.last(active.machine.name);
     return {
       phase: phaseOf(store, active),
-      armed: NEXT_BOOT[decision.boot] === WILL_BE_WIPED,
+      armed: isArmed(decision),
       nextBoot: NEXT_BOOT[decision.boot],
       waiting: decision.boot === 'disk' && decision.waits ? decision.reason : undefined,
       stall: stalls.of(active.machine.name) ?? (step?.kind === 'stalled' ? step.message : undefined),

@@ -124,6 +124,13 @@ test('it names what is wrong, and lists the problems first, without scripts too'
     '1 asset failed',
     '1 field in conflict',
     'no link to the hub',
+    '2 machines to be wiped at the next network boot',
+    '2 machines held back',
+  ]);
+  const latest = (n) => page.locator(`#machine-node-${n} .latest`).textContent();
+  expect([await latest(4), await latest(1)]).toEqual([
+    'will be wiped at its next network boot',
+    expect.stringMatching(/^waits: spec.vars.* is in conflict/),
   ]);
   expect((await rows(page))[0]).toBe('node-2');
   await page.getByRole('link', { name: '1 Failed' }).click();

@@ -42,8 +42,14 @@ export function headlineOf({ status, machines, conflicts, assets }: Snapshot): H
         : [],
     ),
   ];
+  const installs = [
+    ...some(status.armed, 'machine', 'to be wiped at the next network boot'),
+    ...some(status.heldBack, 'machine', 'held back'),
+  ];
   if (outages.length > 0)
-    return { tone: 'bad', title: 'Machines may not boot', details: [...outages, ...problems] };
-  if (problems.length > 0) return { tone: 'warn', title: 'Serving, but needs a look', details: problems };
+    return { tone: 'bad', title: 'Machines may not boot', details: [...outages, ...problems, ...installs] };
+  if (problems.length > 0)
+    return { tone: 'warn', title: 'Serving, but needs a look', details: [...problems, ...installs] };
+  if (installs.length > 0) return { tone: 'busy', title: 'Installs are asked for', details: installs };
   return { tone: 'good', title: 'All is well', details: [`serving ${counted(machines.length, 'machine')}`] };
 }

@@ -1,9 +1,19 @@
 /** The machines: a count for each phase, and a bounded list with the problems first. */
+import { summaryOf } from '../../../api/machine.ts';
 import { isWarning } from '../../../site/machines/timeline.ts';
 import type { Step } from '../../../site/store/steps.ts';
 import type { MachineRow, Snapshot } from '../snapshot.ts';
-import { ago, badge, clipped, counted, figure, markup } from './html.ts';
-import type { Content, Markup, Tone } from './html.ts';
+import {
+  ago,
+  badge,
+  clipped,
+  type Content,
+  counted,
+  figure,
+  markup,
+  type Markup,
+  type Tone,
+} from './html.ts';
 
 const MAX_ROWS = 50;
 const MAX_STEPS = 20;
@@ -83,12 +93,10 @@ function footnote(all: number, listed: number, shown: number): Content {
 }
 
 function row(machine: MachineRow, steps: Step[], now: number): Markup {
-  const { name, pxe, macs, address, lastStep, stall, waiting, install } = machine;
+  const { name, pxe, macs, address, lastStep, nextBoot } = machine;
   const state = stateOf(machine);
-  const failure = state === 'Failed' ? install?.reason : undefined;
-  const latest =
-    failure ?? stall ?? (waiting && `waits: ${waiting}`) ?? lastStep?.message ?? 'has not asked to boot yet';
-  const facts = [`PXE ${pxe}`, ...macs, address].filter(Boolean).join(' · ');
+  const latest = summaryOf(machine) ?? 'has not asked to boot yet';
+  const facts = [`PXE ${pxe}`, ...macs, address, nextBoot].filter(Boolean).join(' · ');
   const earlier = steps.length > MAX_STEPS;
   return markup`<details id="machine-${name}" data-machine="${name}">
     <summary>
