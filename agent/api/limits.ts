@@ -14,6 +14,7 @@ export const LIMITS = {
   kernelCommandLineBytes: 2047,
   discoveredMachines: 1000,
   revisionsPerPxe: 50,
+  appliedFilesPerPxe: 10,
   stepsPerMachine: 100,
   tombstones: 100,
 } as const;

@@ -8,6 +8,8 @@ export const FINALIZER = `${GROUP}/cleanup`;
 export const BASE_ANNOTATION = `${GROUP}/base`;
 /** On a peer's PXE: the conflicting fields that this peer shall win, or `*`. */
 export const RESOLVE_ANNOTATION = `${GROUP}/resolve`;
+/** On the output of `pxelet get`: the digest of its spec, by which `apply` finds what an export was copied from. */
+export const DIGEST_ANNOTATION = `${GROUP}/spec-digest`;
 
 export const PEER_NAMES = ['cluster', 'hub'] as const;
 export type PeerName = (typeof PEER_NAMES)[number];

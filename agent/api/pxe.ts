@@ -212,6 +212,8 @@ export interface Metadata {
   namespace?: string;
   labels?: Record<string, string>;
   annotations?: Record<string, string>;
+  uid?: unknown;
+  generation?: unknown;
 }
 
 export const pxeResource = z.strictObject({

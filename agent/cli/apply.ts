@@ -1,30 +1,71 @@
 /** The commands that take resource files: apply, diff, render and delete. */
-import type { Command } from 'commander';
+import { createInterface } from 'node:readline';
+import { isatty, ReadStream } from 'node:tty';
+import { type Command, Option } from 'commander';
 import { ownNamespaces } from '../api/config.ts';
 import type { KubeObject } from '../api/object.ts';
 import type { RawSpec } from '../api/spec.ts';
 import { type Document, toYaml } from '../lib/input/documents.ts';
 import { isRecord, stableJson } from '../lib/json.ts';
+import type { ApplyReply } from '../site/commands/apply.ts';
 import { clientOf } from './shared/client.ts';
 import { readAll, refuseFindings, submit } from './shared/documents.ts';
 import { examples, fileOption } from './shared/options.ts';
-import { print, printEdits, printWipes } from './shared/output.ts';
+import { print, printEdits, printNotes, printWipes } from './shared/output.ts';
 import { followDownloads } from './shared/progress.ts';
+
+interface ApplyOptions {
+  filename: string[];
+  replace?: boolean;
+  dryRun?: boolean;
+  yes?: boolean;
+  wait?: boolean;
+}
+
+const replaceOption = (): Option =>
+  new Option('--replace', 'let an export replace the spec, as any other file does');
 
 export function applyCommand(parent: Command): void {
   parent
     .command('apply')
-    .description('create or replace PXEs and Secrets, with or without k3s')
+    .description('create or change PXEs and Secrets, with or without k3s')
     .addOption(fileOption())
+    .addOption(replaceOption())
+    .option('--dry-run', 'say what would happen, and store nothing')
+    .option('-y, --yes', "on a terminal, do not ask before undoing someone else's edit")
     .option('--wait', 'show the downloads until they have ended')
     .addHelpText('after', examples('pxelet apply -f workers.yaml', 'pxelet apply -f site/ --wait'))
-    .action(async ({ filename, wait }: { filename: string[]; wait?: boolean }, command: Command) => {
+    .action(async ({ filename, replace, dryRun, yes, wait }: ApplyOptions, command: Command) => {
       const client = await clientOf(command);
-      const { pxes, secrets } = await submit(client, await readAll(filename));
-      for (const { name, change } of secrets) print(`secret/${name} ${change}`);
-      printEdits(pxes);
-      if (wait) await followDownloads(client);
+      const documents = await readAll(filename);
+      const asks = !yes && !dryRun && isatty(0) && isatty(1);
+      let reply = await submit(client, documents, { replace, dryRun, answered: asks ? '' : undefined });
+      // It asks again if there was a further edit while it waited for the answer.
+      while (reply.question) {
+        printApplied(reply, ' (not yet)');
+        if (!(await agrees('Undo these edits?'))) throw new Error('nothing was changed');
+        reply = await submit(client, documents, { replace, answered: reply.question });
+      }
+      printApplied(reply, dryRun ? ' (dry run)' : '');
+      if (wait && !dryRun) await followDownloads(client);
     });
+}
+
+function printApplied({ pxes, secrets }: ApplyReply, suffix: string): void {
+  for (const { name, change } of secrets) print(`secret/${name} ${change}${suffix}`);
+  printEdits(pxes, suffix);
+}
+
+async function agrees(question: string): Promise<boolean> {
+  process.stdout.write(`${question} [y/N] `);
+  // Not process.stdin, which has ended if the documents were typed into it.
+  const input = new ReadStream(0);
+  try {
+    for await (const line of createInterface({ input })) return /^y(es)?$/i.test(line.trim());
+    return false;
+  } finally {
+    input.destroy();
+  }
 }
 
 export function diffCommand(parent: Command): void {
@@ -32,22 +73,24 @@ export function diffCommand(parent: Command): void {
     .command('diff')
     .description('show what apply would change, and which disks it would wipe')
     .addOption(fileOption())
+    .addOption(replaceOption())
     .exitOverride(({ exitCode }) => process.exit(exitCode && 2))
     .addHelpText(
       'after',
       `${examples('pxelet diff -f workers.yaml')}\n\nAs with kubectl, the exit code is 1 if anything differs, and 2 on an error.`,
     )
-    .action(async ({ filename }: { filename: string[] }, command: Command) => {
+    .action(async ({ filename, replace }: ApplyOptions, command: Command) => {
       process.exitCode = 2;
       const { createTwoFilesPatch, FILE_HEADERS_ONLY } = await import('diff');
       const { pxes, secrets } = await submit(await clientOf(command), await readAll(filename), {
+        replace,
         dryRun: true,
       });
       const changed = <T extends { change: string }>(results: T[]): T[] =>
         results.filter(({ change }) => change !== 'unchanged');
 
       for (const { name, change } of changed(secrets)) print(`secret/${name} would be ${change}`);
-      for (const { name, change, before, after, wipes } of changed(pxes)) {
+      for (const { name, change, before, after, notes, wipes } of changed(pxes)) {
         const options = { headerOptions: FILE_HEADERS_ONLY };
         print(
           createTwoFilesPatch(
@@ -61,6 +104,7 @@ export function diffCommand(parent: Command): void {
           ).trimEnd(),
         );
         print(`pxe/${name} would be ${change}`);
+        printNotes(notes);
         printWipes(wipes);
       }
       process.exitCode = changed([...pxes, ...secrets]).length ? 1 : 0;

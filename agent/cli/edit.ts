@@ -3,6 +3,7 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { basename, dirname, join } from 'node:path';
 import type { Command } from 'commander';
+import { DIGEST_ANNOTATION } from '../api/names.ts';
 import { messageOf } from '../lib/errors.ts';
 import { decodeText, DocumentError, parseDocuments, toYaml } from '../lib/input/documents.ts';
 import { isRecord } from '../lib/json.ts';
@@ -39,7 +40,12 @@ export function editCommand(parent: Command): void {
 
 async function editUntilTaken(client: Client, pxe: PxeView, file: string): Promise<void> {
   const { apiVersion, kind, spec } = pxe;
-  const { generation, ...metadata } = pxe.metadata;
+  const {
+    generation,
+    annotations: { [DIGEST_ANNOTATION]: digest, ...annotations } = {},
+    ...rest
+  } = pxe.metadata;
+  const metadata = { ...rest, ...(Object.keys(annotations).length > 0 && { annotations }) };
   const original = toYaml({ apiVersion, kind, metadata, spec });
   let [text, failure]: [string, Error | undefined] = [original, undefined];
   for (;;) {

@@ -46,9 +46,13 @@ function summary(before: Revision | undefined, after: Revision): string | undefi
 export function rollbackCommand(parent: Command): void {
   parent
     .command('rollback')
-    .description('go back to an earlier revision of a PXE, keeping the reinstall counters')
+    .description("go back to a PXE's earlier spec and image, keeping the reinstall counters")
     .argument('<name...>', 'NAME, or pxe NAME')
-    .option('--to-revision <number>', 'which one (default: the one before)', revisionArgument)
+    .option(
+      '--to-revision <number>',
+      'which one (default: before the last change that was not of counters alone)',
+      revisionArgument,
+    )
     .addHelpText('after', examples('pxelet rollback workers', 'pxelet rollback workers --to-revision 3'))
     .action(async (words: string[], { toRevision }: { toRevision?: number }, command: Command) => {
       printEdits(await (await clientOf(command)).call('rollback', pxeName(words), toRevision));

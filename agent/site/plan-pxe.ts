@@ -1,5 +1,6 @@
 /** Turns one PXE's newest revision into its plan, as far as that is possible now. */
-import type { AssetSource, AssetState } from '../api/asset.ts';
+import { isDeepStrictEqual as same } from 'node:util';
+import type { Asset, AssetSource, AssetState } from '../api/asset.ts';
 import { LIMITS } from '../api/limits.ts';
 import { type Named, refOf } from '../api/object.ts';
 import { type PxeSpec, pxeSpec } from '../api/pxe.ts';
@@ -12,7 +13,9 @@ import type { Networks } from './networks.ts';
 import { placeholderAssets } from './render/facts.ts';
 import { renderManifests } from './render/manifests.ts';
 import { renderPlan } from './render/objects.ts';
-import { assetFields, imageId, type Plan, PlanError, type Secrets } from './render/plan.ts';
+import { assetFields, filesByPath, imageId, type Plan, PlanError, type Secrets } from './render/plan.ts';
+import { pinOf } from './store/images.ts';
+import type { StoredPlan } from './store/plans.ts';
 import type { StoredPxe } from './store/pxes.ts';
 import type { Store } from './store/store.ts';
 import { grantClaims, heldByOthers } from './uniqueness.ts';
@@ -39,6 +42,8 @@ export interface PlanParts {
   namespace: string;
   networks: Networks;
   resolve(source: AssetSource): Promise<AssetState>;
+  /** Whether an asset is on disk. */
+  has(asset: Asset): boolean;
 }
 
 export async function planPxe(parts: PlanParts, pxe: StoredPxe): Promise<PlanOutcome> {
@@ -48,7 +53,7 @@ export async function planPxe(parts: PlanParts, pxe: StoredPxe): Promise<PlanOut
   try {
     const wanted = parseSpec(pxe.spec);
     reason = 'AssetMissing';
-    const assets = await gatherAssets(parts, wanted, outcome);
+    const assets = await gatherAssets(parts, pxe.name, wanted, outcome);
     reason = 'SecretMissing';
     const secrets = gatherSecrets(store, wanted);
 
@@ -75,12 +80,26 @@ export async function planPxe(parts: PlanParts, pxe: StoredPxe): Promise<PlanOut
     }
     await checkRendering(plan, networks);
     const isNews = revision !== last?.revision || digest(plan) !== digest(last.plan);
-    if (isNews && store.pxes.revisionOf(pxe.name) === pxe.revision) store.plans.save(plan, revision);
+    if (isNews && store.pxes.revisionOf(pxe.name) === pxe.revision) savePlan(store, plan, revision, last);
     return outcome;
   } catch (error) {
     if (!(error instanceof PlanError)) throw error;
     return { ...outcome, problem: { reason, message: error.message } };
   }
+}
+
+function savePlan(store: Store, plan: Plan, revision: number, last: StoredPlan | undefined): void {
+  const [before, files] = [last && filesByPath(last.plan), filesByPath(plan)];
+  const pins = store.images.pins(plan.name);
+  const named = pins.filter(({ path }) => files.has(path));
+  // While the last image serves on, the plan does not have the newest revision's paths.
+  const unpins = named.length < pins.length && plan.assets !== last?.plan.assets;
+  store.transaction(() => {
+    store.plans.save(plan, revision);
+    if (last && before && !same(before, files))
+      store.images.addPast(plan.name, { files: before, lastRevision: last.revision, nextRevision: revision });
+    if (unpins) store.images.setPins(plan.name, named);
+  });
 }
 
 /** Templates and policy belong with their image, so they wait with it. The values that they read go ahead. */
@@ -97,24 +116,67 @@ function withOldImage({ spec, secrets }: Plan, last: Plan): Plan {
 }
 
 /** Placeholders stand in for the assets that `outcome.awaited` then names. */
-async function gatherAssets(parts: PlanParts, spec: PxeSpec, outcome: PlanOutcome): Promise<Plan['assets']> {
+async function gatherAssets(
+  parts: PlanParts,
+  name: string,
+  spec: PxeSpec,
+  outcome: PlanOutcome,
+): Promise<Plan['assets']> {
   const assets = placeholderAssets(spec);
   const fields = await Promise.all(
-    assetFields(spec).map(async (field) => ({ ...field, found: await parts.resolve(field.source) })),
+    assetFields(spec).map(async (field) => ({
+      ...field,
+      found: await resolvePinned(parts, name, field.source),
+    })),
   );
 
-  for (const { field, found } of fields) {
-    if (found.state === 'ready') assets[field] = found.asset;
-    else outcome.awaited.push({ field: `spec.${field}`, ...progressOf(found) });
+  const last = parts.store.plans.current().get(name)?.plan;
+  for (const { field, source, found } of fields) {
+    if (found.state !== 'ready') outcome.awaited.push({ field: `spec.${field}`, ...progressOf(found) });
+    else if (isEmptied(field, source, found.asset, last)) {
+      // The whole of the last image serves on: a new kernel would not boot with the old initrd.
+      const reason = `${'path' in source ? source.path : found.asset.name} is empty: copy it again`;
+      outcome.awaited.push({ field: `spec.${field}`, state: 'failed', reason });
+      outcome.problem ??= { reason: 'AssetMissing', message: `spec.${field}: ${reason}` };
+    } else assets[field] = found.asset;
   }
   for (const { field, path, source, found } of fields) {
     if (found.state === 'failed' && 'path' in source) throw new PlanError({ path, message: found.reason });
     if (assets[field]?.folder && !field.startsWith('assets.'))
       throw new PlanError({ path, message: 'is a folder, and must be a file' });
   }
-  if (fields.every(({ source, found }) => 'url' in source || found.state === 'ready'))
+  if (!outcome.problem && fields.every(({ source, found }) => 'url' in source || found.state === 'ready'))
     outcome.wantedImage = imageId(assets);
   return assets;
+}
+
+/** A power cut during a copy leaves an empty file. No boot file is empty, but a further asset may always have been. */
+function isEmptied(field: string, source: AssetSource, { size }: Asset, last: Plan | undefined): boolean {
+  if (size > 0) return false;
+  return (
+    field.startsWith('boot.') || Boolean(last && 'path' in source && filesByPath(last).get(source.path)?.size)
+  );
+}
+
+/** After a rollback, a path stands for its earlier content until it holds a new file. */
+async function resolvePinned(parts: PlanParts, name: string, source: AssetSource): Promise<AssetState> {
+  const found = await parts.resolve(source);
+  const pins = parts.store.images.pins(name);
+  const pin = pinOf(pins, source);
+  if (!pin) return found;
+  if (found.state === 'ready' && found.asset.size > 0 && found.asset.sha256 !== pin.insteadOf) {
+    parts.store.images.setPins(
+      name,
+      pins.filter((other) => other !== pin),
+    );
+    return found;
+  }
+  return parts.has(pin.asset)
+    ? { state: 'ready', asset: pin.asset }
+    : {
+        state: 'failed',
+        reason: `${pin.path} was rolled back to a file that is no longer on site: copy a good one there`,
+      };
 }
 
 function progressOf(found: Exclude<AssetState, { state: 'ready' }>): Omit<AwaitedAsset, 'field'> {

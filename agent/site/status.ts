@@ -8,6 +8,7 @@ import { fieldName } from './merge/fields.ts';
 import type { PlanOutcome } from './plan-pxe.ts';
 import { imageId } from './render/plan.ts';
 import type { Site } from './site.ts';
+import type { Pin } from './store/images.ts';
 import type { StoredPxe } from './store/pxes.ts';
 
 export type StatusSource = Pick<Site, 'store' | 'planner' | 'machines' | 'peers' | 'conflicts' | 'hasImage'>;
@@ -39,7 +40,7 @@ export function pxeStatus(site: StatusSource, pxe: StoredPxe, reader: PeerName |
   return {
     conditions: [
       { type: 'Ready', ...readiness(site, pxe, outcome, phases.length) },
-      { type: 'AssetsReady', ...assetReadiness(outcome) },
+      { type: 'AssetsReady', ...assetReadiness(outcome, site.store.images.pins(pxe.name)) },
       { type: 'Synced', ...syncedness(site, pxe, conflicts, reader) },
     ],
     machines: {
@@ -83,14 +84,15 @@ function readiness(
   return yes('Serving', `serving ${machines} ${machines === 1 ? 'machine' : 'machines'}`);
 }
 
-function assetReadiness(outcome: PlanOutcome | undefined): Verdict {
+function assetReadiness(outcome: PlanOutcome | undefined, pins: Pin[]): Verdict {
   if (outcome?.awaited.length) {
     const failed = outcome.awaited.some(({ state }) => state === 'failed');
     return no(failed ? 'Failed' : 'Pending', firstOf(outcome.awaited.map(describeAwaited)));
   }
-  return outcome?.wantedImage
-    ? yes('Stored', 'every asset is on site')
-    : no('NotPlanned', 'the assets have not been checked');
+  if (!outcome?.wantedImage) return no('NotPlanned', 'the assets have not been checked');
+  return pins.length
+    ? yes('RolledBack', firstOf(pins.map(({ path }) => `${path} is served as it was before a rollback`)))
+    : yes('Stored', 'every asset is on site');
 }
 
 function syncedness(

@@ -1,8 +1,8 @@
 /** What `get`, `describe`, `status` and the status page show. Nothing here is secret. */
 import type { MachineSpec, MachineStatus } from '../api/machine.ts';
-import { API_VERSION, type PeerName } from '../api/names.ts';
+import { API_VERSION, DIGEST_ANNOTATION, type PeerName } from '../api/names.ts';
 import type { Metadata, ObjectRef } from '../api/object.ts';
-import type { RawSpec } from '../api/spec.ts';
+import { type RawSpec, specDigest } from '../api/spec.ts';
 import type { ConflictStatus, PxeStatus } from '../api/status.ts';
 import { isArmed } from './machines/decision.ts';
 import type { ActiveMachine } from './machines/machine-index.ts';
@@ -36,6 +36,7 @@ export function pxeViews(site: Site): PxeView[] {
       namespace: site.config().cluster.namespace,
       generation: pxe.revision,
       ...pxe.metadata,
+      annotations: { ...pxe.metadata.annotations, [DIGEST_ANNOTATION]: specDigest(pxe.spec) },
     },
     spec: pxe.spec,
     status: { observedGeneration: site.planner.outcome(pxe.name)?.revision, ...pxeStatus(site, pxe, 'site') },

@@ -1,3 +1,4 @@
+import { realpathSync, statSync } from 'node:fs';
 import type { Document } from '../../lib/input/documents.ts';
 import { readDocuments } from '../../lib/input/files.ts';
 import type { ApplyReply, ApplyRequest } from '../../site/commands/apply.ts';
@@ -24,9 +25,17 @@ export function refuseFindings(documents: Document[], findings: Finding[]): void
 export async function submit(
   client: Client,
   documents: Document[],
-  options: Omit<ApplyRequest, 'documents'> = {},
+  options: Omit<ApplyRequest, 'documents' | 'files'> = {},
 ): Promise<ApplyReply> {
-  const reply = await client.call('apply', { ...options, documents: documents.map(({ value }) => value) });
+  const reply = await client.call('apply', {
+    ...options,
+    documents: documents.map(({ value }) => value),
+    files: documents.map(({ file }) => realPathOf(file)),
+  });
   refuseFindings(documents, reply.findings);
   return reply;
 }
+
+/** Empty for a pipe, whose name says nothing of what came through it. */
+const realPathOf = (file: string): string =>
+  statSync(file, { throwIfNoEntry: false })?.isFile() ? realpathSync(file) : '';

@@ -64,9 +64,14 @@ export function printWipes(wipes: Wipe[]): void {
   for (const { machine, why } of wipes) print(`  ${machine} ${WIPES[why]}`);
 }
 
-export function printEdits(results: EditResult[]): void {
-  for (const { name, change, wipes, waits = [], notReady } of results) {
-    print(`pxe/${name} ${change}`);
+export function printNotes(notes: string[] = []): void {
+  for (const note of notes) print(`  ${note}`);
+}
+
+export function printEdits(results: EditResult[], suffix = ''): void {
+  for (const { name, change, notes, wipes, waits = [], notReady } of results) {
+    print(`pxe/${name} ${change}${suffix}`);
+    printNotes(notes);
     printWipes(wipes);
     for (const { machine, reason } of waits) print(`  ${machine} waits: ${reason}`);
     if (notReady) warn(`warning: pxe/${name} is stored, but not ready: ${notReady}`);

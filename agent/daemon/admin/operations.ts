@@ -17,7 +17,8 @@ import {
   reinstall,
   replace,
 } from '../../site/commands/machines.ts';
-import { resolve, rollback } from '../../site/commands/revisions.ts';
+import { resolve } from '../../site/commands/resolve.ts';
+import { rollback } from '../../site/commands/rollback.ts';
 import type { Discovered } from '../../site/store/discovered.ts';
 import { checkOpenStore } from '../../site/store/integrity.ts';
 import type { Lease } from '../../site/store/leases.ts';

@@ -103,7 +103,9 @@ export function createResolver(options: ResolverOptions): Resolver {
       const path = await findSystemIpxe(arch, firmware);
       const state = await resolveFiles(key, path ?? 'the iPXE package', async () => {
         if (!path) throw new Absent('it is not installed');
-        return { name: basename(path), folder: false, files: [await scanFile(path)] };
+        const file = await scanFile(path);
+        if (file.size === 0) throw new Error(`${path} is empty: install the iPXE package again`);
+        return { name: basename(path), folder: false, files: [file] };
       });
       if (state.state === 'ready') return state.asset;
       if (path) log.warn({ path, ...state }, "cannot import the system's iPXE");

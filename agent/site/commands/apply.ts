@@ -1,16 +1,27 @@
+/** The commands `apply`, `diff` and `edit`. */
 import { isDeepStrictEqual as same } from 'node:util';
 import { ownNamespaces } from '../../api/config.ts';
 import type { RawSpec } from '../../api/spec.ts';
-import { fieldName } from '../merge/fields.ts';
-import { merge } from '../merge/merge.ts';
+import type { Problem } from '../../lib/input/problems.ts';
+import { digest } from '../../lib/json.ts';
+import { fieldName, getField } from '../merge/fields.ts';
 import { PlanError } from '../render/plan.ts';
 import type { Site } from '../site.ts';
+import type { AppliedFile } from '../store/applied-files.ts';
 import { checkEdit, commitEdits, type EditResult, livingPxe, previewEdit } from './edits.ts';
-import { type Finding, readResources } from './resources.ts';
+import { baseOfExport } from './exports.ts';
+import { type FileEdit, mergeFile, notesOn, replaceByFile } from './file-edits.ts';
+import { type Finding, type GivenPxe, readResources } from './resources.ts';
 
 export interface ApplyRequest {
   documents: unknown[];
+  /** The real path of each document's file. Empty for a pipe. */
+  files?: string[];
   dryRun?: boolean;
+  /** Treats an export as any other file. */
+  replace?: boolean;
+  /** If given, someone else's edits are undone only if this is the `question` that a reply asked about them. */
+  answered?: string;
   /** From `pxelet edit`: the spec that the editor was opened on. What has changed since then is kept. */
   base?: RawSpec;
 }
@@ -18,29 +29,37 @@ export interface ApplyRequest {
 export interface ApplyReply {
   /** If there are any, nothing was stored. */
   findings: Finding[];
+  /** Identifies the edits that would be undone. If it is there, nothing was stored. */
+  question?: string;
   pxes: (EditResult & { before?: RawSpec; after?: RawSpec })[];
   secrets: Pick<EditResult, 'name' | 'change'>[];
 }
 
-/** Stores all of the documents, or none. */
-export async function applyDocuments(
-  site: Site,
-  { documents, dryRun, base }: ApplyRequest,
-): Promise<ApplyReply> {
-  const { store } = site;
+const UNKNOWN_EXPORT: Problem = {
+  path: ['metadata', 'generation'],
+  message:
+    'this export cannot be merged: it is too old, or from another PXE of this name. ' +
+    'Export the PXE again, or give --replace to replace its whole spec',
+};
 
-  const { pxes, secrets, findings } = readResources(documents, ownNamespaces(site.config()));
+/** Stores all of the documents, or none. */
+export async function applyDocuments(site: Site, request: ApplyRequest): Promise<ApplyReply> {
+  const { store } = site;
+  const { pxes, secrets, findings } = readResources(request.documents, ownNamespaces(site.config()));
   const revisions = (): string => pxes.map(({ name }) => store.pxes.revisionOf(name)).join();
-  const merged = revisions();
-  const edits = pxes.map((edit) => {
-    const { document } = edit;
-    if (!base) return edit;
-    const { ours, conflicts } = merge(base, edit.spec, livingPxe(site, edit.name)?.spec ?? base);
-    for (const { path, theirs } of conflicts) {
-      const message = `${fieldName(path)} was changed to ${JSON.stringify(theirs) ?? 'nothing'} while you edited it`;
-      findings.push({ document, path: ['spec'], message });
-    }
-    return { ...edit, spec: ours };
+  const revisionsBefore = revisions();
+
+  const edits = pxes.flatMap((given) => {
+    const { document, name, metadata, spec, exported } = given;
+    const file = request.files?.[document] ?? '';
+    const applied = { file, export: exported ? digest(exported) : '', spec };
+    const edit = editOf(site, given, applied, request);
+    const problems = edit?.conflicts.map(({ path, theirs }) => ({
+      path: ['spec'],
+      message: `${fieldName(path)} was changed to ${JSON.stringify(theirs) ?? 'nothing'} while you edited it`,
+    })) ?? [UNKNOWN_EXPORT];
+    findings.push(...problems.map((problem) => ({ ...problem, document })));
+    return edit ? { ...edit, document, name, metadata, applied, before: livingPxe(site, name)?.spec } : [];
   });
   for (const edit of edits) {
     await checkEdit(site, edit, secrets, edits).catch((error: unknown) => {
@@ -48,25 +67,53 @@ export async function applyDocuments(
       findings.push({ ...error.problem, document: edit.document });
     });
   }
-  if (base && revisions() !== merged) return applyDocuments(site, { documents, dryRun, base });
+  if (revisions() !== revisionsBefore) return applyDocuments(site, request);
   if (findings.length) return { findings, pxes: [], secrets: [] };
 
   const secretResults = Object.entries(secrets).map(([name, data]) => {
     const old = store.secrets.get(name);
     return { name, change: !old ? 'created' : same(old, data) ? 'unchanged' : 'configured' } as const;
   });
-  if (dryRun) {
-    const previews = edits.map((edit) => ({
+  const noted = edits.map((edit) => ({ ...edit, notes: notesOn(edit.before ?? {}, edit) }));
+  const undone = edits.flatMap(({ name, before = {}, undone }) =>
+    undone.map((path) => [name, path, getField(before, path)]),
+  );
+  const asks = request.answered !== undefined && undone.length > 0 && request.answered !== digest(undone);
+  if (request.dryRun || asks) {
+    const previews = noted.map((edit) => ({
       ...previewEdit(site, edit),
-      before: livingPxe(site, edit.name)?.spec,
+      before: edit.before,
       after: edit.spec,
     }));
-    return { findings, pxes: previews, secrets: secretResults };
+    return { findings, question: asks ? digest(undone) : undefined, pxes: previews, secrets: secretResults };
   }
-  const results = await commitEdits(site, edits, {
+  const results = await commitEdits(site, noted, {
     also() {
       for (const [name, data] of Object.entries(secrets)) store.secrets.saveLocal(name, data);
+      if (!request.base) for (const { name, applied } of edits) store.appliedFiles.save(name, applied);
     },
   });
   return { findings, pxes: results, secrets: secretResults };
+}
+
+/** Nothing for an export whose base is unknown. */
+function editOf(
+  { store }: Site,
+  given: GivenPxe,
+  applied: AppliedFile,
+  { base, replace }: ApplyRequest,
+): FileEdit | undefined {
+  const pxe = livingPxe({ store }, given.name);
+  // The editor showed the machines, so to take their key out is to remove them.
+  if (base) return { ...mergeFile({ ...given, listsMachines: true }, base, pxe?.spec ?? base), kept: [] };
+  if (!pxe) return replaceByFile(given, {}, {});
+  if (given.exported && !replace) {
+    const exported = baseOfExport(store, pxe, given.exported, applied);
+    return exported && mergeFile(given, exported, pxe.spec);
+  }
+  // A file that is new here is taken to know the PXE as it was created.
+  const known =
+    store.appliedFiles.of(pxe.name).findLast(({ file }) => file === applied.file) ??
+    store.pxes.history(pxe.name).find(({ revision }) => revision === pxe.born);
+  return replaceByFile(given, known?.spec ?? {}, pxe.spec);
 }

@@ -7,7 +7,7 @@ import { pendingWipes } from '../machines/wipes.ts';
 import type { Site } from '../site.ts';
 import type { StoredPxe } from '../store/pxes.ts';
 import { commitEdits, type EditResult, requirePxe } from './edits.ts';
-import { settleConflicts } from './revisions.ts';
+import { settleConflicts } from './resolve.ts';
 
 export async function confirm(site: Site, names: string[], pxe?: string): Promise<EditResult[]> {
   const { listed, disputed } = site.machines.index();

@@ -9,6 +9,7 @@ import { placeholderAssets, placeholderSecret } from '../render/facts.ts';
 import { assetFields, PlanError, type Secrets } from '../render/plan.ts';
 import type { Site } from '../site.ts';
 import { pxeStatus } from '../status.ts';
+import { type Pin, pinOf } from '../store/images.ts';
 import type { Authority } from '../store/orders.ts';
 import type { LocalMetadata, StoredPxe } from '../store/pxes.ts';
 
@@ -18,6 +19,8 @@ export interface EditResult {
   wipes: Wipe[];
   /** The machines for which something is asked that does not happen now, if the edit has changed that. */
   waits?: { machine: string; reason: string }[];
+  /** What else the edit does that its author should know, such as removing a machine. */
+  notes?: string[];
   /** Why the PXE is not Ready, if it is not. */
   notReady?: string;
 }
@@ -26,6 +29,9 @@ export interface Edit {
   name: string;
   spec: RawSpec;
   metadata?: LocalMetadata;
+  notes?: string[];
+  /** From `rollback`, in place of the PXE's present ones. */
+  pins?: Pin[];
 }
 
 export function livingPxe(site: Pick<Site, 'store'>, name: string): StoredPxe | undefined {
@@ -51,14 +57,14 @@ function machinesBeside(site: Site, name: string, edits: Edit[]): number {
 /** Throws a `PlanError` for whatever can be known now to keep the spec from being planned. */
 export async function checkEdit(
   site: Site,
-  { name, spec: raw }: Edit,
+  { name, spec: raw, pins = site.store.images.pins(name) }: Edit,
   given: Secrets = {},
   together: Edit[] = [],
 ): Promise<void> {
   const spec = parseSpec(raw);
   checkSiteLimit(spec, machinesBeside(site, name, together));
   for (const { path, source } of assetFields(spec)) {
-    const message = await site.assets.check(source);
+    const message = !pinOf(pins, source) && (await site.assets.check(source));
     if (message) throw new PlanError({ path, message });
   }
   // A Secret that is missing may yet come from the cluster.
@@ -70,12 +76,13 @@ export async function checkEdit(
   await checkRendering({ name, namespace, spec, assets: placeholderAssets(spec), secrets }, site.networks);
 }
 
-export function previewEdit(site: Site, { name, spec, metadata }: Edit): EditResult {
+export function previewEdit(site: Site, { name, spec, metadata, notes = [] }: Edit): EditResult {
   const old = livingPxe(site, name);
   const unchanged = same(old?.spec, spec) && (!metadata || same(old?.metadata, metadata));
   return {
     name,
     change: !old ? 'created' : unchanged ? 'unchanged' : 'configured',
+    ...(notes.length > 0 && { notes }),
     wipes: newWipes(site.store, site.machines.index(), name, spec),
   };
 }

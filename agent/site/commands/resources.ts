@@ -9,14 +9,22 @@ import type { Secrets } from '../render/plan.ts';
 import type { LocalMetadata } from '../store/pxes.ts';
 import { decodeSecretData } from '../store/secrets.ts';
 import type { Edit } from './edits.ts';
+import { type Exported, exportedAs } from './exports.ts';
+import type { GivenSpec } from './file-edits.ts';
 
 /** A problem, and the index of the document that has it. */
 export interface Finding extends Problem {
   document: number;
 }
 
+export interface GivenPxe extends Edit, GivenSpec {
+  document: number;
+  namespace?: string;
+  exported?: Exported;
+}
+
 export interface Resources {
-  pxes: (Edit & { document: number; namespace?: string })[];
+  pxes: GivenPxe[];
   secrets: Secrets;
   findings: Finding[];
 }
@@ -63,6 +71,8 @@ export function readResources(documents: unknown[], namespaces?: string[]): Reso
         name: metadata.name,
         namespace: metadata.namespace,
         spec,
+        listsMachines: isRecord(value.spec) && Array.isArray(value.spec.machines),
+        exported: exportedAs(metadata),
         metadata: localMetadata(metadata),
       });
     } else

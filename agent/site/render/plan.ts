@@ -58,6 +58,15 @@ export function assetFields({ boot, assets, k3s }: PxeSpec): AssetField[] {
   ];
 }
 
+/** The assets that a plan has from paths. */
+export function filesByPath({ spec, assets }: Plan): Map<string, Asset> {
+  return new Map(
+    assetFields(spec).flatMap(({ field, source }) =>
+      'path' in source && assets[field] ? [[source.path, assets[field]] as const] : [],
+    ),
+  );
+}
+
 /** The kernel and the initrds in load order, under the names that they are served by. */
 export function imageFiles({ boot }: PxeSpec): { name: string; field: string }[] {
   const initrds = boot.initrds.map((_, index) => ({ name: `initrd${index}`, field: initrdField(index) }));

@@ -16,6 +16,9 @@ const JSON_COLUMNS: Record<string, string[]> = {
   plans: ['assets', 'body'],
   secrets: ['data'],
   discovered: ['body'],
+  applied_files: ['spec'],
+  past_images: ['files'],
+  pins: ['body'],
 };
 
 /** For the running agent. It reads the disk afresh. */

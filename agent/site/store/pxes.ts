@@ -110,7 +110,8 @@ export function pxeStore(db: Database, transactions: Transactions, clock: Clock)
         name,
         revision - LIMITS.revisionsPerPxe,
       );
-
+      for (const table of deleted ? ['applied_files', 'past_images', 'pins'] : [])
+        db.prepare(`DELETE FROM ${table} WHERE pxe = ?`).run(name);
       transactions.announce('pxes', name);
       return pxe;
     });

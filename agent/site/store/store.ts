@@ -1,11 +1,13 @@
 import type { Inventory } from '../../api/inventory.ts';
 import type { PeerName } from '../../api/names.ts';
 import type { Clock } from '../../lib/clock.ts';
+import { type AppliedFileStore, appliedFileStore } from './applied-files.ts';
 import { type AssetStore, assetStore } from './assets.ts';
 import type { Database } from './database.ts';
 import { type DeliveryStore, deliveryStore } from './deliveries.ts';
 import { type DiscoveredStore, discoveredStore } from './discovered.ts';
 import { type FactStore, factStore } from './facts.ts';
+import { type ImageStore, imageStore } from './images.ts';
 import { type InstallStore, installStore } from './installs.ts';
 import { inventoryStore } from './inventory.ts';
 import { type LeaseStore, leaseStore } from './leases.ts';
@@ -21,7 +23,9 @@ import { createTransactions, type Transactions } from './transactions.ts';
 /** The site's truth. */
 export interface Store {
   pxes: PxeStore;
+  appliedFiles: AppliedFileStore;
   plans: PlanStore;
+  images: ImageStore;
   secrets: SecretStore;
   facts: FactStore;
   installs: InstallStore;
@@ -46,7 +50,9 @@ export function createStore(db: Database, clock: Clock): Store {
   const transactions = createTransactions(db);
   return {
     pxes: pxeStore(db, transactions, clock),
+    appliedFiles: appliedFileStore(db),
     plans: planStore(db),
+    images: imageStore(db),
     secrets: secretStore(db, transactions),
     facts: factStore(db, transactions),
     installs: installStore(db, transactions),

@@ -8,7 +8,7 @@ import { confirm } from '../../../agent/site/commands/confirm.ts';
 import { commitEdits, deletePxe } from '../../../agent/site/commands/edits.ts';
 import { reinstall, replace } from '../../../agent/site/commands/machines.ts';
 import { restore } from '../../../agent/site/commands/restore.ts';
-import { resolve } from '../../../agent/site/commands/revisions.ts';
+import { resolve } from '../../../agent/site/commands/resolve.ts';
 import { conflictViews } from '../../../agent/site/views.ts';
 import { tempDir } from '../../lab/cleanup.ts';
 import { createPeer, type Server, startServer } from './peers.ts';

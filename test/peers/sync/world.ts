@@ -7,7 +7,7 @@ import { isStatus } from '../../../agent/kube/errors.ts';
 import { readCopy } from '../../../agent/peers/sync/copy.ts';
 import { commitEdits, deletePxe, livingPxe } from '../../../agent/site/commands/edits.ts';
 import { cancelReinstall } from '../../../agent/site/commands/machines.ts';
-import { resolve } from '../../../agent/site/commands/revisions.ts';
+import { resolve } from '../../../agent/site/commands/resolve.ts';
 import type { PeerConflict } from '../../../agent/site/merge/conflicts.ts';
 import { fieldName, getField, selects, setField } from '../../../agent/site/merge/fields.ts';
 import type { Source } from '../../../agent/site/store/pxes.ts';

@@ -6,9 +6,10 @@ import pxes from './004-pxes.ts';
 import machines from './005-machines.ts';
 import sync from './006-sync.ts';
 import orders from './007-orders.ts';
+import edits from './008-edits.ts';
 
 /** The store's format is the count of these that it has run. A released one never changes. */
-export const MIGRATIONS: readonly string[] = [leases, assets, inventory, pxes, machines, sync, orders];
+export const MIGRATIONS: readonly string[] = [leases, assets, inventory, pxes, machines, sync, orders, edits];
 
 export const STORE_VERSION = MIGRATIONS.length;
 

@@ -1,40 +1,11 @@
-/** The commands that choose between versions of a PXE: `rollback` and `resolve`. */
+/** The command `resolve`, which chooses between the two sides of a conflict. */
 import { isDeepStrictEqual as same } from 'node:util';
 import type { PeerName } from '../../api/names.ts';
-import { canonicalSpec, machineEntries, rawMachines } from '../../api/spec.ts';
 import type { PeerConflict } from '../merge/conflicts.ts';
 import { fieldName, selectConflicts, setField } from '../merge/fields.ts';
 import type { Site } from '../site.ts';
 import type { StoredPxe } from '../store/pxes.ts';
-import { checkEdit, commitEdits, type EditResult, livingPxe, requirePxe } from './edits.ts';
-
-/** Goes back to `revision`, or else to the one before. It also brings back a deleted PXE. */
-export async function rollback(site: Site, name: string, revision?: number): Promise<EditResult[]> {
-  const history = site.store.pxes.history(name);
-  if (history.length === 0) requirePxe(site, name);
-  const candidates =
-    revision === undefined ? history.slice(0, -1) : history.filter((old) => old.revision === revision);
-  const target = candidates.findLast(({ deleted }) => !deleted);
-  if (!target)
-    throw new Error(`PXE ${name} has no such revision to go back to: see "pxelet history ${name}"`);
-  await checkEdit(site, { name, spec: target.spec });
-
-  // An old counter would ask again for a reinstall that was cancelled, or cancel one that is asked for.
-  const current = machineEntries(livingPxe(site, name)?.spec ?? {});
-  const entries = machineEntries(target.spec);
-  const machines = rawMachines(target.spec).map((machine, index) => {
-    const now =
-      current.find((entry) => entry.macs.some((mac) => entries[index]?.macs.includes(mac))) ??
-      current.find((entry) => entry.name === machine.name && !isArmed(entry));
-    return { ...machine, reinstall: now?.reinstall || undefined };
-  });
-  return commitEdits(site, [{ name, spec: canonicalSpec({ ...target.spec, machines }) }]);
-
-  /** A reinstall that is asked of other hardware does not pass to the box that comes back. */
-  function isArmed(entry: { name: string; reinstall: number }): boolean {
-    return entry.reinstall > (site.store.installs.get(entry.name)?.reinstall ?? 0);
-  }
-}
+import { commitEdits, type EditResult, requirePxe } from './edits.ts';
 
 /** The chosen value wins against every peer that has another. */
 export function resolve(
