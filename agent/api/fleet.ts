@@ -57,7 +57,11 @@ export const fleetStatus = z.strictObject({
       connected: z.int().describe('Sites whose heartbeat arrives.'),
       silent: z.int().describe('Sites whose heartbeat does not.'),
       inConflict: z.int().describe('Sites at which an edit is in conflict.'),
-      failing: z.int().describe('Sites at which the PXE is not ready, or a machine has failed or stalled.'),
+      failing: z
+        .int()
+        .describe(
+          'Sites at which the PXE is not ready, or a machine has failed, has stalled or is unhealthy.',
+        ),
     })
     .describe('The sites, by how they stand. A silent site counts with what it last reported.'),
   machines: pxeStatus.shape.machines.describe('The machines of all sites, by phase.'),

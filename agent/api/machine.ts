@@ -18,6 +18,7 @@ export const installRecord = z.object({
   declined: reinstallCounter
     .optional()
     .describe('The highest value of reinstall that was not asked of this box.'),
+  upgrade: reinstallCounter.optional().describe('The highest value of upgrade that this install has met.'),
   serial: z.int().optional().describe('Counts the installs, since two may have one value of reinstall.'),
   uuid: z.string().optional().describe('The SMBIOS UUID of the box that holds the install.'),
   formerUuids: z.array(z.string()).optional().describe('The UUIDs of the box that this one replaced.'),
@@ -35,9 +36,10 @@ export type InstallRecord = z.output<typeof installRecord>;
 export const installOrder = z.object({
   macs: z.array(mac).describe('The MACs of the box that it was asked for.'),
   reinstall: reinstallCounter.describe('The value of reinstall that asked for it.'),
+  upgrade: reinstallCounter.optional().describe('The value of upgrade that asked for it, if that did.'),
   cause: z
-    .enum(['NewEntry', 'Reinstall', 'Replacement'])
-    .describe('A new entry, a raised counter, or a raised counter with new MACs.'),
+    .enum(['NewEntry', 'Reinstall', 'Replacement', 'Upgrade'])
+    .describe('A new entry, a raised reinstall, the same with new MACs, or a raised upgrade.'),
 });
 export type InstallOrder = z.output<typeof installOrder>;
 
@@ -54,8 +56,21 @@ export const machineSpec = z.strictObject({
   assets: z.record(z.string(), z.string()).optional().describe('The SHA-256 of each asset, by its field.'),
 });
 
+const machineCondition = z.strictObject({
+  type: z.enum(['Installed', 'Healthy']).describe('What the condition is about.'),
+  status: z.enum(['True', 'False', 'Unknown']).describe('Whether it holds. Unknown: it is too early to say.'),
+  reason: z.string().describe('Why, in one word.'),
+  message: z.string().describe('Why, in full.'),
+});
+export type MachineCondition = z.output<typeof machineCondition>;
+
 export const machineStatus = z.strictObject({
   phase: z.enum([...PHASES, 'Discovered']).describe('Where it is in its life.'),
+  conditions: z
+    .array(machineCondition)
+    .meta({ 'x-kubernetes-list-type': 'map', 'x-kubernetes-list-map-keys': ['type'] })
+    .optional()
+    .describe('Installed and Healthy.'),
   armed: z.boolean().optional().describe('True if its next network boot wipes its disk.'),
   nextBoot: z.string().optional().describe('What its next network boot does, in words.'),
   waiting: z.string().optional().describe('Why something that was asked of it does not happen now.'),
@@ -79,6 +94,15 @@ export const machineStatus = z.strictObject({
 export type MachineSpec = z.output<typeof machineSpec>;
 export type MachineStatus = z.output<typeof machineStatus>;
 
+export const healthOf = ({ conditions }: Pick<MachineStatus, 'conditions'>): MachineCondition | undefined =>
+  conditions?.find(({ type }) => type === 'Healthy');
+
+/** Why the machine is not healthy, if that is known. */
+export function illnessOf(status: Pick<MachineStatus, 'conditions'>): string | undefined {
+  const health = healthOf(status);
+  return health?.status === 'False' ? health.message : undefined;
+}
+
 /** A client that asks to boot from the network, as its DHCP options describe it. */
 export interface BootClient {
   mac: Mac;
@@ -92,7 +116,12 @@ export interface BootClient {
 }
 
 /** The one line that a list shows of a machine. That its disk is about to go comes before all else. */
-export function summaryOf({ armed, waiting, stall, install, lastStep }: MachineStatus): string | undefined {
-  const urgent = [armed && WILL_BE_WIPED, waiting && `waits: ${waiting}`, stall ?? install?.reason];
+export function summaryOf(status: MachineStatus): string | undefined {
+  const { armed, waiting, stall, install, lastStep } = status;
+  const urgent = [
+    armed && WILL_BE_WIPED,
+    waiting && `waits: ${waiting}`,
+    stall ?? install?.reason ?? illnessOf(status),
+  ];
   return urgent.filter(Boolean).join('; ') || lastStep?.message;
 }

@@ -86,6 +86,11 @@ const install = z.strictObject({
     .max(LIMITS.machinesPerPxe)
     .default(1)
     .describe('How many reinstalls may run at a time. Default: 1.'),
+  joinTimeout: durationMs
+    .prefault('15m')
+    .describe(
+      'How long an installed machine may take to become a Ready Node, while k3s is up. Default: 15m.',
+    ),
 });
 
 export const reinstallCounter = z
@@ -167,6 +172,9 @@ export const pxeSpec = z.strictObject({
     .register(MERGES_AS, { kind: 'map' })
     .optional()
     .describe('Mints a join token for each machine: {{ k3s.server }} and {{ k3s.token }}.'),
+  upgrade: reinstallCounter
+    .default(0)
+    .describe('Raise it to reinstall, once, each machine that pxelet installed with another image.'),
   install: install.prefault({}).describe('Bounds on installs, for the policy Once.'),
   machines: z
     .array(machine)

@@ -40,6 +40,7 @@ export function siteCrds(): KubeObject[] {
         { name: 'Address', jsonPath: '.spec.address' },
         { name: 'Phase', jsonPath: '.status.phase' },
         { name: 'Next boot', jsonPath: '.status.nextBoot' },
+        { name: 'Healthy', jsonPath: conditionPath('Healthy', 'status') },
         { name: 'Last step', jsonPath: '.status.lastStep.message' },
         { name: 'Waiting', jsonPath: '.status.waiting', priority: 1 },
       ],

@@ -52,6 +52,8 @@ export function rawMachines(spec: RawSpec): RawSpec[] {
   return Array.isArray(spec.machines) ? spec.machines.filter(isRecord) : [];
 }
 
+export const upgradeCounter = ({ upgrade }: RawSpec): number => (typeof upgrade === 'number' ? upgrade : 0);
+
 /** Equal for specs that differ only in the order of their machines. */
 export function specDigest(spec: RawSpec): string {
   return digest({

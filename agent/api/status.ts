@@ -42,6 +42,7 @@ export const pxeStatus = z.strictObject({
       failed: count('Failed'),
       ready: count('Ready'),
       booted: count('Booted'),
+      unhealthy: count('not Healthy, whatever their phase').optional(),
     })
     .describe('The machines, by phase.'),
   image: z

@@ -1,5 +1,5 @@
 import { Argument, type Command } from 'commander';
-import { summaryOf } from '../api/machine.ts';
+import { healthOf, summaryOf } from '../api/machine.ts';
 import { parseMac } from '../lib/mac.ts';
 import { type Client, clientOf } from './shared/client.ts';
 import { examples } from './shared/options.ts';
@@ -41,6 +41,7 @@ async function describeMachine(client: Client, name: string): Promise<void> {
     );
   const { metadata, spec, status } = machine;
   const { install } = status;
+  const health = healthOf(status);
   fields({
     Name: metadata.name,
     PXE: `${spec.pxe} (policy ${spec.policy}, ${spec.arch}, image ${spec.image})`,
@@ -48,9 +49,10 @@ async function describeMachine(client: Client, name: string): Promise<void> {
     Address: spec.address,
     Phase: status.phase,
     'Next boot': status.nextBoot,
+    Healthy: health && `${health.status}: ${health.message}`,
     Waiting: status.waiting,
     Order:
-      status.order && `for the box ${status.order.macs.join(', ')}, by reinstall ${status.order.reinstall}`,
+      status.order && `for the box ${status.order.macs.join(', ')}, by ${status.order.upgrade ? `upgrade ${status.order.upgrade}` : `reinstall ${status.order.reinstall}`}`,
     Stalled: status.stall,
     Failure: install?.reason,
     Install:

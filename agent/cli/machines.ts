@@ -1,4 +1,4 @@
-/** The commands that change machines: adopt, import, reinstall, replace, confirm and forget. */
+/** The commands that change machines: adopt, import, reinstall, upgrade, replace, confirm and forget. */
 import { type Command, Option } from 'commander';
 import { WILL_BE_WIPED } from '../api/machine.ts';
 import { readBytes } from '../lib/input/files.ts';
@@ -6,7 +6,7 @@ import type { Mac } from '../lib/mac.ts';
 import type { AdoptOptions } from '../site/commands/machines.ts';
 import { clientOf } from './shared/client.ts';
 import { examples, macArgument } from './shared/options.ts';
-import { print, printEdits } from './shared/output.ts';
+import { print, printEdits, printWipes } from './shared/output.ts';
 
 const otherBoxOption = (): Option =>
   new Option('--other-box', 'it only shares its UUID with an installed machine');
@@ -68,6 +68,22 @@ export function reinstallCommand(parent: Command): void {
       if (cancel) print(`  ${name} keeps its disk`);
       else if (results.every(({ change, wipes }) => change === 'unchanged' && wipes.length === 0))
         print(`  an install of ${name} is pending already, so it ${WILL_BE_WIPED}`);
+    });
+}
+
+export function upgradeCommand(parent: Command): void {
+  parent
+    .command('upgrade')
+    .description("wipe and reinstall each machine that was installed with another image than its PXE's")
+    .argument('<pxe>', 'the PXE')
+    .option('--dry-run', 'only name the machines')
+    .addHelpText('after', examples('pxelet upgrade workers --dry-run', 'pxelet upgrade workers'))
+    .action(async (pxe: string, { dryRun }: { dryRun?: boolean }, command: Command) => {
+      const results = await (await clientOf(command)).call('upgrade', pxe, dryRun);
+      if (dryRun) printWipes(results.flatMap(({ wipes }) => wipes));
+      else printEdits(results);
+      if (results.every(({ wipes }) => wipes.length === 0))
+        print('  no machine that pxelet installed has another image');
     });
 }
 

@@ -18,6 +18,7 @@ import {
   importCommand,
   reinstallCommand,
   replaceCommand,
+  upgradeCommand,
 } from './machines.ts';
 import { probeCommand } from './probe.ts';
 import { historyCommand, resolveCommand, rollbackCommand } from './revisions.ts';
@@ -52,6 +53,7 @@ const GROUPS: Record<string, ((parent: Command) => void)[]> = {
     adoptCommand,
     importCommand,
     reinstallCommand,
+    upgradeCommand,
     replaceCommand,
     confirmCommand,
     forgetCommand,

@@ -1,7 +1,7 @@
 /** A PXEFleet's status: what is kept of each site's reports, and how they are summed up, in any order. Sites write the reports, so every part has a size limit. */
 import { FLEET_LIMITS, type FleetStatus, PROBLEMS } from '../api/fleet.ts';
 import { LIMITS } from '../api/limits.ts';
-import { type MachineSpec, type MachineStatus, WILL_BE_WIPED } from '../api/machine.ts';
+import { illnessOf, type MachineSpec, type MachineStatus, WILL_BE_WIPED } from '../api/machine.ts';
 import type { KubeObject } from '../api/object.ts';
 import type { PxeStatus } from '../api/status.ts';
 import { groupBy } from '../lib/collections.ts';
@@ -40,7 +40,8 @@ const clip = (text: string | undefined, length: number = FLEET_LIMITS.messageLen
 
 function countMachines(count: (phase: keyof MachineCounts) => number): MachineCounts {
   const phases = ['total', 'pending', 'installing', 'installed', 'failed', 'ready', 'booted'] as const;
-  return Object.fromEntries(phases.map((phase) => [phase, count(phase)])) as MachineCounts;
+  const counts = Object.fromEntries(phases.map((phase) => [phase, count(phase)])) as MachineCounts;
+  return count('unhealthy') ? { ...counts, unhealthy: count('unhealthy') } : counts;
 }
 
 export function pxeReport({ metadata, status }: KubeObject): PxeReport {
@@ -65,8 +66,13 @@ export function machineReport({ metadata, spec, status }: KubeObject): MachineRe
   const { phase, stall, install, waiting, ...said } = (status ?? {}) as Partial<MachineStatus>;
   // A site of the first release does not say so. There, an install that is pending and does not wait is armed.
   const armed = said.armed ?? (phase === 'Pending' && policy === 'Once' && !waiting);
+  const illness = illnessOf(said);
   const failure =
-    phase === 'Failed' ? `failed: ${install?.reason ?? 'no reason given'}` : stall && `stalled: ${stall}`;
+    phase === 'Failed'
+      ? `failed: ${install?.reason ?? 'no reason given'}`
+      : stall
+        ? `stalled: ${stall}`
+        : illness && `is unhealthy: ${illness}`;
   return {
     site: metadata.namespace ?? '',
     name: metadata.name,
@@ -116,7 +122,7 @@ export function mergeFleets({ isConnected, ...reports }: Reports): Map<string, F
         inConflict: having('Conflict'),
         failing: having('Failing'),
       },
-      machines: countMachines((phase) => pxes.reduce((sum, pxe) => sum + pxe.machines[phase], 0)),
+      machines: countMachines((phase) => pxes.reduce((sum, pxe) => sum + (pxe.machines[phase] ?? 0), 0)),
       images: images.slice(0, FLEET_LIMITS.images),
       problems: problems.slice(0, FLEET_LIMITS.problems),
       requests: requests.slice(0, FLEET_LIMITS.requests),

@@ -68,7 +68,7 @@ export function createSite(parts: SiteParts): Site {
   const networks = createNetworks(config, links);
   const fences = createFences(store, [...peers.keys()]);
   if (!store.facts.get('siteKey')) beginStore(store, fences, config().stateDir, log);
-  const machines = createMachines(store, fences, clock, log);
+  const machines = createMachines(store, fences, clock, log, peers.has('cluster'));
   const leadership = createLeadership(store, [...peers.keys()]);
   const conflicts = (pxe: StoredPxe): PeerConflict[] => openConflicts(store, [...peers.keys()], pxe);
 

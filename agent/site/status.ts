@@ -31,9 +31,9 @@ export function pxeStatus(site: StatusSource, pxe: StoredPxe, reader: PeerName |
   const outcome = site.planner.outcome(pxe.name);
   const plan = site.store.plans.current().get(pxe.name)?.plan;
   const conflicts = site.conflicts(pxe);
-  const phases = (site.machines.index().byPxe.get(pxe.name) ?? []).map((active) =>
-    phaseOf(site.store, active),
-  );
+  const served = site.machines.index().byPxe.get(pxe.name) ?? [];
+  const phases = served.map((active) => phaseOf(site.store, active));
+  const unhealthy = served.filter((active) => site.machines.health.of(active).status === 'False').length;
   const count = (phase: Phase): number => phases.filter((other) => other === phase).length;
   const inventory = site.store.inventory[reader === 'hub' ? 'hub' : 'cluster'].list(pxe.name);
 
@@ -51,6 +51,7 @@ export function pxeStatus(site: StatusSource, pxe: StoredPxe, reader: PeerName |
       failed: count('Failed'),
       ready: count('Ready'),
       booted: count('Booted'),
+      ...(unhealthy > 0 && { unhealthy }),
     },
     image: {
       wanted: outcome?.wantedImage,

@@ -80,7 +80,7 @@ spec:
                       description: Sites at which an edit is in conflict.
                     failing:
                       type: integer
-                      description: Sites at which the PXE is not ready, or a machine has failed or stalled.
+                      description: Sites at which the PXE is not ready, or a machine has failed, has stalled or is unhealthy.
                 machines:
                   type: object
                   required:
@@ -114,6 +114,9 @@ spec:
                     booted:
                       type: integer
                       description: Machines that are Booted.
+                    unhealthy:
+                      type: integer
+                      description: Machines that are not Healthy, whatever their phase.
                 images:
                   type: array
                   description: The images, the most widespread first.

@@ -37,6 +37,9 @@ spec:
           name: Next boot
           jsonPath: .status.nextBoot
         - type: string
+          name: Healthy
+          jsonPath: .status.conditions[?(@.type=="Healthy")].status
+        - type: string
           name: Last step
           jsonPath: .status.lastStep.message
         - type: string
@@ -113,6 +116,39 @@ spec:
                     - Booted
                     - Discovered
                   description: Where it is in its life.
+                conditions:
+                  description: Installed and Healthy.
+                  type: array
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys:
+                    - type
+                  items:
+                    type: object
+                    required:
+                      - type
+                      - status
+                      - reason
+                      - message
+                    properties:
+                      type:
+                        type: string
+                        enum:
+                          - Installed
+                          - Healthy
+                        description: What the condition is about.
+                      status:
+                        type: string
+                        enum:
+                          - "True"
+                          - "False"
+                          - Unknown
+                        description: "Whether it holds. Unknown: it is too early to say."
+                      reason:
+                        type: string
+                        description: Why, in one word.
+                      message:
+                        type: string
+                        description: Why, in full.
                 armed:
                   description: True if its next network boot wipes its disk.
                   type: boolean
@@ -187,6 +223,11 @@ spec:
                       type: integer
                       minimum: 0
                       maximum: 2147483647
+                    upgrade:
+                      description: The highest value of upgrade that this install has met.
+                      type: integer
+                      minimum: 0
+                      maximum: 2147483647
                     serial:
                       description: Counts the installs, since two may have one value of reinstall.
                       type: integer
@@ -244,10 +285,16 @@ spec:
                       minimum: 0
                       maximum: 2147483647
                       description: The value of reinstall that asked for it.
+                    upgrade:
+                      description: The value of upgrade that asked for it, if that did.
+                      type: integer
+                      minimum: 0
+                      maximum: 2147483647
                     cause:
                       type: string
                       enum:
                         - NewEntry
                         - Reinstall
                         - Replacement
-                      description: A new entry, a raised counter, or a raised counter with new MACs.
+                        - Upgrade
+                      description: A new entry, a raised reinstall, the same with new MACs, or a raised upgrade.

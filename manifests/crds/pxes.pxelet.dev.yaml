@@ -323,6 +323,11 @@ spec:
                             type: string
                             minLength: 1
                             maxLength: 1024
+                upgrade:
+                  description: Raise it to reinstall, once, each machine that pxelet installed with another image.
+                  type: integer
+                  minimum: 0
+                  maximum: 2147483647
                 install:
                   description: Bounds on installs, for the policy Once.
                   type: object
@@ -358,6 +363,10 @@ spec:
                       type: integer
                       minimum: 1
                       maximum: 1000
+                    joinTimeout:
+                      description: "How long an installed machine may take to become a Ready Node, while k3s is up. Default: 15m."
+                      type: string
+                      pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?[dhms]){1,4}$
                 machines:
                   description: The machines that boot this way.
                   maxItems: 1000
@@ -497,6 +506,9 @@ spec:
                     booted:
                       type: integer
                       description: Machines that are Booted.
+                    unhealthy:
+                      type: integer
+                      description: Machines that are not Healthy, whatever their phase.
                 image:
                   type: object
                   description: An image is a PXE's kernel, initrds and assets. Its id is the same at every site.

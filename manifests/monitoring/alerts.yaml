@@ -19,6 +19,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: 'An install has failed, which halts reinstalls. See "pxelet get machines".'
+      - alert: PxeletMachineUnhealthy
+        expr: pxelet_machines_unhealthy > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: 'A machine has no Ready Node. See "pxelet get machines".'
       - alert: PxeletBootStalled
         expr: pxelet_machines_stalled > 0
         for: 10m

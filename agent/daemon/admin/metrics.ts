@@ -1,7 +1,7 @@
 /** Every label's values are a fixed set, or come from the config. None is a PXE, a machine, a MAC or a path. */
 import { statfsSync } from 'node:fs';
 import { collectDefaultMetrics, Counter, Gauge, Registry } from 'prom-client';
-import { PHASES } from '../../api/machine.ts';
+import { illnessOf, PHASES } from '../../api/machine.ts';
 import type { RunningAgent } from './agent.ts';
 import type { Snapshot } from './snapshot.ts';
 
@@ -65,6 +65,7 @@ export const METRICS: Metric[] = [
     'Machines whose last boot stopped half-way.',
     ({ machines }) => machines.filter(({ stall }) => stall).length,
   ),
+  single('machines_unhealthy', 'Machines whose condition Healthy is false.', ({ machines }) => machines.filter(illnessOf).length),
   single(
     'machines_armed',
     'Machines that will be wiped at their next network boot.',

@@ -19,6 +19,7 @@ import {
 } from '../../site/commands/machines.ts';
 import { resolve } from '../../site/commands/resolve.ts';
 import { rollback } from '../../site/commands/rollback.ts';
+import { upgrade } from '../../site/commands/upgrade.ts';
 import type { Discovered } from '../../site/store/discovered.ts';
 import { checkOpenStore } from '../../site/store/integrity.ts';
 import type { Lease } from '../../site/store/leases.ts';
@@ -60,6 +61,7 @@ export interface Operations {
   replace(machine: string, macs: Mac[], otherBox?: boolean): Promise<EditResult[]>;
   confirm(machines: string[], pxe?: string): Promise<EditResult[]>;
   forget(machine: string): void;
+  upgrade(pxe: string, dryRun?: boolean): Promise<EditResult[]>;
 }
 
 export function operationsOf(agent: RunningAgent): Operations {
@@ -99,5 +101,6 @@ export function operationsOf(agent: RunningAgent): Operations {
     replace: (machine, macs, otherBox) => replace(site, machine, macs, otherBox),
     confirm: (machines, pxe) => confirm(site, machines, pxe),
     forget: (machine) => forget(site, machine),
+    upgrade: (pxe, dryRun) => upgrade(site, pxe, dryRun),
   };
 }

@@ -14,6 +14,8 @@ const REASONS: Partial<Record<StepKind, string>> = {
   installing: 'Installing',
   installed: 'Installed',
   ready: 'Ready',
+  unhealthy: 'Unhealthy',
+  healthy: 'Healthy',
   failed: 'InstallFailed',
   refused: 'BootRefused',
   stalled: 'Stalled',

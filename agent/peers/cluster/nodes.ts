@@ -54,6 +54,7 @@ export async function followNodes(
   });
   const queueDeletions = (): void => nodes.deletions().forEach(({ uid }) => deletions.add(uid));
 
+  session.signal.addEventListener('abort', () => (site.machines.health.watching = false));
   await session.watch(
     NODE,
     {

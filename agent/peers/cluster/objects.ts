@@ -42,9 +42,9 @@ export function clusterObjects(
     const objects: Desired[] = [];
     const expiry = joinTokenExpiry(site.clock.now());
     await forEachPaced(machines.index().byPxe.get(plan.name) ?? [], (active) => {
-      const token = machines.joinToken(active);
       objects.push(desiredMachine(site, active, plan.namespace), ...secretOf(active));
-      if (token) objects.push(desire(joinTokenSecret(plan, active.machine, token, expiry)));
+      for (const token of machines.joinTokens(active))
+        objects.push(desire(joinTokenSecret(plan, active.machine, token, expiry)));
     });
     const network = networks.likelyFacts();
     return [

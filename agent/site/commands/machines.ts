@@ -76,7 +76,7 @@ export function reinstall(site: Site, name: string): Promise<EditResult[]> {
       `PXE ${pxe.name} has the policy Always, so ${name} is never installed: restart it instead`,
     );
   const order = orderOf(site.store, entry);
-  const pending = order && namesBox(order, entry.macs) ? order : undefined;
+  const pending = order && order.cause !== 'Upgrade' && namesBox(order, entry.macs) ? order : undefined;
   const spec = pending ? pxe.spec : withCounter(pxe.spec, name, raised(site, entry));
   const also = (): void => changeOrders(site.store, ({ id }) => id === pending?.id, { authority: 'command' });
   return commitEdits(site, [{ name: pxe.name, spec }], { also, authority: 'command' });
@@ -87,6 +87,11 @@ export function cancelReinstall(site: Site, name: string): Promise<EditResult[]>
   const { pxe, entry } = requireMachine(site, name);
   const record = recordOf(site.store.installs, entry);
   const order = orderOf(site.store, entry);
+  if (order?.cause === 'Upgrade') {
+    const { orders } = site.store;
+    const also = (): void => orders.replace(orders.all().filter(({ id }) => id !== order.id));
+    return commitEdits(site, [{ name: pxe.name, spec: pxe.spec }], { also });
+  }
   if (!record || order?.reinstall === 0)
     throw new Error(
       `${name} has never been installed: to spare its disk, set "installed: true" or remove it`,

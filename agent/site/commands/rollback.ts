@@ -67,7 +67,7 @@ function atRevision({ store }: Site, { name }: StoredPxe, revision: number): Tar
 }
 
 const digestWithoutCounters = (spec: RawSpec): string =>
-  specDigest({ ...spec, machines: rawMachines(spec).map((entry) => ({ ...entry, reinstall: undefined })) });
+  specDigest({ ...spec, upgrade: undefined, machines: rawMachines(spec).map((entry) => ({ ...entry, reinstall: undefined })) });
 
 /**
  * An old counter would ask again for a reinstall that was cancelled, or cancel one that is asked for. So each machine
@@ -90,7 +90,7 @@ export function keepCounters(
     ...entry,
     reinstall: counters[index] || undefined,
   }));
-  return canonicalSpec({ ...target, machines });
+  return canonicalSpec({ ...target, upgrade: current.upgrade, machines });
 }
 
 /** Pins each path that no longer holds the file that it held then. */

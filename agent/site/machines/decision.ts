@@ -2,6 +2,7 @@
 import type { Phase } from '../../api/machine.ts';
 import type { Clock } from '../../lib/clock.ts';
 import { sharesMac } from '../../lib/mac.ts';
+import { imageId } from '../render/plan.ts';
 import type { Grant, Install } from '../store/installs.ts';
 import type { Order } from '../store/orders.ts';
 import type { Store } from '../store/store.ts';
@@ -113,7 +114,7 @@ function orderBlockedReason(
     const remedy = `"pxelet ${record ? 'reinstall' : 'confirm'} ${name}" wipes that one`;
     return `its install was asked for the box ${order.macs.join(', ')}, and its entry now names ${macs.filter((mac) => !order.macs.includes(mac)).join(', ')}: ${remedy}`;
   }
-  if (active.reinstall < order.reinstall) return OUTDATED;
+  if (active.reinstall < order.reinstall || active.plan.spec.upgrade < (order.upgrade ?? 0)) return OUTDATED;
 
   const inherited = order.authority === 'inherited';
   const doubt =
@@ -142,6 +143,9 @@ function ignoredRequest(
   if (record?.hardware.length === 0) return `the install of this name is on another machine's box: ${remedy}`;
   if (record && store.entries.of(name)[0]?.raisedInVain)
     return `reinstall is ${active.reinstall}, and must exceed ${record.reinstall} to install it again`;
+  const { spec, assets } = active.plan;
+  if (spec.upgrade > 0 && spec.upgrade < (record?.upgrade ?? 0) && record?.image !== imageId(assets))
+    return `upgrade is ${spec.upgrade}, and must exceed ${record?.upgrade} to give it this image`;
   return undefined;
 }
 
@@ -160,10 +164,12 @@ function reinstallBlockedReason(
     return `the install window is closed${opening ? ` until ${new Date(opening).toISOString()}` : ''}`;
   }
 
-  const { failed, unavailable } = rolloutOf(situation, active);
+  const { failed, neverJoined, unavailable } = rolloutOf(situation, active);
   // Reinstalling a machine that is down already takes no other down, and it is the way to end a halt.
-  if (record.phase === 'Failed' || unavailable.includes(active.machine.name)) return undefined;
+  if (record.phase === 'Failed' || [...neverJoined, ...unavailable].includes(active.machine.name))
+    return undefined;
   if (failed.length) return `reinstalls are halted, because ${failed[0]} has failed`;
+  if (neverJoined.length) return `reinstalls are halted, because ${neverJoined[0]} has not joined`;
   if (unavailable.length >= maxUnavailable)
     return `maxUnavailable is ${maxUnavailable}, and ${unavailable[0]} is not back yet`;
   return undefined;
@@ -171,6 +177,7 @@ function reinstallBlockedReason(
 
 interface Rollout {
   failed: string[];
+  neverJoined: string[];
   unavailable: string[];
 }
 
@@ -183,11 +190,17 @@ function rolloutOf(situation: Situation, { plan }: ActiveMachine): Rollout {
   const known = rollouts.get(siblings);
   if (known?.version === installs.version()) return known;
 
-  const rollout = { version: installs.version(), failed: [] as string[], unavailable: [] as string[] };
+  const rollout: Rollout & { version: number } = {
+    version: installs.version(),
+    failed: [],
+    neverJoined: [],
+    unavailable: [],
+  };
   for (const { machine } of siblings) {
     const record = recordOf(installs, machine);
     // An agent that is never shown the Nodes would wait for ever.
     const joining = record?.phase === 'Installed' && plan.spec.k3s && facts.get('nodesListed');
+    if (joining && record.neverJoined && record.attempts > 0) rollout.neverJoined.push(machine.name);
     if (record?.phase === 'Failed') rollout.failed.push(machine.name);
     else if (record?.replaced && (record.phase === 'Installing' || joining))
       rollout.unavailable.push(machine.name);

@@ -73,7 +73,7 @@ export function createLifeCycle(
     const { name } = machine;
     const [own, before, oldNode] = [installs.get(name), recordOf(installs, machine), nodes.get(name)];
     const box = recordOnBox(installs, order.macs);
-    const replaces = before !== undefined && order.reinstall > 0;
+    const replaces = before !== undefined && (order.reinstall > 0 || order.cause === 'Upgrade');
     const uuid = sightings.uuidOf(order) ?? box?.uuid;
     const former = box ? (box.formerUuids ?? []) : [before?.uuid ?? [], oldNode?.uuid ?? []].flat();
     const formerUuids = union(former).filter((other) => !isSameBox(other, uuid));
@@ -85,6 +85,7 @@ export function createLifeCycle(
       hardware: union(order.macs, box?.hardware ?? []),
       reinstall: Math.max(active.reinstall, before?.reinstall ?? 0),
       declined: before?.declined,
+      upgrade: Math.max(plan.spec.upgrade, before?.upgrade ?? 0) || undefined,
       serial: (before?.serial ?? 0) + 1,
       uuid,
       formerUuids: formerUuids.length ? formerUuids : undefined,

@@ -1,10 +1,10 @@
 /** The machines that are served now: those of each PXE's last good plan. Its newest revision can disarm them at once. */
 import type { Machine } from '../../api/pxe.ts';
-import { machineEntries, type MachineEntry } from '../../api/spec.ts';
+import { machineEntries, type MachineEntry, upgradeCounter } from '../../api/spec.ts';
 import type { Ipv4 } from '../../lib/ipv4.ts';
 import type { Mac } from '../../lib/mac.ts';
 import { disputedEntries, type PeerConflict } from '../merge/conflicts.ts';
-import type { Plan } from '../render/plan.ts';
+import { imageId, type Plan } from '../render/plan.ts';
 import type { StoredPlan } from '../store/plans.ts';
 import type { StoredPxe } from '../store/pxes.ts';
 
@@ -37,6 +37,10 @@ export interface Listed extends MachineEntry {
   once: boolean;
   /** False under the policy Always, where a Node says nothing about the disk. */
   mayPresume: boolean;
+  /** Its PXE's counter. */
+  upgrade: number;
+  /** The id of the image that the newest revision names. Unknown until that revision is in effect. */
+  image?: string;
 }
 
 export interface MachineIndex {
@@ -128,6 +132,7 @@ function listUnambiguous(
   return [...entries].flatMap(([{ pxe, plan }, listed]) => {
     const once = pxe.spec.policy !== 'Always';
     const mayPresume = once || plan?.plan.spec.policy === 'Once';
+    const image = plan?.revision === pxe.revision ? imageId(plan.plan.assets) : undefined;
     return listed.flatMap((entry) => {
       const isHolder = (active: ActiveMachine | undefined): boolean =>
         active?.plan.name === pxe.name && active.machine.name === entry.name;
@@ -137,6 +142,8 @@ function listUnambiguous(
         pxe: pxe.name,
         once,
         mayPresume,
+        upgrade: upgradeCounter(pxe.spec),
+        image,
         macs: entry.macs.filter((mac) => claims.get(mac) === 1 || isHolder(byMac.get(mac))),
       };
     });

@@ -7,6 +7,7 @@ import {
 } from '../../api/machine.ts';
 import type { PeerName } from '../../api/names.ts';
 import type { Clock } from '../../lib/clock.ts';
+import { union } from '../../lib/collections.ts';
 import { createEmitter, type Emitter } from '../../lib/emitter.ts';
 import { messageOf } from '../../lib/errors.ts';
 import type { Log } from '../../lib/log.ts';
@@ -17,10 +18,11 @@ import type { KnownNode } from '../store/nodes.ts';
 import type { Step } from '../store/steps.ts';
 import type { Store } from '../store/store.ts';
 import { createSightings, doubtAbout } from './boxes.ts';
-import { decide, type Decision, isArmed, phaseOf } from './decision.ts';
+import { decide, type Decision, isArmed, isReplacement, phaseOf } from './decision.ts';
 import { createDeliveries, type Deliveries } from './deliveries.ts';
 import { createDiscovery, type Discovery } from './discovery.ts';
 import type { Fences } from './fences.ts';
+import { createHealth, type Health } from './health.ts';
 import { createLifeCycle, type LifeCycle } from './life-cycle.ts';
 import { type ActiveMachine, buildIndex, type IndexSource, type MachineIndex } from './machine-index.ts';
 import { inheritOrders, orderOf, takeInRequests } from './orders.ts';
@@ -54,8 +56,9 @@ export interface Machines {
   /** The keys that the machine's files are rendered with. */
   keysOf(active: ActiveMachine): Keys;
   facts(keys: Keys, network: NetworkFacts): MachineFacts;
-  /** The token that the cluster must know for the machine to join, while it needs one. */
-  joinToken(active: ActiveMachine): BootstrapToken | undefined;
+  /** The tokens that the cluster must know: for the machine's next install, and for the one that it has. */
+  joinTokens(active: ActiveMachine): BootstrapToken[];
+  health: Health;
   deliveries: Deliveries;
   report: LifeCycle['report'];
 
@@ -83,7 +86,13 @@ const NEXT_BOOT: Record<Decision['boot'], string> = {
   disk: 'boots from its disk',
 };
 
-export function createMachines(store: Store, fences: Fences, clock: Clock, log: Log): Machines {
+export function createMachines(
+  store: Store,
+  fences: Fences,
+  clock: Clock,
+  log: Log,
+  hasCluster: boolean,
+): Machines {
   const siteKey = store.facts.get('siteKey') ?? randomBytes(32).toString('hex');
   store.facts.set('siteKey', siteKey);
 
@@ -94,6 +103,7 @@ export function createMachines(store: Store, fences: Fences, clock: Clock, log: 
   const timeline = createTimeline(store.steps, clock, log);
   const sightings = createSightings(store);
   const lifeCycle = createLifeCycle(store, clock, timeline, sightings);
+  const health = createHealth(store, clock, timeline, hasCluster);
   const stalls = createStalls(clock, timeline);
   const discovery = createDiscovery(store.discovered, clock);
   const discoveries = createEmitter();
@@ -142,15 +152,22 @@ export function createMachines(store: Store, fences: Fences, clock: Clock, log: 
     const [record, order] = [recordOf(store.installs, entry), orderOf(store, entry)];
     return {
       install: record && exportedRecord(record),
-      order: order && { macs: order.macs, reinstall: order.reinstall, cause: order.cause },
+      order: order && {
+        macs: order.macs,
+        reinstall: order.reinstall,
+        upgrade: order.upgrade,
+        cause: order.cause,
+      },
     };
   }
 
   function statusOf(active: ActiveMachine): MachineStatus {
     const decision = decide(context, active);
     const step = timeline.last(active.machine.name);
+    const phase = phaseOf(store, active);
     return {
-      phase: phaseOf(store, active),
+      phase,
+      conditions: health.conditionsOf(active, phase),
       armed: isArmed(decision),
       nextBoot: NEXT_BOOT[decision.boot],
       waiting: decision.boot === 'disk' && decision.waits ? decision.reason : undefined,
@@ -193,6 +210,7 @@ export function createMachines(store: Store, fences: Fences, clock: Clock, log: 
     nodesListed(all) {
       if (!store.facts.get('nodesListed')) lifeCycle.deleteOldNodes(all);
       store.facts.set('nodesListed', 'yes');
+      health.watching = true;
       const present = new Set(all.map(({ name }) => name));
       nodesChanged(
         all,
@@ -205,6 +223,7 @@ export function createMachines(store: Store, fences: Fences, clock: Clock, log: 
       unwritten = true;
       if (unreviewed) reviewRecords();
       else lifeCycle.advance(index);
+      health.tick(index);
       sightings.flush();
       timeline.flush();
       const discovered = discovery.flush();
@@ -224,14 +243,17 @@ export function createMachines(store: Store, fences: Fences, clock: Clock, log: 
     deliveries: createDeliveries(context, lifeCycle, timeline),
     report: lifeCycle.report,
     stalls,
-    joinToken(active) {
-      if (!active.plan.spec.k3s) return undefined;
-      const phase = phaseOf(store, active);
-      // A diskless machine joins anew at every boot. One that was found installed has no token of ours.
-      const joining = phase !== 'Ready' && recordOf(store.installs, active.machine)?.seed;
-      const needed = phase === 'Pending' || phase === 'Booted' || joining;
-      return needed ? keysOf(active).join : undefined;
+    joinTokens(active) {
+      if (!active.plan.spec.k3s) return [];
+      const [phase, record] = [phaseOf(store, active), recordOf(store.installs, active.machine)];
+      // A diskless machine joins anew at every boot.
+      const next = phase === 'Pending' || phase === 'Booted' ? [seedOf(context, active)] : [];
+      // k3s falls back on its token when its Node is gone. A machine that was found installed has no token of ours.
+      const hasJoined = record?.phase === 'Ready' && store.nodes.get(active.machine.name);
+      const present = record?.seed && !hasJoined && !isReplacement(active, record) ? [record.seed] : [];
+      return union(next, present).map((seed) => deriveKeys(siteKey, seed).join);
     },
+    health,
     timeline,
     discovery,
     onDiscovery: discoveries.on,

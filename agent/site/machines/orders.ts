@@ -20,6 +20,7 @@ import {
   recordOf,
   recordOnBox,
 } from './records.ts';
+import { metUpgrades, withUpgrades } from './upgrades.ts';
 
 type Request = InstallOrder & { machine: string };
 type Entry = Pick<MachineEntry, 'name' | 'macs' | 'reinstall'>;
@@ -73,16 +74,17 @@ export function reviewOrders(
   );
 
   const inVain = new Set([...met].flatMap(({ machine, cause }) => (cause === 'NewEntry' ? [] : machine)));
-  const entries = listed.flatMap(({ name, macs, reinstall }): SeenEntry[] => {
+  const entries = listed.flatMap(({ name, macs, reinstall, pxe, upgrade }): SeenEntry[] => {
     const [seen] = store.entries.of(name);
     // While other entries hold all of its MACs, an entry counts as unchanged.
     if (macs.length === 0 || (seen?.reinstall === reinstall && seen.macs.join() === macs.join()))
-      return seen ? [seen] : [];
+      return seen ? [seen.pxe === pxe && seen.upgrade === upgrade ? seen : { ...seen, pxe, upgrade }] : [];
     const raisedInVain =
       inVain.has(name) || (seen?.reinstall === reinstall && seen.raisedInVain) || undefined;
-    return [{ name, macs, reinstall, raisedInVain }];
+    return [{ name, macs, reinstall, pxe, upgrade, raisedInVain }];
   });
-  return { orders: followEntries(installs, open, listed, index.disputed, fenced), entries };
+  const followed = followEntries(installs, open, listed, index.disputed, fenced);
+  return { orders: withUpgrades(store, followed, listed, fenced), entries };
 }
 
 /** Keeps each order with the entry that names its box, and drops those that are cancelled. */
@@ -146,6 +148,7 @@ export function takeInRequests(store: Store, index: MachineIndex, fenced: boolea
     store.orders.replace(orders);
     store.entries.replace(entries);
     followMachines(store, index.listed);
+    store.installs.save(metUpgrades(store, index.listed.values()));
   });
 }
 

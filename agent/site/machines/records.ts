@@ -25,7 +25,8 @@ export function compareRecords(a: InstallRecord, b: InstallRecord): number {
     SUCCESS[a.phase] - SUCCESS[b.phase] ||
     a.attempts - b.attempts ||
     Number(a.phase === 'Failed') - Number(b.phase === 'Failed') ||
-    (a.declined ?? 0) - (b.declined ?? 0)
+    (a.declined ?? 0) - (b.declined ?? 0) ||
+    (a.upgrade ?? 0) - (b.upgrade ?? 0)
   );
 }
 
@@ -43,7 +44,7 @@ export function recordOnBox(installs: InstallStore, macs: readonly Mac[]): Insta
   return macs.flatMap((mac) => installs.withMac(mac)).find(({ hardware }) => sharesMac(hardware, macs));
 }
 
-export function exportedRecord({ name, seed, grant, ranMs, ...record }: Install): InstallRecord {
+export function exportedRecord({ name, seed, grant, ranMs, neverJoined, ...record }: Install): InstallRecord {
   return record;
 }
 
@@ -147,9 +148,10 @@ export function mergeRecords(store: Store, theirs: Iterable<[string, InstallReco
 /** Whether the records show that a request has been carried out, or turned down, before. */
 export function isMet(
   installs: InstallStore,
-  { machine, macs, reinstall, cause }: InstallOrder & { machine: string },
+  { machine, macs, reinstall, upgrade, cause }: InstallOrder & { machine: string },
 ): boolean {
   const record = recordOf(installs, { name: machine, macs });
+  if (upgrade !== undefined) return upgrade <= (record?.upgrade ?? 0);
   // A box that no record knows is new, whatever values of the counter have been used.
   if (!record || (cause === 'Replacement' && macs.every((mac) => installs.withMac(mac).length === 0)))
     return false;

@@ -1,6 +1,9 @@
 /** Tells what an edit would wipe before it is made, by the rule that acts on it afterwards. */
-import { machineEntries, type RawSpec } from '../../api/spec.ts';
+import { isDeepStrictEqual as same } from 'node:util';
+import { pxeSpec } from '../../api/pxe.ts';
+import { machineEntries, type RawSpec, upgradeCounter } from '../../api/spec.ts';
 import { groupBy } from '../../lib/collections.ts';
+import { assetFields, imageId } from '../render/plan.ts';
 import type { Order } from '../store/orders.ts';
 import type { Store } from '../store/store.ts';
 import type { MachineIndex } from './machine-index.ts';
@@ -33,10 +36,26 @@ export const pendingWipes = (store: Store, spec: RawSpec): Wipe[] => [
   ...wipesOf(store, store.orders.all(), spec).values(),
 ];
 
+/** The id of a spec's image, if it names the files that are served now. Any other counts as a new image. */
+function knownImage({ plans }: Store, pxe: string, spec: RawSpec): string | undefined {
+  const plan = plans.current().get(pxe)?.plan;
+  const parsed = upgradeCounter(spec) > 0 ? pxeSpec.safeParse(spec).data : undefined;
+  return plan && parsed && same(assetFields(parsed), assetFields(plan.spec))
+    ? imageId(plan.assets)
+    : undefined;
+}
+
 /** The disks that a change of a PXE will wipe, and that would have been spared without it. */
 export function newWipes(store: Store, index: MachineIndex, pxe: string, after: RawSpec): Wipe[] {
   const once = after.policy !== 'Always';
-  const entries = machineEntries(after).map((entry) => ({ ...entry, pxe, once, mayPresume: once }));
+  const ofPxe = {
+    pxe,
+    once,
+    mayPresume: once,
+    upgrade: upgradeCounter(after),
+    image: knownImage(store, pxe, after),
+  };
+  const entries = machineEntries(after).map((entry) => ({ ...entry, ...ofPxe }));
   const others = [...index.listed.values()].filter((entry) => entry.pxe !== pxe);
   const listed = [...others, ...entries.filter((entry) => !isFoundInstalled(store, entry))];
   const { orders } = reviewOrders(

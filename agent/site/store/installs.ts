@@ -28,6 +28,8 @@ export interface Install extends InstallRecord {
   grant?: Grant;
   /** For how long the agent has run since the install began. It is saved once a minute. */
   ranMs?: number;
+  /** It had no Ready Node within `joinTimeout`. */
+  neverJoined?: boolean;
 }
 
 export interface InstallStore {

@@ -1,4 +1,5 @@
 import type { Database } from './database.ts';
+import type { Transactions } from './transactions.ts';
 
 export interface KnownNode {
   name: string;
@@ -19,7 +20,7 @@ export interface NodeStore {
   dropDeletion(uid: string): void;
 }
 
-export function nodeStore(db: Database): NodeStore {
+export function nodeStore(db: Database, transactions: Transactions): NodeStore {
   const rows = db
     .prepare<[], { name: string; uid: string; ready: number; uuid: string | null }>('SELECT * FROM nodes')
     .all();
@@ -47,6 +48,8 @@ export function nodeStore(db: Database): NodeStore {
       })();
       for (const name of gone) nodes.delete(name);
       for (const node of changed) nodes.set(node.name, node);
+      for (const name of [...gone, ...changed.map((node) => node.name)])
+        transactions.announce('machines', name);
       return true;
     },
     queueDeletion: ({ uid, name }) =>

@@ -29,6 +29,9 @@ export interface Order extends InstallOrder {
 }
 
 export interface SeenEntry extends Pick<MachineEntry, 'name' | 'macs' | 'reinstall'> {
+  /** Its PXE, and that PXE's `upgrade`. Absent in what an earlier version wrote. */
+  pxe?: string;
+  upgrade?: number;
   /** Its counter was raised, but to a value that has been used. */
   raisedInVain?: boolean;
 }

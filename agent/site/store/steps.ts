@@ -13,6 +13,8 @@ export type StepKind =
   | 'installing'
   | 'installed'
   | 'ready'
+  | 'unhealthy'
+  | 'healthy'
   | 'refused'
   | 'failed'
   | 'stalled';

@@ -59,7 +59,7 @@ export function createStore(db: Database, clock: Clock): Store {
     deliveries: deliveryStore(db),
     orders: orderStore(db, transactions),
     entries: entryStore(db, transactions),
-    nodes: nodeStore(db),
+    nodes: nodeStore(db, transactions),
     steps: stepStore(db),
     discovered: discoveredStore(db),
     leases: leaseStore(db),

@@ -6,7 +6,7 @@ export interface Changes {
   /** PXEs whose spec or conflicts changed. */
   pxes: Set<string>;
   secrets: Set<string>;
-  /** Machines whose install record or order changed. */
+  /** Machines whose install record, order or Node changed. */
   machines: Set<string>;
   facts: Set<string>;
 }

@@ -1,5 +1,5 @@
 /** The machines: a count for each phase, and a bounded list with the problems first. */
-import { summaryOf } from '../../../api/machine.ts';
+import { illnessOf, summaryOf } from '../../../api/machine.ts';
 import { isWarning } from '../../../site/machines/timeline.ts';
 import type { Step } from '../../../site/store/steps.ts';
 import type { MachineRow, Snapshot } from '../snapshot.ts';
@@ -18,9 +18,10 @@ import {
 const MAX_ROWS = 50;
 const MAX_STEPS = 20;
 
-/** In the order of the list. A stall is shown in place of the phase. */
+/** In the order of the list. A problem is shown in place of the phase. */
 const TONES = {
   Failed: 'bad',
+  Unhealthy: 'bad',
   Stalled: 'warn',
   Installing: 'busy',
   Pending: 'idle',
@@ -28,13 +29,16 @@ const TONES = {
   Booted: 'good',
   Ready: 'good',
   Discovered: 'idle',
-} satisfies Record<MachineRow['phase'] | 'Stalled', Tone>;
+} satisfies Record<MachineRow['phase'] | 'Unhealthy' | 'Stalled', Tone>;
 
 type State = keyof typeof TONES;
 const STATES = Object.keys(TONES) as State[];
 
-export const stateOf = ({ phase, stall }: MachineRow): State =>
-  stall && phase !== 'Failed' ? 'Stalled' : phase;
+export function stateOf(machine: MachineRow): State {
+  if (machine.phase === 'Failed') return 'Failed';
+  if (machine.stall) return 'Stalled';
+  return illnessOf(machine) ? 'Unhealthy' : machine.phase;
+}
 
 /** The query holds `q`, a search; `state`; and `open`, the machines that the reader has open, which stay listed. */
 export function machinesSection(

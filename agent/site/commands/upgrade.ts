@@ -1,0 +1,22 @@
+/** `pxelet upgrade`: raises `spec.upgrade`. */
+import { machineEntries, upgradeCounter } from '../../api/spec.ts';
+import { recordOf } from '../machines/records.ts';
+import { pendingWipes } from '../machines/wipes.ts';
+import type { Site } from '../site.ts';
+import { commitEdits, type EditResult, previewEdit, requirePxe } from './edits.ts';
+
+export async function upgrade(site: Site, name: string, dryRun = false): Promise<EditResult[]> {
+  const { store, planner } = site;
+  if (requirePxe(site, name).spec.policy === 'Always')
+    throw new Error(`PXE ${name} has the policy Always, so its machines get a new image when they restart`);
+  // The new image may be a file that was overwritten a moment ago.
+  planner.request(name);
+  await planner.settled();
+
+  const { spec } = requirePxe(site, name);
+  const used = machineEntries(spec).map((entry) => recordOf(store.installs, entry)?.upgrade ?? 0);
+  const edit = { name, spec: { ...spec, upgrade: Math.max(upgradeCounter(spec), ...used) + 1 } };
+  if (dryRun) return [previewEdit(site, edit)];
+  const results = await commitEdits(site, [edit]);
+  return results.map((result) => ({ ...result, wipes: pendingWipes(store, edit.spec) }));
+}
