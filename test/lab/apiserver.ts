@@ -1,6 +1,7 @@
 /** A real etcd and kube-apiserver, and the faults that a test can give them. */
 import { cpSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { K3S_NODE_GROUP } from '../../agent/site/render/join-token.ts';
 import { AUDIT_POLICY, isWrite, readAuditLog } from './audit.ts';
 import { tempDir } from './cleanup.ts';
 import { eventually } from './eventually.ts';
@@ -15,6 +16,8 @@ export interface ApiServerOptions {
   address?: string;
   /** Needed to delete a namespace, to collect garbage and to sign a CSR. */
   controllerManager?: boolean;
+  /** Lets the kubelets of nodes.ts join, and follows their health and the disruption budgets. */
+  nodes?: boolean;
   flags?: string[];
 }
 
@@ -22,6 +25,22 @@ export type ApiServer = Awaited<ReturnType<typeof startApiServer>>;
 
 const flagsOf = (values: Record<string, string | number | boolean>) =>
   Object.entries(values).map(([name, value]) => `--${name}=${value}`);
+
+/** In k3s the supervisor gives a joining agent its certificates. Here the kubelet asks for its own. */
+const NODE_BINDINGS = {
+  apiVersion: 'v1',
+  kind: 'List',
+  items: ['system:node-bootstrapper', 'system:certificates.k8s.io:certificatesigningrequests:nodeclient'].map(
+    (name) => ({
+      apiVersion: 'rbac.authorization.k8s.io/v1',
+      kind: 'ClusterRoleBinding',
+      metadata: { name: `lab:${name}` },
+      roleRef: { apiGroup: 'rbac.authorization.k8s.io', kind: 'ClusterRole', name },
+      subjects: [{ kind: 'Group', name: K3S_NODE_GROUP }],
+    }),
+  ),
+};
+
 const base64Of = (file: string) => readFileSync(file, 'base64');
 
 export async function startApiServer(options: ApiServerOptions = {}) {
@@ -75,6 +94,10 @@ export async function startApiServer(options: ApiServerOptions = {}) {
       ...apiServerCommand(ca, tls),
       ...flagsOf({ 'etcd-servers': etcd, 'bind-address': address, 'secure-port': port }),
       ...flagsOf({ 'audit-policy-file': auditPolicy, 'audit-log-path': auditLog }),
+      // Both flags add to what is set already.
+      ...flagsOf(
+        options.nodes ? { 'authorization-mode': 'Node', 'enable-admission-plugins': 'NodeRestriction' } : {},
+      ),
       ...(options.flags ?? []),
     ]);
     processes = [store, server];
@@ -82,9 +105,10 @@ export async function startApiServer(options: ApiServerOptions = {}) {
     await eventually(async () => !store.running() || !server.running() || host.run(probe), patienceMs);
     const dead = processes.find((process) => !process.running());
     if (dead) throw new Error(`the API server did not start:\n${dead.output().slice(-3000)}`);
-    if (!options.controllerManager) return;
+    if (options.nodes) await kubectl(['apply', '-f', '-'], JSON.stringify(NODE_BINDINGS));
+    else if (!options.controllerManager) return;
     const credentials = await kubeconfigFor('controller-manager', ['system:masters']);
-    processes.push(host.start(controllerManagerCommand(credentials, ca, tls)));
+    processes.push(host.start(controllerManagerCommand(credentials, ca, tls, options.nodes)));
   }
 
   async function kill(): Promise<void> {
@@ -173,12 +197,13 @@ function apiServerCommand(ca: KeyPair, tls: KeyPair): string[] {
   return [tool('kube-apiserver'), ...flags];
 }
 
-function controllerManagerCommand(kubeconfig: string, ca: KeyPair, tls: KeyPair): string[] {
+function controllerManagerCommand(kubeconfig: string, ca: KeyPair, tls: KeyPair, nodes = false): string[] {
   const flags = flagsOf({
     kubeconfig,
     controllers:
       'namespace,garbagecollector,csrsigning,csrapproving,serviceaccount,serviceaccount-token,' +
-      'root-ca-cert-publisher,clusterrole-aggregation,tokencleaner',
+      'root-ca-cert-publisher,clusterrole-aggregation,tokencleaner' +
+      (nodes ? ',nodelifecycle,disruption,podgc' : ''),
     'leader-elect': false,
     'secure-port': 0,
     'root-ca-file': ca.cert,

@@ -48,7 +48,7 @@ add_node() {
   mkdir -p root/etc/systemd/system/sysinit.target.wants
   ln -s /usr/lib/systemd/system/systemd-journald.service ../lab-network.service root/etc/systemd/system/sysinit.target.wants
   ln -s /usr/lib/systemd/system/multi-user.target root/etc/systemd/system/default.target
-  ln -s /run root/var/run
+  rm -rf root/var/run && ln -s /run root/var/run
 }
 
 apt get update
@@ -78,7 +78,7 @@ printf 'linux /linux %s\nboot\n' "$args" >"esp/debian-installer/$arch/grub/grub.
 printf 'default linux\nlabel linux\nlinux linux\nappend %s\n' "$args" >esp/syslinux.cfg
 
 esp_mib=$(($(du -sm esp | cut -f1) + 2))
-root_mib=$(($(du -sm root | cut -f1) * 11 / 10 + 12))
+root_mib=$(($(du -sm root | cut -f1) * 12 / 10 + 12))
 cp /usr/lib/syslinux/mbr/gptmbr.bin disk
 truncate -s $((esp_mib + root_mib + 2))M disk
 sfdisk --quiet disk <<END

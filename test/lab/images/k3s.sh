@@ -6,7 +6,7 @@ setting() { sed -nE "s/^\"?$1\"?: *[\"']?([^\"']*)[\"']?\$/\\1/p" /etc/rancher/k
 token=$(setting token)
 name=$(setting node-name)
 state=/var/lib/rancher/k3s/agent
-mkdir -p $state
+mkdir -p $state /etc/containerd /etc/cni/net.d
 
 cat >$state/bootstrap.kubeconfig <<END
 clusters: [{ name: k3s, cluster: { server: "$(setting server)", insecure-skip-tls-verify: true } }]
@@ -15,10 +15,39 @@ contexts: [{ name: k3s, context: { cluster: k3s, user: k3s } }]
 current-context: k3s
 END
 
+cat >/etc/containerd/config.toml <<END
+version = 2
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "lab.test/sleep:1"
+cni.bin_dir = "/usr/lib/cni"
+END
+
+cat >/etc/cni/net.d/bridge.conflist <<END
+{
+  "cniVersion": "1.0.0",
+  "name": "pods",
+  "plugins": [{ "type": "bridge", "ipam": { "type": "host-local", "subnet": "198.51.100.0/24" } }]
+}
+END
+
+cat >$state/kubelet.yaml <<END
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+cgroupDriver: cgroupfs
+resolvConf: ''
+# Or it makes an RSA key for its server, which takes an emulated processor many seconds.
+serverTLSBootstrap: true
+makeIPTablesUtilChains: false
+localStorageCapacityIsolation: false
+evictionHard: { memory.available: 10Mi }
+imageGCHighThresholdPercent: 100
+END
+
 pidof containerd >/dev/null || NOTIFY_SOCKET='' containerd --log-level warn &
 until [ -S /run/containerd/containerd.sock ]; do sleep 0.5; done
 for archive in "$state"/images/*.tar; do
   [ ! -e "$archive" ] || NOTIFY_SOCKET='' ctr --namespace k8s.io --connect-timeout 5m images import "$archive" &
 done
-exec kubelet --config /etc/kubernetes/kubelet.yaml --hostname-override "${name:-$HOSTNAME}" \
+exec kubelet --config $state/kubelet.yaml --hostname-override "${name:-$HOSTNAME}" \
   --bootstrap-kubeconfig $state/bootstrap.kubeconfig --kubeconfig $state/kubelet.kubeconfig
