@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import { isRecord } from '../lib/json.ts';
+import { isRecord, type Shape } from '../lib/json.ts';
 import { GROUP, VERSION } from './names.ts';
 import type { KubeObject } from './object.ts';
 
@@ -17,6 +17,8 @@ export interface CrdOptions {
   scope: 'Namespaced' | 'Cluster';
   shortNames?: string[];
   spec?: z.ZodType;
+  /** For a spec that has several writers: how it merges. */
+  shape?: Shape;
   status: z.ZodType;
   statusSubresource: boolean;
   columns: Column[];
@@ -27,7 +29,7 @@ export const CRD_REVISION = 2;
 export const CRD_REVISION_ANNOTATION = `${GROUP}/revision`;
 
 export function defineCrd(options: CrdOptions): KubeObject {
-  const { kind, description, scope, shortNames, spec, status, statusSubresource } = options;
+  const { kind, description, scope, shortNames, spec, shape, status, statusSubresource } = options;
   const singular = kind.toLowerCase();
   const columns: Column[] = [
     ...options.columns,
@@ -43,7 +45,7 @@ export function defineCrd(options: CrdOptions): KubeObject {
       apiVersion: { type: 'string' },
       kind: { type: 'string' },
       metadata: { type: 'object', properties: { name: { type: 'string', maxLength: 63 } } },
-      ...(spec && { spec: structuralSchema(spec) }),
+      ...(spec && { spec: allowEmptied(structuralSchema(spec), shape) }),
       status: statusSchema,
     },
   };
@@ -80,6 +82,19 @@ export function defineCrd(options: CrdOptions): KubeObject {
 
 function structuralSchema(schema: z.ZodType): Record<string, unknown> {
   return toStructural(z.toJSONSchema(schema, { io: 'input' }));
+}
+
+/** A server-side apply that drops the last entry of a map or list leaves null, if another manager owns that. */
+function allowEmptied(schema: Record<string, unknown>, shape: Shape | undefined): Record<string, unknown> {
+  const { properties, items, required } = schema;
+  if (shape?.entry && isRecord(items)) return { ...schema, items: allowEmptied(items, shape.entry) };
+  if (!shape?.children || !isRecord(properties)) return schema;
+  const fields = Object.entries(properties).map(([key, field]) => {
+    const child = shape.children?.get(key);
+    const nullable = child && child.kind !== 'entity' && !(Array.isArray(required) && required.includes(key));
+    return [key, { ...allowEmptied(field as Record<string, unknown>, child), ...(nullable && { nullable }) }];
+  });
+  return { ...schema, properties: Object.fromEntries(fields) };
 }
 
 /** Reduces a JSON Schema to what a CRD allows. Defaults go too: planning sets them, so sync sees no edit. */

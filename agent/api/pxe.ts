@@ -32,6 +32,8 @@ const asset = z
       .describe("A file or folder in one of the agent's assetDirs."),
   })
   .meta({
+    // A server-side apply of a `path` then replaces a `url`, whoever wrote that.
+    'x-kubernetes-map-type': 'atomic',
     'x-kubernetes-validations': [
       { rule: 'has(self.path) != has(self.url) && has(self.url) == has(self.sha256)', message: ONE_SOURCE },
     ],
@@ -190,7 +192,7 @@ export const pxeSpec = z.strictObject({
   suspend: z
     .boolean()
     .default(false)
-    .describe('True: start no install, and apply and prune nothing. A deletion still prunes.'),
+    .describe('True: start no install, apply only PXEMachines, and prune nothing. A deletion still prunes.'),
 });
 
 /** A valid spec, with its defaults filled in. */

@@ -2,6 +2,7 @@ import { defineCrd } from './crd.ts';
 import { machineSpec, machineStatus } from './machine.ts';
 import type { KubeObject } from './object.ts';
 import { pxeSpec } from './pxe.ts';
+import { SPEC } from './spec.ts';
 import { pxeStatus } from './status.ts';
 
 const conditionPath = (type: string, field: string): string =>
@@ -15,6 +16,7 @@ export function siteCrds(): KubeObject[] {
       description: 'A group of machines and how they boot.',
       scope: 'Namespaced',
       spec: pxeSpec.describe('What the machines boot, and which they are. Only boot.kernel is required.'),
+      shape: SPEC,
       status: pxeStatus.describe("What the site's agent reports."),
       statusSubresource: true,
       columns: [

@@ -1,11 +1,17 @@
 /** Puts in place what the agent needs at a peer, as far as its rights go. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { CRD_REVISION_ANNOTATION } from '../api/crd.ts';
-import { API_VERSION } from '../api/names.ts';
+import { API_VERSION, GROUP } from '../api/names.ts';
+import { type KubeObject, refOf } from '../api/object.ts';
 import type { Log } from '../lib/log.ts';
 import type { KubeClient } from './client.ts';
 import { isStatus } from './errors.ts';
-import { type KubeObject, refOf } from '../api/object.ts';
+
+export const PXE_CRD = {
+  apiVersion: 'apiextensions.k8s.io/v1',
+  kind: 'CustomResourceDefinition',
+  name: `pxes.${GROUP}`,
+};
 
 export const crdRevision = (crd: KubeObject | undefined): number =>
   Number(crd?.metadata.annotations?.[CRD_REVISION_ANNOTATION] ?? 0);

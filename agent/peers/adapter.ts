@@ -25,9 +25,10 @@ export interface PeerAdapter {
   prepare?(session: Session): Promise<void>;
   /** Runs once the namespace is held and the install records are read. PXEs are synced when it resolves. */
   follow(session: Session, lease: KubeObject): Promise<void>;
+  /** What a plan renders to there. Every peer gets the PXEMachines besides. */
   objectsOf(plan: StoredPlan): Promise<Desired[]>;
-  /** Objects that belong to no PXE, by an owner's name that no PXE can have. */
-  extras?: Record<string, () => Desired[]>;
+  /** PXEMachines that belong to no PXE, by an owner's name that no PXE can have. */
+  extras?: Record<string, () => KubeObject[]>;
   /** A condition of the peer's copy has been written with another status or reason. */
   announce?(session: Session, pxe: KubeObject, condition: Condition): void;
 }

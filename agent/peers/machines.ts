@@ -1,9 +1,11 @@
-/** The PXEMachines that a peer is given. */
+/** The PXEMachines that a peer is given. They carry the records and orders, and hold nothing secret. */
+import type { MachineStatus } from '../api/machine.ts';
 import { API_VERSION } from '../api/names.ts';
-import type { Collection } from '../api/object.ts';
-import { desire, type Desired } from '../kube/apply/desired.ts';
+import type { Collection, KubeObject } from '../api/object.ts';
+import type { MachineEntry } from '../api/spec.ts';
+import { forEachPaced } from '../lib/wait.ts';
 import { LAST_SEEN_STEP_MS } from '../site/machines/discovery.ts';
-import type { ActiveMachine } from '../site/machines/machine-index.ts';
+import type { MachineIndex } from '../site/machines/machine-index.ts';
 import { machineObject, machineResource } from '../site/render/objects.ts';
 import type { Site } from '../site/site.ts';
 
@@ -13,34 +15,79 @@ export const machineCollection = (namespace: string): Collection => ({
   namespace,
 });
 
-/** A machine's PXEMachine, which every peer gets. It holds nothing secret. */
-export function desiredMachine(
-  site: Pick<Site, 'machines'>,
-  active: ActiveMachine,
-  namespace: string,
-): Desired {
-  return desire(machineObject({ ...active.plan, namespace }, active.machine, site.machines.statusOf(active)));
+/** The entries of a machine in its PXE's newest revision, and then in the peers' sides of conflicts. */
+const entriesOf = ({ listed, disputed }: MachineIndex, name: string): (MachineEntry & { pxe: string })[] => [
+  ...[listed.get(name) ?? []].flat(),
+  ...disputed.filter((entry) => entry.name === name),
+];
+
+/** The PXE that owns a machine's PXEMachine, if any lists the machine. */
+export function pxeOfMachine(index: MachineIndex, name: string): string | undefined {
+  return index.byName.get(name)?.plan.name ?? entriesOf(index, name)[0]?.pxe;
 }
+
+/** One for each machine that a PXE lists: in its plan, in its newest revision, or in a peer's side of a conflict. */
+export async function machineObjects(
+  { machines }: Pick<Site, 'machines'>,
+  pxe: string,
+  namespace: string,
+): Promise<KubeObject[]> {
+  const index = machines.index();
+  const names = new Set([
+    ...index.byName.keys(),
+    ...index.listed.keys(),
+    ...index.disputed.map(({ name }) => name),
+  ]);
+  const objects: KubeObject[] = [];
+  await forEachPaced(
+    [...names].filter((name) => pxeOfMachine(index, name) === pxe),
+    (name) => {
+      const [active, entries] = [index.byName.get(name), entriesOf(index, name)];
+      const served = active && machines.statusOf(active);
+      // The entries may name different boxes, and each of those may be the one with the record or the order.
+      const found: Records[] = [served ?? {}, ...entries.map((entry) => machines.recordsOf(entry))];
+      const records: Records = {
+        install: found.find(({ install }) => install)?.install,
+        order: found.find(({ order }) => order)?.order,
+      };
+      if (served) {
+        objects.push(machineObject({ ...active.plan, namespace }, active.machine, { ...served, ...records }));
+      } else if (entries[0]) {
+        const { macs, address } = entries[0];
+        objects.push(
+          machineResource({ name: pxe, namespace }, name, { pxe, macs, address }, unserved(records)),
+        );
+      }
+    },
+  );
+  return objects;
+}
+
+type Records = Pick<MachineStatus, 'install' | 'order'>;
+
+const unserved = (records: Records): MachineStatus => ({
+  phase: records.order ? 'Pending' : (records.install?.phase ?? 'Pending'),
+  waiting: "it is not served: see its PXE's conditions",
+  ...records,
+});
 
 /** No PXE's name has a capital. */
 export const DISCOVERED_OWNER = 'Discovered';
 const MAX_EXPORTED = 50;
 
 /** The newest unknown machines, as PXEMachines, so that they can be adopted from the hub. */
-export function discoveredObjects(site: Pick<Site, 'machines'>, namespace: string): Desired[] {
+export function discoveredObjects(site: Pick<Site, 'machines'>, namespace: string): KubeObject[] {
   const newest = site.machines.discovery.list().slice(0, MAX_EXPORTED);
   return newest.map(({ mac, uuid, arch, firstSeen, lastSeen }) =>
-    desire(
-      machineResource(
-        { name: DISCOVERED_OWNER, namespace },
-        `discovered-${mac.replaceAll(':', '')}`,
-        { macs: [mac], arch, uuid },
-        {
-          phase: 'Discovered',
-          firstSeen: new Date(firstSeen).toISOString(),
-          lastSeen: new Date(lastSeen - (lastSeen % LAST_SEEN_STEP_MS)).toISOString(),
-        },
-      ),
+    machineResource(
+      { name: DISCOVERED_OWNER, namespace },
+      `discovered-${mac.replaceAll(':', '')}`,
+      { macs: [mac], arch, uuid },
+      {
+        phase: 'Discovered',
+        firstSeen: new Date(firstSeen).toISOString(),
+        lastSeen: new Date(lastSeen - (lastSeen % LAST_SEEN_STEP_MS)).toISOString(),
+      },
     ),
   );
 }

@@ -1,9 +1,10 @@
 /** Applies and prunes each PXE's objects at one peer, once sync has said that it may. */
-import { describeRef, type Named } from '../api/object.ts';
+import { API_VERSION } from '../api/names.ts';
+import { describeRef, type KubeObject, type Named, type ObjectRef } from '../api/object.ts';
 import { createApplier } from '../kube/apply/applier.ts';
 import type { ChangeSet, Failure } from '../kube/apply/changes.ts';
 import type { ApplierOptions } from '../kube/apply/context.ts';
-import type { Desired } from '../kube/apply/desired.ts';
+import { desire, type Desired } from '../kube/apply/desired.ts';
 import type { Session } from '../kube/session.ts';
 import { messageOf } from '../lib/errors.ts';
 import { backoffMs } from '../lib/wait.ts';
@@ -13,10 +14,15 @@ import type { Site } from '../site/site.ts';
 import type { StoredPlan } from '../site/store/plans.ts';
 import type { StoredPxe } from '../site/store/pxes.ts';
 import type { PeerAdapter } from './adapter.ts';
+import { machineObjects, pxeOfMachine } from './machines.ts';
+import type { Fit } from './older-crds.ts';
 import { createSweeps } from './sweeps.ts';
 
-/** `prune` is for a deleted PXE, once no other finalizer comes before ours. */
-export type Permission = 'apply' | 'prune' | 'wait';
+/**
+ * `records` is for a PXE that has no copy with our finalizer, and allows only its PXEMachines. `prune` is for
+ * a deleted PXE, once no other finalizer comes before ours.
+ */
+export type Permission = 'apply' | 'records' | 'prune' | 'wait';
 
 export interface Objects {
   permit(name: string, permission: Permission): void;
@@ -30,7 +36,7 @@ export interface Objects {
 
 export type ObjectsSource = Pick<
   Site,
-  'store' | 'planner' | 'conflicts' | 'changes' | 'progress' | 'resyncs'
+  'store' | 'planner' | 'machines' | 'conflicts' | 'changes' | 'progress' | 'resyncs'
 >;
 
 /** How a PXE's last reconcile run ended. */
@@ -47,6 +53,7 @@ export function createObjects(
   adapter: PeerAdapter,
   session: Session,
   state: PeerState,
+  fit: Fit,
   done: (name: string) => void,
 ): Objects {
   const { store, planner } = site;
@@ -58,14 +65,19 @@ export function createObjects(
 
   const wanted = createWanted(site, adapter);
   const inventory = store.inventory[adapter.name];
-  const applier = createApplier({ client, inventory, namespace, allow, log, ...wanted });
+  const assignee = ({ apiVersion, kind, name, namespace: where }: ObjectRef): string | undefined =>
+    apiVersion === API_VERSION && kind === 'PXEMachine' && where === namespace
+      ? pxeOfMachine(site.machines.index(), name)
+      : undefined;
+  const applier = createApplier({ client, inventory, namespace, allow, log, assignee, ...wanted });
   const owners = (): string[] => [...store.pxes.names(), ...extras.keys()];
   const sweeps = createSweeps({ sweeper: applier, collections, owners, state, log });
   const queue = session.queue((owner) => {
     const extra = extras.get(owner);
-    return extra ? reconcileExtra(owner, extra()) : reconcilePxe(owner);
+    return extra ? reconcileExtra(owner, extra().map(fitted)) : reconcilePxe(owner);
   }, recordFailure);
 
+  const fitted = (machine: KubeObject): Desired => desire(fit(machine));
   const planOf = (name: string): StoredPlan | undefined => store.plans.current().get(name);
   const versionOf = (name: string): string => `${store.pxes.revisionOf(name)} ${planOf(name)?.id}`;
   const tried = ({ name }: StoredPxe): boolean => lastRuns.get(name)?.version === versionOf(name);
@@ -90,21 +102,26 @@ export function createObjects(
     await sweeps.sweepForNewOwner(name);
     await planner.settled();
     const [pxe, version] = [store.pxes.get(name), versionOf(name)];
-    if (!pxe || permissions.get(name) !== (pxe.deleted ? 'prune' : 'apply')) return;
+    const permission = permissions.get(name) ?? 'wait';
+    if (!pxe || permission === 'wait' || pxe.deleted !== (permission === 'prune')) return;
 
     await wanted.refresh(name);
-    const objects = !pxe.deleted && pxe.spec.suspend === true ? undefined : wanted.wants(name);
+    const recordsOnly = permission === 'records' || (!pxe.deleted && pxe.spec.suspend === true);
+    const rendered = recordsOnly ? undefined : wanted.wants(name);
+    const objects = [...(await machineObjects(site, name, namespace)).map(fitted), ...(rendered ?? [])];
+    const prune = rendered !== undefined && mayPrune(pxe);
     const stale = (): boolean => versionOf(name) !== version;
-    const changes = objects && (await applier.reconcile(name, objects, { prune: mayPrune(pxe), stale }));
+    const changes = await applier.reconcile(name, objects, { prune, stale });
     if (stale()) return;
 
-    const { failures = [], remaining = 0 } = changes ?? {};
-    const unfinished = failures.some(({ retry }) => retry) || (remaining > 0 && mayPrune(pxe));
+    const { failures } = changes;
+    const remaining = rendered ? changes.remaining : 0;
+    const unfinished = failures.some(({ retry }) => retry) || (remaining > 0 && prune);
     const retries = unfinished ? (lastRuns.get(name)?.retries ?? 0) + 1 : 0;
     lastRuns.set(name, { version, remaining, retries });
     if (unfinished) queue.add(name, backoffMs(retries, adapter.backoff));
     setErrors(name, failures.map(describeFailure));
-    if (changes && mayUnblockOthers(changes, retries)) queueBlocked(name);
+    if (mayUnblockOthers(changes, retries)) queueBlocked(name);
     done(name);
   }
 

@@ -16,6 +16,7 @@ import type { StoredPxe } from '../site/store/pxes.ts';
 import type { PeerAdapter } from './adapter.ts';
 import { createCopies } from './copies.ts';
 import { createObjects, type ObjectsSource, type Permission } from './objects.ts';
+import { fitToPeer } from './older-crds.ts';
 import { writeStatus } from './status.ts';
 import { createSyncer } from './sync/sync.ts';
 
@@ -29,7 +30,8 @@ export async function reconcilePeer(
   const { store } = site;
   const { client, signal } = session;
   const copies = createCopies(session, adapter.namespace);
-  const objects = createObjects(site, adapter, session, state, (name) => queue.add(name));
+  const fit = await fitToPeer(site, session);
+  const objects = createObjects(site, adapter, session, state, fit, (name) => queue.add(name));
   const heard = new Set<string>();
   /** The PXEs that the peer had at the start, until each has been taken in. */
   let unheard = new Set<string>();
@@ -58,9 +60,9 @@ export async function reconcilePeer(
     } catch (error) {
       // A peer that refuses a spec may still take its objects, and a status that says why.
       const pxe = store.pxes.get(name);
-      if (before && pxe && !pxe.deleted && heard.has(name)) {
+      if (pxe && !pxe.deleted && heard.has(name)) {
         objects.permit(name, permissionFor(pxe, before));
-        if (state.syncErrors.has(name)) await report(pxe, before);
+        if (before && state.syncErrors.has(name)) await report(pxe, before);
       }
       throw error;
     }
@@ -69,7 +71,7 @@ export async function reconcilePeer(
   async function report(pxe: StoredPxe, copy: KubeObject): Promise<void> {
     const planned = site.planner.outcome(pxe.name)?.revision === pxe.revision;
     if (!pxe.deleted && (copy.metadata.deletionTimestamp || !planned || !objects.tried(pxe))) return;
-    copies.wrote(pxe.name, await writeStatus(site, adapter, session, pxe, copy));
+    copies.wrote(pxe.name, await writeStatus(site, adapter, session, fit, pxe, copy));
   }
 
   async function reconcile(name: string): Promise<void> {
@@ -129,7 +131,7 @@ export async function reconcilePeer(
 
 function permissionFor(pxe: StoredPxe, copy: KubeObject | undefined): Permission {
   const { deletionTimestamp, finalizers = [] } = copy?.metadata ?? {};
-  if (!pxe.deleted) return copy && !deletionTimestamp ? 'apply' : 'wait';
+  if (!pxe.deleted) return copy && !deletionTimestamp ? 'apply' : 'records';
   if (copy && !deletionTimestamp) return 'wait';
   // The controllers whose finalizers come before ours may still need the objects.
   return finalizers.indexOf(FINALIZER) > 0 ? 'wait' : 'prune';

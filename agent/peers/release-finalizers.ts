@@ -5,7 +5,7 @@ import { isContainerGoing, releaseFinalizer } from '../kube/finalizer.ts';
 import type { Site } from '../site/site.ts';
 import type { PeerAdapter } from './adapter.ts';
 import { findBase, readCopy } from './sync/copy.ts';
-import { pull } from './sync/pull.ts';
+import { hasUnreadEdit, pull } from './sync/pull.ts';
 
 /**
  * A namespace that is being deleted takes no new Lease, so no connection to it gets as far as sync. It
@@ -30,8 +30,8 @@ export async function releaseFinalizersOfDeleted(
     const local = store.pxes.get(name);
     // A PXE that the store lacks cannot be taken without its install records, and this may be its last copy.
     if (!copy.deleting || !local) continue;
-    const base = findBase(store.sync[peer], name, copy);
-    if (!local.deleted) pull({ store, peer, name, copy, base });
+    const round = { store, peer, name, copy, base: findBase(store.sync[peer], name, copy) };
+    if (!local.deleted || hasUnreadEdit(round, local)) pull(round);
     await releaseFinalizer(client, copy.object);
   }
   const remedy = peer === 'cluster' ? '"pxelet setup"' : 'enrolling the site again';

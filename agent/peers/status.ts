@@ -7,12 +7,14 @@ import type { Site } from '../site/site.ts';
 import { pxeStatus, type StatusSource } from '../site/status.ts';
 import type { StoredPxe } from '../site/store/pxes.ts';
 import type { PeerAdapter } from './adapter.ts';
+import type { Fit } from './older-crds.ts';
 
 /** Sends only the parts that have changed: k3s keeps status on cheap flash, and a hub is behind a thin link. */
 export async function writeStatus(
   site: StatusSource & Pick<Site, 'clock'>,
   adapter: PeerAdapter,
   session: Session,
+  fit: Fit,
   pxe: StoredPxe,
   copy: KubeObject,
 ): Promise<KubeObject> {
@@ -33,7 +35,8 @@ export async function writeStatus(
       before(condition.type)?.status === condition.status ? before(condition.type)?.lastTransitionTime : now,
   }));
 
-  const patch = mergePatch(old, { ...status, conditions, observedGeneration });
+  const wanted = fit({ kind: copy.kind, status: { ...status, conditions, observedGeneration } });
+  const patch = mergePatch(old, wanted.status);
   if (Object.keys(patch).length === 0) return copy;
   // The patch fits this version only. A UID would guard nothing: the status subresource ignores it.
   const written = await session.client.mergePatch(
@@ -41,7 +44,7 @@ export async function writeStatus(
     { metadata: { resourceVersion }, status: patch },
     'status',
   );
-  for (const condition of conditions) {
+  for (const condition of wanted.status.conditions) {
     if (before(condition.type)?.reason !== condition.reason) adapter.announce?.(session, written, condition);
   }
   return written;

@@ -79,9 +79,12 @@ function readiness(
   if (outcome.problem) return no(outcome.problem.reason, outcome.problem.message);
   if (outcome.awaited.length) return no('AssetsPending', firstOf(outcome.awaited.map(describeAwaited)));
   if (outcome.clashes.length) return no('Claimed', firstOf(outcome.clashes));
-  if (pxe.spec.suspend)
-    return yes('Suspended', 'suspended: no install starts, and nothing is applied or pruned');
   if (applyErrors.length) return no('ApplyFailed', firstOf(applyErrors));
+  if (pxe.spec.suspend)
+    return yes(
+      'Suspended',
+      'suspended: no install starts, only PXEMachines are applied, and nothing is pruned',
+    );
   return yes('Serving', `serving ${machines} ${machines === 1 ? 'machine' : 'machines'}`);
 }
 

@@ -1,6 +1,6 @@
 /** What a reconcile run works with, and which objects the other owners want. */
-import type { Inventory } from '../../api/inventory.ts';
-import type { Named } from '../../api/object.ts';
+import type { Inventory, InventoryRow } from '../../api/inventory.ts';
+import type { Named, ObjectRef } from '../../api/object.ts';
 import type { Log } from '../../lib/log.ts';
 import type { KubeClient } from '../client.ts';
 import { type Desired, identityOf } from './desired.ts';
@@ -29,6 +29,8 @@ export interface ApplierOptions {
   wants: (owner: string) => readonly Desired[] | undefined;
   /** What the plans that wait for their assets name. None of it is pruned meanwhile. */
   upcoming?: () => Named[];
+  /** The owner of an object that no plan decides about. It takes the object from any other, and nobody prunes it. */
+  assignee?: (ref: ObjectRef) => string | undefined;
   log: Log;
 }
 
@@ -42,6 +44,8 @@ export interface Context extends ApplierOptions {
 
 /** Tries for one object in one reconcile, when others keep changing it between our read and our write. */
 export const MAX_TRIES = 4;
+
+type Place = Pick<InventoryRow, 'identity' | 'ref'>;
 
 const indexes = new WeakMap<Named, { namespace: string; identities: Set<string> }>();
 
@@ -64,15 +68,19 @@ export function planNames(plan: Named, namespace: string, identity: string): boo
 
 /** Whether another owner wants an object, or any owner is about to. */
 export function isWantedElsewhere(
-  { owner, owners, wants, upcoming, namespace }: Context,
-  identity: string,
+  { owner, owners, wants, upcoming, assignee, namespace }: Context,
+  { identity, ref }: Place,
 ): boolean {
+  if (assignee?.(ref)) return true;
   const others = [...owners()].filter((other) => other !== owner).map((other) => wants(other) ?? []);
   return [...others, ...(upcoming?.() ?? [])].some((plan) => planNames(plan, namespace, identity));
 }
 
 /** An owner without a plan has given up nothing: it may only have failed to render. */
-export function hasGivenUp({ wants, namespace }: Context, owner: string, identity: string): boolean {
+export function hasGivenUp(context: Context, owner: string, { identity, ref }: Place): boolean {
+  const { wants, namespace } = context;
+  const assignee = context.assignee?.(ref);
+  if (assignee) return assignee === context.owner;
   const plan = wants(owner);
   return plan !== undefined && !planNames(plan, namespace, identity);
 }

@@ -25,7 +25,7 @@ export async function prune(context: Context, row: InventoryRow, saw: Saw): Prom
     const live = await find(context.client, row.ref);
     saw(live);
     if (!live || ownerOf(live, context.namespace, row) !== row.owner) return { done: true };
-    if (context.stale() || isWantedElsewhere(context, row.identity)) return { done: false };
+    if (context.stale() || isWantedElsewhere(context, row)) return { done: false };
     try {
       return await (isKept(context, live) ? release(context, live, saw) : remove(context, live, saw));
     } catch (error) {

@@ -106,7 +106,7 @@ function checkAvailable(
   if (liveOwner === undefined) {
     throw new NameHeld("it exists and is someone else's: delete it, or choose another name");
   }
-  if (liveOwner !== context.owner && !hasGivenUp(context, liveOwner, target.identity)) {
+  if (liveOwner !== context.owner && !hasGivenUp(context, liveOwner, target)) {
     throw new NameHeld(`it belongs to ${liveOwner}: remove it there first, or choose another name`);
   }
   if (live.metadata.deletionTimestamp) {

@@ -7,7 +7,6 @@ import { bootSecret, joinTokenSecret } from '../../site/render/objects.ts';
 import type { Plan } from '../../site/render/plan.ts';
 import type { Site } from '../../site/site.ts';
 import type { StoredPlan } from '../../site/store/plans.ts';
-import { desiredMachine } from '../machines.ts';
 
 /** The boot manifests of a plan, with the site's real addresses, tokens and phases. */
 export function clusterObjects(
@@ -42,7 +41,7 @@ export function clusterObjects(
     const objects: Desired[] = [];
     const expiry = joinTokenExpiry(site.clock.now());
     await forEachPaced(machines.index().byPxe.get(plan.name) ?? [], (active) => {
-      objects.push(desiredMachine(site, active, plan.namespace), ...secretOf(active));
+      objects.push(...secretOf(active));
       for (const token of machines.joinTokens(active))
         objects.push(desire(joinTokenSecret(plan, active.machine, token, expiry)));
     });

@@ -1,11 +1,10 @@
 /** The hub as a peer. It gets PXEs and PXEMachines, and never a Secret. */
-import type { Desired } from '../../kube/apply/desired.ts';
 import type { Log } from '../../lib/log.ts';
-import { forEachPaced, sleep } from '../../lib/wait.ts';
+import { sleep } from '../../lib/wait.ts';
 import type { Site } from '../../site/site.ts';
 import type { PeerAdapter } from '../adapter.ts';
 import { DisplacedError, heartbeat } from '../lease.ts';
-import { desiredMachine, DISCOVERED_OWNER, discoveredObjects, machineCollection } from '../machines.ts';
+import { DISCOVERED_OWNER, discoveredObjects, machineCollection } from '../machines.ts';
 import { type Authenticated, createAuthenticator } from './authenticator.ts';
 import { createOverloadBackoff } from './overload-backoff.ts';
 
@@ -29,6 +28,7 @@ export function hubAdapter(
     progressDelayMs: 5000,
     allow: { kinds: [], namespaces: [] },
     collections: [machineCollection(namespace)],
+    objectsOf: () => Promise.resolve([]),
     extras: { [DISCOVERED_OWNER]: () => discoveredObjects(site, namespace) },
 
     async connect(signal) {
@@ -49,13 +49,6 @@ export function hubAdapter(
         session.signal,
       );
       return Promise.resolve();
-    },
-    async objectsOf({ plan }) {
-      const objects: Desired[] = [];
-      await forEachPaced(site.machines.index().byPxe.get(plan.name) ?? [], (active) =>
-        objects.push(desiredMachine(site, active, namespace)),
-      );
-      return objects;
     },
   };
 }

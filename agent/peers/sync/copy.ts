@@ -1,5 +1,5 @@
 /** A peer's copy of a PXE, and which base it shares with the site. */
-import { BASE_ANNOTATION } from '../../api/names.ts';
+import { BASE_ANNOTATION, FINALIZER } from '../../api/names.ts';
 import type { KubeObject } from '../../api/object.ts';
 import { canonicalSpec, type RawSpec, specDigest } from '../../api/spec.ts';
 import { commonBase } from '../../site/merge/merge.ts';
@@ -14,10 +14,12 @@ export interface Copy {
   generation: number;
   seen: string;
   deleting: boolean;
+  /** Whether it has our finalizer. */
+  hasFinalizer: boolean;
 }
 
 export function readCopy(object: KubeObject): Copy {
-  const { uid = '', generation = 1, annotations, deletionTimestamp } = object.metadata;
+  const { uid = '', generation = 1, annotations, deletionTimestamp, finalizers = [] } = object.metadata;
   const spec = canonicalSpec(object.spec);
   const deleting = deletionTimestamp !== undefined;
   // Marking an object for deletion raises its generation, though its spec stays.
@@ -30,6 +32,7 @@ export function readCopy(object: KubeObject): Copy {
     generation: generation - Number(deleting),
     seen: specDigest(spec),
     deleting,
+    hasFinalizer: finalizers.includes(FINALIZER),
   };
 }
 
@@ -41,6 +44,8 @@ export interface Base {
   latest: MergeBase;
   /** Whether that merge base was recorded from this same version of the copy. */
   exact: boolean;
+  /** Whether the copy has the spec that it had when the site last wrote it. */
+  unedited: boolean;
 }
 
 /**
@@ -69,6 +74,7 @@ export function findBase(sync: SyncStore, name: string, copy: Copy, previous?: M
       revision: Math.min(...candidates.map(({ revision }) => revision)),
       latest,
       exact: exact !== undefined,
+      unedited: named.findLast(({ written }) => written)?.seen === copy.seen,
     }
   );
 }

@@ -2,19 +2,14 @@
 import { isDeepStrictEqual as same } from 'node:util';
 import { type PeerName, RESOLVE_ANNOTATION } from '../../api/names.ts';
 import { machineEntries, type MachineEntry, type RawSpec, specDigest } from '../../api/spec.ts';
+import type { PxeStatus } from '../../api/status.ts';
+import type { PxeStatus } from '../../api/status.ts';
 import { digest } from '../../lib/json.ts';
 import { createFences } from '../../site/machines/fences.ts';
 import { proposeOrders } from '../../site/machines/orders.ts';
 import { recordOf } from '../../site/machines/records.ts';
 import { getField, selectConflicts, setField } from '../../site/merge/fields.ts';
-import {
-  advance,
-  type Arbiter,
-  baseEntries,
-  type Conflict,
-  doubtMachines,
-  merge,
-} from '../../site/merge/merge.ts';
+import { advance, type Arbiter, baseEntries, type Conflict, doubtMachines, merge } from '../../site/merge/merge.ts';
 import type { StoredPxe } from '../../site/store/pxes.ts';
 import type { Store } from '../../site/store/store.ts';
 import type { MergeBase, StoredConflict } from '../../site/store/sync.ts';
@@ -157,6 +152,21 @@ export function hasUnseenEdit({ store, peer, name, copy, base }: SyncRound, tomb
   // A store that was refilled from the other peer has never met this copy, but knows its content.
   const met = store.sync[peer].bases(name).length > 0;
   return met || !copy.baseId || copy.seen !== specDigest(tombstone.spec);
+}
+
+/**
+ * Whether a copy that is being deleted has an edit that the site had not read, from before the deletion
+ * or from after it. An edit counts as read once the site has written the copy again, so the answer is the
+ * same after a crash that follows the pull.
+ */
+export function hasUnreadEdit(round: SyncRound, local: StoredPxe | undefined): boolean {
+  const { copy, base } = round;
+  if (!base && !copy.hasFinalizer) return false;
+  if (local) return local.deleted ? hasUnseenEdit(round, local) : !base?.unedited;
+  // The store was lost, but the status still says which generation the site had read.
+  const { observedGeneration = 0, conditions = [] } = (copy.object.status ?? {}) as Partial<PxeStatus>;
+  const sawDeletion = conditions.some(({ reason }) => reason === 'Deleting');
+  return copy.generation > observedGeneration - Number(sawDeletion);
 }
 
 export function honourDeletion(round: SyncRound): void {

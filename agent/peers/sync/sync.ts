@@ -11,7 +11,8 @@ import type { LocalMetadata, StoredPxe } from '../../site/store/pxes.ts';
 import type { Store } from '../../site/store/store.ts';
 import type { MergeBase } from '../../site/store/sync.ts';
 import { type Copy, findBase, readCopy } from './copy.ts';
-import { hasUnseenEdit, hasUnsharedEdit, honourDeletion, pull, withValues } from './pull.ts';
+import { disownSpec } from './disown.ts';
+import { hasUnreadEdit, hasUnseenEdit, hasUnsharedEdit, honourDeletion, pull, withValues } from './pull.ts';
 import type { Pulled, SyncRound } from './pull.ts';
 
 export interface SyncOptions {
@@ -21,7 +22,6 @@ export interface SyncOptions {
   namespace: string;
   /** Whether a conflict with another peer stands. */
   disputed(pxe: StoredPxe): boolean;
-
   /** Called once the store has all of the peer's edits. The rest of the round only writes to the peer. */
   heard(name: string): void;
 }
@@ -76,7 +76,6 @@ export function createSyncer(options: SyncOptions): Syncer {
   function take(round: SyncRound, withdrawn = false): Pulled {
     const pulled = pull(round, { withdrawn });
     previous.set(round.name, pulled.mergeBase);
-
     options.heard(round.name);
     return pulled;
   }
@@ -88,8 +87,7 @@ export function createSyncer(options: SyncOptions): Syncer {
     const sent = sync.state(name);
     const restored = mergeBase.revision < (sent.metadataRevision ?? 0);
     const newMetadata = Object.keys(metadata).length > 0 && (restored || sent.metadata !== digest(metadata));
-    const { finalizers, annotations } = object.metadata;
-    const marked = finalizers?.includes(FINALIZER) && annotations?.[RESOLVE_ANNOTATION] === undefined;
+    const marked = copy.hasFinalizer && object.metadata.annotations?.[RESOLVE_ANNOTATION] === undefined;
     if (!edits && !newMetadata && marked && mergeBase.written && mergeBase.revision >= pxe.born) {
       sync.updateState(name, { revision });
       return object;
@@ -108,28 +106,29 @@ export function createSyncer(options: SyncOptions): Syncer {
     // From here to the first write nothing waits, so no local edit can come between.
     const local = store.pxes.get(name);
     if (!copy) {
-      if (local && !local.deleted) return create(local);
+      if (local && !local.deleted) return disownSpec(client, await create(local));
       if (local) sync.updateState(name, { revision: local.revision, disagreements: [] });
       return undefined;
     }
 
     const round = { store, peer, name, copy, base: findBase(sync, name, copy, previous.get(name)) };
     if (!copy.deleting) {
-      if (!local?.deleted || hasUnseenEdit(round, local)) return push(copy, take(round));
+      if (!local?.deleted || hasUnseenEdit(round, local))
+        return disownSpec(client, await push(copy, take(round)));
       return client.delete(refOf(copy.object), {
         uid: copy.uid,
         resourceVersion: copy.object.metadata.resourceVersion,
       });
     }
-    if (local?.deleted) return object;
+    const unread = hasUnreadEdit(round, local);
+    if (local?.deleted && !unread) return object;
     // Without our finalizer, this deletion has been turned down before, or was not meant for the site.
-    const released = !copy.object.metadata.finalizers?.includes(FINALIZER);
-    if (collateral || (local && (released || hasUnsharedEdit(round, local) || options.disputed(local)))) {
-      take(round, !collateral);
+    const refused = local && (!copy.hasFinalizer || hasUnsharedEdit(round, local) || options.disputed(local));
+    if (collateral || unread || refused) {
+      take(round, !collateral && !unread);
       return releaseFinalizer(client, copy.object);
     }
     honourDeletion(round);
-
     return object;
   };
 }

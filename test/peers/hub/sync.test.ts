@@ -1,9 +1,5 @@
 import { rmSync } from 'node:fs';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { capturedBytes } from '../../netboot/dhcp/captures.ts';
-import { type ApiServer, startApiServer } from '../../lab/apiserver.ts';
-import { connect, createNamespace } from '../../lab/network.ts';
-import { script } from '../../lab/process.ts';
 import {
   conditionOf,
   createSite,
@@ -17,6 +13,10 @@ import {
   type Uplink,
   workers,
 } from '../../hub/fleet.ts';
+import { type ApiServer, startApiServer } from '../../lab/apiserver.ts';
+import { connect, createNamespace } from '../../lab/network.ts';
+import { script } from '../../lab/process.ts';
+import { capturedBytes } from '../../netboot/dhcp/captures.ts';
 
 let hub: Hub;
 let withCluster: { uplink: Uplink; k3s: ApiServer };
@@ -30,7 +30,7 @@ beforeAll(async () => {
 
 const vars = (values: object) => ({ spec: { vars: values } });
 const specWrites = (requests: ReturnType<Hub['writes']>) =>
-  requests.filter(({ resource, subresource, code }) => resource === 'pxes' && !subresource && code === 200);
+  requests.filter(({ resource, verb, code }) => resource === 'pxes' && verb === 'update' && code === 200);
 
 /** A link to the hub, and a provisioning network with one machine on it. */
 async function siteWithLan() {

@@ -1,13 +1,13 @@
 /** A namespace on a real API server, and what people and disasters do to it. */
 import { API_VERSION } from '../../../agent/api/names.ts';
+import type { KubeObject } from '../../../agent/api/object.ts';
 import { siteCrds } from '../../../agent/api/site-crds.ts';
 import { canonicalSpec, type RawSpec } from '../../../agent/api/spec.ts';
-import { ensureCrds } from '../../../agent/kube/ensure.ts';
 import { connect } from '../../../agent/kube/client.ts';
+import { ensureCrds } from '../../../agent/kube/ensure.ts';
 import { isStatus } from '../../../agent/kube/errors.ts';
-import type { KubeObject } from '../../../agent/api/object.ts';
 import { freshNamespace } from '../../kube/objects.ts';
-import { startApiServer, type ApiServerOptions } from '../../lab/apiserver.ts';
+import { type ApiServerOptions, startApiServer } from '../../lab/apiserver.ts';
 import { defer } from '../../lab/cleanup.ts';
 import { eventually } from '../../lab/eventually.ts';
 
@@ -67,6 +67,12 @@ export async function createPeer(server: Server) {
       admin.create({ apiVersion: API_VERSION, kind: 'PXE', metadata: { name, namespace }, spec }),
     delete: ({ metadata: { name, uid, resourceVersion } }: KubeObject) =>
       admin.delete({ ...collection('PXE'), name }, { uid: uid!, resourceVersion }),
+    /** As a GitOps tool does, but without forcing conflicts. */
+    apply: (name: string, spec: RawSpec) =>
+      api.kubectl(
+        ['apply', '--server-side', '--field-manager=gitops', '-f', '-'],
+        JSON.stringify({ apiVersion: API_VERSION, kind: 'PXE', metadata: { name, namespace }, spec }),
+      ),
     /** As `kubectl edit` does. */
     async edit(name: string, change: (spec: RawSpec, object: KubeObject) => RawSpec): Promise<KubeObject> {
       for (;;) {
