@@ -96,7 +96,7 @@ export async function startHub({ controllerManager = true } = {}) {
 
 export type Uplink = Awaited<ReturnType<Hub['addUplink']>>;
 
-export interface SiteOptions extends Pick<AgentOptions, 'config' | 'env'> {
+export interface SiteOptions extends Pick<AgentOptions, 'config' | 'env' | 'program'> {
   /** Default: a bootstrap file from `hub enroll`. */
   kubeconfig?: string;
   uplink?: Uplink;
@@ -108,7 +108,7 @@ export async function createSite(hub: Hub, name: string, options: SiteOptions = 
   const uplink = options.uplink ?? (await hub.addUplink());
   const kubeconfig = options.kubeconfig ?? fileWith(await hub.cli('enroll', name));
   const config = { ...options.config, hub: { kubeconfig, site: name } };
-  const agent: Agent = await createAgent({ host: uplink.host, config, env: options.env });
+  const agent: Agent = await createAgent({ ...options, host: uplink.host, config });
   writeFileSync(join(agent.assetDir, 'kernel'), 'a kernel');
   const link = async () =>
     JSON.parse(await agent.cli(['status', '-o', 'json'])).peers.find(

@@ -14,12 +14,14 @@ export interface AgentOptions {
   /** Laid over a config with a fresh stateDir, one asset folder and free ports. */
   config?: Record<string, unknown>;
   env?: Options['env'];
+  /** Default: the present build. */
+  program?: string[];
 }
 
 export type Agent = Awaited<ReturnType<typeof createAgent>>;
 
 /** An agent that is configured and not yet started. */
-export async function createAgent({ host = local, config, env }: AgentOptions = {}) {
+export async function createAgent({ host = local, config, env, program = PXELET }: AgentOptions = {}) {
   const dir = tempDir('agent');
   const [stateDir, assetDir, configFile] = ['state', 'assets', 'config.yaml'].map((name) => join(dir, name));
   const [adminPort, httpPort] = [await freePort(), await freePort()];
@@ -39,7 +41,7 @@ export async function createAgent({ host = local, config, env }: AgentOptions = 
     writeFileSync(configFile, stringify(settings));
   }
 
-  const command = (args: string[]) => [...PXELET, ...args, '--config', configFile];
+  const command = (args: string[]) => [...program, ...args, '--config', configFile];
   const cli = (args: string[], stdin?: string) => host.run(command(args), { stdin, env });
   const admin = (path: string) => host.run(['curl', '-fsS', '--noproxy', '*', '-m', '10', adminUrl + path]);
 
@@ -67,6 +69,8 @@ export async function createAgent({ host = local, config, env }: AgentOptions = 
     adminUrl,
     httpPort,
     configure,
+    /** For the next start, and for commands. */
+    useProgram: (next: string[]) => void (program = next),
     launch,
     start,
     process: current,

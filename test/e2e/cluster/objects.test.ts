@@ -155,7 +155,7 @@ describe.concurrent('objects', PATIENT, () => {
     await site.agent.stop();
   });
 
-  test('suspend starts no install, and applies and prunes nothing until it is lifted', async () => {
+  test('suspend starts no install, applies only PXEMachines, and prunes nothing until it is lifted', async () => {
     const site = await startSite(cluster, 'suspend');
     await site.apply(pxe({ machines: [machine(1)] }));
     await site.ready();

@@ -6,7 +6,6 @@ import {
   type Hub,
   MAC,
   namespaceAt,
-  type Site,
   soon,
   startHub,
   startSite,
@@ -14,9 +13,7 @@ import {
   workers,
 } from '../../hub/fleet.ts';
 import { type ApiServer, startApiServer } from '../../lab/apiserver.ts';
-import { connect, createNamespace } from '../../lab/network.ts';
-import { script } from '../../lab/process.ts';
-import { capturedBytes } from '../../netboot/dhcp/captures.ts';
+import { INSTALLER, siteWithLan } from './site-with-lan.ts';
 
 let hub: Hub;
 let withCluster: { uplink: Uplink; k3s: ApiServer };
@@ -31,37 +28,6 @@ beforeAll(async () => {
 const vars = (values: object) => ({ spec: { vars: values } });
 const specWrites = (requests: ReturnType<Hub['writes']>) =>
   requests.filter(({ resource, verb, code }) => resource === 'pxes' && verb === 'update' && code === 200);
-
-/** A link to the hub, and a provisioning network with one machine on it. */
-async function siteWithLan() {
-  const [uplink, machine] = [await hub.addUplink(), await createNamespace('machine')];
-  await connect(uplink.host, { name: 'eth1', address: '192.0.2.2/24' }, machine, {
-    name: 'eth0',
-    address: '192.0.2.50/24',
-  });
-  const config = { networks: [{ interface: 'eth1', dhcp: 'server', range: '192.0.2.100-192.0.2.200' }] };
-  const fetch = (...args: string[]) => machine.run(['curl', '-fsS', '--noproxy', '*', ...args]);
-  const bootScript = (site: Site) =>
-    fetch(`http://192.0.2.2:${site.httpPort}/${MAC.replaceAll(':', '')}/boot.ipxe`);
-  async function install(site: Site) {
-    const text = await bootScript(site);
-    await fetch(/^kernel .*?(http:\S+)/m.exec(text)![1]);
-    await fetch('-X', 'POST', /done=(\S+)/.exec(text)![1]);
-    return text;
-  }
-  const discover = capturedBytes('seabios-ipxerom-discover').toString('hex');
-  const ask = script(
-    new URL('../../netboot/dhcp/ask.ts', import.meta.url),
-    'eth0',
-    '68',
-    '255.255.255.255',
-    '67',
-    discover,
-  );
-  return { options: { uplink, config }, bootScript, install, askToBoot: () => machine.start(ask) };
-}
-
-const INSTALLER = { boot: { kernel: { path: 'kernel' }, args: ['done={{ urls.done }}'] } };
 
 describe.concurrent('a site and its hub', { timeout: 400_000 }, () => {
   test('edits from three places reach the other two once, and across a cut within 30 s', async () => {
@@ -157,7 +123,7 @@ describe.concurrent('a site and its hub', { timeout: 400_000 }, () => {
   });
 
   test('from the hub alone: adopt a machine, see why it does not boot, and reinstall it', async () => {
-    const lan = await siteWithLan();
+    const lan = await siteWithLan(hub);
     const site = await startSite(hub, 'remote', { ...lan.options, spec: { ...INSTALLER, machines: [] } });
     const { atHub } = site;
     const discovered = `discovered-${MAC.replaceAll(':', '')}`;
@@ -179,7 +145,7 @@ describe.concurrent('a site and its hub', { timeout: 400_000 }, () => {
   });
 
   test('an empty store recovers from the hub and reinstalls nothing, and the hub has seen no secret', async () => {
-    const lan = await siteWithLan();
+    const lan = await siteWithLan(hub);
     const old = await createSite(hub, 'lost', lan.options);
     const secret = {
       apiVersion: 'v1',

@@ -1,13 +1,12 @@
 /** Cases that random histories meet too rarely, or that lie outside the model. */
-import { beforeAll, expect, onTestFinished, test } from 'vitest';
+import { beforeAll, expect, test } from 'vitest';
 import { leaseRef } from '../../../agent/api/lease.ts';
 import { FINALIZER } from '../../../agent/api/names.ts';
 import { refOf } from '../../../agent/api/object.ts';
-import type { RawSpec } from '../../../agent/api/spec.ts';
-import { commitEdits, livingPxe } from '../../../agent/site/commands/edits.ts';
 import { eventually } from '../../lab/eventually.ts';
-import { createPeer, type Server, startServer } from './peers.ts';
-import { BOOT, createTestSite, netboot } from './synced-site.ts';
+import { type Server, startServer } from './peers.ts';
+import { BOOT, netboot } from './synced-site.ts';
+import { siteWithTwoPeers } from './two-peers.ts';
 
 let server: Server;
 beforeAll(async () => void (server = await startServer({ controllerManager: true })));
@@ -15,14 +14,7 @@ beforeAll(async () => void (server = await startServer({ controllerManager: true
 const specOf = (a: string) => ({ boot: BOOT, vars: { a } });
 
 async function syncedSite() {
-  const [cluster, hub] = [await createPeer(server), await createPeer(server)];
-  const agent = createTestSite({ cluster, hub });
-  onTestFinished(agent.stop);
-  const save = (spec: RawSpec, metadata?: object) => commitEdits(agent.site, [{ name: 'p', spec, metadata }]);
-  const stored = () => livingPxe(agent.site, 'p');
-  await agent.start();
-  await save(specOf('first'));
-  await agent.settle();
+  const { agent, cluster, hub, save, stored } = await siteWithTwoPeers(server, specOf('first'));
 
   async function quarrelWithCluster() {
     agent.cut('cluster');

@@ -1,46 +1,30 @@
 /** Edits that once vanished or would not take: by server-side apply, and around a deletion. */
-import { rmSync } from 'node:fs';
-import { beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { FINALIZER, type PeerName } from '../../../agent/api/names.ts';
+import { beforeAll, describe, expect, test } from 'vitest';
+import { FINALIZER } from '../../../agent/api/names.ts';
 import { refOf } from '../../../agent/api/object.ts';
 import { canonicalSpec, type RawSpec } from '../../../agent/api/spec.ts';
-import { commitEdits, deletePxe, livingPxe } from '../../../agent/site/commands/edits.ts';
+import { deletePxe, livingPxe } from '../../../agent/site/commands/edits.ts';
 import { eventually } from '../../lab/eventually.ts';
-import { createPeer, type Server, startServer } from './peers.ts';
-import { BOOT, createTestSite } from './synced-site.ts';
+import { type Server, startServer } from './peers.ts';
+import { BOOT } from './synced-site.ts';
+import { listing, machine, siteWithTwoPeers } from './two-peers.ts';
 
 let server: Server;
 beforeAll(async () => void (server = await startServer()));
 
-const machine = (n: number, more = {}) => ({ name: `m${n}`, macs: [`52:54:00:00:00:0${n}`], ...more });
-const listing = (...numbers: number[]) => ({ boot: BOOT, machines: numbers.map((n) => machine(n)) });
-
 async function syncedSite(spec?: RawSpec) {
-  const peers = { cluster: await createPeer(server), hub: await createPeer(server) };
-  const agent = createTestSite(peers);
-  onTestFinished(agent.stop);
-  const save = (spec: RawSpec) => commitEdits(agent.site, [{ name: 'p', spec }]);
-  await agent.start();
-  if (spec) await save(spec);
-  await agent.settle();
-
-  async function whileCut(peer: PeerName, act: () => Promise<unknown>) {
-    agent.cut(peer);
-    await agent.drained();
-    await act();
-    agent.mend(peer);
-    await agent.settle();
-  }
+  const site = await siteWithTwoPeers(server, spec);
+  const { agent, cluster, hub, stored } = site;
   async function expectEverywhere(spec: RawSpec | undefined) {
     await agent.settle();
-    expect(livingPxe(agent.site, 'p')?.spec).toEqual(spec);
-    for (const peer of Object.values(peers)) {
+    expect(stored()?.spec).toEqual(spec);
+    for (const peer of [cluster, hub]) {
       const copy = await peer.get('p');
       expect(copy && canonicalSpec(copy.spec)).toEqual(spec);
     }
   }
-  const deleteAtHub = async () => peers.hub.delete((await peers.hub.get('p'))!);
-  return { ...peers, agent, save, whileCut, expectEverywhere, deleteAtHub };
+  const deleteAtHub = async () => hub.delete((await hub.get('p'))!);
+  return { ...site, expectEverywhere, deleteAtHub };
 }
 
 describe('a server-side apply', () => {
@@ -174,11 +158,10 @@ describe('an edit that the site has not read beats a deletion', () => {
     ['with an edit', listing(1, 2), listing(1, 2)],
     ['but not without one', listing(1), undefined],
   ])('after the loss of the store, %s', async (_, applied, expected) => {
-    const { agent, hub, whileCut, expectEverywhere, deleteAtHub } = await syncedSite(listing(1));
+    const { agent, hub, whileCut, expectEverywhere, deleteAtHub, loseStore } = await syncedSite(listing(1));
     agent.cut('cluster');
     await whileCut('hub', async () => {
-      await agent.stop();
-      rmSync(agent.site.config().stateDir, { recursive: true });
+      await loseStore();
       await deleteAtHub();
       await hub.apply('p', applied);
       await agent.start();

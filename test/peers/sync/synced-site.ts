@@ -17,6 +17,7 @@ import { clusterAdapter } from '../../../agent/peers/cluster/adapter.ts';
 import { hubAdapter } from '../../../agent/peers/hub/adapter.ts';
 import { runPeer } from '../../../agent/peers/peer.ts';
 import { openAssets } from '../../../agent/site/assets/assets.ts';
+import { secretOf } from '../../../agent/site/merge/conflicts.ts';
 import { fieldName } from '../../../agent/site/merge/fields.ts';
 import { changedFields } from '../../../agent/site/merge/merge.ts';
 import { createSite, type Site } from '../../../agent/site/site.ts';
@@ -102,7 +103,9 @@ export function createTestSite(given: Peers) {
       const conflicts = site.conflicts(pxe);
       expect(metadata.deletionTimestamp).toBeUndefined();
       expect(changedFields(pxe.spec, canonicalSpec(spec)).map(fieldName).sort()).toEqual(
-        conflicts.flatMap(({ peer, path }) => (peer === name ? fieldName(path) : [])).sort(),
+        conflicts
+          .flatMap(({ peer, path }) => (peer === name && !secretOf({ path }) ? fieldName(path) : []))
+          .sort(),
       );
       expect((status as { conditions?: Condition[] })?.conditions?.at(-1)).toMatchObject({
         reason: conflicts.length ? 'Conflict' : 'InStep',

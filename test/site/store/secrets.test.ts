@@ -1,31 +1,44 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { openDatabase } from '../../../agent/site/store/database.ts';
 import { secretStore } from '../../../agent/site/store/secrets.ts';
+import { createTransactions } from '../../../agent/site/store/transactions.ts';
 import { tempDir } from '../../lab/cleanup.ts';
 
-// `site=x` is `pxelet apply`, `3=x` a read of the cluster's version 3, and `none` a read that finds nothing.
+// `site=x` is `pxelet apply`, `3=x` a read of the cluster's version 3, and `take=site` is `pxelet resolve`.
 test.each([
-  ['the cluster is the only source', '1=a 2=b', 'b'],
-  ['an unchanged copy undoes no local edit', '1=a site=b 1=a', 'b'],
-  ['nor does one whose labels have changed', '1=a site=b 2=a', 'b'],
-  ['nor one of unknown age', 'site=b 1=a', 'b'],
-  ['nor a snapshot', '1=a 2=b site=c 1=a 3=a', 'c'],
-  ['a snapshot undoes no edit in the cluster', '1=a 2=b 1=a', 'b'],
-  ['an edit in the cluster wins afterwards', 'site=b 1=a 2=c', 'c'],
-  ['so does going back to an old value', '1=a 2=b 3=a', 'a'],
-  ['and a copy that is created later', 'none site=b 1=a', 'a'],
-  ['an empty cluster takes nothing away', '1=a none', 'a'],
-])('%s', (_, history, value) => {
+  ['the cluster is the only source', '1=a 2=b', 'b', false],
+  ['an unchanged copy undoes no local edit', '1=a site=b 1=a', 'b', false],
+  ['nor does one whose labels have changed', '1=a site=b 2=a', 'b', false],
+  ['nor a snapshot', '1=a 2=b site=c 1=a 3=a', 'c', false],
+  ['a snapshot undoes no edit in the cluster', '1=a 2=b 1=a', 'b', false],
+  ['and is no edit on site', '1=a 2=b 1=a 3=c', 'c', false],
+  ['going back to an old value is an edit', '1=a 2=b 3=a', 'a', false],
+  ['an edit on both sides is a conflict', '1=a site=b 2=c', 'b', true],
+  ['so is a Secret that both sides created', 'site=b 1=a', 'b', true],
+  ['but not with one value', 'site=a 1=a 2=b', 'b', false],
+  ['nor after a local edit was taken back', '1=a site=b site=a 2=c', 'c', false],
+  ['a snapshot ends no conflict', '1=a site=b 2=c 1=a take=cluster', 'c', false],
+  ['nor does going back on one side', '1=a site=b 2=c site=a 3=d', 'a', true],
+  ["the cluster's side is its newest value", 'site=b 1=a 2=c take=cluster', 'c', false],
+  ['once that is taken, the next edit follows', 'site=b 1=a take=cluster 2=c', 'c', false],
+  ["the site's value holds once it is taken", '1=a site=b 2=c take=site 2=c', 'b', false],
+  ['and the next edit in the cluster is a conflict again', '1=a site=b 2=c take=site 3=d', 'b', true],
+])('%s', (_, history, value, inConflict) => {
   const db = openDatabase(tempDir('store'));
   onTestFinished(() => void db.close());
-  const secrets = secretStore(db);
+  const secrets = secretStore(db, createTransactions(db));
   for (const [version, key] of history.split(' ').map((step) => step.split('='))) {
+    if (version === 'take') {
+      secrets.resolve('s', key as 'site' | 'cluster');
+      continue;
+    }
     const before = secrets.get('s')?.key;
     const changed =
       version === 'site'
         ? secrets.saveLocal('s', { key })
-        : secrets.saveFromCluster('s', key ? { version, data: { key } } : undefined);
+        : secrets.saveFromCluster('s', { version, data: { key } });
     expect(changed).toBe(secrets.get('s')?.key !== before);
   }
   expect(secrets.get('s')).toEqual({ key: value });
+  expect(secrets.inConflict('s')).toBe(inConflict);
 });

@@ -1,0 +1,47 @@
+/** The first release, built from this repository's history, for tests of upgrades and of mixed versions. */
+import { existsSync, mkdirSync, mkdtempSync, realpathSync, renameSync, rmSync, symlinkSync } from 'node:fs';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { local } from './process.ts';
+import { CACHE } from './tools.ts';
+
+const COMMIT = '0e49ed4';
+const ROOT = fileURLToPath(new URL('../..', import.meta.url));
+/** Its source, with its manifests, and its build. */
+const FOLDER = join(CACHE, `release-${COMMIT}`);
+
+/** Its command, as `PXELET` is the present one. It is built on first use, with this checkout's packages. */
+export async function firstRelease(): Promise<string[]> {
+  if (!existsSync(FOLDER)) await build();
+  linkPackages(FOLDER);
+  return [process.execPath, join(FOLDER, 'dist/pxelet.js')];
+}
+
+async function build(): Promise<void> {
+  const found = await local.attempt(['git', 'cat-file', '-e', `${COMMIT}^{commit}`], { cwd: ROOT });
+  if (found.code !== 0) {
+    throw new Error(
+      `The first release is built from commit ${COMMIT}, which this checkout lacks. ` +
+        'Use a full clone, or run "git fetch --unshallow".',
+    );
+  }
+  mkdirSync(CACHE, { recursive: true });
+  const cwd = mkdtempSync(`${FOLDER}.part-`);
+  try {
+    await local.run(['git', 'archive', '-o', join(cwd, 'source.tar'), COMMIT], { cwd: ROOT });
+    await local.run(['tar', '-xf', 'source.tar'], { cwd });
+    linkPackages(cwd);
+    await local.run(['npm', 'run', '--silent', 'build'], { cwd });
+    // Another test file may have built it meanwhile.
+    if (!existsSync(FOLDER)) renameSync(cwd, FOLDER);
+  } finally {
+    rmSync(cwd, { recursive: true, force: true });
+  }
+}
+
+/** Anew each time, since the checkout that built it may be gone. The rename never leaves it without packages. */
+function linkPackages(folder: string): void {
+  const link = join(folder, `node_modules.${process.pid}`);
+  symlinkSync(realpathSync(join(ROOT, 'node_modules')), link);
+  renameSync(link, join(folder, 'node_modules'));
+}
