@@ -2,6 +2,7 @@ import * as z from 'zod';
 import { digest, isRecord, type Shape } from '../lib/json.ts';
 import { type Mac, parseMac } from '../lib/mac.ts';
 import { MERGES_AS, pxeSpec } from './pxe.ts';
+import { dnsName } from './values.ts';
 /** A spec as people wrote it: no defaults, perhaps invalid, perhaps with fields of a later version. */
 
 export type RawSpec = Record<string, unknown>;
@@ -53,6 +54,11 @@ export function rawMachines(spec: RawSpec): RawSpec[] {
 }
 
 export const upgradeCounter = ({ upgrade }: RawSpec): number => (typeof upgrade === 'number' ? upgrade : 0);
+
+/** The valid names among `spec.secrets`. */
+export function secretNames({ secrets }: RawSpec): string[] {
+  return Array.isArray(secrets) ? secrets.flatMap((name) => dnsName.safeParse(name).data ?? []) : [];
+}
 
 /** Equal for specs that differ only in the order of their machines. */
 export function specDigest(spec: RawSpec): string {

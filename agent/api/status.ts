@@ -16,8 +16,8 @@ const count = (phase: string): z.ZodInt => z.int().describe(`Machines that are $
 const conflict = z.strictObject({
   field: z.string().describe('The field that both sides changed.'),
   peer: z.enum(PEER_NAMES).describe('The peer that disagrees with the site.'),
-  siteValue: z.string().describe("The site's value as JSON, or (absent)."),
-  peerValue: z.string().describe("The peer's value as JSON, or (absent)."),
+  siteValue: z.string().describe("The site's value as JSON, (absent), or (hidden) for a Secret."),
+  peerValue: z.string().describe("The peer's value, likewise."),
 });
 
 const awaitedAsset = z.strictObject({

@@ -2,10 +2,9 @@
 import type { MachineStatus } from '../api/machine.ts';
 import { API_VERSION } from '../api/names.ts';
 import type { Collection, KubeObject } from '../api/object.ts';
-import type { MachineEntry } from '../api/spec.ts';
 import { forEachPaced } from '../lib/wait.ts';
 import { LAST_SEEN_STEP_MS } from '../site/machines/discovery.ts';
-import type { MachineIndex } from '../site/machines/machine-index.ts';
+import { entriesNamed, pxeOfMachine } from '../site/machines/machine-index.ts';
 import { machineObject, machineResource } from '../site/render/objects.ts';
 import type { Site } from '../site/site.ts';
 
@@ -14,17 +13,6 @@ export const machineCollection = (namespace: string): Collection => ({
   kind: 'PXEMachine',
   namespace,
 });
-
-/** The entries of a machine in its PXE's newest revision, and then in the peers' sides of conflicts. */
-const entriesOf = ({ listed, disputed }: MachineIndex, name: string): (MachineEntry & { pxe: string })[] => [
-  ...[listed.get(name) ?? []].flat(),
-  ...disputed.filter((entry) => entry.name === name),
-];
-
-/** The PXE that owns a machine's PXEMachine, if any lists the machine. */
-export function pxeOfMachine(index: MachineIndex, name: string): string | undefined {
-  return index.byName.get(name)?.plan.name ?? entriesOf(index, name)[0]?.pxe;
-}
 
 /** One for each machine that a PXE lists: in its plan, in its newest revision, or in a peer's side of a conflict. */
 export async function machineObjects(
@@ -42,7 +30,7 @@ export async function machineObjects(
   await forEachPaced(
     [...names].filter((name) => pxeOfMachine(index, name) === pxe),
     (name) => {
-      const [active, entries] = [index.byName.get(name), entriesOf(index, name)];
+      const [active, entries] = [index.byName.get(name), entriesNamed(index, name)];
       const served = active && machines.statusOf(active);
       // The entries may name different boxes, and each of those may be the one with the record or the order.
       const found: Records[] = [served ?? {}, ...entries.map((entry) => machines.recordsOf(entry))];

@@ -8,13 +8,14 @@ import { desire, type Desired } from '../kube/apply/desired.ts';
 import type { Session } from '../kube/session.ts';
 import { messageOf } from '../lib/errors.ts';
 import { backoffMs } from '../lib/wait.ts';
+import { pxeOfMachine } from '../site/machines/machine-index.ts';
 import type { PeerState } from '../site/peer-state.ts';
 import { redact } from '../site/render/plan.ts';
 import type { Site } from '../site/site.ts';
 import type { StoredPlan } from '../site/store/plans.ts';
 import type { StoredPxe } from '../site/store/pxes.ts';
 import type { PeerAdapter } from './adapter.ts';
-import { machineObjects, pxeOfMachine } from './machines.ts';
+import { machineObjects } from './machines.ts';
 import type { Fit } from './older-crds.ts';
 import { createSweeps } from './sweeps.ts';
 

@@ -9,6 +9,7 @@ import { releaseFinalizer } from '../kube/finalizer.ts';
 import type { Session } from '../kube/session.ts';
 import { messageOf } from '../lib/errors.ts';
 import { untilAborted } from '../lib/wait.ts';
+import { secretOf } from '../site/merge/conflicts.ts';
 import type { PeerState } from '../site/peer-state.ts';
 import type { Site } from '../site/site.ts';
 import type { StatusSource } from '../site/status.ts';
@@ -41,7 +42,8 @@ export async function reconcilePeer(
     store,
     peer: adapter.name,
     namespace: adapter.namespace,
-    disputed: (pxe) => site.conflicts(pxe).some(({ peer }) => peer !== adapter.name),
+    disputed: (pxe) =>
+      site.conflicts(pxe).some((conflict) => conflict.peer !== adapter.name && !secretOf(conflict)),
 
     heard(name) {
       heard.add(name);

@@ -3,6 +3,7 @@ import { isDeepStrictEqual as same } from 'node:util';
 import type { Config } from '../api/config.ts';
 import type { Links } from '../api/link.ts';
 import type { PeerName } from '../api/names.ts';
+import { secretNames } from '../api/spec.ts';
 import type { Clock } from '../lib/clock.ts';
 import { createEmitter, type Emitter } from '../lib/emitter.ts';
 import { messageOf } from '../lib/errors.ts';
@@ -10,6 +11,7 @@ import type { Log } from '../lib/log.ts';
 import type { Assets } from './assets/assets.ts';
 import { createLeadership, type Leadership } from './leadership.ts';
 import { createFences, type Fences } from './machines/fences.ts';
+import { pxeOfMachine } from './machines/machine-index.ts';
 import { createMachines, type Machines } from './machines/machines.ts';
 import { mergeRecords } from './machines/records.ts';
 import { openConflicts, type PeerConflict } from './merge/conflicts.ts';
@@ -123,18 +125,17 @@ export function createSite(parts: SiteParts): Site {
   }
 
   function reportProgress(machine: string): void {
-    const pxe = machines.index().byName.get(machine)?.plan.name ?? machines.index().listed.get(machine)?.pxe;
+    const pxe = pxeOfMachine(machines.index(), machine);
     if (pxe) progress.emit(pxe);
   }
 
   /** Runs within the writer's own call, so an edit has disarmed its installs by the time that it is acknowledged. */
   function committed({ pxes, secrets, machines: recorded, facts }: Changes): void {
     const fenceMoved = [...facts].some((key) => key.startsWith('fence.'));
-    if (pxes.size > 0 || fenceMoved) serve();
+    if (pxes.size > 0 || secrets.size > 0 || fenceMoved) serve();
     for (const name of pxes) planner.request(name);
     for (const { name, spec } of secrets.size > 0 ? store.pxes.list() : []) {
-      if (Array.isArray(spec.secrets) && spec.secrets.some((secret: string) => secrets.has(secret)))
-        planner.request(name);
+      if (secretNames(spec).some((secret) => secrets.has(secret))) planner.request(name);
     }
     recorded.forEach(reportProgress);
     if (facts.has('caHash') || fenceMoved) for (const name of serving.keys()) progress.emit(name);

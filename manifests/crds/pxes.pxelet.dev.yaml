@@ -424,7 +424,7 @@ spec:
                   items:
                     type: string
                 suspend:
-                  description: "True: start no install, and apply and prune nothing. A deletion still prunes."
+                  description: "True: start no install, apply only PXEMachines, and prune nothing. A deletion still prunes."
                   type: boolean
             status:
               type: object
@@ -566,10 +566,10 @@ spec:
                         description: The peer that disagrees with the site.
                       siteValue:
                         type: string
-                        description: The site's value as JSON, or (absent).
+                        description: The site's value as JSON, (absent), or (hidden) for a Secret.
                       peerValue:
                         type: string
-                        description: The peer's value as JSON, or (absent).
+                        description: The peer's value, likewise.
                 inventory:
                   type: array
                   description: The objects of this PXE that the agent has applied here, or has yet to prune.

@@ -1,6 +1,6 @@
 /** Copies the Secrets that PXEs name into the store, so that they render with k3s down. */
 import { MANAGED_BY_LABEL } from '../../api/names.ts';
-import { dnsName } from '../../api/values.ts';
+import { secretNames } from '../../api/spec.ts';
 import type { Session } from '../../kube/session.ts';
 import type { Site } from '../../site/site.ts';
 import { decodeSecretData } from '../../site/store/secrets.ts';
@@ -14,25 +14,27 @@ export async function followSecrets(
   const kind = { apiVersion: 'v1', kind: 'Secret', namespace };
   const named = new Set<string>();
 
-  // A Secret that is absent keeps its last value: k3s may have come back empty.
-  const queue = session.queue(async (name) => {
+  async function read(name: string): Promise<void> {
     const secret = await session.client.get({ ...kind, name });
-    const copy = secret && {
+    // A Secret that is absent keeps its last value: k3s may have come back empty.
+    if (!secret) return;
+    store.secrets.saveFromCluster(name, {
       version: `${secret.metadata.uid} ${secret.metadata.resourceVersion}`,
       data: decodeSecretData(secret.data as Record<string, string> | undefined),
-    };
-    store.secrets.saveFromCluster(name, copy);
-  });
+    });
+  }
 
+  const queue = session.queue(read);
   function readNamedBy(pxe: string): void {
-    const { secrets } = store.pxes.get(pxe)?.spec ?? {};
-    for (const each of Array.isArray(secrets) ? secrets : []) {
-      const { data: name } = dnsName.safeParse(each);
-      if (!name || named.has(name)) continue;
+    for (const name of secretNames(store.pxes.get(pxe)?.spec ?? {})) {
+      if (!named.has(name)) queue.add(name);
       named.add(name);
-      queue.add(name);
     }
   }
+
+  // Before any PXE is synced, so that an install which one asks for meets a conflict. The queue retries a failure.
+  for (const name of new Set(store.pxes.list().flatMap(({ spec }) => secretNames(spec))))
+    await read(name).catch(() => undefined);
 
   const readAll = (): void => named.forEach((name) => queue.add(name));
   await session.watch(

@@ -3,13 +3,20 @@ import { isDeepStrictEqual as same } from 'node:util';
 import { type PeerName, RESOLVE_ANNOTATION } from '../../api/names.ts';
 import { machineEntries, type MachineEntry, type RawSpec, specDigest } from '../../api/spec.ts';
 import type { PxeStatus } from '../../api/status.ts';
-import type { PxeStatus } from '../../api/status.ts';
 import { digest } from '../../lib/json.ts';
 import { createFences } from '../../site/machines/fences.ts';
 import { proposeOrders } from '../../site/machines/orders.ts';
 import { recordOf } from '../../site/machines/records.ts';
+import { secretConflicts, secretOf } from '../../site/merge/conflicts.ts';
 import { getField, selectConflicts, setField } from '../../site/merge/fields.ts';
-import { advance, type Arbiter, baseEntries, type Conflict, doubtMachines, merge } from '../../site/merge/merge.ts';
+import {
+  advance,
+  type Arbiter,
+  baseEntries,
+  type Conflict,
+  doubtMachines,
+  merge,
+} from '../../site/merge/merge.ts';
 import type { StoredPxe } from '../../site/store/pxes.ts';
 import type { Store } from '../../site/store/store.ts';
 import type { MergeBase, StoredConflict } from '../../site/store/sync.ts';
@@ -45,6 +52,10 @@ export function pull(round: SyncRound, { withdrawn = false } = {}): Pulled {
     const was = base?.spec ?? (isNew ? undefined : unionBase(round, spec));
     const claimed = copy.object.metadata.annotations?.[RESOLVE_ANNOTATION]?.split(',');
     const won = claimed ? selectConflicts(claimed, merge(was, spec, copy.spec).conflicts) : [];
+    if (claimed && peer === 'cluster') {
+      for (const conflict of selectConflicts(claimed, secretConflicts(store, spec)))
+        store.secrets.resolve(secretOf(conflict) ?? '', 'cluster');
+    }
     const { ours, theirs, conflicts } = merge(was, spec, copy.spec, arbiterFor(won, known, overrules));
     if (base && copy.spec.policy !== 'Always')
       proposeOrders(store, baseEntries(base.spec), machineEntries(copy.spec));

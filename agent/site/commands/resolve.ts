@@ -1,7 +1,7 @@
 /** The command `resolve`, which chooses between the two sides of a conflict. */
 import { isDeepStrictEqual as same } from 'node:util';
 import type { PeerName } from '../../api/names.ts';
-import type { PeerConflict } from '../merge/conflicts.ts';
+import { type PeerConflict, secretOf } from '../merge/conflicts.ts';
 import { fieldName, selectConflicts, setField } from '../merge/fields.ts';
 import type { Site } from '../site.ts';
 import type { StoredPxe } from '../store/pxes.ts';
@@ -37,9 +37,13 @@ export function settleConflicts(
 ): Promise<EditResult[]> {
   const { name } = pxe;
   const spec = chosen
-    .filter(takesPeer)
+    .filter((conflict) => !secretOf(conflict) && takesPeer(conflict))
     .reduce((result, { path, theirs }) => setField(result, path, theirs), pxe.spec);
   function overrule(): void {
+    for (const conflict of chosen) {
+      const secret = secretOf(conflict);
+      if (secret) site.store.secrets.resolve(secret, takesPeer(conflict) ? 'cluster' : 'site');
+    }
     for (const peer of site.peers.keys()) {
       const sync = site.store.sync[peer];
       const disagreements = sync

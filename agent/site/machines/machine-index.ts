@@ -78,6 +78,20 @@ export function buildIndex(sources: IndexSource[]): MachineIndex {
   return { byName, byMac, byPxe, reserved, listed, disputed };
 }
 
+/** The entries of a machine in its PXE's newest revision, and then in the peers' sides of conflicts. */
+export const entriesNamed = (
+  { listed, disputed }: MachineIndex,
+  name: string,
+): (MachineEntry & { pxe: string })[] => [
+  ...[listed.get(name) ?? []].flat(),
+  ...disputed.filter((entry) => entry.name === name),
+];
+
+/** The PXE that serves a machine, or else the one that lists it. */
+export function pxeOfMachine(index: MachineIndex, name: string): string | undefined {
+  return index.byName.get(name)?.plan.name ?? entriesNamed(index, name)[0]?.pxe;
+}
+
 const UNLISTED = "its PXE's newest revision does not list it with these MACs";
 
 function serve(source: IndexSource, entries: MachineEntry[], heldBack: ReadonlySet<Mac>): ActiveMachine[] {

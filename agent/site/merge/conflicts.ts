@@ -1,6 +1,6 @@
 import { isDeepStrictEqual as same } from 'node:util';
 import type { PeerName } from '../../api/names.ts';
-import { machineEntries, type MachineEntry, type RawSpec } from '../../api/spec.ts';
+import { machineEntries, type MachineEntry, type RawSpec, secretNames } from '../../api/spec.ts';
 import type { ConflictStatus } from '../../api/status.ts';
 import { groupBy } from '../../lib/collections.ts';
 import type { StoredPxe } from '../store/pxes.ts';
@@ -15,18 +15,31 @@ export interface PeerConflict extends Conflict {
 /** What the last syncs left standing, less what has been settled on site since, perhaps offline. */
 export function openConflicts(store: Store, peers: readonly PeerName[], pxe: StoredPxe): PeerConflict[] {
   if (pxe.deleted) return [];
-  return peers.flatMap((peer) =>
+  const ofSpec = peers.flatMap((peer) =>
     store.sync[peer].state(pxe.name).disagreements.flatMap(({ path, theirs, overruled }) => {
       const ours = getField(pxe.spec, path);
       return overruled || same(ours, theirs) ? [] : { peer, path, ours, theirs };
     }),
   );
+  return peers.includes('cluster') ? [...ofSpec, ...secretConflicts(store, pxe.spec)] : ofSpec;
 }
+
+/** Each has the path `secrets.NAME`, which no field has, and no values. */
+export function secretConflicts({ secrets }: Store, spec: RawSpec): PeerConflict[] {
+  return [...new Set(secretNames(spec))]
+    .filter((name) => secrets.inConflict(name))
+    .map((name) => ({ peer: 'cluster', path: ['secrets', name], ours: undefined, theirs: undefined }));
+}
+
+/** The Secret that a conflict is about, if it is not about the spec. */
+export const secretOf = ({ path: [field, name] }: Pick<Conflict, 'path'>): string | undefined =>
+  field === 'secrets' ? name : undefined;
 
 const MAX_SHOWN = 1000;
 
 export function conflictStatus({ peer, path, ours, theirs }: PeerConflict): ConflictStatus {
   const shown = (value: unknown): string => {
+    if (secretOf({ path })) return '(hidden)';
     const text = value === undefined ? '(absent)' : JSON.stringify(value);
     return text.length > MAX_SHOWN ? `${text.slice(0, MAX_SHOWN)}…` : text;
   };

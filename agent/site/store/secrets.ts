@@ -5,13 +5,18 @@ import type { Transactions } from './transactions.ts';
 
 type Data = Record<string, string>;
 
-/** The Secrets that templates read. Each is replaced whole, by the copy that changed most recently. */
+/**
+ * The Secrets that templates read. Each is replaced whole. A change in the cluster replaces the site's copy,
+ * unless that has a value which was given on site: the two are then in conflict, and the site's stays in use.
+ */
 export interface SecretStore {
   get(name: string): Data | undefined;
   /** Each returns whether the value changed. */
   saveLocal(name: string, data: Data): boolean;
-  /** Without a copy, it notes that the cluster has none. */
-  saveFromCluster(name: string, copy: { version: string; data: Data } | undefined): boolean;
+  saveFromCluster(name: string, copy: { version: string; data: Data }): boolean;
+  inConflict(name: string): boolean;
+  /** Ends a conflict, if there is one. */
+  resolve(name: string, take: 'site' | 'cluster'): void;
   delete(name: string): boolean;
 }
 
@@ -31,19 +36,29 @@ export function encodeSecretData(data: Data): Data {
 
 interface Row {
   data: string | null;
+  base_digest: string | null;
+  cluster_data: string | null;
   cluster_digest: string | null;
   cluster_versions: string | null;
 }
 
 const VERSIONS_KEPT = 100;
-const BLANK: Row = { data: null, cluster_digest: null, cluster_versions: null };
+const BLANK: Row = {
+  data: null,
+  base_digest: null,
+  cluster_data: null,
+  cluster_digest: null,
+  cluster_versions: null,
+};
+const COLUMNS = Object.keys(BLANK);
+
+const parse = (json: string | null): Data | undefined =>
+  json === null ? undefined : (JSON.parse(json) as Data);
+const digestOf = (json: string | null): string | null => json && digest(parse(json));
+const agreedOn = (data: string): Partial<Row> => ({ data, base_digest: digestOf(data), cluster_data: null });
 
 export function secretStore(db: Database, transactions: Transactions): SecretStore {
-  const select = db.prepare<[string], Row>(
-    'SELECT data, cluster_digest, cluster_versions FROM secrets WHERE name = ?',
-  );
-  const dataOf = ({ data }: Row): Data | undefined =>
-    data === null ? undefined : (JSON.parse(data) as Data);
+  const select = db.prepare<[string], Row>(`SELECT ${COLUMNS.join()} FROM secrets WHERE name = ?`);
   const rowOf = (name: string): Row => select.get(name) ?? BLANK;
 
   function update(name: string, change: Partial<Row>): boolean {
@@ -51,29 +66,39 @@ export function secretStore(db: Database, transactions: Transactions): SecretSto
     const after = { ...before, ...change };
     if (digest(before) === digest(after)) return false;
     db.prepare(
-      'INSERT OR REPLACE INTO secrets VALUES (:name, :data, :cluster_digest, :cluster_versions)',
+      `INSERT OR REPLACE INTO secrets (name, ${COLUMNS.join()}) VALUES (:name, :${COLUMNS.join(', :')})`,
     ).run({ name, ...after });
-    const changed = digest(dataOf(before) ?? null) !== digest(dataOf(after) ?? null);
-    if (changed) transactions.announce('secrets', name);
+    const changed = digestOf(before.data) !== digestOf(after.data);
+    if (changed || before.cluster_data !== after.cluster_data) transactions.announce('secrets', name);
     return changed;
   }
 
   return {
-    get: (name) => dataOf(rowOf(name)),
-    saveLocal: (name, data) => update(name, { data: JSON.stringify(data) }),
+    get: (name) => parse(rowOf(name).data),
+    saveLocal(name, given) {
+      const data = JSON.stringify(given);
+      const { cluster_data: disputed, cluster_digest: lastRead } = rowOf(name);
+      return update(name, digest(given) === (digestOf(disputed) ?? lastRead) ? agreedOn(data) : { data });
+    },
     saveFromCluster(name, copy) {
       const row = rowOf(name);
-      if (!copy) return update(name, { cluster_versions: row.cluster_versions ?? '[]' });
+      const [data, ours, theirs] = [JSON.stringify(copy.data), digestOf(row.data), digest(copy.data)];
       const versions = JSON.parse(row.cluster_versions ?? '[]') as string[];
       const version = digest(copy).slice(0, 20);
       const known = versions.includes(version);
-      // A version that was read before comes from a snapshot. At the first look, the age of a copy is unknown.
-      const edited = !known && row.cluster_versions !== null && row.cluster_digest !== digest(copy.data);
+      // A version that was read before comes from a snapshot.
+      const edited = !known && row.cluster_digest !== theirs;
+      const takes = ours === null || (edited && [theirs, row.base_digest].includes(ours));
       return update(name, {
-        data: edited || row.data === null ? JSON.stringify(copy.data) : row.data,
-        cluster_digest: digest(copy.data),
+        ...(takes ? agreedOn(data) : edited && { base_digest: null, cluster_data: data }),
+        cluster_digest: theirs,
         cluster_versions: JSON.stringify(known ? versions : [...versions, version].slice(-VERSIONS_KEPT)),
       });
+    },
+    inConflict: (name) => rowOf(name).cluster_data !== null,
+    resolve(name, take) {
+      const theirs = rowOf(name).cluster_data;
+      if (theirs !== null) update(name, take === 'cluster' ? agreedOn(theirs) : { cluster_data: null });
     },
     delete(name) {
       const found = db.prepare('DELETE FROM secrets WHERE name = ? AND data NOT NULL').run(name).changes > 0;

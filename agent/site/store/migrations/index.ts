@@ -7,9 +7,20 @@ import machines from './005-machines.ts';
 import sync from './006-sync.ts';
 import orders from './007-orders.ts';
 import edits from './008-edits.ts';
+import secretConflicts from './009-secret-conflicts.ts';
 
 /** The store's format is the count of these that it has run. A released one never changes. */
-export const MIGRATIONS: readonly string[] = [leases, assets, inventory, pxes, machines, sync, orders, edits];
+export const MIGRATIONS: readonly string[] = [
+  leases,
+  assets,
+  inventory,
+  pxes,
+  machines,
+  sync,
+  orders,
+  edits,
+  secretConflicts,
+];
 
 export const STORE_VERSION = MIGRATIONS.length;
 
