@@ -83,6 +83,7 @@ spec:
                     kernel:
                       description: The Linux kernel.
                       type: object
+                      x-kubernetes-map-type: atomic
                       x-kubernetes-validations:
                         - rule: has(self.path) != has(self.url) && has(self.url) == has(self.sha256)
                           message: give either a path, or a url with its sha256
@@ -107,6 +108,7 @@ spec:
                       type: array
                       items:
                         type: object
+                        x-kubernetes-map-type: atomic
                         x-kubernetes-validations:
                           - rule: has(self.path) != has(self.url) && has(self.url) == has(self.sha256)
                             message: give either a path, or a url with its sha256
@@ -140,6 +142,7 @@ spec:
                         shim:
                           description: The signed shim.
                           type: object
+                          x-kubernetes-map-type: atomic
                           x-kubernetes-validations:
                             - rule: has(self.path) != has(self.url) && has(self.url) == has(self.sha256)
                               message: give either a path, or a url with its sha256
@@ -161,6 +164,7 @@ spec:
                         image:
                           description: The signed netboot GRUB.
                           type: object
+                          x-kubernetes-map-type: atomic
                           x-kubernetes-validations:
                             - rule: has(self.path) != has(self.url) && has(self.url) == has(self.sha256)
                               message: give either a path, or a url with its sha256
@@ -186,6 +190,7 @@ spec:
                         bios:
                           description: iPXE for BIOS, such as undionly.kpxe.
                           type: object
+                          x-kubernetes-map-type: atomic
                           x-kubernetes-validations:
                             - rule: has(self.path) != has(self.url) && has(self.url) == has(self.sha256)
                               message: give either a path, or a url with its sha256
@@ -207,6 +212,7 @@ spec:
                         uefi:
                           description: iPXE for UEFI, such as snponly.efi.
                           type: object
+                          x-kubernetes-map-type: atomic
                           x-kubernetes-validations:
                             - rule: has(self.path) != has(self.url) && has(self.url) == has(self.sha256)
                               message: give either a path, or a url with its sha256
@@ -225,12 +231,14 @@ spec:
                               type: string
                               minLength: 1
                               maxLength: 1024
+                      nullable: true
                 assets:
                   description: Further files or folders, served at {{ urls.assets.KEY }}.
                   type: object
                   maxProperties: 64
                   additionalProperties:
                     type: object
+                    x-kubernetes-map-type: atomic
                     x-kubernetes-validations:
                       - rule: has(self.path) != has(self.url) && has(self.url) == has(self.sha256)
                         message: give either a path, or a url with its sha256
@@ -249,16 +257,19 @@ spec:
                         type: string
                         minLength: 1
                         maxLength: 1024
+                  nullable: true
                 files:
                   description: Liquid templates, rendered per machine and served under {{ urls.base }}.
                   type: object
                   additionalProperties:
                     type: string
+                  nullable: true
                 vars:
                   description: Values for templates, as {{ vars.KEY }}.
                   type: object
                   additionalProperties:
                     x-kubernetes-preserve-unknown-fields: true
+                  nullable: true
                 secrets:
                   description: Secrets of this namespace that templates may read, as {{ secrets.NAME.KEY }}.
                   maxItems: 32
@@ -281,6 +292,7 @@ spec:
                     binary:
                       description: The k3s binary. With it, {{ urls.k3sInstall }} is a script that installs k3s.
                       type: object
+                      x-kubernetes-map-type: atomic
                       x-kubernetes-validations:
                         - rule: has(self.path) != has(self.url) && has(self.url) == has(self.sha256)
                           message: give either a path, or a url with its sha256
@@ -305,6 +317,7 @@ spec:
                       type: array
                       items:
                         type: object
+                        x-kubernetes-map-type: atomic
                         x-kubernetes-validations:
                           - rule: has(self.path) != has(self.url) && has(self.url) == has(self.sha256)
                             message: give either a path, or a url with its sha256
@@ -323,6 +336,7 @@ spec:
                             type: string
                             minLength: 1
                             maxLength: 1024
+                  nullable: true
                 upgrade:
                   description: Raise it to reinstall, once, each machine that pxelet installed with another image.
                   type: integer
@@ -367,6 +381,7 @@ spec:
                       description: "How long an installed machine may take to become a Ready Node, while k3s is up. Default: 15m."
                       type: string
                       pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?[dhms]){1,4}$
+                  nullable: true
                 machines:
                   description: The machines that boot this way.
                   maxItems: 1000
@@ -402,6 +417,7 @@ spec:
                         type: object
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
                       installed:
                         description: "True: it already runs, so do not install it."
                         type: boolean
@@ -418,6 +434,7 @@ spec:
                           - exit
                           - sanboot
                           - no-offer
+                  nullable: true
                 manifests:
                   description: Liquid templates of further Kubernetes objects. Each may hold several documents.
                   type: array

@@ -163,7 +163,7 @@ describe.concurrent('objects', PATIENT, () => {
     await site.apply(pxe({ machines: [machine(2)], suspend: true }));
     await site.ready('Suspended');
     expect(await site.boot(2)).toBeUndefined();
-    expect(await site.objects()).toEqual(objectsOf(1));
+    expect(await site.objects()).toEqual([...objectsOf(1), 'PXEMachine/m2'].sort());
 
     await site.apply(pxe({ machines: [machine(2)], suspend: false }));
     await site.hasObjects(objectsOf(2));
@@ -194,7 +194,7 @@ describe.concurrent('objects', PATIENT, () => {
     expect(await site.ready('Invalid')).toContain('spec.machines[1].macs[0]');
     await site.apply(pxe({ machines: [machine(1)], files: { motd: '{{ nowhere }}' } }));
     expect(await site.ready('RenderFailed')).toMatch(/spec\.files.*motd.*nowhere/);
-    expect(await site.objects()).toEqual(objectsOf(1, 2));
+    expect(await site.objects()).toEqual([...objectsOf(1, 2), 'PXEMachine/m3'].sort());
 
     await site.curl('-d', 'no disk found', `${await site.boot(1)}failed`);
     await until(async () => {

@@ -32,7 +32,7 @@ test('a new site gets its records and status to a hub of the first release', asy
   const kubeconfig = fileWith(await hub.host.run(command('enroll', 'new')));
   hub.host.start(command('run'));
   const { options, install } = await siteWithLan(hub);
-  const config = { ...options.config, cluster: { resync: '2s' } };
+  const config = { ...options.config, cluster: { resync: '*/3 * * * * *' } };
   const site = (newSite = await createSite(hub, 'new', { ...options, config, kubeconfig }));
   await site.start();
   await site.apply(workers({ ...INSTALLER, machines: [node(1), node(2)] }));
