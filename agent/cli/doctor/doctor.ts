@@ -2,6 +2,7 @@ import { messageOf } from '../../lib/errors.ts';
 import { type Finding, skipped, type Subject } from './check.ts';
 import { checkDhcp } from './dhcp.ts';
 import { checkAgent, checkClock, checkDisk, checkStore } from './host.ts';
+import { checkK3s } from './k3s.ts';
 import type { CheckName } from './names.ts';
 import { checkInterfaces, checkPorts } from './network.ts';
 import { checkCluster, checkHub } from './peers.ts';
@@ -17,6 +18,7 @@ const CHECKS: Record<CheckName, (subject: Subject) => Finding[] | Promise<Findin
   pxes: checkPxes,
   reservations: checkReservations,
   loaders: checkLoaders,
+  k3s: checkK3s,
   disk: checkDisk,
   store: checkStore,
   clock: checkClock,

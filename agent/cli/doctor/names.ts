@@ -7,6 +7,7 @@ export const CHECK_NAMES = [
   'pxes',
   'reservations',
   'loaders',
+  'k3s',
   'disk',
   'store',
   'clock',

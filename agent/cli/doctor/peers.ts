@@ -17,6 +17,7 @@ import { formatDuration } from '../../lib/units.ts';
 import { claimsOf, credentialPath, expiryOf } from '../../peers/hub/credential-file.ts';
 import { fault, type Finding, listed, ok, orOk, type Subject, validPxesOf, warning } from './check.ts';
 import { CLOCK_TOLERANCE_MS, SET_THE_CLOCK } from './host.ts';
+import { checkAdvertised } from './k3s.ts';
 
 interface Peer {
   name: PeerName;
@@ -52,6 +53,7 @@ export async function checkCluster(subject: Subject): Promise<Finding[]> {
       ...(await checkRights(client, roles, renew)),
       ...(await checkCrds(client, renew)),
       ...(await checkStrays(client, namespace)),
+      ...(joins ? ((await checkAdvertised(client, subject).catch(unlessForbidden)) ?? []) : []),
     ],
   });
 }

@@ -60,6 +60,7 @@ export const libc = {
 };
 
 const ADVICE: Record<string, string> = {
+  EPERM: 'before Linux 5.7, binding to an interface needs CAP_NET_RAW',
   EADDRINUSE: 'another program has the port; stop it, or take this interface out of its config',
   EACCES: 'a port below 1024 needs root or CAP_NET_BIND_SERVICE',
   ENODEV: 'there is no such interface',

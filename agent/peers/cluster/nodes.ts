@@ -1,4 +1,6 @@
 /** Follows the cluster's Nodes, and deletes the old Node of a machine whose reinstall has started. */
+import { readFileSync } from 'node:fs';
+import { networkInterfaces } from 'node:os';
 import type { KubeObject } from '../../api/object.ts';
 import { isStatus } from '../../kube/errors.ts';
 import type { Session } from '../../kube/session.ts';
@@ -10,7 +12,8 @@ const NODE = { apiVersion: 'v1', kind: 'Node' };
 
 interface NodeStatus {
   conditions?: { type: string; status: string }[];
-  nodeInfo?: { machineID?: string; systemUUID?: string };
+  addresses?: { address: string }[];
+  nodeInfo?: { machineID?: string; bootID?: string; systemUUID?: string };
 }
 
 const statusOf = (node: KubeObject): NodeStatus => (node.status as NodeStatus | undefined) ?? {};
@@ -26,6 +29,21 @@ function known(node: KubeObject): KnownNode {
   };
 }
 
+/** Boxes that were cloned from one image share a machine id, so it counts only if boot and address do not both differ. */
+function isOwn(node: KubeObject, host: Host): boolean {
+  if (node.metadata.name === host.name) return true;
+  const { nodeInfo: { machineID, bootID } = {}, addresses = [] } = statusOf(node);
+  if (!host.machineId || machineID !== host.machineId) return false;
+  const own = Object.values(networkInterfaces()).flatMap((entries = []) =>
+    entries.map(({ address }) => address),
+  );
+  return (
+    !bootID ||
+    bootID === readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim() ||
+    addresses.some(({ address }) => own.includes(address))
+  );
+}
+
 export async function followNodes(
   site: Pick<Site, 'store' | 'machines'>,
   session: Session,
@@ -38,10 +56,7 @@ export async function followNodes(
     const { name } = nodes.deletions().find((deletion) => deletion.uid === uid) ?? {};
     const node = name === undefined ? undefined : await client.get({ ...NODE, name });
     if (name !== undefined && node?.metadata.uid === uid) {
-      const isOwn =
-        name === host.name ||
-        (host.machineId !== '' && statusOf(node).nodeInfo?.machineID === host.machineId);
-      if (isOwn) log.warn({ node: name }, "this is the agent's own Node, so it is not deleted");
+      if (isOwn(node, host)) log.warn({ node: name }, "this is the agent's own Node, so it is not deleted");
       else {
         await client.delete({ ...NODE, name }, { uid }).catch((error: unknown) => {
           // The name has passed to a new Node meanwhile.

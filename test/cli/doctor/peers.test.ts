@@ -2,8 +2,8 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
-import { siteCrds } from '../../../agent/api/site-crds.ts';
 import { agentAccount, agentGroup, agentRole } from '../../../agent/api/rbac.ts';
+import { siteCrds } from '../../../agent/api/site-crds.ts';
 import { createAgent, PXELET } from '../../lab/agent.ts';
 import { startApiServer } from '../../lab/apiserver.ts';
 import { tempDir } from '../../lab/cleanup.ts';
@@ -80,6 +80,37 @@ test('a PXE that joins k3s needs more rights, and a cluster', async () => {
   await joining.stop();
   joining.configure({ cluster: { kubeconfig } });
   await finds(joining, 'cluster', /^fault: the agent may not get nodes, /);
+});
+
+test("a k3s server that advertises its uplink's address", async () => {
+  const joining = await createAgent();
+  writeFileSync(join(joining.assetDir, 'kernel'), 'kernel');
+  await joining.start();
+  await joining.apply(pxe({ boot, k3s: { server: 'https://192.0.2.1:6443' } }));
+  await joining.stop();
+  joining.configure({
+    networks: [{ interface: 'lo', dhcp: 'none' }],
+    cluster: { kubeconfig: api.kubeconfig },
+  });
+  await apply(...siteCrds());
+  const server = { 'node-role.kubernetes.io/control-plane': 'true' };
+  const items = [
+    ['served', '127.0.0.2', server],
+    ['named', '192.0.2.1', server],
+    ['worker', '198.51.100.3', {}],
+    ['uplink', '198.51.100.2', server],
+  ].map(([name, address, labels]) => ({
+    apiVersion: 'v1',
+    kind: 'Node',
+    metadata: { name, labels },
+    status: { addresses: [{ type: 'InternalIP', address }] },
+  }));
+  await api.kubectl(['create', '-f', '-'], JSON.stringify({ apiVersion: 'v1', kind: 'List', items }));
+  await finds(
+    joining,
+    'cluster',
+    /^warning: the k3s server uplink advertises 198\.51\.100\.2.* -> .*"node-ip"/,
+  );
 });
 
 test('a namespace that another agent holds', async () => {

@@ -7,6 +7,7 @@ import { createAgent } from '../../lab/agent.ts';
 import { defer, tempDir } from '../../lab/cleanup.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { AGENT_ADDRESS, BRIDGE, createLan, PROXY_NETWORK, SERVER_NETWORK } from '../../lab/lan.ts';
+import { addBridge, connect } from '../../lab/network.ts';
 import { hostBehind, local } from '../../lab/process.ts';
 import { tool } from '../../lab/tools.ts';
 import { machine, pxe } from '../../site/lone-agent.ts';
@@ -186,6 +187,35 @@ test.concurrent('pxes, reservations and loaders, with the agent running and stop
         /^warning: PXE workers .* BIOS/,
       ),
     ),
+  );
+});
+
+test.concurrent('k3s: a server that the machines cannot reach, and leases with no router', async () => {
+  const { lan, agent } = await createSite(SERVER_NETWORK);
+  await addBridge(lan.site, { name: 'uplink', address: '198.51.100.2/24' });
+  await connect(lan.site, { name: 'port', bridge: 'uplink' }, lan.switch, { name: 'modem' });
+  await agent.start();
+  const hosts = {
+    good: AGENT_ADDRESS,
+    routed: '203.0.113.7',
+    loop: '127.0.0.1',
+    named: 'k3s.test',
+    up: '198.51.100.2',
+  };
+  await agent.apply(
+    ...Object.entries(hosts).map(([name, host]) =>
+      pxe({ boot, machines: [], k3s: { server: `https://${host}:6443` } }, name),
+    ),
+  );
+  const unreachable = [
+    /^fault: .*PXE loop is 127\.0\.0\.1, which on a machine is that machine itself/,
+    /^warning: .*PXE named is k3s\.test, and the leases on eth1 name no DNS server/,
+    /^warning: .*PXE up is 198\.51\.100\.2, this host's address on uplink.* -> set spec\.k3s\.server/,
+  ];
+  expect(await complaints(agent, 'k3s')).toEqual(matching(...unreachable));
+  agent.configure({ networks: [{ ...SERVER_NETWORK, router: undefined }] });
+  expect(await complaints(agent, 'k3s')).toEqual(
+    matching(...unreachable, /^warning: .* without a default route/),
   );
 });
 

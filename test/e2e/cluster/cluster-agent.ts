@@ -6,6 +6,7 @@ import { configSchema } from '../../../agent/api/config.ts';
 import { clientFor } from '../../../agent/cli/shared/client.ts';
 import { createAgent } from '../../lab/agent.ts';
 import { type ApiServerOptions, startApiServer } from '../../lab/apiserver.ts';
+import { tempDir } from '../../lab/cleanup.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { addBridge, connect, createNamespace } from '../../lab/network.ts';
 import { hostBehind } from '../../lab/process.ts';
@@ -59,16 +60,23 @@ export interface SiteOptions {
   cluster?: object;
   roles?: RoleName[];
   hostname?: string;
+  machineID?: string;
 }
 
 /** Its agent is not started yet. Its machines are played by curl, on the host's own loopback. */
 export async function createSite(cluster: Cluster, namespace: string, options: SiteOptions = {}) {
-  const { hostname = 'box', roles } = options;
+  const { hostname = 'box', machineID, roles } = options;
   const [network, kubeconfig] = await Promise.all([
     cluster.addHost(),
     agentKubeconfig(cluster, namespace, roles),
   ]);
   const named = ['unshare', '--uts', 'sh', '-c', 'hostname "$0" && exec "$@"', hostname];
+  if (machineID) {
+    const file = join(tempDir('host'), 'machine-id');
+    writeFileSync(file, machineID);
+    // `ip netns exec` gives each command mounts of its own.
+    named.push('sh', '-c', 'mount --bind "$0" /etc/machine-id && exec "$@"', file);
+  }
   const agent = await createAgent({
     host: hostBehind(['ip', 'netns', 'exec', network.name, ...named]),
     config: {

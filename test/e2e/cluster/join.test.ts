@@ -46,8 +46,8 @@ async function groupsOf(bearer: string): Promise<string[]> {
   return JSON.parse(answer).status.userInfo.groups;
 }
 
-async function register(name: string, ready = 'True'): Promise<string> {
-  const status = { conditions: [{ type: 'Ready', status: ready }] };
+async function register(name: string, ready = 'True', more = {}): Promise<string> {
+  const status = { conditions: [{ type: 'Ready', status: ready }], ...more };
   const node = await cluster
     .within('')
     .create({ apiVersion: 'v1', kind: 'Node', metadata: { name }, status });
@@ -137,6 +137,36 @@ describe.concurrent('join', PATIENT, () => {
     await site.agent.process().waitFor("the agent's own Node");
     expect(await uidOf('m6')).toBe(own);
     expect(site.writes().filter(({ resource }) => resource === 'nodes')).toMatchObject([{ name: 'm5' }]);
+  });
+
+  test("of boxes that share the agent's machine id, only its own Node is spared", async () => {
+    const machineID = 'c10e'.repeat(8);
+    const site = await createSite(cluster, 'clones', { machineID });
+    const bootID = readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim();
+    const [address] = (await site.network.run(['hostname', '-I'])).split(' ');
+    const earlier = { machineID, bootID: 'another boot' };
+    await register('m21', 'True', { nodeInfo: { machineID, bootID } });
+    await register('m22', 'True', { nodeInfo: earlier, addresses: [{ type: 'InternalIP', address }] });
+    await register('m23', 'True', {
+      nodeInfo: earlier,
+      addresses: [{ type: 'InternalIP', address: '192.0.2.23' }],
+    });
+    await site.start();
+    const numbers = [21, 22, 23];
+    await site.apply(
+      pxe({ ...joining(...numbers.map((n) => machine(n))).spec, install: { maxUnavailable: 3 } }),
+    );
+    await site.hasPhase(23, 'Ready');
+
+    for (const n of numbers) {
+      await site.agent.cli(['reinstall', `m${n}`]);
+      await install(site, n);
+    }
+    await site.agent.process().waitFor(/(the agent's own Node[^]*){2}/);
+    await until(async () => expect(await uidOf('m23')).toBeUndefined());
+    await until(() =>
+      expect(site.writes().filter(({ resource }) => resource === 'nodes')).toMatchObject([{ name: 'm23' }]),
+    );
   });
 
   test('with the store and the install records both lost, a Node keeps its machine from the installer', async () => {

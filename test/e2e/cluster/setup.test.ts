@@ -1,11 +1,20 @@
 /** `pxelet setup` against a real API server. Its dealings with systemd are tested with the package. */
-import { existsSync, mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import {
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  statSync,
+  symlinkSync,
+  writeFileSync,
+} from 'node:fs';
 import { dirname, join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { parse } from 'yaml';
 import { CRD_REVISION, CRD_REVISION_ANNOTATION } from '../../../agent/api/crd.ts';
 import { createAgent, PXELET } from '../../lab/agent.ts';
 import { tempDir } from '../../lab/cleanup.ts';
+import { local } from '../../lab/process.ts';
 import { type Cluster, createSite, machine, PATIENT, pxe, startCluster, until } from './cluster-agent.ts';
 
 let cluster: Cluster;
@@ -201,6 +210,20 @@ describe('the cluster', PATIENT, () => {
     await cluster.kubectl(['apply', '-f', manifest]);
     await until(() => cluster.within('shop').get('pxemachine/m1'));
     await agent.stop();
+
+    // A purge takes the file away, and says how to revoke what it has made.
+    const root = tempDir('root');
+    for (const folder of ['var', 'etc']) mkdirSync(join(root, folder));
+    symlinkSync(varLib, join(root, 'var/lib'));
+    symlinkSync(dirname(credential), join(root, 'etc/pxelet'));
+    const foreign = join(dirname(manifest), 'pxelet-dashboard.yaml');
+    writeFileSync(foreign, '# Made by hand.\n');
+    const said = await local.run(['sh', 'systemd/debian/postrm', 'purge'], { env: { DPKG_ROOT: root } });
+    expect([existsSync(manifest), existsSync(foreign)]).toEqual([false, true]);
+    await cluster.kubectl(/^ +kubectl (.*)$/m.exec(said)![1].split(' '));
+    await until(() =>
+      expect(cluster.get('pxes', '--kubeconfig', credential)).rejects.toThrow(/Unauthorized|logged in/),
+    );
   });
 
   test("a server that takes no bootstrap tokens gives a ServiceAccount's", async () => {
