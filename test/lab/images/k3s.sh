@@ -39,15 +39,19 @@ resolvConf: ''
 # Or it makes an RSA key for its server, which takes an emulated processor many seconds.
 serverTLSBootstrap: true
 makeIPTablesUtilChains: false
+cgroupsPerQOS: false
+enforceNodeAllocatable: []
 localStorageCapacityIsolation: false
 evictionHard: { memory.available: 10Mi }
 imageGCHighThresholdPercent: 100
 END
 
-pidof containerd >/dev/null || NOTIFY_SOCKET='' containerd --log-level warn &
+# On a busy host the kubelet's polling would leave no time to start a pod.
+export GOGC=400
+pidof containerd >/dev/null || NOTIFY_SOCKET='' nice -n -10 containerd --log-level warn &
 until [ -S /run/containerd/containerd.sock ]; do sleep 0.5; done
 for archive in "$state"/images/*.tar; do
   [ ! -e "$archive" ] || NOTIFY_SOCKET='' ctr --namespace k8s.io --connect-timeout 5m images import "$archive" &
 done
-exec kubelet --config $state/kubelet.yaml --hostname-override "${name:-$HOSTNAME}" \
+exec kubelet --config $state/kubelet.yaml --housekeeping-interval 5m --hostname-override "${name:-$HOSTNAME}" \
   --bootstrap-kubeconfig $state/bootstrap.kubeconfig --kubeconfig $state/kubelet.kubeconfig
