@@ -155,7 +155,7 @@ describe('an edit that the site has not read beats a deletion', () => {
   });
 
   test.each([
-    ['with an edit', listing(1, 2), listing(1, 2)],
+    ['with an edit', { ...listing(1), vars: { a: 1 } }, { ...listing(1), vars: { a: 1 } }],
     ['but not without one', listing(1), undefined],
   ])('after the loss of the store, %s', async (_, applied, expected) => {
     const { agent, hub, whileCut, expectEverywhere, deleteAtHub, loseStore } = await syncedSite(listing(1));
