@@ -1,9 +1,10 @@
-/** `npm run package [-- FOLDER]`: a .deb and a tarball for this machine's architecture, in build/. */
+/** `npm run package [-- FOLDER]`: a .deb and a tarball for this machine's architecture, and the installer's .deb, in build/. */
 import { mkdirSync, mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { VERSION } from '../agent/daemon/version.ts';
 import { buildDeb } from './package/deb.ts';
+import { buildInstallerDeb } from './package/installer.ts';
 import { run } from './package/run.ts';
 import { buildTree } from './package/tree.ts';
 
@@ -19,6 +20,7 @@ try {
   run('tar', ['--create', '--gzip', '--owner=0', '--group=0', '--sort=name', '--file', tarball, name], stage);
   console.log(tarball);
   console.log(buildDeb(join(stage, name), stage, output));
+  console.log(buildInstallerDeb(stage, output));
 } finally {
   rmSync(stage, { recursive: true, force: true });
 }

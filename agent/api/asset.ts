@@ -1,3 +1,6 @@
+import * as z from 'zod';
+import { httpUrl, MERGES_AS } from './values.ts';
+
 /** Where a PXE says that an asset comes from. */
 export type AssetSource = { path: string } | { url: string; sha256: string };
 
@@ -25,3 +28,35 @@ export interface StoredFile {
   size: number;
   sha256: string;
 }
+
+const ONE_SOURCE = 'give either a path, or a url with its sha256';
+
+export const asset = z
+  .strictObject({
+    url: httpUrl.optional().describe('Where to download it from.'),
+    sha256: z
+      .string()
+      .regex(/^[0-9a-fA-F]{64}$/, 'expected 64 hex digits')
+      .optional()
+      .describe('The SHA-256 of the download. Required with url.'),
+    path: z
+      .string()
+      .min(1)
+      .max(1024)
+      .optional()
+      .describe("A file or folder in one of the agent's assetDirs."),
+  })
+  .meta({
+    // A server-side apply of a `path` then replaces a `url`, whoever wrote that.
+    'x-kubernetes-map-type': 'atomic',
+    'x-kubernetes-validations': [
+      { rule: 'has(self.path) != has(self.url) && has(self.url) == has(self.sha256)', message: ONE_SOURCE },
+    ],
+  })
+  .register(MERGES_AS, { kind: 'whole' })
+  .transform(({ url, sha256, path }, context): AssetSource => {
+    if (path && !url && !sha256) return { path };
+    if (url && sha256 && !path) return { url, sha256: sha256.toLowerCase() };
+    context.addIssue({ code: 'custom', message: ONE_SOURCE });
+    return z.NEVER;
+  });

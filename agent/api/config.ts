@@ -22,9 +22,19 @@ const network = z
     router: ipv4.optional().describe('The default gateway, for leases and templates.'),
     dns: z.array(ipv4).max(8).default([]).describe('Name servers, for leases and templates.'),
     ntp: z.array(ipv4).max(8).default([]).describe('Time servers, for leases.'),
+    unknown: z
+      .enum(['ignore', 'inspect'])
+      .default('ignore')
+      .describe('inspect: a box that no PXE lists boots the installer, only to report its hardware.'),
     leaseTime: durationMs.prefault('12h').describe('How long a lease lasts.'),
   })
-  .superRefine(({ dhcp, range, subnet }, context) => {
+  .superRefine(({ dhcp, range, subnet, unknown }, context) => {
+    if (unknown === 'inspect' && dhcp === 'none')
+      context.addIssue({
+        code: 'custom',
+        path: ['unknown'],
+        message: 'needs "dhcp: proxy" or "dhcp: server"',
+      });
     const refuse = (message: string): void => context.addIssue({ code: 'custom', path: ['range'], message });
     if (range && dhcp !== 'server') refuse('a range needs "dhcp: server"');
     if (range && subnet && !(inSubnet(range.first, subnet) && inSubnet(range.last, subnet))) {
@@ -78,6 +88,11 @@ export const configSchema = z.strictObject({
     .array(path)
     .default(['/srv/pxelet'])
     .describe("The only folders that an asset's path may name."),
+  installerDir: path
+    .optional()
+    .describe(
+      "Holds pxelet's installer. Default: a checkout's build/installer, or /usr/lib/pxelet-installer.",
+    ),
   networks: networks.default([]).describe('Where to serve. The agent never picks an interface itself.'),
   http: z
     .strictObject({

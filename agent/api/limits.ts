@@ -12,6 +12,15 @@ export const LIMITS = {
   planMs: 120_000,
   /** The smaller of what Linux takes on amd64 and arm64. */
   kernelCommandLineBytes: 2047,
+  /** Of the disk that an image fills. */
+  imageBytes: 2 ** 40,
+  rootFiles: 256,
+  /** What a machine may POST. The rest is read and dropped. */
+  reportBytes: 64 * 1024,
+  hardwareTextLength: 128,
+  disksPerBox: 64,
+  nicsPerBox: 16,
+  contentsPerDisk: 16,
   discoveredMachines: 1000,
   revisionsPerPxe: 50,
   appliedFilesPerPxe: 10,

@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import type { Mac } from '../lib/mac.ts';
+import { hardware } from './hardware.ts';
 import type { Arch, Firmware } from './platform.ts';
 import { reinstallCounter } from './pxe.ts';
 import { mac } from './values.ts';
@@ -85,6 +86,7 @@ export const machineStatus = z.strictObject({
     .describe('The newest step of its timeline.'),
   firstSeen: timestamp.optional().describe('When a discovered machine first asked to boot.'),
   lastSeen: timestamp.optional().describe('When it last did, to the hour.'),
+  hardware: hardware.optional().describe('What the installer has reported of its box.'),
   install: installRecord
     .optional()
     .describe('The install record, which keeps the disk from being wiped again.'),

@@ -1,54 +1,21 @@
 import * as z from 'zod';
-import type { AssetSource } from './asset.ts';
+import { asset } from './asset.ts';
+import { diskHints, image } from './image.ts';
 import { LIMITS } from './limits.ts';
 import { API_VERSION } from './names.ts';
 import { ARCHES } from './platform.ts';
-import { dnsLabel, dnsName, durationMs, ipv4, mac, timeWindow } from './values.ts';
-
-const httpUrl = z
-  .string()
-  .max(2048)
-  .regex(/^https?:\/\/\S+$/, 'expected an http:// or https:// URL')
-  .refine((text) => URL.canParse(text), 'is not a valid URL');
-
-/** Objects and maps merge by key (see `Shape`). This marks the exceptions. */
-export const MERGES_AS = z.registry<{ kind: 'whole' | 'map' }>();
-
-const ONE_SOURCE = 'give either a path, or a url with its sha256';
-
-const asset = z
-  .strictObject({
-    url: httpUrl.optional().describe('Where to download it from.'),
-    sha256: z
-      .string()
-      .regex(/^[0-9a-fA-F]{64}$/, 'expected 64 hex digits')
-      .optional()
-      .describe('The SHA-256 of the download. Required with url.'),
-    path: z
-      .string()
-      .min(1)
-      .max(1024)
-      .optional()
-      .describe("A file or folder in one of the agent's assetDirs."),
-  })
-  .meta({
-    // A server-side apply of a `path` then replaces a `url`, whoever wrote that.
-    'x-kubernetes-map-type': 'atomic',
-    'x-kubernetes-validations': [
-      { rule: 'has(self.path) != has(self.url) && has(self.url) == has(self.sha256)', message: ONE_SOURCE },
-    ],
-  })
-  .register(MERGES_AS, { kind: 'whole' })
-  .transform(({ url, sha256, path }, context): AssetSource => {
-    if (path && !url && !sha256) return { path };
-    if (url && sha256 && !path) return { url, sha256: sha256.toLowerCase() };
-    context.addIssue({ code: 'custom', message: ONE_SOURCE });
-    return z.NEVER;
-  });
+import { dnsLabel, dnsName, durationMs, httpUrl, ipv4, mac, MERGES_AS, timeWindow } from './values.ts';
 
 /** A key of `files` or `assets`. It becomes a segment of a URL, and a key of a Secret. */
 const fileName = z.string().regex(/^\w[\w.-]{0,127}$/, 'use letters, digits, ".", "_" and "-"');
 const vars = z.record(z.string(), z.unknown());
+
+const k3sConfig = (refused: Record<string, string>): typeof vars =>
+  z.record(z.string(), z.unknown()).superRefine((config, context) => {
+    for (const [key, message] of Object.entries(refused))
+      if (key in config) context.addIssue({ code: 'custom', path: [key], message });
+  });
+const OWN_K3S_KEYS = { token: 'pxelet writes this key itself', 'node-name': "is the machine's name" };
 
 const boot = z.strictObject({
   arch: z.enum(ARCHES).default('amd64').describe("The image's architecture. Default: amd64."),
@@ -111,6 +78,9 @@ const machine = z.strictObject({
     .enum(['auto', 'exit', 'sanboot', 'no-offer'])
     .default('auto')
     .describe('How an installed machine reaches its disk. Default: auto.'),
+  disk: diskHints.optional().describe('Which disk to write. Its hints are laid over those of image.disk.'),
+  role: z.enum(['agent', 'server']).optional().describe('What k3s runs as. Default: agent.'),
+  k3s: k3sConfig(OWN_K3S_KEYS).optional().describe("Keys of k3s's config.yaml, laid over k3s.config."),
 });
 
 export type Machine = z.output<typeof machine>;
@@ -131,12 +101,16 @@ function refuseRepeats(machines: Machine[], context: z.RefinementCtx): void {
   });
 }
 
-export const pxeSpec = z.strictObject({
+const fields = z.strictObject({
   policy: z
     .enum(['Once', 'Always'])
     .default('Once')
     .describe('Once (default): install, then boot from disk. Always: boot from the network every time.'),
-  boot: boot.describe('What the machines boot.'),
+  boot: boot
+    .register(MERGES_AS, { kind: 'map' })
+    .optional()
+    .describe('The kernel that the machines boot. Give this or image.'),
+  image: image.optional().describe("A disk image for pxelet's own installer to write. Give this or boot."),
   assets: z
     .record(fileName, asset)
     .meta({ maxProperties: 64 })
@@ -164,12 +138,20 @@ export const pxeSpec = z.strictObject({
       server: httpUrl.describe('The URL of the k3s server.'),
       binary: asset
         .optional()
-        .describe('The k3s binary. With it, {{ urls.k3sInstall }} is a script that installs k3s.'),
+        .describe(
+          'The k3s binary. Under image it is installed; under boot, {{ urls.k3sInstall }} installs it.',
+        ),
       images: z
         .array(asset)
         .max(16)
         .optional()
         .describe("Archives of container images, such as k3s's air-gap images."),
+      config: k3sConfig({ ...OWN_K3S_KEYS, 'cluster-init': 'belongs in the k3s of one machine' })
+        .optional()
+        .describe("Further keys of k3s's config.yaml. Strings are Liquid templates."),
+      serverTokenSecret: dnsName
+        .optional()
+        .describe('The Secret whose key "token" is the server token. Machines of the role server need it.'),
     })
     .register(MERGES_AS, { kind: 'map' })
     .optional()
@@ -193,6 +175,33 @@ export const pxeSpec = z.strictObject({
     .boolean()
     .default(false)
     .describe('True: start no install, apply only PXEMachines, and prune nothing. A deletion still prunes.'),
+});
+
+/** A field that would have no effect is refused. */
+function refuseMismatches(spec: z.output<typeof fields>, context: z.RefinementCtx): void {
+  const { boot, image, k3s, machines } = spec;
+  const refuse = (wrong: unknown, message: string, ...path: (string | number)[]): void =>
+    void (wrong && context.addIssue({ code: 'custom', path, message }));
+  const NEEDS_BINARY = 'needs k3s.binary, since pxelet writes the config only where it installs k3s';
+  refuse(!boot && !image, 'is required, unless image is given', 'boot');
+  refuse(boot && image, 'give either boot or image', 'image');
+  refuse(
+    image && spec.policy === 'Always',
+    'must be Once under image, which is written to the disk',
+    'policy',
+  );
+  refuse(k3s?.config && !k3s.binary, NEEDS_BINARY, 'k3s', 'config');
+  machines.forEach((entry, index) => {
+    const isServer = entry.role === 'server';
+    refuse(entry.disk && !image, 'needs spec.image', 'machines', index, 'disk');
+    refuse(entry.k3s && !k3s?.binary, NEEDS_BINARY, 'machines', index, 'k3s');
+    refuse(isServer && !k3s?.binary, NEEDS_BINARY, 'machines', index, 'role');
+    refuse(isServer && !k3s?.serverTokenSecret, 'needs k3s.serverTokenSecret', 'machines', index, 'role');
+  });
+}
+
+export const pxeSpec = fields.superRefine(refuseMismatches).meta({
+  'x-kubernetes-validations': [{ rule: 'has(self.boot) || has(self.image)', message: 'give boot or image' }],
 });
 
 /** A valid spec, with its defaults filled in. */

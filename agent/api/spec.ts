@@ -1,8 +1,8 @@
 import * as z from 'zod';
 import { digest, isRecord, type Shape } from '../lib/json.ts';
 import { type Mac, parseMac } from '../lib/mac.ts';
-import { MERGES_AS, pxeSpec } from './pxe.ts';
-import { dnsName } from './values.ts';
+import { pxeSpec } from './pxe.ts';
+import { dnsName, MERGES_AS } from './values.ts';
 /** A spec as people wrote it: no defaults, perhaps invalid, perhaps with fields of a later version. */
 
 export type RawSpec = Record<string, unknown>;
@@ -56,8 +56,12 @@ export function rawMachines(spec: RawSpec): RawSpec[] {
 export const upgradeCounter = ({ upgrade }: RawSpec): number => (typeof upgrade === 'number' ? upgrade : 0);
 
 /** The valid names among `spec.secrets`. */
-export function secretNames({ secrets }: RawSpec): string[] {
-  return Array.isArray(secrets) ? secrets.flatMap((name) => dnsName.safeParse(name).data ?? []) : [];
+export function secretNames({ secrets, k3s }: RawSpec): string[] {
+  const names = [
+    Array.isArray(secrets) ? secrets : [],
+    isRecord(k3s) ? k3s.serverTokenSecret : [],
+  ].flat() as unknown[];
+  return names.flatMap((name) => dnsName.safeParse(name).data ?? []);
 }
 
 /** Equal for specs that differ only in the order of their machines. */

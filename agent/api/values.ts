@@ -2,7 +2,7 @@ import { validate as isCron } from 'node-cron';
 import * as z from 'zod';
 import { parseAddressRange, parseIpv4, parseSubnet } from '../lib/ipv4.ts';
 import { MAC_PATTERN, parseMac } from '../lib/mac.ts';
-import { DURATION_PATTERN, parseDurationMs } from '../lib/units.ts';
+import { DURATION_PATTERN, parseDurationMs, parseSizeBytes } from '../lib/units.ts';
 
 /** A string that is read into a value type. `hints` go into the generated CRDs and JSON Schemas. */
 function parsed<T>(
@@ -36,6 +36,7 @@ export const addressRange = parsed(parseAddressRange, 'a range such as 192.0.2.1
 export const durationMs = parsed(parseDurationMs, 'a duration such as 90s, 45m or 1h30m', {
   pattern: DURATION_PATTERN,
 });
+export const sizeBytes = parsed(parseSizeBytes, 'a size such as 100GB or 64Gi');
 export const cron = z.string().refine(isCron, 'expected a cron expression such as "0 2 * * *"');
 
 const LABEL = '[a-z0-9]([-a-z0-9]*[a-z0-9])?';
@@ -65,3 +66,12 @@ export const timeWindow = z
   .transform(({ duration, ...rest }) => ({ ...rest, durationMs: duration }));
 
 export type TimeWindow = z.output<typeof timeWindow>;
+
+export const httpUrl = z
+  .string()
+  .max(2048)
+  .regex(/^https?:\/\/\S+$/, 'expected an http:// or https:// URL')
+  .refine((text) => URL.canParse(text), 'is not a valid URL');
+
+/** Objects and maps merge by key (see `Shape`). This marks the exceptions. */
+export const MERGES_AS = z.registry<{ kind: 'whole' | 'map' }>();

@@ -1,6 +1,8 @@
 import { Argument, type Command } from 'commander';
+import { describeBox, describeDisk, type Hardware } from '../api/hardware.ts';
 import { healthOf, summaryOf } from '../api/machine.ts';
 import { parseMac } from '../lib/mac.ts';
+import { formatSize } from '../lib/units.ts';
 import { type Client, clientOf } from './shared/client.ts';
 import { examples } from './shared/options.ts';
 import { type Cell, print, table, time } from './shared/output.ts';
@@ -29,12 +31,30 @@ function section(title: string, rows: Cell[][]): void {
   if (rows.length) print(`\n${title}:\n${table(rows, '  ')}`);
 }
 
+function describeHardware(hardware: Hardware | undefined): void {
+  if (!hardware) return;
+  const { uuid, processor, cores, memoryBytes, nics, disks } = hardware;
+  section('Hardware', [
+    ['Box', describeBox(hardware)],
+    ['UUID', uuid],
+    ['Processor', `${cores} × ${processor || 'unnamed'}`],
+    ['Memory', formatSize(memoryBytes)],
+    ...nics.map(({ mac }) => ['NIC', mac]),
+    ...disks.map((disk) => ['Disk', `${describeDisk(disk)}${disk.wwn && `, WWN ${disk.wwn}`}`]),
+  ]);
+}
+
 async function describeMachine(client: Client, name: string): Promise<void> {
   const mac = parseMac(name);
   const machines = await client.call('machines');
   const machine = machines.find(
     ({ metadata, spec }) => metadata.name === name || (mac && spec.macs.includes(mac)),
   );
+  const box = !machine && (await client.call('discovered')).find((seen) => seen.mac === mac);
+  if (box) {
+    fields({ MAC: box.mac, Phase: 'Discovered', Firmware: `${box.arch}, ${box.firmware}` });
+    return describeHardware(box.hardware);
+  }
   if (!machine)
     throw new Error(
       `no machine ${name} is served: see "pxelet get machines", "get discovered" and "get pxes"`,
@@ -52,7 +72,8 @@ async function describeMachine(client: Client, name: string): Promise<void> {
     Healthy: health && `${health.status}: ${health.message}`,
     Waiting: status.waiting,
     Order:
-      status.order && `for the box ${status.order.macs.join(', ')}, by ${status.order.upgrade ? `upgrade ${status.order.upgrade}` : `reinstall ${status.order.reinstall}`}`,
+      status.order &&
+      `for the box ${status.order.macs.join(', ')}, by ${status.order.upgrade ? `upgrade ${status.order.upgrade}` : `reinstall ${status.order.reinstall}`}`,
     Stalled: status.stall,
     Failure: install?.reason,
     Install:
@@ -61,6 +82,7 @@ async function describeMachine(client: Client, name: string): Promise<void> {
         ? `image ${install.image}, started ${install.startedAt}, attempts ${install.attempts}, reinstall ${install.reinstall}`
         : `found installed, reinstall ${install.reinstall}`),
   });
+  describeHardware(status.hardware);
   const steps = await client.call('steps', metadata.name);
   section(
     'Timeline',

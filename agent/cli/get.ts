@@ -1,4 +1,5 @@
 import { Argument, type Command } from 'commander';
+import { describeBox, summarizeDisks } from '../api/hardware.ts';
 import { summaryOf } from '../api/machine.ts';
 import type { PxeStatus } from '../api/status.ts';
 import type { Operations } from '../daemon/admin/operations.ts';
@@ -40,6 +41,8 @@ const COLUMNS: { [K in Kind]: Record<string, (item: Item<K>) => Cell> } = {
     INTERFACE: (machine) => machine.interface,
     'FIRST SEEN': ({ firstSeen }) => age(firstSeen),
     'LAST SEEN': ({ lastSeen }) => age(lastSeen),
+    HARDWARE: ({ hardware }) => hardware && describeBox(hardware),
+    DISKS: ({ hardware }) => hardware && summarizeDisks(hardware),
   },
   leases: {
     ADDRESS: ({ address }) => address,

@@ -1,5 +1,5 @@
 /** The commands that change machines: adopt, import, reinstall, upgrade, replace, confirm and forget. */
-import { type Command, Option } from 'commander';
+import { type Command, InvalidArgumentError, Option } from 'commander';
 import { WILL_BE_WIPED } from '../api/machine.ts';
 import { readBytes } from '../lib/input/files.ts';
 import type { Mac } from '../lib/mac.ts';
@@ -11,6 +11,15 @@ import { print, printEdits, printWipes } from './shared/output.ts';
 const otherBoxOption = (): Option =>
   new Option('--other-box', 'it only shares its UUID with an installed machine');
 
+type Vars = Record<string, string>;
+
+function varArgument(text: string, earlier: Vars = {}): Vars {
+  const [, key, value = ''] = /^([^=\s]+)=(.*)$/s.exec(text) ?? [];
+  if (!key) throw new InvalidArgumentError('Expected KEY=VALUE, such as aisle=7.');
+  if (Object.hasOwn(earlier, key)) throw new InvalidArgumentError(`${key} is given twice.`);
+  return { ...earlier, [key]: value };
+}
+
 export function adoptCommand(parent: Command): void {
   parent
     .command('adopt')
@@ -19,11 +28,12 @@ export function adoptCommand(parent: Command): void {
     .option('--pxe <name>', 'the PXE; needed if there are several')
     .option('--name <name>', 'its name (default: node- and the end of its MAC)')
     .option('--address <address>', 'reserve this address for it')
+    .option('--var <key=value>', 'one of its vars, as text; may be repeated', varArgument)
     .option('--installed', 'it already runs: do not install it')
     .addOption(otherBoxOption())
     .addHelpText('after', examples('pxelet adopt 52:54:00:12:34:56 --pxe workers --name node-4'))
-    .action(async (mac: Mac, options: AdoptOptions, command: Command) => {
-      printEdits(await (await clientOf(command)).call('adopt', mac, options));
+    .action(async (mac: Mac, { var: vars, ...options }: AdoptOptions & { var?: Vars }, command: Command) => {
+      printEdits(await (await clientOf(command)).call('adopt', mac, { ...options, vars }));
     });
 }
 

@@ -3,6 +3,7 @@ import { setMaxListeners } from 'node:events';
 import { isDeepStrictEqual as same } from 'node:util';
 import { type Config, configuredPeers } from '../api/config.ts';
 import { systemClock as clock } from '../lib/clock.ts';
+import { messageOf } from '../lib/errors.ts';
 import type { Log } from '../lib/log.ts';
 import { dhcpService } from '../netboot/dhcp/server.ts';
 import { fileBoot } from '../netboot/files.ts';
@@ -13,7 +14,7 @@ import { tftpService } from '../netboot/tftp/server.ts';
 import { openAssets } from '../site/assets/assets.ts';
 import { createLeadership } from '../site/leadership.ts';
 import { createFences } from '../site/machines/fences.ts';
-import { periodicTasks } from '../site/periodic-tasks.ts';
+import { importLoaders, periodicTasks } from '../site/periodic-tasks.ts';
 import { createSite } from '../site/site.ts';
 import { openDatabase } from '../site/store/database.ts';
 import { createStore } from '../site/store/store.ts';
@@ -67,7 +68,7 @@ export async function startAgent(initial: Config, log: Log, { takeOver }: StartO
     leadership.onChange(() => links.reconfigure(networks()));
     const assets = openAssets({ ...config, store: store.assets, clock, log: log.child({ part: 'assets' }) });
     const site = createSite({ config: () => config, store, assets, links, clock, log, signal });
-    await site.assets.importSystemIpxe();
+    await importLoaders(site);
 
     const counters = createCounters();
     const agent: Agent = {
@@ -87,6 +88,9 @@ export async function startAgent(initial: Config, log: Log, { takeOver }: StartO
         links.reconfigure(networks());
         assets.reconfigure(config);
         site.resync();
+        void importLoaders(site).catch((error: unknown) =>
+          log.warn({ error: messageOf(error) }, 'cannot import the loaders'),
+        );
         return true;
       },
     };

@@ -44,12 +44,13 @@ export function parseConfig(text: string, file: string): Config {
 
 /** Relative to the file, so that the agent and every command mean the same place. */
 function withAbsolutePaths(config: Config, folder: string): Config {
-  const { stateDir, assetDirs, cluster, hub } = config;
+  const { stateDir, assetDirs, installerDir, cluster, hub } = config;
   const absolute = (path: string): string => resolve(folder, path);
   return {
     ...config,
     stateDir: absolute(stateDir),
     assetDirs: assetDirs.map(absolute),
+    installerDir: installerDir && absolute(installerDir),
     cluster: { ...cluster, kubeconfig: cluster.kubeconfig && absolute(cluster.kubeconfig) },
     hub: hub && { ...hub, kubeconfig: absolute(hub.kubeconfig) },
   };

@@ -21,6 +21,14 @@ export function formatDuration(ms: number): string {
   return `${Math.max(0, Math.floor(ms / size))}${unit}`;
 }
 
+/** Reads `100GB`, `64Gi` or `1.5 TiB`. As in Kubernetes, a unit without an i counts in thousands. */
+export function parseSizeBytes(text: string): number | undefined {
+  const [, amount, unit = '', binary] = /^(\d{1,7}(?:\.\d{1,3})?) ?([MGT])(i?)B?$/.exec(text) ?? [];
+  return amount
+    ? Math.round(Number(amount) * (binary ? 1024 : 1000) ** ('MGT'.indexOf(unit) + 2))
+    : undefined;
+}
+
 /** In binary units: `512 B`, `1.5 GiB`. */
 export function formatSize(bytes: number): string {
   const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));

@@ -51,15 +51,12 @@ export interface BootFile {
 export interface FileBoot {
   /** Nothing for a name that no plan holds. Throws if the file exists but cannot be served. */
   open(request: FileRequest): BootFile | undefined;
-  /** Takes a POST, and commits it before returning. False if no such URL exists; throws if it cannot commit. */
-  report(request: FileRequest, body: string): boolean;
+  /** Takes a POST, and commits it before returning. Gives the answer's text, or whether such a URL exists. Throws if it cannot commit. */
+  report(request: FileRequest, body: string): string | boolean;
 }
 
-/** How much of a report's body is kept. The rest is read and dropped. */
-export const MAX_REPORT_BYTES = 4096;
-
 /** All of the site that a boot may read. */
-export type BootSite = Pick<Site, 'machines' | 'assets' | 'networks'>;
+export type BootSite = Pick<Site, 'machines' | 'assets' | 'networks' | 'store' | 'planner'>;
 
 /** Normalises a name to a `FileRequest`'s path. Firmware sends backslashes, and slashes that lead or are doubled. */
 export function bootPath(name: string): string {

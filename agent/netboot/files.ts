@@ -1,17 +1,39 @@
 import type { Asset, StoredFile } from '../api/asset.ts';
 import type { Link } from '../api/link.ts';
+import { ARCHES } from '../api/platform.ts';
 import { messageOf } from '../lib/errors.ts';
+import type { Mac } from '../lib/mac.ts';
+import { answerHardware, isToInspect, subjectOf } from '../site/installer/answers.ts';
+import { formatSteps } from '../site/installer/steps.ts';
 import type { ActiveMachine } from '../site/machines/machine-index.ts';
 import type { Ticket } from '../site/machines/tickets.ts';
 import { K3S_INSTALL_SCRIPT } from '../site/render/k3s.ts';
-import { renderFile, renderK3sInstall, renderScripts, type Subject } from '../site/render/machine.ts';
+import { renderFile, renderK3sInstall, renderScripts } from '../site/render/machine.ts';
 import { type BootPath, hideTokens, parseBootPath } from '../site/render/paths.ts';
-import { imageFiles, imageId, namedAssetField, redact, type Secrets } from '../site/render/plan.ts';
+import {
+  archOf,
+  imageFiles,
+  imageId,
+  namedAssetField,
+  PIECES_FIELD,
+  type Plan,
+  redact,
+  type Secrets,
+} from '../site/render/plan.ts';
 import type { BootFile, BootSite, FileBoot } from './contract.ts';
-import type { BootMethod } from './methods/method.ts';
+import {
+  HARDWARE_REPORT,
+  installerAsset,
+  installerScripts,
+  installerSource,
+  takeInstallerReport,
+} from './installer.ts';
+import type { BootMethod, BootSource } from './methods/method.ts';
 import { BOOT_METHODS, firstAnswer } from './methods/methods.ts';
 
 type Under<T extends BootPath['under']> = Extract<BootPath, { under: T }>;
+
+const FAILURE_TEXT_LENGTH = 4096;
 
 const unrecorded = (): void => undefined;
 
@@ -25,31 +47,34 @@ export function fileBoot(site: BootSite): FileBoot {
   const { machines } = site;
   const { timeline, stalls, deliveries } = machines;
 
-  const subjectOf = ({ plan, machine, keys }: Ticket, link: Link): Subject => ({
-    plan,
-    machine,
-    facts: machines.facts(keys, site.networks.factsOf(link)),
-  });
-
   function stored(asset: Asset): StoredFile {
     const file = site.assets.file(asset);
     if (!file) throw new Error(`${asset.name} is no longer in the asset store`);
     return file;
   }
 
-  function script(active: ActiveMachine, method: BootMethod, link: Link): BootFile | undefined {
-    const { name } = active.machine;
+  function script(active: ActiveMachine, mac: Mac, method: BootMethod, link: Link): BootFile | undefined {
+    const { name, localBoot } = active.machine;
     const file = method.script;
     const decision = machines.decide(active);
     const ticket = machines.ticketFor(active, decision);
-    const text = ticket ? renderScripts(subjectOf(ticket, link))[file] : method.diskScript(active);
+    const arch = archOf(active.plan.spec);
+    const scriptsOf = (of: Ticket): Record<string, string> =>
+      of.plan.spec.image
+        ? installerScripts(site, mac, link, arch, localBoot)
+        : renderScripts(subjectOf(site, of, link));
+    const text = ticket ? scriptsOf(ticket)[file] : method.diskScript(arch, localBoot);
     if (text === undefined) return undefined;
 
     const sent = (): void => {
       if (ticket) {
         deliveries.restart(ticket);
         stalls.expect(name, { after: 'script' });
-        timeline.add(name, 'script', `fetched ${file}, which boots image ${imageId(ticket.plan.assets)}`);
+        timeline.add(
+          name,
+          'script',
+          `fetched ${file}, which boots ${ticket.plan.spec.image ? 'the installer for ' : ''}image ${imageId(ticket.plan.assets)}`,
+        );
       } else {
         stalls.clear(name);
         timeline.add(
@@ -62,8 +87,37 @@ export function fileBoot(site: BootSite): FileBoot {
     return { content: Buffer.from(text), beforeLastByte: sent };
   }
 
+  function sourceOf({ spec, assets }: Plan): BootSource {
+    const arch = archOf(spec);
+    return spec.image ? installerSource(site, arch) : { arch, assets };
+  }
+
+  /** The installer's kernel and initrd wipe nothing, so no attempt is spent on them. */
+  function installerFile({ plan, machine }: ActiveMachine, file: string): BootFile | undefined {
+    const asset = plan.spec.image && installerAsset(sourceOf(plan), file);
+    const sent = (): void => {
+      stalls.clear(machine.name);
+      timeline.add(machine.name, 'fetched', "fetched pxelet's installer");
+    };
+    return asset && { content: stored(asset), beforeLastByte: sent };
+  }
+
+  /** For a box that no PXE lists. */
+  function inspectionFile(mac: Mac, file: string, link: Link): BootFile | undefined {
+    const arch = ARCHES.find((one) => one === machines.discovery.get(mac)?.arch);
+    if (!arch || !isToInspect(site, mac, link)) return undefined;
+    const source = installerSource(site, arch);
+    const asset =
+      installerAsset(source, file) ?? firstAnswer((method) => method.loader(file, source, site.assets));
+    const text =
+      BOOT_METHODS.some(({ script }) => script === file) &&
+      installerScripts(site, mac, link, arch, 'auto')[file];
+    const content = text ? Buffer.from(text) : asset && stored(asset);
+    return content && { content, beforeLastByte: unrecorded };
+  }
+
   function loader({ plan, machine }: ActiveMachine, method: BootMethod, file: string): BootFile | undefined {
-    const asset = method.loader(file, plan, site.assets);
+    const asset = method.loader(file, sourceOf(plan), site.assets);
     const sent = (): void => {
       stalls.expect(machine.name, {
         after: 'loader',
@@ -88,8 +142,13 @@ export function fileBoot(site: BootSite): FileBoot {
     const fetched = (what: string) => () =>
       timeline.add(ticket.active.machine.name, 'fetched', `fetched ${what}`);
     if (area === 'boot' && rest.length === 2) return imageFile(ticket, rest);
+    if (area === 'image') {
+      const pieces = ticket.grant && ticket.plan.assets[PIECES_FIELD];
+      const content = pieces && rest.length === 1 ? site.assets.file(pieces, rest[0]) : undefined;
+      return content && { content, beforeLastByte: unrecorded };
+    }
     if (area === 'files') {
-      const text = renderFile(subjectOf(ticket, link), rest.join('/'));
+      const text = renderFile(subjectOf(site, ticket, link), rest.join('/'));
       return text === undefined
         ? undefined
         : { content: Buffer.from(text), beforeLastByte: fetched(rest.join('/')) };
@@ -97,7 +156,7 @@ export function fileBoot(site: BootSite): FileBoot {
     if (area === 'k3s' && ticket.plan.spec.k3s?.binary) {
       const name = rest.join('/');
       if (name === K3S_INSTALL_SCRIPT) {
-        const content = Buffer.from(renderK3sInstall(subjectOf(ticket, link)));
+        const content = Buffer.from(renderK3sInstall(subjectOf(site, ticket, link)));
         return { content, beforeLastByte: fetched('the script that installs k3s') };
       }
       const asset = name.startsWith('k3s.') ? ticket.plan.assets[name] : undefined;
@@ -149,25 +208,31 @@ export function fileBoot(site: BootSite): FileBoot {
       if (fixed) return { content: Buffer.from(fixed), beforeLastByte: unrecorded };
       if (asked.under === 'root') return undefined;
       const active = machines.index().byMac.get(asked.mac);
-      if (!active) return undefined;
+      if (!active) return asked.probe ? undefined : inspectionFile(asked.mac, asked.file, link);
 
       const open = (): BootFile | undefined =>
+        installerFile(active, asked.file) ??
         firstAnswer((method) =>
-          asked.file === method.script ? script(active, method, link) : loader(active, method, asked.file),
+          asked.file === method.script
+            ? script(active, asked.mac, method, link)
+            : loader(active, method, asked.file),
         );
       if (!asked.probe) return traced(active.machine.name, asked.file, open);
       const file = open();
       return file && { ...file, beforeLastByte: unrecorded };
     },
 
-    report({ path }, body) {
+    report({ path, link }, body) {
       const asked = parseBootPath(path);
-      if (asked.under !== 'token' || asked.rest.length || (asked.area !== 'done' && asked.area !== 'failed'))
-        return false;
+      if (asked.under === 'mac' && asked.file === HARDWARE_REPORT && !asked.probe)
+        return formatSteps(answerHardware(site, asked.mac, link, body));
+      if (asked.under !== 'token' || asked.rest.length) return false;
       const ticket = machines.redeem(asked.name, asked.token);
       if (!ticket) return false;
+      if (ticket.plan.spec.image) return takeInstallerReport(site, ticket, asked.area, link, body);
+      if (asked.area !== 'done' && asked.area !== 'failed') return false;
       const failure = describeFailure(body, ticket.plan.secrets);
-      if (ticket.grant) machines.report(ticket.grant, asked.area, `the installer ${failure}`);
+      if (ticket.grant) machines.lifeCycle.report(ticket.grant, asked.area, `the installer ${failure}`);
       else if (ticket.plan.spec.policy === 'Once') return false;
       else if (asked.area === 'done') timeline.add(asked.name, 'booted', 'reported that it is up');
       else timeline.add(asked.name, 'failed', failure);
@@ -179,6 +244,7 @@ export function fileBoot(site: BootSite): FileBoot {
 /** `redact` misses a Secret that is quoted in another encoding, so with Secrets the text stays off the first line. */
 function describeFailure(body: string, secrets: Secrets): string {
   const text = hideTokens(redact(body, secrets))
+    .slice(0, FAILURE_TEXT_LENGTH)
     .replace(/[^\P{Cc}\n\t]/gu, '')
     .trim();
   if (!text) return 'reported a failure';

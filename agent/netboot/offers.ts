@@ -1,7 +1,10 @@
 import type { BootClient } from '../api/machine.ts';
+import { isToInspect } from '../site/installer/answers.ts';
 import type { ActiveMachine } from '../site/machines/machine-index.ts';
 import { IPXE_SCRIPT, loaderPath } from '../site/render/paths.ts';
+import { archOf } from '../site/render/plan.ts';
 import type { BootSite, DhcpBoot, DhcpSighting } from './contract.ts';
+import { installerLoader } from './installer.ts';
 import { nextFile } from './methods/methods.ts';
 
 function fileFor(
@@ -9,7 +12,7 @@ function fileFor(
   active: ActiveMachine,
   client: BootClient,
 ): string | { kind: 'refused' | 'disk'; why: string } {
-  const { arch } = active.plan.spec.boot;
+  const arch = archOf(active.plan.spec);
   if (client.arch !== arch) {
     const actual = client.arch === 'other' ? 'of an architecture that pxelet does not boot' : client.arch;
     return {
@@ -21,8 +24,10 @@ function fileFor(
   if (decision.boot === 'disk' && active.machine.localBoot === 'no-offer') {
     return { kind: 'disk', why: `gets no offer, so that it boots from its disk: ${decision.reason}` };
   }
-  const why = `gets no loader: install the iPXE package for ${arch}, or set spec.boot.ipxe.${client.firmware}`;
-  return nextFile(client, active.plan, site.assets) ?? { kind: 'refused', why };
+  const { spec, assets } = active.plan;
+  const why = `gets no loader: install the iPXE package for ${arch}${spec.image ? '' : `, or set spec.boot.ipxe.${client.firmware}`}`;
+  const file = spec.image ? installerLoader(site, client) : nextFile(client, { arch, assets }, site.assets);
+  return file ?? { kind: 'refused', why };
 }
 
 export interface Forecast {
@@ -68,7 +73,18 @@ export function dhcpBoot(site: BootSite): DhcpBoot {
   return {
     answer(client, link) {
       const active = machines.index().byMac.get(client.mac);
-      if (!active) return { record: () => machines.discovery.saw(client, link.network.interface) };
+      const offered = (file: string): string => {
+        const path = loaderPath(client.mac, file, client.probe);
+        const byHttp = file === IPXE_SCRIPT || client.stage === 'http';
+        return byHttp ? `http://${site.networks.factsOf(link).host}/${path}` : path;
+      };
+      if (!active) {
+        const loader = !client.probe && isToInspect(site, client.mac, link) && installerLoader(site, client);
+        return {
+          file: loader ? offered(loader) : undefined,
+          record: () => machines.discovery.saw(client, link.network.interface),
+        };
+      }
       const { name } = active.machine;
       const file = fileFor(site, active, client);
       if (typeof file !== 'string') {
@@ -79,10 +95,8 @@ export function dhcpBoot(site: BootSite): DhcpBoot {
           },
         };
       }
-      const path = loaderPath(client.mac, file, client.probe);
-      const byHttp = file === IPXE_SCRIPT || client.stage === 'http';
       return {
-        file: byHttp ? `http://${site.networks.factsOf(link).host}/${path}` : path,
+        file: offered(file),
         record() {
           machines.sawBox(client.mac, client.uuid);
           // Firmware that asks again after it fetched its loader has not run it.

@@ -7,6 +7,7 @@ import { LAST_SEEN_STEP_MS } from '../site/machines/discovery.ts';
 import { entriesNamed, pxeOfMachine } from '../site/machines/machine-index.ts';
 import { machineObject, machineResource } from '../site/render/objects.ts';
 import type { Site } from '../site/site.ts';
+import { discoveredViews } from '../site/views.ts';
 
 export const machineCollection = (namespace: string): Collection => ({
   apiVersion: API_VERSION,
@@ -64,15 +65,16 @@ export const DISCOVERED_OWNER = 'Discovered';
 const MAX_EXPORTED = 50;
 
 /** The newest unknown machines, as PXEMachines, so that they can be adopted from the hub. */
-export function discoveredObjects(site: Pick<Site, 'machines'>, namespace: string): KubeObject[] {
-  const newest = site.machines.discovery.list().slice(0, MAX_EXPORTED);
-  return newest.map(({ mac, uuid, arch, firstSeen, lastSeen }) =>
+export function discoveredObjects(site: Pick<Site, 'machines' | 'store'>, namespace: string): KubeObject[] {
+  const newest = discoveredViews(site).slice(0, MAX_EXPORTED);
+  return newest.map(({ mac, uuid, arch, firstSeen, lastSeen, hardware }) =>
     machineResource(
       { name: DISCOVERED_OWNER, namespace },
       `discovered-${mac.replaceAll(':', '')}`,
       { macs: [mac], arch, uuid },
       {
         phase: 'Discovered',
+        hardware,
         firstSeen: new Date(firstSeen).toISOString(),
         lastSeen: new Date(lastSeen - (lastSeen % LAST_SEEN_STEP_MS)).toISOString(),
       },

@@ -1,4 +1,6 @@
+import { ARCHES } from '../api/platform.ts';
 import { messageOf } from '../lib/errors.ts';
+import type { Mac } from '../lib/mac.ts';
 import type { Service } from '../lib/service.ts';
 import { sleep } from '../lib/wait.ts';
 import type { Site } from './site.ts';
@@ -6,6 +8,14 @@ import { nextOpening } from './window.ts';
 
 const TICK_MS = 1000;
 const RETRY_TICKS = 30;
+
+/** Imports what the system's packages hold: iPXE, and the installers that a plan or an inspection needs. */
+export async function importLoaders({ assets, store, config }: Site): Promise<void> {
+  await assets.importSystemIpxe();
+  const inspects = config().networks.some(({ unknown }) => unknown === 'inspect');
+  const planned = [...store.plans.current().values()].map(({ plan }) => plan.spec.image?.arch);
+  for (const arch of ARCHES) if (inspects || planned.includes(arch)) await assets.importInstaller(arch);
+}
 
 /** What the site does by the clock: timeouts and stalls, the resync, and another try after a full disk. */
 export function periodicTasks(site: Site): Service {
@@ -28,9 +38,14 @@ export function periodicTasks(site: Site): Service {
 
   async function resync(): Promise<void> {
     try {
-      await site.assets.importSystemIpxe();
+      await importLoaders(site);
       site.resync();
       store.deliveries.keepBooted((name) => machines.index().byName.has(name));
+      store.hardware.keep(
+        (mac, { nics }) =>
+          machines.index().byMac.has(mac) ||
+          [mac, ...nics.map((nic) => nic.mac as Mac)].some(machines.discovery.get),
+      );
       store.steps.keepOnly([...machines.index().byName.keys(), ...machines.index().listed.keys()]);
     } catch (error) {
       log.warn({ error: messageOf(error) }, 'the resync failed');

@@ -9,11 +9,24 @@ import type { AwaitedAsset } from '../api/status.ts';
 import { problemsOf } from '../lib/input/problems.ts';
 import { digest } from '../lib/json.ts';
 import { forEachPaced } from '../lib/wait.ts';
+import type { Assets } from './assets/assets.ts';
+import { noInstaller } from './assets/installer.ts';
+import type { Resolvable } from './assets/resolve.ts';
 import type { Networks } from './networks.ts';
 import { placeholderAssets } from './render/facts.ts';
 import { renderManifests } from './render/manifests.ts';
 import { renderPlan } from './render/objects.ts';
-import { assetFields, filesByPath, imageId, type Plan, PlanError, type Secrets } from './render/plan.ts';
+import {
+  assetFields,
+  filesByPath,
+  IMAGE_FIELD,
+  imageId,
+  PIECES_FIELD,
+  type Plan,
+  PlanError,
+  secretFields,
+  type Secrets,
+} from './render/plan.ts';
 import { pinOf } from './store/images.ts';
 import type { StoredPlan } from './store/plans.ts';
 import type { StoredPxe } from './store/pxes.ts';
@@ -41,9 +54,8 @@ export interface PlanParts {
   store: Store;
   namespace: string;
   networks: Networks;
-  resolve(source: AssetSource): Promise<AssetState>;
-  /** Whether an asset is on disk. */
-  has(asset: Asset): boolean;
+  assets: Pick<Assets, 'has' | 'importInstaller' | 'installer'>;
+  resolve(source: Resolvable): Promise<AssetState>;
 }
 
 export async function planPxe(parts: PlanParts, pxe: StoredPxe): Promise<PlanOutcome> {
@@ -147,6 +159,18 @@ async function gatherAssets(
   }
   if (!outcome.problem && fields.every(({ source, found }) => 'url' in source || found.state === 'ready'))
     outcome.wantedImage = imageId(assets);
+  if (spec.image) {
+    await parts.assets.importInstaller(spec.image.arch);
+    if (!parts.assets.installer(spec.image.arch))
+      throw new PlanError({ path: ['spec', 'image'], message: noInstaller(spec.image.arch) });
+  }
+  const image = fields.find(({ field }) => field === IMAGE_FIELD);
+  if (image?.found.state === 'ready') {
+    const pieces = await parts.resolve({ piecesOf: image.found.asset });
+    if (pieces.state === 'failed') throw new PlanError({ path: image.path, message: pieces.reason });
+    if (pieces.state === 'ready') assets[PIECES_FIELD] = pieces.asset;
+    else outcome.awaited.push({ field: `spec.${IMAGE_FIELD}`, ...progressOf(pieces) });
+  }
   return assets;
 }
 
@@ -171,7 +195,7 @@ async function resolvePinned(parts: PlanParts, name: string, source: AssetSource
     );
     return found;
   }
-  return parts.has(pin.asset)
+  return parts.assets.has(pin.asset)
     ? { state: 'ready', asset: pin.asset }
     : {
         state: 'failed',
@@ -189,10 +213,10 @@ function progressOf(found: Exclude<AssetState, { state: 'ready' }>): Omit<Awaite
 }
 
 function gatherSecrets(store: Store, spec: PxeSpec): Secrets {
-  const entries = spec.secrets.map((name, index) => {
+  const entries = secretFields(spec).map(({ name, path }) => {
     const data = store.secrets.get(name);
     const message = `the Secret ${name} is not on site: create it in the cluster, or give it to "pxelet apply"`;
-    if (!data) throw new PlanError({ path: ['spec', 'secrets', index], message });
+    if (!data) throw new PlanError({ path, message });
     return [name, data] as const;
   });
   return Object.fromEntries(entries);

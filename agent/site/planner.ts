@@ -19,8 +19,8 @@ export interface Planner {
   retry(only: (outcome: PlanOutcome) => boolean): void;
 }
 
-interface Options extends Omit<PlanParts, 'resolve' | 'has'> {
-  assets: Pick<Assets, 'resolve' | 'has'>;
+interface Options extends Omit<PlanParts, 'resolve' | 'assets'> {
+  assets: Assets;
   log: Log;
   signal: AbortSignal;
   /** Called after each PXE. */
@@ -62,16 +62,15 @@ export function createPlanner(options: Options): Planner {
       outcomes.delete(name);
       pass.end();
     } else {
-      const outcome = await planPxe(
-        { ...options, resolve: pass.resolve, has: (asset) => options.assets.has(asset) },
-        pxe,
-      ).catch((error: unknown): PlanOutcome => {
-        const problem = {
-          reason: 'StoreFailed',
-          message: `the plan cannot be stored: ${messageOf(error)}`,
-        } as const;
-        return { revision: pxe.revision, problem, clashes: [], awaited: [] };
-      });
+      const outcome = await planPxe({ ...options, resolve: pass.resolve }, pxe).catch(
+        (error: unknown): PlanOutcome => {
+          const problem = {
+            reason: 'StoreFailed',
+            message: `the plan cannot be stored: ${messageOf(error)}`,
+          } as const;
+          return { revision: pxe.revision, problem, clashes: [], awaited: [] };
+        },
+      );
       if (signal.aborted) return;
 
       outcomes.set(name, { ...outcome, costly: pass.end() });
@@ -115,7 +114,9 @@ export async function collect(store: Store, assets: Assets, peers: PeerName[]): 
   await assets.retain({
     sources: store.pxes
       .list()
-      .flatMap(({ deleted, spec }) => (deleted ? [] : sourcesIn([spec.boot, spec.assets]))),
+      .flatMap(({ deleted, spec }) =>
+        deleted ? [] : sourcesIn([spec.boot, spec.image, spec.assets, spec.k3s]),
+      ),
     assets: [
       ...store.plans.collect(store.installs.running().flatMap(({ grant }) => grant?.plan ?? [])),
       // For `rollback`.

@@ -1,4 +1,5 @@
 /** What `get`, `describe`, `status` and the status page show. Nothing here is secret. */
+import type { Hardware } from '../api/hardware.ts';
 import type { MachineSpec, MachineStatus } from '../api/machine.ts';
 import { API_VERSION, DIGEST_ANNOTATION, type PeerName } from '../api/names.ts';
 import type { Metadata, ObjectRef } from '../api/object.ts';
@@ -11,6 +12,7 @@ import type { PeerState } from './peer-state.ts';
 import { machineObject } from './render/objects.ts';
 import type { Site } from './site.ts';
 import { peersBehind, pxeStatus } from './status.ts';
+import type { Discovered } from './store/discovered.ts';
 import type { StoredPxe } from './store/pxes.ts';
 
 export interface Resource<Spec, Status> {
@@ -49,6 +51,12 @@ export function machineView(site: Site, active: ActiveMachine): MachineView {
 
 export function machineViews(site: Site): MachineView[] {
   return [...site.machines.index().byName.values()].map((active) => machineView(site, active));
+}
+
+export type DiscoveredView = Discovered & { hardware?: Hardware };
+
+export function discoveredViews({ machines, store }: Pick<Site, 'machines' | 'store'>): DiscoveredView[] {
+  return machines.discovery.list().map((seen) => ({ ...seen, hardware: store.hardware.of([seen.mac]) }));
 }
 
 export function conflictViews(site: Site): (ConflictStatus & { pxe: string })[] {

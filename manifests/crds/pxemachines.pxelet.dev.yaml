@@ -187,6 +187,97 @@ spec:
                   description: When it last did, to the hour.
                   type: string
                   format: date-time
+                hardware:
+                  description: What the installer has reported of its box.
+                  type: object
+                  required:
+                    - vendor
+                    - product
+                    - serial
+                    - uuid
+                    - processor
+                    - cores
+                    - memoryBytes
+                    - nics
+                    - disks
+                  properties:
+                    vendor:
+                      type: string
+                      description: The box's maker.
+                    product:
+                      type: string
+                      description: Its model.
+                    serial:
+                      type: string
+                      description: Its serial number.
+                    uuid:
+                      type: string
+                      description: Its SMBIOS UUID.
+                    processor:
+                      type: string
+                      description: Its processor's name.
+                    cores:
+                      type: integer
+                      description: Its logical processors.
+                    memoryBytes:
+                      type: integer
+                      description: The memory that Linux can use.
+                    nics:
+                      type: array
+                      description: Its network interfaces.
+                      items:
+                        type: object
+                        required:
+                          - name
+                          - mac
+                        properties:
+                          name:
+                            type: string
+                            description: Its name in the installer.
+                          mac:
+                            type: string
+                            description: Its MAC.
+                    disks:
+                      type: array
+                      description: Its disks.
+                      items:
+                        type: object
+                        required:
+                          - path
+                          - sizeBytes
+                          - model
+                          - serial
+                          - wwn
+                          - rotational
+                          - removable
+                          - contents
+                        properties:
+                          path:
+                            type: string
+                            description: Its name in the installer, such as /dev/nvme0n1.
+                          sizeBytes:
+                            type: integer
+                            description: Its size.
+                          model:
+                            type: string
+                            description: Its model.
+                          serial:
+                            type: string
+                            description: Its serial number.
+                          wwn:
+                            type: string
+                            description: Its World Wide Name.
+                          rotational:
+                            type: boolean
+                            description: True for a spinning disk.
+                          removable:
+                            type: boolean
+                            description: True for a USB disk or a card.
+                          contents:
+                            type: array
+                            description: "Its partition table, file systems and stamp. Empty: it is blank."
+                            items:
+                              type: string
                 install:
                   description: The install record, which keeps the disk from being wiped again.
                   type: object

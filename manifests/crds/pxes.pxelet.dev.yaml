@@ -58,8 +58,9 @@ spec:
                   maxLength: 63
             spec:
               type: object
-              required:
-                - boot
+              x-kubernetes-validations:
+                - rule: has(self.boot) || has(self.image)
+                  message: give boot or image
               description: What the machines boot, and which they are. Only boot.kernel is required.
               properties:
                 policy:
@@ -69,10 +70,10 @@ spec:
                     - Once
                     - Always
                 boot:
+                  description: The kernel that the machines boot. Give this or image.
                   type: object
                   required:
                     - kernel
-                  description: What the machines boot.
                   properties:
                     arch:
                       description: "The image's architecture. Default: amd64."
@@ -232,6 +233,102 @@ spec:
                               minLength: 1
                               maxLength: 1024
                       nullable: true
+                  nullable: true
+                image:
+                  description: A disk image for pxelet's own installer to write. Give this or boot.
+                  type: object
+                  required:
+                    - source
+                  properties:
+                    source:
+                      description: "A whole disk: qcow2, or raw as it is or in gz, xz or zst."
+                      type: object
+                      x-kubernetes-map-type: atomic
+                      x-kubernetes-validations:
+                        - rule: has(self.path) != has(self.url) && has(self.url) == has(self.sha256)
+                          message: give either a path, or a url with its sha256
+                      properties:
+                        url:
+                          description: Where to download it from.
+                          type: string
+                          maxLength: 2048
+                          pattern: ^https?:\/\/\S+$
+                        sha256:
+                          description: The SHA-256 of the download. Required with url.
+                          type: string
+                          pattern: ^[0-9a-fA-F]{64}$
+                        path:
+                          description: A file or folder in one of the agent's assetDirs.
+                          type: string
+                          minLength: 1
+                          maxLength: 1024
+                    arch:
+                      description: "The image's architecture. Default: amd64."
+                      type: string
+                      enum:
+                        - amd64
+                        - arm64
+                    disk:
+                      description: "Which disk to write. All hints must match. Default: the only fixed disk."
+                      type: object
+                      x-kubernetes-map-type: atomic
+                      properties:
+                        path:
+                          description: Its name in the installer, such as /dev/nvme0n1. It can change from boot to boot.
+                          type: string
+                          pattern: ^\/dev\/[a-z][a-z0-9]*$
+                        serial:
+                          description: Its serial number.
+                          type: string
+                          minLength: 1
+                          maxLength: 128
+                        wwn:
+                          description: Its World Wide Name.
+                          type: string
+                          minLength: 1
+                          maxLength: 128
+                        model:
+                          description: Its model, as "pxelet describe machine" shows it.
+                          type: string
+                          minLength: 1
+                          maxLength: 128
+                        minSize:
+                          description: The least size, such as 100GB or 64Gi.
+                          type: string
+                        maxSize:
+                          description: The greatest size.
+                          type: string
+                        rotational:
+                          description: "True: a spinning disk. False: a solid-state one."
+                          type: boolean
+                    files:
+                      description: Files to write into the root file system, by their paths.
+                      type: object
+                      maxProperties: 256
+                      additionalProperties:
+                        type: object
+                        required:
+                          - content
+                        properties:
+                          content:
+                            type: string
+                            description: A Liquid template.
+                          mode:
+                            description: 'Its permissions, in quotes. Default: "0644".'
+                            type: string
+                            pattern: ^[0-7]{3,4}$
+                      nullable: true
+                    sshKeys:
+                      description: Public keys that may log in as root.
+                      maxItems: 64
+                      type: array
+                      items:
+                        type: string
+                        maxLength: 4096
+                        pattern: ^(.* )?(ssh|ecdsa|sk)-\S+ +AAAA\S+( .*)?$
+                    cloudInit:
+                      description: A Liquid template of user-data, for the image's cloud-init.
+                      type: string
                 assets:
                   description: Further files or folders, served at {{ urls.assets.KEY }}.
                   type: object
@@ -290,7 +387,7 @@ spec:
                       pattern: ^https?:\/\/\S+$
                       description: The URL of the k3s server.
                     binary:
-                      description: The k3s binary. With it, {{ urls.k3sInstall }} is a script that installs k3s.
+                      description: The k3s binary. Under image it is installed; under boot, {{ urls.k3sInstall }} installs it.
                       type: object
                       x-kubernetes-map-type: atomic
                       x-kubernetes-validations:
@@ -336,6 +433,17 @@ spec:
                             type: string
                             minLength: 1
                             maxLength: 1024
+                    config:
+                      description: Further keys of k3s's config.yaml. Strings are Liquid templates.
+                      type: object
+                      additionalProperties:
+                        x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
+                    serverTokenSecret:
+                      description: The Secret whose key "token" is the server token. Machines of the role server need it.
+                      type: string
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                   nullable: true
                 upgrade:
                   description: Raise it to reinstall, once, each machine that pxelet installed with another image.
@@ -434,6 +542,51 @@ spec:
                           - exit
                           - sanboot
                           - no-offer
+                      disk:
+                        description: Which disk to write. Its hints are laid over those of image.disk.
+                        type: object
+                        x-kubernetes-map-type: atomic
+                        properties:
+                          path:
+                            description: Its name in the installer, such as /dev/nvme0n1. It can change from boot to boot.
+                            type: string
+                            pattern: ^\/dev\/[a-z][a-z0-9]*$
+                          serial:
+                            description: Its serial number.
+                            type: string
+                            minLength: 1
+                            maxLength: 128
+                          wwn:
+                            description: Its World Wide Name.
+                            type: string
+                            minLength: 1
+                            maxLength: 128
+                          model:
+                            description: Its model, as "pxelet describe machine" shows it.
+                            type: string
+                            minLength: 1
+                            maxLength: 128
+                          minSize:
+                            description: The least size, such as 100GB or 64Gi.
+                            type: string
+                          maxSize:
+                            description: The greatest size.
+                            type: string
+                          rotational:
+                            description: "True: a spinning disk. False: a solid-state one."
+                            type: boolean
+                      role:
+                        description: "What k3s runs as. Default: agent."
+                        type: string
+                        enum:
+                          - agent
+                          - server
+                      k3s:
+                        description: Keys of k3s's config.yaml, laid over k3s.config.
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
                   nullable: true
                 manifests:
                   description: Liquid templates of further Kubernetes objects. Each may hold several documents.

@@ -39,33 +39,51 @@ export function buildDeb(tree: string, stage: string, output: string): string {
     symlinkSync(`../../../lib/pxelet/${folder}`, place(`${DOCS}/${folder}`));
   writeFileSync(place(`${DOCS}/copyright`), readFileSync('LICENSE', 'utf8') + OTHER_LICENCES);
 
+  for (const script of ['postinst', 'prerm', 'postrm'])
+    writeFileSync(place(`DEBIAN/${script}`), readFileSync(`systemd/debian/${script}`), { mode: 0o755 });
+  const fields = {
+    Depends: `${librariesNeeded(tree, stage)}, init-system-helpers, passwd`,
+    Recommends: 'ipxe',
+    Suggests: 'pxelet-installer',
+    Description: `network boot agent for edge sites\n ${manifest.description}.`,
+  };
   const architecture = run('dpkg', ['--print-architecture']).trim();
+  return packDeb({ root, output, name: manifest.name, architecture, fields, level: 6 });
+}
+
+interface Deb {
+  /** Holds its files. */
+  root: string;
+  output: string;
+  name: string;
+  architecture: string;
+  fields: Record<string, string>;
+  /** Of gzip. Every dpkg reads that, and a small box unpacks it quickly. */
+  level: number;
+}
+
+export function packDeb({ root, output, name, architecture, fields, level }: Deb): string {
   // In Debian's order of versions, a tilde marks what comes before a release.
   const version = manifest.version.replace('-', '~');
-  const fields = {
-    Package: manifest.name,
+  const control = Object.entries({
+    Package: name,
     Version: version,
     Architecture: architecture,
     Maintainer: 'The pxelet project',
     'Installed-Size': parseInt(run('du', ['--summarize', '--apparent-size', '-k', root])),
-    Depends: `${librariesNeeded(tree, stage)}, init-system-helpers, passwd`,
-    Recommends: 'ipxe',
     Section: 'net',
     Priority: 'optional',
-    Description: `network boot agent for edge sites\n ${manifest.description}.`,
-  };
-  const control = Object.entries(fields).map(([name, value]) => `${name}: ${value}\n`);
-  writeFileSync(place('DEBIAN/control'), control.join(''));
-  for (const script of ['postinst', 'prerm', 'postrm'])
-    writeFileSync(place(`DEBIAN/${script}`), readFileSync(`systemd/debian/${script}`), { mode: 0o755 });
+    ...fields,
+  }).map(([field, value]) => `${field}: ${value}\n`);
+  mkdirSync(join(root, 'DEBIAN'), { recursive: true });
+  writeFileSync(join(root, 'DEBIAN/control'), control.join(''));
   writeFileSync(
-    place('DEBIAN/md5sums'),
+    join(root, 'DEBIAN/md5sums'),
     run('find', ['usr', '-type', 'f', '-exec', 'md5sum', '{}', '+'], root),
   );
 
-  const deb = join(output, `pxelet_${version}_${architecture}.deb`);
-  // Every dpkg reads gzip, and a small box unpacks it quickly.
-  run('dpkg-deb', ['--build', '--root-owner-group', '-Zgzip', '-z6', root, deb]);
+  const deb = join(output, `${name}_${version}_${architecture}.deb`);
+  run('dpkg-deb', ['--build', '--root-owner-group', '-Zgzip', `-z${level}`, root, deb]);
   return deb;
 }
 

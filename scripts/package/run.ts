@@ -7,6 +7,8 @@ export function run(program: string, args: string[], cwd?: string): string {
     return execFileSync(program, args, { cwd, encoding: 'utf8', stdio: 'pipe' });
   } catch (error) {
     if (codeOf(error) !== 'ENOENT') throw error;
-    throw new Error(`${program} is missing: on Debian, install dpkg-dev`, { cause: error });
+    throw new Error(`${program} is missing: on Debian, install dpkg-dev, cpio, kmod and zstd`, {
+      cause: error,
+    });
   }
 }

@@ -4,12 +4,12 @@ import { parseArgs } from 'node:util';
 import { setup as build } from '../lab/build.ts';
 import { cleanUp } from '../lab/cleanup.ts';
 import { installPackages, shortfall } from '../lab/install.ts';
-import { script } from '../lab/process.ts';
 import { handOverTo, isolated } from '../lab/privileged.ts';
+import { script } from '../lab/process.ts';
 import { fleet } from './fleet.ts';
 import { report, type Row } from './row.ts';
-import { dhcp } from './rows/dhcp.ts';
 import { dhcpLatency } from './rows/dhcp-latency.ts';
+import { dhcp } from './rows/dhcp.ts';
 import { http } from './rows/http.ts';
 import { memoryIdle, memoryStorm } from './rows/memory.ts';
 import { powerOnBios, powerOnUefi } from './rows/power-on.ts';
@@ -20,6 +20,7 @@ import { start } from './rows/start.ts';
 import { tftpLockstep } from './rows/tftp-lockstep.ts';
 import { tftpLoss } from './rows/tftp-loss.ts';
 import { tftpWindow } from './rows/tftp-window.ts';
+import { writeEmpty, writeFull } from './rows/write-image.ts';
 
 const ROWS: Row[] = [
   tftpWindow,
@@ -29,6 +30,8 @@ const ROWS: Row[] = [
   dhcp,
   powerOnBios,
   powerOnUefi,
+  writeFull,
+  writeEmpty,
   ready,
   start,
   memoryIdle,

@@ -1,4 +1,5 @@
 /** Disks for QEMU machines. */
+import { randomFillSync } from 'node:crypto';
 import { readFileSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { tempDir } from './cleanup.ts';
@@ -64,4 +65,31 @@ export async function buildDiskImage(guestDir: string): Promise<string> {
     `default guest\nlabel guest\nlinux linux\ninitrd initrd.gz\nappend ${args}\n`,
   );
   return image;
+}
+
+async function partitioned(file: string, mib: number): Promise<string> {
+  writeFileSync(file, '');
+  truncateSync(file, mib * 2 ** 20);
+  await local.run([tool('sfdisk'), '--quiet', file], { stdin: 'label: gpt\nstart=1MiB\n' });
+  return file;
+}
+
+/** An image of 40 MiB whose partition holds two stretches of noise, with an empty one between them. */
+export async function imageWithoutRoot(file: string): Promise<string> {
+  const bytes = readFileSync(await partitioned(file, 40));
+  for (const mib of [1, 20]) randomFillSync(bytes, mib * 2 ** 20 + 65_536, 2 ** 20);
+  writeFileSync(file, bytes);
+  return file;
+}
+
+/** An image that starts nothing, with the smallest xfs that there is for its root. */
+export async function xfsImage(file: string): Promise<void> {
+  await partitioned(file, 302);
+  const dir = tempDir('xfs');
+  writeFileSync(
+    join(dir, 'files'),
+    '-\n0 0\nd--755 0 0\netc d--755 0 0\npasswd ---644 0 0 /etc/passwd\n$\n$\n',
+  );
+  await local.run([tool('mkfs.xfs'), '-q', '-p', 'files', '-d', 'file,name=root,size=300m'], { cwd: dir });
+  await local.run(['dd', 'if=root', `of=${file}`, 'bs=1M', 'seek=1', 'conv=notrunc,sparse'], { cwd: dir });
 }

@@ -1,4 +1,7 @@
 /** `npm test`: installs what is missing, then runs vitest with this command's arguments. */
+import { resolve } from 'node:path';
+import { ARCHES } from '../../agent/api/platform.ts';
+import { buildInstaller } from '../../scripts/installer/build.ts';
 import { IMAGE_NAMES } from './images.ts';
 import { buildImages, installKubernetes, installPackages, shortfall } from './install.ts';
 import { handOverTo, isolated, isRoot } from './privileged.ts';
@@ -11,7 +14,11 @@ const missing = shortfall(TEST_PACKAGES);
 if (missing) {
   console.error(`${missing}\nThe tests that need them fail.\n`);
   if (process.env.CI) process.exit(1);
-} else await buildImages(IMAGE_NAMES);
+} else {
+  await buildImages(IMAGE_NAMES);
+  console.log("Building pxelet's installer from Debian's packages");
+  for (const arch of ARCHES) buildInstaller(arch, resolve('build/installer'));
+}
 
 const vitest = [process.execPath, 'node_modules/vitest/vitest.mjs', 'run', ...process.argv.slice(2)];
 await handOverTo(isRoot ? vitest : isolated(vitest));

@@ -14,7 +14,9 @@ export const NETBOOT_IMAGES = `/usr/lib/debian-installer/images/${DEBIAN}`;
 
 export const DEMO_PACKAGES: Packages = {
   busybox: 'busybox',
+  binutils: 'readelf',
   cpio: 'cpio',
+  zstd: 'zstd',
   curl: 'curl',
   [`debian-installer-${DEBIAN}-netboot-amd64`]: `${NETBOOT_IMAGES}/amd64`,
   'dnsmasq-base': 'dnsmasq',
@@ -56,6 +58,9 @@ export const TEST_PACKAGES: Packages = {
   'qemu-system-arm': 'qemu-system-aarch64',
   'tinyproxy-bin': 'tinyproxy',
   'systemd-container': 'systemd-nspawn',
+  'qemu-utils': 'qemu-img',
+  xfsprogs: 'mkfs.xfs',
+  'xz-utils': 'xz',
   zsh: 'zsh',
 };
 

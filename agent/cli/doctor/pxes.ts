@@ -3,9 +3,20 @@ import type { Link } from '../../api/link.ts';
 import { firmwaresOf } from '../../api/platform.ts';
 import { inSubnet } from '../../lib/ipv4.ts';
 import { isHostAddress } from '../../netboot/dhcp/range.ts';
+import { findInstaller, GET_INSTALLER } from '../../site/assets/installer.ts';
 import { findSystemIpxe } from '../../site/assets/system-ipxe.ts';
-import { fault, linksOf, listed, orOk, skipped, validPxesOf, warning } from './check.ts';
-import type { Finding, Subject } from './check.ts';
+import { archOf } from '../../site/render/plan.ts';
+import {
+  fault,
+  type Finding,
+  linksOf,
+  listed,
+  orOk,
+  skipped,
+  type Subject,
+  validPxesOf,
+  warning,
+} from './check.ts';
 
 export function checkPxes({ agent }: Subject): Finding[] {
   if (!agent) return [skipped('only a running agent knows whether its PXEs are ready', 'start the agent')];
@@ -77,14 +88,22 @@ export async function checkReservations(subject: Subject): Promise<Finding[]> {
 export async function checkLoaders(subject: Subject): Promise<Finding[]> {
   const findings: Finding[] = [];
   for (const { name, spec } of await validPxesOf(subject)) {
-    const { arch, grub, ipxe } = spec.boot;
+    const { boot, image } = spec;
+    const arch = archOf(spec);
+    if (image && !findInstaller(arch, subject.config.installerDir))
+      findings.push(fault(`PXE ${name} has no installer for ${arch}`, GET_INSTALLER));
     for (const firmware of firmwaresOf(arch)) {
-      if (ipxe[firmware] || (grub && firmware === 'uefi') || (await findSystemIpxe(arch, firmware))) continue;
+      if (
+        boot?.ipxe[firmware] ||
+        ((image ?? boot?.grub) && firmware === 'uefi') ||
+        (await findSystemIpxe(arch, firmware))
+      )
+        continue;
       // Many sites have no BIOS machine at all.
       findings.push(
         (firmware === 'uefi' ? fault : warning)(
           `PXE ${name} has no loader for ${arch} ${firmware.toUpperCase()} machines`,
-          `install the iPXE package for ${arch}, or set spec.boot.ipxe.${firmware}${firmware === 'uefi' ? ' or spec.boot.grub' : ''}`,
+          `install the iPXE package for ${arch}${image ? '' : `, or set spec.boot.ipxe.${firmware}${firmware === 'uefi' ? ' or spec.boot.grub' : ''}`}`,
         ),
       );
     }

@@ -22,6 +22,7 @@ const HEADER = `# The facts about this node. After an edit, run "systemctl reloa
 const EXAMPLES: Record<keyof typeof configSchema.shape, unknown> = {
   stateDir: '/var/lib/pxelet',
   assetDirs: ['/srv/pxelet'],
+  installerDir: '/usr/lib/pxelet-installer',
   networks: [{ interface: 'eth1', dhcp: 'proxy' }],
   http: { port: 8069 },
   admin: { listen: '127.0.0.1:8070' },

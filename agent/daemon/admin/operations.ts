@@ -20,12 +20,12 @@ import {
 import { resolve } from '../../site/commands/resolve.ts';
 import { rollback } from '../../site/commands/rollback.ts';
 import { upgrade } from '../../site/commands/upgrade.ts';
-import type { Discovered } from '../../site/store/discovered.ts';
 import { checkOpenStore } from '../../site/store/integrity.ts';
 import type { Lease } from '../../site/store/leases.ts';
 import type { Revision } from '../../site/store/pxes.ts';
 import type { Step } from '../../site/store/steps.ts';
 import * as views from '../../site/views.ts';
+import { type DiscoveredView, discoveredViews } from '../../site/views.ts';
 import type { Counters, RunningAgent } from './agent.ts';
 
 export interface AgentStatus extends views.SiteView {
@@ -38,7 +38,7 @@ export interface Operations {
   status(): AgentStatus;
   pxes(): views.PxeView[];
   machines(): views.MachineView[];
-  discovered(): Discovered[];
+  discovered(): DiscoveredView[];
   leases(): Lease[];
   assets(): AssetInfo[];
   inventory(): ReturnType<typeof views.inventoryViews>;
@@ -76,7 +76,7 @@ export function operationsOf(agent: RunningAgent): Operations {
     }),
     pxes: () => views.pxeViews(site),
     machines: () => views.machineViews(site),
-    discovered: () => site.machines.discovery.list(),
+    discovered: () => discoveredViews(site),
     leases: () => store.leases.list(),
     assets: () => site.assets.list(),
     inventory: () => views.inventoryViews(site),

@@ -3,8 +3,7 @@ import type { MachineStatus } from '../../api/machine.ts';
 import type { Machine } from '../../api/pxe.ts';
 import { forEachPaced } from '../../lib/wait.ts';
 import type { AssetInfo } from '../../site/assets/list.ts';
-import type { Discovered } from '../../site/store/discovered.ts';
-import { conflictViews } from '../../site/views.ts';
+import { conflictViews, type DiscoveredView, discoveredViews } from '../../site/views.ts';
 import type { RunningAgent } from './agent.ts';
 import { type AgentStatus, operationsOf } from './operations.ts';
 
@@ -18,7 +17,7 @@ export interface Snapshot {
   machines: MachineRow[];
   assets: AssetInfo[];
   conflicts: ReturnType<typeof conflictViews>;
-  discovered: Discovered[];
+  discovered: DiscoveredView[];
 }
 
 /** A snapshot is reused for this many times as long as it took, so that readers cannot crowd out a boot. */
@@ -49,6 +48,6 @@ async function take(agent: RunningAgent): Promise<Snapshot> {
     machines,
     assets: site.assets.list(),
     conflicts: conflictViews(site),
-    discovered: site.machines.discovery.list(),
+    discovered: discoveredViews(site),
   };
 }

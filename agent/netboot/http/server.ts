@@ -1,11 +1,12 @@
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
+import { LIMITS } from '../../api/limits.ts';
 import type { Links } from '../../api/link.ts';
 import { messageOf } from '../../lib/errors.ts';
 import { createPoller, type Poller } from '../../lib/linux/poller.ts';
 import { listenTcp } from '../../lib/linux/sockets.ts';
 import type { Log } from '../../lib/log.ts';
 import type { Service } from '../../lib/service.ts';
-import { type FileBoot, MAX_REPORT_BYTES } from '../contract.ts';
+import type { FileBoot } from '../contract.ts';
 import { type Attachment, linkOf, perInterface } from '../per-link.ts';
 import { type Connections, HTTP_LIMITS, type HttpLimits, trackConnections } from './connections.ts';
 import { type Exchange, type HttpOutcome, notFound, replyText, type Result } from './exchange.ts';
@@ -125,18 +126,23 @@ function dispatch({ boot, poller }: Context, exchange: Exchange): Result | Promi
   }
 }
 
-/** POST: an installer says that it is done, or has failed. */
+/** POST: an installer's report. */
 async function takeReport(exchange: Exchange, boot: FileBoot): Promise<Result> {
   const body = await readBody(exchange);
   if (body === undefined) return { outcome: 'aborted' };
-  if (!boot.report(exchange.asked, body)) return notFound(exchange.response);
-  exchange.response.writeHead(204).end();
+  const answer = boot.report(exchange.asked, body);
+  if (answer === false) return notFound(exchange.response);
+  if (answer === true) exchange.response.writeHead(204).end();
+  else
+    exchange.response
+      .writeHead(200, { 'Content-Type': 'text/plain', 'Content-Length': Buffer.byteLength(answer) })
+      .end(answer);
   return { outcome: 'reported' };
 }
 
 /** The start of the body, once all of it has come. Nothing if the client leaves first. */
 function readBody({ request, progressed }: Exchange): Promise<string | undefined> {
-  const kept = Buffer.alloc(MAX_REPORT_BYTES);
+  const kept = Buffer.alloc(LIMITS.reportBytes);
   let length = 0;
   return new Promise((resolve) => {
     request.on('data', (chunk: Buffer) => {

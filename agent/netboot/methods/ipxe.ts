@@ -10,13 +10,13 @@ export const ipxe: BootMethod = {
   script: IPXE_SCRIPT,
   secureBoot: false,
   httpBoot: true,
-  loader(file, { assets, spec }, system) {
+  loader(file, { assets, arch }, system) {
     const firmware = FIRMWARES.find((kind) => LOADER[kind] === file);
-    return firmware && (assets[`boot.ipxe.${firmware}`] ?? system.systemIpxe(spec.boot.arch, firmware));
+    return firmware && (assets[`boot.ipxe.${firmware}`] ?? system.systemIpxe(arch, firmware));
   },
-  nextFile({ firmware, stage }, plan, system) {
+  nextFile({ firmware, stage }, source, system) {
     if (stage === 'ipxe') return IPXE_SCRIPT;
-    return ipxe.loader(LOADER[firmware], plan, system) && LOADER[firmware];
+    return ipxe.loader(LOADER[firmware], source, system) && LOADER[firmware];
   },
-  diskScript: ({ machine }) => ipxeDiskScript(machine.localBoot),
+  diskScript: (_, localBoot) => ipxeDiskScript(localBoot),
 };

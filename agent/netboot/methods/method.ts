@@ -1,11 +1,18 @@
 import type { Asset } from '../../api/asset.ts';
 import type { BootClient } from '../../api/machine.ts';
+import type { Arch } from '../../api/platform.ts';
+import type { Machine } from '../../api/pxe.ts';
 import type { Assets } from '../../site/assets/assets.ts';
-import type { ActiveMachine } from '../../site/machines/machine-index.ts';
 import type { BootPath, GRUB_CONFIG, IPXE_SCRIPT } from '../../site/render/paths.ts';
 import type { Plan } from '../../site/render/plan.ts';
 
 export type SystemLoaders = Pick<Assets, 'systemIpxe'>;
+
+/** What a machine boots from: the files of `spec.boot`, or those of pxelet's own installer. */
+export interface BootSource {
+  arch: Arch;
+  assets: Plan['assets'];
+}
 
 /** One way from the firmware to a kernel: a loader, and the script that it runs. `methods.ts` lists them. */
 export interface BootMethod {
@@ -16,11 +23,11 @@ export interface BootMethod {
   /** Whether the loader can go on after firmware has fetched it by UEFI HTTP boot. */
   httpBoot: boolean;
   /** The loader that is served under this name, if any. */
-  loader(file: string, plan: Plan, system: SystemLoaders): Asset | undefined;
+  loader(file: string, source: BootSource, system: SystemLoaders): Asset | undefined;
   /** The name of the file that the client should fetch next, if this method can boot it. */
-  nextFile(client: BootClient, plan: Plan, system: SystemLoaders): string | undefined;
+  nextFile(client: BootClient, source: BootSource, system: SystemLoaders): string | undefined;
   /** The script that sends a machine to its disk. */
-  diskScript(active: ActiveMachine): string;
+  diskScript(arch: Arch, localBoot: Machine['localBoot']): string;
   /** The text of a file that is the same for every machine, known or not. */
   fixedFile?(asked: Extract<BootPath, { under: 'mac' | 'root' }>): string | undefined;
   /** Files that the loader asks for on every boot, and does without. */

@@ -1,8 +1,7 @@
 import type { BootClient } from '../../api/machine.ts';
-import type { Plan } from '../../site/render/plan.ts';
 import { grub } from './grub.ts';
 import { ipxe } from './ipxe.ts';
-import type { BootMethod, SystemLoaders } from './method.ts';
+import type { BootMethod, BootSource, SystemLoaders } from './method.ts';
 
 /** In order of preference. */
 export const BOOT_METHODS: readonly BootMethod[] = [grub, ipxe];
@@ -19,7 +18,7 @@ export function firstAnswer<T>(
 }
 
 /** The name of the file that this client should fetch next, if the site has one. */
-export function nextFile(client: BootClient, plan: Plan, system: SystemLoaders): string | undefined {
+export function nextFile(client: BootClient, source: BootSource, system: SystemLoaders): string | undefined {
   const methods = client.stage === 'http' ? HTTP_BOOT_METHODS : BOOT_METHODS;
-  return firstAnswer((method) => method.nextFile(client, plan, system), methods);
+  return firstAnswer((method) => method.nextFile(client, source, system), methods);
 }

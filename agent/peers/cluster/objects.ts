@@ -28,7 +28,7 @@ export function clusterObjects(
   function secretOf(active: ActiveMachine): Desired[] {
     const { plan, machine } = active;
     const network = networks.likelyFacts(machine);
-    const facts = machines.facts(machines.keysOf(active), network);
+    const facts = machines.facts(machine, machines.keysOf(active), network);
     return remembered(plan, machine.name, facts, () => {
       const subject = { plan, machine, facts };
       const { ref, digest } = desire(bootSecret(subject));

@@ -10,12 +10,13 @@ import { messageOf } from '../../lib/errors.ts';
 import type { Log } from '../../lib/log.ts';
 import type { Service } from '../../lib/service.ts';
 import type { AssetStore } from '../store/assets.ts';
-import { openBlobs } from './blobs.ts';
+import { digestOf, openBlobs, withFile } from './blobs.ts';
 import { createCollector } from './collect.ts';
 import { createDownloader, type DownloadSettings, TIMING, type Timing } from './downloader.ts';
 import { keptImport } from './import.ts';
 import { type AssetInfo, listAssets } from './list.ts';
-import { createResolver, keyOf } from './resolve.ts';
+import { piecesKey } from './pieces.ts';
+import { createResolver, keyOf, type Resolvable } from './resolve.ts';
 import { Absent, checkReadable, scanPath } from './scan.ts';
 import { type Environment, parseUrlSource } from './url.ts';
 
@@ -26,6 +27,7 @@ export interface AssetSettings {
 
 export interface AssetsOptions extends AssetSettings {
   stateDir: string;
+  installerDir?: string;
   store: AssetStore;
   clock: Clock;
   log: Log;
@@ -36,17 +38,23 @@ export interface AssetsOptions extends AssetSettings {
 
 export interface Assets {
   /** Imports a path, or starts or joins the download of a URL. It never rejects. */
-  resolve(source: AssetSource): Promise<AssetState>;
+  resolve(source: Resolvable): Promise<AssetState>;
   /** Why a source cannot be used, found without copying or downloading. */
   check(source: AssetSource): Promise<string | undefined>;
   /** Imports the loaders of the system's iPXE package. They are never collected. */
   importSystemIpxe(platforms?: readonly Platform[]): Promise<void>;
   /** What the last `importSystemIpxe` found. */
   systemIpxe(arch: Arch, firmware: Firmware): Asset | undefined;
+  /** Imports pxelet's own installer. It is never collected. */
+  importInstaller(arch: Arch): Promise<void>;
+  /** What the last `importInstaller` found, under the fields of `spec.boot` that its files stand for. */
+  installer(arch: Arch): Record<string, Asset> | undefined;
   /** Whether an asset is on disk. A folder is judged by the files that are copied last. */
   has(asset: Asset): boolean;
   /** A subpath is looked up in the folder's listing, never on disk. */
   file(asset: Asset, subpath?: string): StoredFile | undefined;
+  /** Reads a file again. If it no longer matches its digest it is removed, for the next resolve to make anew. */
+  dropIfDamaged(file: StoredFile): Promise<void>;
   /** A download finished, failed, began to wait or made a tenth of its way. */
   onChange: Emitter<void>['on'];
   /** Declares every source and asset that is still needed. Other downloads are cancelled, and other files collected. */
@@ -72,6 +80,7 @@ export function openAssets(options: AssetsOptions): Assets {
   const shelf = { blobs, store };
   const { emit: changed, on: onChange } = createEmitter();
   const systemLoaders = new Map<string, Asset | undefined>();
+  const installers = new Map<Arch, Record<string, Asset> | undefined>();
   let settings: AssetSettings = options;
 
   const collector = createCollector(shelf, clock, log);
@@ -90,6 +99,7 @@ export function openAssets(options: AssetsOptions): Assets {
     downloader,
     log,
     assetDirs: () => settings.assetDirs,
+    installerDir: options.installerDir,
   });
 
   return {
@@ -99,6 +109,8 @@ export function openAssets(options: AssetsOptions): Assets {
         systemLoaders.set(`${platform.arch}/${platform.firmware}`, await resolver.importSystemIpxe(platform));
     },
     systemIpxe: (arch, firmware) => systemLoaders.get(`${arch}/${firmware}`),
+    importInstaller: async (arch) => void installers.set(arch, await resolver.importInstaller(arch)),
+    installer: (arch) => installers.get(arch),
     async check(source) {
       try {
         if ('path' in source) await checkReadable(await scanPath(source.path, settings.assetDirs));
@@ -118,6 +130,9 @@ export function openAssets(options: AssetsOptions): Assets {
       const content = folder || subpath ? store.entry(sha256, subpath) : store.get(sha256);
       return content && { path: blobs.pathOf(content.sha256), size: content.size, sha256: content.sha256 };
     },
+    async dropIfDamaged({ path, sha256 }) {
+      if ((await withFile(path, 'r', digestOf)).sha256 !== sha256) await rm(path);
+    },
     onChange,
 
     async retain({ sources, assets }) {
@@ -128,7 +143,7 @@ export function openAssets(options: AssetsOptions): Assets {
       resolver.forgetAllBut(keys);
       await downloader.cancel((sha256, url) => !keys.has(keyOf({ sha256, url: url.href })));
       await collector.collect(
-        new Set([...keys, ...digests]),
+        new Set([...keys, ...digests, ...assets.map(piecesKey)]),
         (key) => resolver.needs(key) || downloader.has(key),
       );
     },

@@ -1,11 +1,12 @@
 /** Copying a large image must not keep the other PXEs waiting, nor edits to this one's machines. */
-import type { AssetSource, AssetState } from '../../api/asset.ts';
+import type { AssetState } from '../../api/asset.ts';
 import type { Assets } from './assets.ts';
+import type { Resolvable } from './resolve.ts';
 
 /** One planning of one PXE. */
 export interface PlanRun {
   /** Gives `waiting` for a copy that takes long, and its result in a later run. */
-  resolve: (source: AssetSource) => Promise<AssetState>;
+  resolve: (source: Resolvable) => Promise<AssetState>;
   /** Returns whether a copy took long, and failed. */
   end(): boolean;
 }
@@ -26,7 +27,7 @@ export function createBackgroundImports(
     byPxe.set(pxe, slow);
     let waited = false;
 
-    function start(key: string, source: AssetSource): Promise<AssetState> {
+    function start(key: string, source: Resolvable): Promise<AssetState> {
       return new Promise((resolve) => {
         const timer = setTimeout(() => {
           slow.set(key, COPYING);

@@ -92,7 +92,7 @@ function readSource(
   });
 }
 
-function digestOfListing(files: ImportedFile[]): Content {
+export function digestOfListing(files: ImportedFile[]): Content {
   const hash = createHash('sha256').update('pxelet folder\0');
   for (const { sha256, subpath } of files) hash.update(`${sha256} ${subpath}\0`);
   return { sha256: hash.digest('hex'), size: files.reduce((sum, { size }) => sum + size, 0) };

@@ -1,28 +1,35 @@
 import { basename } from 'node:path';
 import type { Asset, AssetSource, AssetState } from '../../api/asset.ts';
-import type { Platform } from '../../api/platform.ts';
+import type { Arch, Platform } from '../../api/platform.ts';
 import { messageOf } from '../../lib/errors.ts';
 import type { Log } from '../../lib/log.ts';
 import { digestOf, withFile } from './blobs.ts';
 import type { Collector } from './collect.ts';
 import type { Downloader } from './downloader.ts';
 import { importSource, isStored, keptImport, type Shelf } from './import.ts';
+import { findInstaller } from './installer.ts';
 import type { Outcome } from './list.ts';
+import { piecesKey, preparePieces } from './pieces.ts';
 import { Absent, type Scan, scanFile, scanPath } from './scan.ts';
 import { findSystemIpxe } from './system-ipxe.ts';
 import { fileNameOf, parseHttpUrl, parseUrlSource, publicUrl } from './url.ts';
 
 const SYSTEM = 'system:';
 
+/** A source, or a disk image that is to be prepared for the installer. */
+export type Resolvable = AssetSource | { piecesOf: Asset };
+
 export interface ResolverOptions extends Shelf {
   collector: Collector;
   downloader: Downloader;
   assetDirs: () => readonly string[];
+  installerDir?: string;
   log: Log;
 }
 
 export interface Resolver {
-  resolve: (source: AssetSource) => Promise<AssetState>;
+  resolve: (source: Resolvable) => Promise<AssetState>;
+  importInstaller: (arch: Arch) => Promise<Record<string, Asset> | undefined>;
   importSystemIpxe: (platform: Platform) => Promise<Asset | undefined>;
   /** Whether a source is being resolved, or is a system loader. */
   needs(key: string): boolean;
@@ -34,6 +41,12 @@ export interface Resolver {
 export function keyOf(source: AssetSource): string {
   if ('path' in source) return `path:${source.path}`;
   return `url:${source.sha256.toLowerCase()} ${parseHttpUrl(source.url)?.href}`;
+}
+
+async function scanPackaged(path: string): Promise<Scan> {
+  const file = await scanFile(path);
+  if (file.size === 0) throw new Error(`${path} is empty: install its package again`);
+  return { name: basename(path), folder: false, files: [file] };
 }
 
 export function createResolver(options: ResolverOptions): Resolver {
@@ -94,18 +107,35 @@ export function createResolver(options: ResolverOptions): Resolver {
 
   return {
     resolve(source) {
+      if ('piecesOf' in source) {
+        const image = source.piecesOf;
+        return shared(piecesKey(image), async () => ({
+          state: 'ready',
+          asset: await preparePieces(options, image),
+        }));
+      }
       const key = keyOf(source);
       if ('path' in source) return resolveFiles(key, source.path, () => scanPath(source.path, assetDirs()));
       return shared(key, () => resolveUrl(key, source));
+    },
+    async importInstaller(arch) {
+      const files: Record<string, Asset> = {};
+      for (const [field, path] of findInstaller(arch, options.installerDir) ?? []) {
+        const key = `${SYSTEM}${arch}/${field}`;
+        const state = await resolveFiles(key, path, () => scanPackaged(path));
+        if (state.state !== 'ready') log.warn({ path, ...state }, 'cannot import the installer');
+        const asset = state.state === 'ready' ? state.asset : await keptImport(options, key);
+        if (!asset) return undefined;
+        files[field] = asset;
+      }
+      return Object.keys(files).length ? files : undefined;
     },
     async importSystemIpxe({ arch, firmware }) {
       const key = `${SYSTEM}${arch}/${firmware}`;
       const path = await findSystemIpxe(arch, firmware);
       const state = await resolveFiles(key, path ?? 'the iPXE package', async () => {
         if (!path) throw new Absent('it is not installed');
-        const file = await scanFile(path);
-        if (file.size === 0) throw new Error(`${path} is empty: install the iPXE package again`);
-        return { name: basename(path), folder: false, files: [file] };
+        return scanPackaged(path);
       });
       if (state.state === 'ready') return state.asset;
       if (path) log.warn({ path, ...state }, "cannot import the system's iPXE");

@@ -1,12 +1,13 @@
 /** Edits made on site. They need no peer, and take effect for booting before they are acknowledged. */
 import { isDeepStrictEqual as same } from 'node:util';
 import { canonicalSpec, machineEntries, type RawSpec } from '../../api/spec.ts';
+import { findInstaller, noInstaller } from '../assets/installer.ts';
 import type { Decision } from '../machines/decision.ts';
 import { changeOrders } from '../machines/orders.ts';
 import { newWipes, type Wipe } from '../machines/wipes.ts';
 import { checkRendering, checkSiteLimit, parseSpec } from '../plan-pxe.ts';
 import { placeholderAssets, placeholderSecret } from '../render/facts.ts';
-import { assetFields, PlanError, type Secrets } from '../render/plan.ts';
+import { assetFields, PlanError, secretFields, type Secrets } from '../render/plan.ts';
 import type { Site } from '../site.ts';
 import { pxeStatus } from '../status.ts';
 import { type Pin, pinOf } from '../store/images.ts';
@@ -67,11 +68,13 @@ export async function checkEdit(
     const message = !pinOf(pins, source) && (await site.assets.check(source));
     if (message) throw new PlanError({ path, message });
   }
+  if (spec.image && !findInstaller(spec.image.arch, site.config().installerDir))
+    throw new PlanError({ path: ['spec', 'image'], message: noInstaller(spec.image.arch) });
   // A Secret that is missing may yet come from the cluster.
   const secretOf = (secret: string): Secrets[string] =>
     (Object.hasOwn(given, secret) ? given[secret] : site.store.secrets.get(secret)) ??
     placeholderSecret(secret);
-  const secrets = Object.fromEntries(spec.secrets.map((secret) => [secret, secretOf(secret)]));
+  const secrets = Object.fromEntries(secretFields(spec).map(({ name }) => [name, secretOf(name)]));
   const { namespace } = site.config().cluster;
   await checkRendering({ name, namespace, spec, assets: placeholderAssets(spec), secrets }, site.networks);
 }

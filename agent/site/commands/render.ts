@@ -3,7 +3,7 @@ import type { KubeObject } from '../../api/object.ts';
 import { parseSpec } from '../plan-pxe.ts';
 import { PLACEHOLDER_NETWORK, placeholderAssets, placeholderSecret } from '../render/facts.ts';
 import { renderPlan } from '../render/objects.ts';
-import { type Plan, PlanError } from '../render/plan.ts';
+import { type Plan, PlanError, secretFields } from '../render/plan.ts';
 import { decodeSecretData } from '../store/secrets.ts';
 import { type Finding, readResources } from './resources.ts';
 
@@ -22,7 +22,7 @@ export function previewObjects(documents: unknown[]): { objects: KubeObject[]; f
   const objects = pxes.flatMap(({ document, name, namespace = defaultNamespace, spec: raw }) => {
     try {
       const spec = parseSpec(raw);
-      const secrets = Object.fromEntries(spec.secrets.map((secret) => [secret, masked(secret)]));
+      const secrets = Object.fromEntries(secretFields(spec).map(({ name }) => [name, masked(name)]));
       const plan: Plan = { name, namespace, spec, assets: placeholderAssets(spec), secrets };
       return [...renderPlan(plan, () => PLACEHOLDER_NETWORK)].map(readable);
     } catch (error) {

@@ -69,7 +69,13 @@ export function decide(situation: Situation, active: ActiveMachine): Decision {
 function decideRetry(situation: Situation, active: ActiveMachine, record: Install): Decision {
   const { grant } = record;
   const { macs } = active.machine;
-  if (!grant || record.attempts >= grant.attempts || !situation.mayRetry(record, grant.timeoutMs)) {
+  // pxelet's own installer looks at the disk before it writes, so an install that was cut off may return to it.
+  const mayReturn =
+    grant?.target && record.phase === 'Installing' && situation.inTime(record, grant.timeoutMs);
+  if (
+    !grant ||
+    !(mayReturn || (record.attempts < grant.attempts && situation.mayRetry(record, grant.timeoutMs)))
+  ) {
     return toDisk('it has had its installer: "pxelet reinstall" allows another');
   }
   if (active.reinstall < (grant.reinstall ?? record.reinstall)) return toDisk('its reinstall was cancelled');

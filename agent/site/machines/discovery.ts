@@ -10,6 +10,7 @@ export interface Discovery {
   saw(client: BootClient, interfaceName: string): boolean;
   /** The most recently seen first. */
   list(): Discovered[];
+  get: (mac: Mac) => Discovered | undefined;
   remove(isKnown: (mac: Mac) => boolean): void;
   /** Returns whether there was anything to write. */
   flush(): boolean;
@@ -46,6 +47,7 @@ export function createDiscovery(store: DiscoveredStore, clock: Clock): Discovery
       return !old;
     },
     list: () => [...machines.values()].reverse(),
+    get: (mac) => machines.get(mac),
     remove(isKnown) {
       for (const mac of machines.keys()) if (isKnown(mac)) changed = machines.delete(mac);
     },

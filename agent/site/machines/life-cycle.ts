@@ -4,6 +4,7 @@ import type { Clock } from '../../lib/clock.ts';
 import { union } from '../../lib/collections.ts';
 import { sharesMac } from '../../lib/mac.ts';
 import { formatDuration } from '../../lib/units.ts';
+import type { Stamp } from '../installer/stamp.ts';
 import { imageId } from '../render/plan.ts';
 import type { Grant, Install } from '../store/installs.ts';
 import type { KnownNode } from '../store/nodes.ts';
@@ -14,12 +15,19 @@ import type { ActiveMachine, MachineIndex } from './machine-index.ts';
 import { recordOf, recordOnBox } from './records.ts';
 import { headline, type Timeline } from './timeline.ts';
 
+type Attempt = Pick<Grant, 'token' | 'target'> & { seed: string };
+
+const began = (target: Grant['target']): string =>
+  target ? `began to write ${target.path}` : 'received the installer';
+
 export interface LifeCycle {
   inTime: (install: Install, timeoutMs: number) => boolean;
   mayRetry: (install: Install, timeoutMs: number) => boolean;
   /** Spends the order. */
-  start(active: ActiveMachine, order: Order, keys: { seed: string; token: string }): void;
-  retry(grant: Grant): void;
+  start(active: ActiveMachine, order: Order, attempt: Attempt): void;
+  retry(grant: Grant, target?: Grant['target']): void;
+  /** Ends the order without an install: the disk's stamp shows that the machine has one. */
+  restore(active: ActiveMachine, order: Order, stamp: Stamp): void;
   report: (grant: Grant, outcome: 'done' | 'failed', failure: string) => void;
   /** Ends the installs whose time is up, and marks Ready those whose new Node is. */
   advance(index: MachineIndex): void;
@@ -64,11 +72,10 @@ export function createLifeCycle(
   const holders = ({ token }: Grant): Install[] =>
     installs.running().filter(({ grant }) => grant?.token === token);
 
-  function start(
-    active: ActiveMachine,
-    order: Order,
-    { seed, token }: { seed: string; token: string },
-  ): void {
+  const end = (order: Order): void =>
+    orders.replace(orders.all().filter(({ macs }) => !sharesMac(macs, order.macs)));
+
+  function start(active: ActiveMachine, order: Order, { seed, token, target }: Attempt): void {
     const { plan, planId, machine } = active;
     const { name } = machine;
     const [own, before, oldNode] = [installs.get(name), recordOf(installs, machine), nodes.get(name)];
@@ -106,24 +113,46 @@ export function createLifeCycle(
         attempts,
         reinstall: order.reinstall,
         replaces,
+        target,
       },
     };
     store.transaction(() => {
       if (oldNode && replaces) deleteOldNode(oldNode);
       installs.save([install]);
-      orders.replace(orders.all().filter(({ macs }) => !sharesMac(macs, order.macs)));
+      end(order);
       deliveries.clear(token);
     });
     starts.set(keyOf(install), clock.monotonic());
     startedHere.add(keyOf(install));
-    timeline.add(name, 'installing', `received the installer (attempt 1 of ${attempts})`);
+    timeline.add(name, 'installing', `${began(target)} (attempt 1 of ${attempts})`);
   }
 
-  function retry(grant: Grant): void {
+  function restore({ machine, reinstall: asked }: ActiveMachine, order: Order, stamp: Stamp): void {
+    const { name } = machine;
+    const { reinstall, serial, image, startedAt } = stamp;
+    const own = installs.get(name);
+    const install: Install = {
+      ...{ name, uid: own?.uid ?? stamp.uid, reinstall, serial, image, startedAt },
+      macs: union(own?.macs ?? [], order.macs),
+      hardware: order.macs,
+      declined: asked > reinstall ? asked : undefined,
+      uuid: sightings.uuidOf(order),
+      phase: 'Installed',
+      attempts: 1,
+    };
+    store.transaction(() => {
+      installs.save([install]);
+      end(order);
+    });
+    timeline.add(name, 'installed', 'its disk holds its install already, so nothing was written');
+  }
+
+  function retry(grant: Grant, target?: Grant['target']): void {
     const next = holders(grant).map((old): Install => ({
       ...old,
       phase: 'Installing',
       attempts: old.attempts + 1,
+      grant: old.grant && { ...old.grant, target },
       reason: undefined,
     }));
     store.transaction(() => {
@@ -131,7 +160,11 @@ export function createLifeCycle(
       deliveries.clear(grant.token);
     });
     for (const { name, attempts } of next) {
-      timeline.add(name, 'installing', `received the installer (attempt ${attempts} of ${grant.attempts})`);
+      const count =
+        attempts > grant.attempts
+          ? 'again, after it was cut off'
+          : `(attempt ${attempts} of ${grant.attempts})`;
+      timeline.add(name, 'installing', `${began(target)} ${count}`);
     }
   }
 
@@ -197,5 +230,5 @@ export function createLifeCycle(
     }
   }
 
-  return { inTime, mayRetry, start, retry, report, advance, deleteOldNodes };
+  return { inTime, mayRetry, start, retry, restore, report, advance, deleteOldNodes };
 }

@@ -1,4 +1,5 @@
 import { randomBytes } from 'node:crypto';
+import { describeBox, type Hardware } from '../../api/hardware.ts';
 import {
   type InstallOrder,
   type InstallRecord,
@@ -55,12 +56,15 @@ export interface Machines {
   redeem(name: string, token: string): Ticket | undefined;
   /** The keys that the machine's files are rendered with. */
   keysOf(active: ActiveMachine): Keys;
-  facts(keys: Keys, network: NetworkFacts): MachineFacts;
+  facts(machine: Identity, keys: Keys, network: NetworkFacts): MachineFacts;
   /** The tokens that the cluster must know: for the machine's next install, and for the one that it has. */
   joinTokens(active: ActiveMachine): BootstrapToken[];
   health: Health;
   deliveries: Deliveries;
-  report: LifeCycle['report'];
+  lifeCycle: Pick<LifeCycle, 'start' | 'retry' | 'restore' | 'report'>;
+  /** Says why a machine that may be installed waits in the installer. It holds until its order or plan changes. */
+  hold(active: ActiveMachine, reason: string): void;
+  sawHardware(macs: readonly Mac[], hardware: Hardware): void;
 
   /** Notes the SMBIOS UUID of the box that a listed MAC has asked from. */
   sawBox(mac: Mac, uuid: string | undefined): void;
@@ -161,16 +165,25 @@ export function createMachines(
     };
   }
 
+  const holds = new Map<string, { reason: string; key: string | false }>();
+  const holdKey = ({ planId }: ActiveMachine, decision: Decision): string | false =>
+    decision.boot === 'install' && `${planId} ${decision.order.id} ${decision.order.authority}`;
+
   function statusOf(active: ActiveMachine): MachineStatus {
     const decision = decide(context, active);
     const step = timeline.last(active.machine.name);
     const phase = phaseOf(store, active);
+    // While pxelet's own installer is at work, its progress is the news.
+    const returns = decision.boot === 'retry' && decision.grant.target && phase === 'Installing';
+    const hold = holds.get(active.machine.name);
+    const held = hold?.key === holdKey(active, decision) ? hold.reason : undefined;
     return {
       phase,
       conditions: health.conditionsOf(active, phase),
-      armed: isArmed(decision),
-      nextBoot: NEXT_BOOT[decision.boot],
-      waiting: decision.boot === 'disk' && decision.waits ? decision.reason : undefined,
+      armed: !returns && isArmed(decision),
+      nextBoot: returns ? 'returns to the installer, to finish its install' : NEXT_BOOT[decision.boot],
+      waiting: decision.boot === 'disk' && decision.waits ? decision.reason : held,
+      hardware: store.hardware.of(active.machine.macs),
       stall: stalls.of(active.machine.name) ?? (step?.kind === 'stalled' ? step.message : undefined),
       lastStep: step && summarize(step),
       ...recordsOf(active.machine),
@@ -235,16 +248,29 @@ export function createMachines(
     ticketFor: (active, decision) => ticketFor(context, active, decision),
     redeem: (name, token) => redeem(context, name, token),
     keysOf,
-    facts: ({ token, join }, network) => ({
+    facts: ({ macs }, { token, join }, network) => ({
+      hardware: store.hardware.of(macs),
       network,
       token,
       joinToken: formatJoinToken(join, store.facts.get('caHash')),
     }),
     deliveries: createDeliveries(context, lifeCycle, timeline),
-    report: lifeCycle.report,
+    lifeCycle,
+    hold(active, reason) {
+      const { name } = active.machine;
+      if (holds.get(name)?.reason !== reason || timeline.last(name)?.kind !== 'waiting')
+        timeline.add(name, 'waiting', `waits: ${reason}`);
+      holds.set(name, { reason, key: holdKey(active, decide(context, active)) });
+    },
+    sawHardware(macs, hardware) {
+      const name = macs[0] && index.byMac.get(macs[0])?.machine.name;
+      if (!store.hardware.save(macs, hardware)) return;
+      if (name) timeline.add(name, 'hardware', `reported its hardware: ${describeBox(hardware)}`);
+      else discoveries.emit();
+    },
     stalls,
     joinTokens(active) {
-      if (!active.plan.spec.k3s) return [];
+      if (!active.plan.spec.k3s || active.machine.role === 'server') return [];
       const [phase, record] = [phaseOf(store, active), recordOf(store.installs, active.machine)];
       // A diskless machine joins anew at every boot.
       const next = phase === 'Pending' || phase === 'Booted' ? [seedOf(context, active)] : [];

@@ -1,5 +1,6 @@
-import type { PxeSpec } from '../../api/pxe.ts';
 import type { Asset, AssetSource } from '../../api/asset.ts';
+import type { Hardware } from '../../api/hardware.ts';
+import type { PxeSpec } from '../../api/pxe.ts';
 import { assetFields, type Plan } from './plan.ts';
 
 /** What only a site knows about the network that a machine is on. */
@@ -17,6 +18,7 @@ export interface MachineFacts {
   /** Makes its URLs unguessable. */
   token: string;
   joinToken: string;
+  hardware?: Hardware;
 }
 
 export const PLACEHOLDER_NETWORK: NetworkFacts = {

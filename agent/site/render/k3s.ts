@@ -3,14 +3,17 @@ import { createHash } from 'node:crypto';
 import { dirname } from 'node:path/posix';
 import { stringify } from 'yaml';
 import type { Machine } from '../../api/pxe.ts';
-import { K3S_BINARY_FIELD, k3sImageField, type Plan } from './plan.ts';
+import type { Problem } from '../../lib/input/problems.ts';
+import { isRecord } from '../../lib/json.ts';
+import { K3S_BINARY_FIELD, k3sImageField, type Plan, PlanError } from './plan.ts';
+import type { Render } from './template.ts';
 
 /** Served under `m/NAME/TOKEN/k3s/`, beside the assets, which go by their fields' names. */
 export const K3S_INSTALL_SCRIPT = 'install.sh';
 
 const BINARY = '/usr/local/bin/k3s';
 const UNITS = '/etc/systemd/system';
-const UNIT = 'k3s-agent.service';
+const UNIT = { agent: 'k3s-agent.service', server: 'k3s.service' };
 
 /** A file of the node: a text, one of `Plan.assets`, or a symbolic link. */
 export type NodeFile = { path: string } & (
@@ -18,8 +21,8 @@ export type NodeFile = { path: string } & (
 );
 
 /** The settings are those of the unit that k3s's own install script writes. */
-const UNIT_TEXT = `[Unit]
-Description=k3s agent
+const unitText = (role: keyof typeof UNIT): string => `[Unit]
+Description=k3s ${role}
 Wants=network-online.target
 After=network-online.target
 
@@ -27,7 +30,7 @@ After=network-online.target
 Type=notify
 ExecStartPre=-/sbin/modprobe br_netfilter
 ExecStartPre=-/sbin/modprobe overlay
-ExecStart=${BINARY} agent
+ExecStart=${BINARY} ${role}
 KillMode=process
 Delegate=yes
 LimitNOFILE=1048576
@@ -50,11 +53,39 @@ function nodePassword(joinToken: string): string {
   return createHash('sha256').update(joinToken.replace(/^.*::/, '')).digest('hex');
 }
 
+function rendered(value: unknown, path: Problem['path'], render: Render): unknown {
+  if (typeof value === 'string') return render(path, value);
+  if (Array.isArray(value)) return value.map((item, index) => rendered(item, [...path, index], render));
+  if (!isRecord(value)) return value;
+  return Object.fromEntries(
+    Object.entries(value).map(([key, item]) => [key, rendered(item, [...path, key], render)]),
+  );
+}
+
+function configOf({ spec, secrets }: Plan, machine: Machine, joinToken: string, render: Render): object {
+  const { server = '', config, serverTokenSecret = '' } = spec.k3s ?? {};
+  const own =
+    machine.k3s && rendered(machine.k3s, ['spec', 'machines', spec.machines.indexOf(machine), 'k3s'], render);
+  const further = Object.assign({}, rendered(config, ['spec', 'k3s', 'config'], render), own) as Record<
+    string,
+    unknown
+  >;
+  if (machine.role !== 'server') return { server, token: joinToken, 'node-name': machine.name, ...further };
+
+  const token = secrets[serverTokenSecret]?.token?.trim();
+  const message = `the Secret ${serverTokenSecret} has no key "token"`;
+  if (!token) throw new PlanError({ path: ['spec', 'k3s', 'serverTokenSecret'], message });
+  // The first server has no other to join.
+  const isFirst = further['cluster-init'] === true || new URL(server).hostname === machine.address;
+  return { ...(!isFirst && { server }), token, 'node-name': machine.name, ...further };
+}
+
 /** Nothing unless the PXE has `k3s.binary`. */
-export function k3sFiles(plan: Plan, machine: Machine, joinToken: string): NodeFile[] {
+export function k3sFiles(plan: Plan, machine: Machine, joinToken: string, render: Render): NodeFile[] {
   const { k3s, policy } = plan.spec;
   if (!k3s?.binary) return [];
-  const config = { server: k3s.server, token: joinToken, 'node-name': machine.name };
+  const { role = 'agent' } = machine;
+  const config = configOf(plan, machine, joinToken, render);
   const images = (k3s.images ?? []).map((_, index) => {
     const field = k3sImageField(index);
     // k3s tells an archive's format by the end of its name.
@@ -72,8 +103,8 @@ export function k3sFiles(plan: Plan, machine: Machine, joinToken: string): NodeF
       text: stringify(config, { version: '1.1', lineWidth: 0 }),
     },
     ...(policy === 'Always' ? [password] : []),
-    { path: `${UNITS}/${UNIT}`, mode: '0644', text: UNIT_TEXT },
-    { path: `${UNITS}/multi-user.target.wants/${UNIT}`, link: `../${UNIT}` },
+    { path: `${UNITS}/${UNIT[role]}`, mode: '0644', text: unitText(role) },
+    { path: `${UNITS}/multi-user.target.wants/${UNIT[role]}`, link: `../${UNIT[role]}` },
   ];
 }
 
@@ -94,11 +125,13 @@ export function k3sInstallScript(files: NodeFile[], folderUrl: string): string {
   });
   return [
     '#!/bin/sh',
-    '# sh install.sh ROOT [BIN]: adds the k3s agent to the system at ROOT, with its binary in the folder BIN.',
+    '# sh install.sh ROOT [BIN]: adds k3s to the system at ROOT, with its binary in the folder BIN.',
     'set -eu',
     `root=\${1:?give the root of the system, such as /target} bin=\${2:-${dirname(BINARY)}}`,
     ...commands,
-    `sed -i "s,=${dirname(BINARY)}/,=$bin/," "$root"${UNITS}/${UNIT}`,
+    ...files
+      .filter(({ path }) => dirname(path) === UNITS)
+      .map(({ path }) => `sed -i "s,=${dirname(BINARY)}/,=$bin/," "$root"${path}`),
     '',
   ].join('\n');
 }

@@ -21,7 +21,7 @@ const REFUSED: { pattern: RegExp; why: string; only?: 'grub' }[] = [
 
 /** The words of a machine's kernel command line, safe to write into either loader's script. */
 export function renderKernelArgs(plan: Plan, scope: object): string[] {
-  const { args, grub } = plan.spec.boot;
+  const { args = [], grub } = plan.spec.boot ?? {};
   const tooLong = (): PlanError =>
     new PlanError({
       path: ['spec', 'boot', 'args'],

@@ -1,3 +1,4 @@
+import { UNREPORTED } from '../../api/hardware.ts';
 import { LIMITS } from '../../api/limits.ts';
 import type { Machine } from '../../api/pxe.ts';
 import type { MachineFacts } from './facts.ts';
@@ -7,7 +8,7 @@ import { K3S_INSTALL_SCRIPT, k3sFiles, k3sInstallScript } from './k3s.ts';
 import { renderKernelArgs } from './kernel-args.ts';
 import { GRUB_CONFIG, IPXE_SCRIPT, machinePath } from './paths.ts';
 import { imageFiles, imageId, namedAssetField, type Plan, PlanError } from './plan.ts';
-import { groupDeadline, renderTemplate } from './template.ts';
+import { groupDeadline, type Render, renderTemplate } from './template.ts';
 
 /** A machine under a plan: all that its scripts and files are rendered from. */
 export interface Subject {
@@ -16,7 +17,7 @@ export interface Subject {
   facts: MachineFacts;
 }
 
-const rootUrl = ({ machine, facts }: Subject): string =>
+export const rootUrl = ({ machine, facts }: Subject): string =>
   `http://${facts.network.host}/${machinePath(machine.name, facts.token)}`;
 
 function scopeOf(subject: Subject): object {
@@ -28,7 +29,12 @@ function scopeOf(subject: Subject): object {
     return `${root}/assets/${key}/${asset && !asset.folder ? encodeURIComponent(asset.name) : ''}`;
   };
   return {
-    machine: { name: machine.name, macs: machine.macs, address: machine.address },
+    machine: {
+      name: machine.name,
+      macs: machine.macs,
+      address: machine.address,
+      hardware: facts.hardware ?? UNREPORTED,
+    },
     network,
     vars: { ...plan.spec.vars, ...machine.vars },
     secrets: plan.secrets,
@@ -44,9 +50,15 @@ function scopeOf(subject: Subject): object {
   };
 }
 
-/** The scripts that make each loader boot the image, by file name. */
+export function rendererOf(subject: Subject): Render {
+  const [scope, checkTime] = [scopeOf(subject), groupDeadline()];
+  return (path, source) => (checkTime(path), renderTemplate(subject.plan, path, source, scope));
+}
+
+/** The scripts that make each loader boot `spec.boot`, by file name. */
 export function renderScripts(subject: Subject): Record<string, string> {
   const { plan, machine, facts } = subject;
+  if (!plan.spec.boot) return {};
   const image: Image = {
     host: facts.network.host,
     folder: `${machinePath(machine.name, facts.token)}/boot/${imageId(plan.assets)}`,
@@ -70,13 +82,13 @@ export function renderFile(subject: Subject, name: string): string | undefined {
 }
 
 export function renderK3sInstall(subject: Subject): string {
-  const files = k3sFiles(subject.plan, subject.machine, subject.facts.joinToken);
+  const files = k3sFiles(subject.plan, subject.machine, subject.facts.joinToken, rendererOf(subject));
   return k3sInstallScript(files, `${rootUrl(subject)}/k3s/`);
 }
 
-/** A machine's scripts and files together. A failure names the machine, since its own vars may be the cause. */
+/** A machine's scripts and files together. */
 export function renderMachine(subject: Subject): Record<string, string> {
-  try {
+  return forMachine(subject.machine, () => {
     const checkTime = groupDeadline();
     const rendered = renderScripts(subject);
     let bytes = 0;
@@ -88,11 +100,18 @@ export function renderMachine(subject: Subject): Record<string, string> {
       throw new PlanError({ path: ['spec', 'files', name], message });
     }
     return rendered;
+  });
+}
+
+/** A failure names the machine, since its own vars may be the cause. */
+export function forMachine<T>({ name }: Machine, render: () => T): T {
+  try {
+    return render();
   } catch (error) {
     if (!(error instanceof PlanError)) throw error;
     throw new PlanError({
       ...error.problem,
-      message: `${error.problem.message} (for machine ${subject.machine.name})`,
+      message: `${error.problem.message} (for machine ${name})`,
     });
   }
 }

@@ -22,7 +22,7 @@ export function renderManifests(plan: Plan, { host, ...network }: NetworkFacts):
     network,
     vars: spec.vars,
     secrets: plan.secrets,
-    k3s: spec.k3s,
+    k3s: spec.k3s && { server: spec.k3s.server },
     urls: { host },
   };
   const seen = new Set<string>();

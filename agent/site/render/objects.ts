@@ -3,12 +3,13 @@ import type { MachineSpec, MachineStatus } from '../../api/machine.ts';
 import { API_VERSION, ownerLabels } from '../../api/names.ts';
 import type { KubeObject } from '../../api/object.ts';
 import type { Machine } from '../../api/pxe.ts';
+import { requestedFiles } from '../installer/root-files.ts';
 import { encodeSecretData } from '../store/secrets.ts';
 import { type NetworkFacts, PLACEHOLDER_FACTS } from './facts.ts';
 import { type BootstrapToken, K3S_NODE_GROUP } from './join-token.ts';
-import { renderMachine, type Subject } from './machine.ts';
+import { forMachine, renderMachine, type Subject } from './machine.ts';
 import { renderManifests } from './manifests.ts';
-import { imageId, type Plan } from './plan.ts';
+import { archOf, imageId, type Plan } from './plan.ts';
 
 export const BOOTSTRAP_TOKEN_NAMESPACE = 'kube-system';
 
@@ -30,7 +31,7 @@ export function machineObject(plan: Plan, machine: Machine, status: MachineStatu
     pxe: plan.name,
     macs: machine.macs,
     address: machine.address,
-    arch: plan.spec.boot.arch,
+    arch: archOf(plan.spec),
     policy: plan.spec.policy,
     image: imageId(plan.assets),
     assets: Object.fromEntries(Object.entries(plan.assets).map(([field, asset]) => [field, asset.sha256])),
@@ -95,8 +96,11 @@ export function* renderPlan(
 ): Generator<KubeObject> {
   for (const machine of plan.spec.machines) {
     yield machineObject(plan, machine, { phase: 'Pending' });
-    yield bootSecret({ plan, machine, facts: { ...PLACEHOLDER_FACTS, network: networkOf(machine) } });
-    if (plan.spec.k3s) yield joinTokenSecret(plan, machine, PLACEHOLDER_TOKEN, 'EXPIRY');
+    const subject = { plan, machine, facts: { ...PLACEHOLDER_FACTS, network: networkOf(machine) } };
+    yield bootSecret(subject);
+    forMachine(machine, () => requestedFiles(subject));
+    if (plan.spec.k3s && machine.role !== 'server')
+      yield joinTokenSecret(plan, machine, PLACEHOLDER_TOKEN, 'EXPIRY');
   }
   yield* renderManifests(plan, networkOf());
 }

@@ -2,10 +2,13 @@
  * The names that machines ask for, the same over TFTP and HTTP:
  *
  *     MAC/FILE                                  loaders and their scripts; anyone may ask
+ *     MAC/installer/FILE                        pxelet's own installer, and its report of the hardware
  *     m/NAME/TOKEN/boot/IMAGE/FILE              the kernel and the initrds
  *     m/NAME/TOKEN/files/FILE                   rendered files
  *     m/NAME/TOKEN/assets/KEY/FILE              further assets
  *     m/NAME/TOKEN/k3s/FILE                     k3s, its images, and the script that installs them
+ *     m/NAME/TOKEN/image/PIECE                  the disk image
+ *     m/NAME/TOKEN/progress, …/partitions       reports of pxelet's own installer
  *     m/NAME/TOKEN/done, m/NAME/TOKEN/failed    reports
  */
 import { type Mac, parseMac } from '../../lib/mac.ts';

@@ -27,6 +27,9 @@ function parse(plan: Plan, source: string): Template[] {
   return template;
 }
 
+/** Renders one machine's template that stands at `path`. */
+export type Render = (path: Problem['path'], source: string) => string;
+
 /** Renders the template that stands at `path` in the plan's PXE. */
 export function renderTemplate(plan: Plan, path: Problem['path'], source: string, scope: object): string {
   if (!source.includes('{')) return source;

@@ -10,6 +10,8 @@ export type StepKind =
   | 'fetched'
   | 'missing'
   | 'booted'
+  | 'hardware'
+  | 'waiting'
   | 'installing'
   | 'installed'
   | 'ready'

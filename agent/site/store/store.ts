@@ -7,6 +7,7 @@ import type { Database } from './database.ts';
 import { type DeliveryStore, deliveryStore } from './deliveries.ts';
 import { type DiscoveredStore, discoveredStore } from './discovered.ts';
 import { type FactStore, factStore } from './facts.ts';
+import { type HardwareStore, hardwareStore } from './hardware.ts';
 import { type ImageStore, imageStore } from './images.ts';
 import { type InstallStore, installStore } from './installs.ts';
 import { inventoryStore } from './inventory.ts';
@@ -35,6 +36,7 @@ export interface Store {
   nodes: NodeStore;
   steps: StepStore;
   discovered: DiscoveredStore;
+  hardware: HardwareStore;
   leases: LeaseStore;
   assets: AssetStore;
   sync: Record<PeerName, SyncStore>;
@@ -62,6 +64,7 @@ export function createStore(db: Database, clock: Clock): Store {
     nodes: nodeStore(db, transactions),
     steps: stepStore(db),
     discovered: discoveredStore(db),
+    hardware: hardwareStore(db),
     leases: leaseStore(db),
     assets: assetStore(db),
     sync: { cluster: syncStore(db, transactions, 'cluster'), hub: syncStore(db, transactions, 'hub') },

@@ -3,8 +3,8 @@ import { readdirSync, readlinkSync, truncateSync } from 'node:fs';
 import { Agent, type IncomingMessage, request, type RequestOptions } from 'node:http';
 import { connect } from 'node:net';
 import { afterEach, expect, onTestFinished, test, vi } from 'vitest';
+import { LIMITS } from '../../../agent/api/limits.ts';
 import { libc } from '../../../agent/lib/linux/sockets.ts';
-import { MAX_REPORT_BYTES } from '../../../agent/netboot/contract.ts';
 import type { HttpLimits } from '../../../agent/netboot/http/connections.ts';
 import { httpService } from '../../../agent/netboot/http/server.ts';
 import { cleanUp, defer } from '../../lab/cleanup.ts';
@@ -163,7 +163,7 @@ test('a report is acknowledged only once it is committed, and its body is bounde
   ]);
   (await raw('POST /done HTTP/1.1\r\nContent-Length: 9\r\n\r\nhalf')).end();
   await eventually(() => seen.outcomes.includes('aborted'));
-  expect(seen.reports).toEqual(['', 'x'.repeat(MAX_REPORT_BYTES)]);
+  expect(seen.reports).toEqual(['', 'x'.repeat(LIMITS.reportBytes)]);
   faults.commit = true;
   expect(await post('done')).toBe(503);
 });

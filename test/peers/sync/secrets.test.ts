@@ -3,7 +3,7 @@ import { beforeAll, expect, test } from 'vitest';
 import { RESOLVE_ANNOTATION } from '../../../agent/api/names.ts';
 import { refOf } from '../../../agent/api/object.ts';
 import { applyDocuments } from '../../../agent/site/commands/apply.ts';
-import { resolve } from '../../../agent/site/commands/revisions.ts';
+import { resolve } from '../../../agent/site/commands/resolve.ts';
 import { conflictViews } from '../../../agent/site/views.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { type Server, startServer } from './peers.ts';

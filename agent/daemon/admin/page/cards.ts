@@ -1,10 +1,21 @@
 /** The sections beside the machines. */
+import { describeBox, summarizeDisks } from '../../../api/hardware.ts';
 import { formatDuration, formatSize } from '../../../lib/units.ts';
 import type { AssetInfo } from '../../../site/assets/list.ts';
 import type { PeerView, SiteView } from '../../../site/views.ts';
 import type { Snapshot } from '../snapshot.ts';
-import { ago, badge, card, clipped, counted, item, markup } from './html.ts';
-import type { Content, Markup, Tone } from './html.ts';
+import {
+  ago,
+  badge,
+  card,
+  clipped,
+  type Content,
+  counted,
+  item,
+  markup,
+  type Markup,
+  type Tone,
+} from './html.ts';
 
 const PEER_TITLES = { cluster: 'k3s', hub: 'Hub' };
 
@@ -90,11 +101,16 @@ export function conflictsCard({ conflicts }: Snapshot): Content {
 export function discoveredCard({ discovered, at }: Snapshot): Content {
   const entries = discovered
     .toSorted((a, b) => b.lastSeen - a.lastSeen)
-    .map(({ mac, arch, firmware, interface: name, lastSeen }) =>
+    .map(({ mac, arch, firmware, interface: name, lastSeen, hardware }) =>
       item(
         mac,
         markup`<span class="when">${ago(lastSeen, at)}</span>`,
-        `${arch} · ${firmware.toUpperCase()} · on ${name}`,
+        [
+          arch,
+          firmware.toUpperCase(),
+          `on ${name}`,
+          ...(hardware ? [describeBox(hardware), summarizeDisks(hardware)] : []),
+        ].join(' · '),
       ),
     );
   const hint = markup`Add one with <code>pxelet adopt MAC</code>.`;

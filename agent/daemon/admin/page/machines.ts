@@ -1,4 +1,5 @@
 /** The machines: a count for each phase, and a bounded list with the problems first. */
+import { describeBox, summarizeDisks } from '../../../api/hardware.ts';
 import { illnessOf, summaryOf } from '../../../api/machine.ts';
 import { isWarning } from '../../../site/machines/timeline.ts';
 import type { Step } from '../../../site/store/steps.ts';
@@ -97,10 +98,11 @@ function footnote(all: number, listed: number, shown: number): Content {
 }
 
 function row(machine: MachineRow, steps: Step[], now: number): Markup {
-  const { name, pxe, macs, address, lastStep, nextBoot } = machine;
+  const { name, pxe, macs, address, lastStep, nextBoot, hardware } = machine;
   const state = stateOf(machine);
   const latest = summaryOf(machine) ?? 'has not asked to boot yet';
-  const facts = [`PXE ${pxe}`, ...macs, address, nextBoot].filter(Boolean).join(' · ');
+  const box = hardware ? [describeBox(hardware), summarizeDisks(hardware)] : [];
+  const facts = [`PXE ${pxe}`, ...macs, address, ...box, nextBoot].filter(Boolean).join(' · ');
   const earlier = steps.length > MAX_STEPS;
   return markup`<details id="machine-${name}" data-machine="${name}">
     <summary>

@@ -8,6 +8,7 @@ import sync from './006-sync.ts';
 import orders from './007-orders.ts';
 import edits from './008-edits.ts';
 import secretConflicts from './009-secret-conflicts.ts';
+import hardware from './010-hardware.ts';
 
 /** The store's format is the count of these that it has run. A released one never changes. */
 export const MIGRATIONS: readonly string[] = [
@@ -20,6 +21,7 @@ export const MIGRATIONS: readonly string[] = [
   orders,
   edits,
   secretConflicts,
+  hardware,
 ];
 
 export const STORE_VERSION = MIGRATIONS.length;

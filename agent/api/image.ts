@@ -1,0 +1,84 @@
+/** `spec.image`: a disk image that pxelet's own installer writes. */
+import { posix } from 'node:path';
+import * as z from 'zod';
+import { asset } from './asset.ts';
+import { LIMITS } from './limits.ts';
+import { ARCHES } from './platform.ts';
+import { MERGES_AS, sizeBytes } from './values.ts';
+
+const name = z.string().trim().min(1).max(LIMITS.hardwareTextLength);
+
+export const diskHints = z
+  .strictObject({
+    path: z
+      .string()
+      .regex(/^\/dev\/[a-z][a-z0-9]*$/, 'expected a name such as /dev/nvme0n1; for by-id, use serial or wwn')
+      .optional()
+      .describe('Its name in the installer, such as /dev/nvme0n1. It can change from boot to boot.'),
+    serial: name.optional().describe('Its serial number.'),
+    wwn: name.optional().describe('Its World Wide Name.'),
+    model: name.optional().describe('Its model, as "pxelet describe machine" shows it.'),
+    minSize: sizeBytes.optional().describe('The least size, such as 100GB or 64Gi.'),
+    maxSize: sizeBytes.optional().describe('The greatest size.'),
+    rotational: z.boolean().optional().describe('True: a spinning disk. False: a solid-state one.'),
+  })
+  .refine(({ minSize = 0, maxSize = Infinity }) => minSize <= maxSize, 'minSize is above maxSize')
+  // Hints that two people set apart could together name a disk that neither meant.
+  .meta({ 'x-kubernetes-map-type': 'atomic' })
+  .register(MERGES_AS, { kind: 'whole' });
+
+export type DiskHints = z.output<typeof diskHints>;
+
+const rootPath = z
+  .string()
+  .max(1024)
+  .refine(
+    (path) => /^\/\P{Cc}*[^/\p{Cc}]$/u.test(path) && posix.normalize(path) === path,
+    'expected the absolute path of a file, such as /etc/motd',
+  )
+  .refine((path) => !/^\/(dev|proc|run|sys)\//.test(path), 'is in a folder that is not on the disk');
+
+const rootFile = z
+  .strictObject({
+    content: z.string().describe('A Liquid template.'),
+    mode: z
+      .string('expected a mode such as "0644", in quotes')
+      .regex(/^[0-7]{3,4}$/, 'expected a mode such as "0644"')
+      .default('0644')
+      .describe('Its permissions, in quotes. Default: "0644".'),
+  })
+  .register(MERGES_AS, { kind: 'whole' });
+
+export const image = z.strictObject({
+  source: asset.describe('A whole disk: qcow2, or raw as it is or in gz, xz or zst.'),
+  arch: z.enum(ARCHES).default('amd64').describe("The image's architecture. Default: amd64."),
+  disk: diskHints
+    .optional()
+    .describe('Which disk to write. All hints must match. Default: the only fixed disk.'),
+  files: z
+    .record(rootPath, rootFile)
+    .meta({ maxProperties: LIMITS.rootFiles })
+    .refine(
+      (files) => Object.keys(files).length <= LIMITS.rootFiles,
+      `an image takes at most ${LIMITS.rootFiles} files`,
+    )
+    .default({})
+    .describe('Files to write into the root file system, by their paths.'),
+  sshKeys: z
+    .array(
+      z
+        .string()
+        .trim()
+        .max(4096)
+        .regex(
+          /^(.* )?(ssh|ecdsa|sk)-\S+ +AAAA\S+( .*)?$/,
+          'expected one public key, such as "ssh-ed25519 AAAA…"',
+        ),
+    )
+    .max(64)
+    .default([])
+    .describe('Public keys that may log in as root.'),
+  cloudInit: z.string().optional().describe("A Liquid template of user-data, for the image's cloud-init."),
+});
+
+export type Image = z.output<typeof image>;

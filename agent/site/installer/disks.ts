@@ -1,0 +1,53 @@
+/** Picks the disk to write. When in doubt it picks none. */
+import { describeDisk } from '../../api/hardware.ts';
+import type { DiskHints } from '../../api/image.ts';
+import { formatSize } from '../../lib/units.ts';
+import type { ReportedDisk } from './report.ts';
+
+/** Tools write a WWN as 0x5000…, naa.5000… or eui.0025…, and pad a model with spaces or underscores. */
+const plain = (text: string): string =>
+  text
+    .toLowerCase()
+    .replace(/^(0x|naa\.|eui\.)/, '')
+    .replace(/[ _]+/g, ' ');
+
+function matches(disk: ReportedDisk, hints: DiskHints): boolean {
+  const { minSize = 0, maxSize = Infinity, rotational = disk.rotational } = hints;
+  const names = (['path', 'serial', 'wwn', 'model'] as const).filter((key) => hints[key] !== undefined);
+  return (
+    (names.length > 0 || !disk.removable) &&
+    names.every((key) => plain(hints[key] ?? '') === plain(disk[key])) &&
+    disk.sizeBytes >= minSize &&
+    disk.sizeBytes <= maxSize &&
+    disk.rotational === rotational
+  );
+}
+
+/** The disk, or why there is none. `installed` is the one that holds this machine's last install. */
+export function chooseDisk(
+  disks: ReportedDisk[],
+  hints: DiskHints,
+  installed: ReportedDisk | undefined,
+  imageBytes: number,
+): ReportedDisk | string {
+  const hinted = Object.keys(hints).length > 0;
+  const matching = disks.filter((disk) => matches(disk, hints));
+  const [disk, another] = installed && (!hinted || matching.includes(installed)) ? [installed] : matching;
+  const list = (some: ReportedDisk[]): string => some.map(describeDisk).join('; ');
+
+  if (disks.length === 0) return 'the installer finds no disk in its box';
+  if (!disk)
+    return `${hinted ? 'no disk matches its hints' : 'it has no fixed disk'}: set machines[].disk to one of ${list(disks)}`;
+  if (another)
+    return `${matching.length} disks ${hinted ? 'match its hints' : 'could be meant'}: set machines[].disk to one of ${list(matching)}`;
+  if (!disk.usable) return `its disk is read-only or cannot be read: ${list([disk])}`;
+  if (disk.sectorSize !== 512)
+    return `its disk has sectors of ${disk.sectorSize} bytes, and the image needs 512: ${list([disk])}`;
+  if (disk.sizeBytes < imageBytes)
+    return `its disk is too small for the image's ${formatSize(imageBytes)}: ${list([disk])}`;
+  return disk;
+}
+
+/** What tells a disk from the others at a later boot, when its path may have changed. */
+export const identityOf = ({ serial, wwn, sizeBytes }: ReportedDisk): string =>
+  `${serial} ${wwn} ${sizeBytes}`;

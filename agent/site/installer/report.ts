@@ -1,0 +1,160 @@
+/** Reads what installer/report.sh prints. Anyone on the network can send one, so every value is bounded. */
+import type { Disk, Hardware } from '../../api/hardware.ts';
+import { LIMITS } from '../../api/limits.ts';
+import { groupBy } from '../../lib/collections.ts';
+import { type Mac, parseMac } from '../../lib/mac.ts';
+import { parseStamp, type Stamp } from './stamp.ts';
+
+const PROTOCOL = '1';
+const DEVICE = /^[a-z][a-z0-9]{1,15}$/;
+
+export class BadReport extends Error {}
+
+/** A disk, with what only the installer's decisions need. */
+export interface ReportedDisk extends Disk {
+  sectorSize: number;
+  /** False if it is read-only, or its stamp could not be read. */
+  usable: boolean;
+  stamp?: Stamp;
+  /** It has a stamp that this version cannot understand. */
+  strangeStamp: boolean;
+}
+
+export interface HardwareReport {
+  /** Tells one boot of the box from the next. */
+  boot: string;
+  hardware: Hardware;
+  macs: Mac[];
+  disks: ReportedDisk[];
+}
+
+export interface Partition {
+  name: string;
+  number: number;
+  type: string;
+  isEsp: boolean;
+  /** Those of the paths asked about that it has. */
+  has: string[];
+}
+
+/** The lines below one prefix of their keys. */
+type Section = [key: string, value: string][];
+
+export const printable = (text: string, length: number = LIMITS.hardwareTextLength): string =>
+  text
+    .replace(/[^ -~]+/g, ' ')
+    .trim()
+    .slice(0, length)
+    .trim();
+
+const valuesOf = (section: Section, key: string): string[] =>
+  section.flatMap(([name, value]) => (name === key ? value : []));
+const textOf = (section: Section, key: string): string =>
+  valuesOf(section, key)
+    .map((value) => printable(value))
+    .find(Boolean) ?? '';
+const numberOf = (section: Section, key: string): number =>
+  Number(/^\d{1,12}$/.exec(textOf(section, key))?.[0] ?? 0);
+
+/** The sections `KIND.NAME.*`, by name. */
+function sectionsOf(section: Section, kind: string): [string, Section][] {
+  const lines = section.flatMap(([key, value]) => {
+    const [first, name = '', ...rest] = key.split('.');
+    return first === kind && DEVICE.test(name) ? { name, key: rest.join('.'), value } : [];
+  });
+  return [...groupBy(lines, ({ name }) => name)].map(([name, group]) => [
+    name,
+    group.map(({ key, value }) => [key, value]),
+  ]);
+}
+
+function readLines(body: string): Section {
+  const lines = [...body.matchAll(/^([\w.]+)=(.*)$/gm)].map(([, key = '', value = '']): Section[0] => [
+    key,
+    value,
+  ]);
+  if (textOf(lines, 'protocol') !== PROTOCOL)
+    throw new BadReport("it is from another version of the installer: install the agent's own version");
+  if (lines.at(-1)?.[0] !== 'end')
+    throw new BadReport(`it is cut short, or longer than ${LIMITS.reportBytes} bytes`);
+  return lines;
+}
+
+function readDisk(name: string, section: Section): ReportedDisk {
+  const signature = (of: Section): string =>
+    `${textOf(of, 'TYPE')} ${textOf(of, 'LABEL').replaceAll('\\', '')}`.trim();
+  const [line] = valuesOf(section, 'stamp');
+  const table = textOf(section, 'PTTYPE');
+  const found = parseStamp(line ?? '');
+  // Whoever erased the partition table has erased the install.
+  const stamp = found === 'unreadable' || (found?.finished && !table) ? undefined : found;
+  const contents = [
+    line === undefined ? 'unreadable' : '',
+    stamp?.finished ? `the install of ${stamp.machine}` : '',
+    table,
+    signature(section),
+    ...sectionsOf(section, 'partition').map(([, partition]) => signature(partition)),
+  ];
+  return {
+    path: `/dev/${name}`,
+    sizeBytes: numberOf(section, 'sectors') * 512,
+    model: textOf(section, 'model'),
+    serial: textOf(section, 'serial'),
+    wwn: textOf(section, 'wwn'),
+    rotational: textOf(section, 'rotational') === '1',
+    removable:
+      textOf(section, 'removable') === '1' ||
+      textOf(section, 'card') === 'SD' ||
+      valuesOf(section, 'bus').some((bus) => /\/usb\d/.test(bus)),
+    contents: contents.filter(Boolean).slice(0, LIMITS.contentsPerDisk),
+    sectorSize: numberOf(section, 'sectorSize'),
+    usable: line !== undefined && textOf(section, 'readOnly') !== '1',
+    stamp,
+    strangeStamp: found === 'unreadable' && table !== '',
+  };
+}
+
+export function readHardware(body: string): HardwareReport {
+  const lines = readLines(body);
+  const disks = sectionsOf(lines, 'disk')
+    .map(([name, section]) => readDisk(name, section))
+    // A card reader with no card.
+    .filter(({ sizeBytes }) => sizeBytes > 0);
+  if (disks.length > LIMITS.disksPerBox)
+    throw new BadReport(`it lists more than ${LIMITS.disksPerBox} disks`);
+  const nics = sectionsOf(lines, 'nic')
+    .flatMap(([name, section]) => {
+      const mac = parseMac(textOf(section, 'mac'));
+      return mac ? { name, mac } : [];
+    })
+    .slice(0, LIMITS.nicsPerBox);
+  const hardware: Hardware = {
+    vendor: textOf(lines, 'vendor'),
+    product: textOf(lines, 'product'),
+    serial: textOf(lines, 'serial'),
+    uuid: textOf(lines, 'uuid'),
+    processor: textOf(lines, 'processor'),
+    cores: numberOf(lines, 'cores'),
+    memoryBytes: numberOf(lines, 'memoryKiB') * 1024,
+    nics,
+    disks: disks.map(({ sectorSize, usable, stamp, strangeStamp, ...disk }) => disk),
+  };
+  return { boot: textOf(lines, 'boot'), hardware, macs: nics.map(({ mac }) => mac), disks };
+}
+
+/** The type of an EFI system partition, in an MBR and in a GPT. */
+const ESP_TYPES = ['0xef', 'c12a7328-f81f-11d2-ba4b-00a0c93ec93b'];
+
+export function readPartitions(body: string): { efi: boolean; partitions: Partition[] } {
+  const lines = readLines(body);
+  return {
+    efi: textOf(lines, 'efi') === '1',
+    partitions: sectionsOf(lines, 'partition').map(([name, section]) => ({
+      name,
+      number: numberOf(section, 'number'),
+      type: textOf(section, 'TYPE'),
+      isEsp: ESP_TYPES.includes(textOf(section, 'PART_ENTRY_TYPE')),
+      has: valuesOf(section, 'has').map((path) => printable(path)),
+    })),
+  };
+}

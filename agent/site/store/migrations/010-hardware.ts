@@ -1,0 +1,3 @@
+export default `
+CREATE TABLE hardware (mac TEXT PRIMARY KEY, body TEXT NOT NULL) STRICT;
+`;

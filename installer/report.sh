@@ -1,0 +1,97 @@
+#!/bin/sh
+# report.sh hardware | partitions DISK: prints what is there as KEY=VALUE lines, and writes to no disk.
+# agent/site/installer/report.ts reads them.
+# shellcheck shell=dash
+# shellcheck source=installer/common.sh
+. /installer/common.sh
+
+# from KEY FILE...: the first line of the first file that has one.
+from() {
+  local key="$1" value=
+  shift
+  for file; do
+    read -r value <"$file"
+    [ -z "$value" ] || break
+  done
+  printf '%s=%s\n' "$key" "$value"
+}
+
+# signatures KEY DEVICE: the file system, volume or partition table on it.
+signatures() {
+  /usr/sbin/blkid -p -o export -s TYPE -s LABEL -s PTTYPE -s PART_ENTRY_TYPE "/dev/$2" | sed "s/^/$1./"
+}
+
+report_disk() {
+  local key="disk.$1" sys="/sys/block/$1"
+  from "$key.sectors" "$sys/size"
+  from "$key.sectorSize" "$sys/queue/logical_block_size"
+  from "$key.rotational" "$sys/queue/rotational"
+  from "$key.removable" "$sys/removable"
+  from "$key.readOnly" "$sys/ro"
+  from "$key.card" "$sys/device/type"
+  from "$key.model" "$sys/device/model" "$sys/device/name"
+  from "$key.wwn" "$sys/wwid" "$sys/device/wwid"
+  from "$key.serial" "$sys/serial" "$sys/device/serial"
+  # SATA and SAS disks have theirs in a page of SCSI's product data, after a header of four bytes.
+  [ ! -e "$sys/device/vpd_pg80" ] || echo "$key.serial=$(tail -c +5 "$sys/device/vpd_pg80" | tr -cd ' -~')"
+  echo "$key.bus=$(readlink "$sys")"
+  if dd "if=/dev/$1" of=/run/stamp bs=4096 skip=$STAMP_BLOCK count=1 iflag=direct; then
+    echo "$key.stamp=$(grep -m 1 '^pxelet ' /run/stamp | tr -cd ' -~')"
+  fi
+  signatures "$key" "$1"
+  for partition in $(partitions_of "$1"); do signatures "$key.partition.$partition" "$partition"; done
+}
+
+report_hardware() {
+  from boot /proc/sys/kernel/random/boot_id
+  from vendor /sys/class/dmi/id/sys_vendor
+  from product /sys/class/dmi/id/product_name /proc/device-tree/model
+  from serial /sys/class/dmi/id/product_serial /proc/device-tree/serial-number
+  from uuid /sys/class/dmi/id/product_uuid
+  sed -n '/^model name/{s/.*: /processor=/p;q}' /proc/cpuinfo
+  echo "cores=$(nproc)"
+  sed -n 's/^MemTotal: *\([0-9]*\).*/memoryKiB=\1/p' /proc/meminfo
+  for device in /sys/class/net/*/device; do
+    device=${device%/device}
+    from "nic.${device##*/}.mac" "$device/address"
+  done
+  for device in /sys/block/*/device; do
+    device=${device%/device}
+    case ${device##*/} in
+      # An eMMC's boot areas, and the single paths to an NVMe disk, are no disks of their own.
+      '*' | mmcblk*boot* | nvme*c*n*) ;;
+      *) report_disk "${device##*/}" ;;
+    esac
+  done
+}
+
+# Which of the files that the agent asks about (in /run/wanted, as patterns) each partition has.
+report_partitions() {
+  [ ! -d /sys/firmware/efi ] || echo efi=1
+  for partition in $(partitions_of "$1"); do
+    from "partition.$partition.number" "/sys/class/block/$partition/partition"
+    signatures "partition.$partition" "$partition" >/run/signatures
+    cat /run/signatures
+    type=$(sed -n 's/.*\.TYPE=//p' /run/signatures)
+    case $type in
+      ext? | xfs) options=ro,norecovery ;;
+      vfat) options=ro ;;
+      *) continue ;;
+    esac
+    mount -t "$type" -o "$options" "/dev/$partition" /target || continue
+    while read -r pattern; do
+      for file in /target$pattern; do
+        [ -e "$file" ] || [ -L "$file" ] || continue
+        echo "partition.$partition.has=${file#/target}"
+      done
+    done </run/wanted
+    umount /target
+  done
+}
+
+echo protocol=1
+case $1 in
+  hardware) report_hardware ;;
+  partitions) report_partitions "$2" ;;
+esac
+echo end=1

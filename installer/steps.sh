@@ -1,0 +1,176 @@
+#!/bin/sh
+# steps.sh FILE: carries out the agent's answer, and stops at the first step that fails.
+# A line is a step's name and its arguments, with tabs between them. No text in it is ever run as a command.
+# agent/site/installer/steps.ts writes them.
+# shellcheck shell=dash disable=SC3040
+set -e -o pipefail
+# shellcheck source=installer/common.sh
+. /installer/common.sh
+
+fail() {
+  echo "$*" >&2
+  exit 1
+}
+
+# Runs an applet within the installed system, where its absolute links lead to its own files.
+inside() { chroot /target /run/busybox "$@"; }
+
+# Makes room for a file of the installed system, and gives its path from here.
+place() {
+  inside mkdir -p "${1%/*}/" && inside rm -f "$1" && echo "/target$(inside realpath "${1%/*}/")/${1##*/}"
+}
+
+step_wait() {
+  say "$1"
+  sleep 3
+}
+
+step_restart() {
+  say "$1"
+  sync
+  reboot -f
+}
+
+# Names the URL to report to, and the one disk that the steps after it work on.
+step_job() {
+  job=$1 disk=$2
+  echo "$job" >/run/job
+  [ -b "/dev/$disk" ] || fail "there is no disk $disk"
+}
+
+step_progress() {
+  printf '%s\n' "$1" >/run/doing
+  say "$1"
+  fetch "$job/progress" /dev/null --post-file /run/doing
+}
+
+step_stamp() {
+  printf '%s\n' "$1" | dd "of=/dev/$disk" bs=4096 seek=$STAMP_BLOCK iflag=fullblock conv=sync,fsync status=none
+}
+
+step_wipe() {
+  for device in $(partitions_of "$disk") "$disk"; do /usr/sbin/wipefs -qaf "/dev/$device"; done
+}
+
+# zero OFFSET LENGTH. Most solid-state disks can do that without writing.
+step_zero() {
+  /usr/bin/fallocate --punch-hole -o "$1" -l "$2" "/dev/$disk" 2>/dev/null ||
+    /usr/bin/fallocate --zero-range -o "$1" -l "$2" "/dev/$disk"
+}
+
+# zstd checks each piece against the checksum that the agent gave it.
+write_piece() {
+  local file="/run/piece-$1"
+  for _ in 1 2 3; do
+    fetch "$job/$2" "$file"
+    if /usr/bin/zstd -dcq --no-asyncio "$file" |
+      dd "of=/dev/$disk" bs=1M "seek=$1" iflag=fullblock oflag=direct conv=notrunc status=none; then
+      rm "$file"
+      return
+    fi
+  done
+  /usr/bin/zstd -tq "$file" || fail "the image is corrupt at $1 MiB"
+  fail "the disk takes no writes at $1 MiB"
+}
+
+# piece MIB PATH. Two run at a time, so that the network and the disk are both busy.
+step_piece() {
+  [ -z "$older" ] || wait "$older"
+  write_piece "$1" "$2" &
+  older=$newer newer=$!
+}
+
+step_flush() {
+  for piece in $older $newer; do wait "$piece"; done
+  older='' newer=''
+  sync "/dev/$disk"
+}
+
+# Reports the partitions and which of these files they have, and carries out the answer.
+step_look() {
+  blockdev --rereadpt "/dev/$disk"
+  printf '%s\n' "$@" >/run/wanted
+  sh /installer/report.sh partitions "$disk" >/run/report 2>/dev/null
+  fetch "$job/partitions" /run/further --post-file /run/report
+  obey /run/further
+}
+
+# grow NUMBER: as far as the free space after the partition goes. sfdisk also moves a GPT's backup to the end.
+step_grow() {
+  echo ', +' | /usr/sbin/sfdisk -q --no-reread --no-tell-kernel -N "$1" "/dev/$disk" >&2
+  blockdev --rereadpt "/dev/$disk"
+}
+
+# mount PARTITION TYPE: mounts the root file system, and grows it to fill its partition.
+step_mount() {
+  mount -t "$2" "/dev/$1" /target
+  case $2 in
+    xfs) /usr/sbin/xfs_growfs /target ;;
+    ext4) /usr/sbin/resize2fs "/dev/$1" ;;
+  esac >&2
+  mkdir -p /target/run /target/dev
+  mount -t tmpfs tmpfs /target/run
+  mount -t devtmpfs devtmpfs /target/dev
+  cp /bin/busybox /target/run/
+}
+
+# write PATH MODE [BASE64]
+step_write() {
+  file=$(place "$1")
+  (umask 077 && printf %s "$3" | base64 -d >"$file")
+  chmod "$2" "$file"
+}
+
+# download PATH MODE SOURCE SHA256
+step_download() {
+  file=$(place "$1")
+  fetch "$job/$3" "$file"
+  [ "$(sha256sum <"$file")" = "$4  -" ] || fail "$1 does not match its digest"
+  chmod "$2" "$file"
+}
+
+step_link() {
+  file=$(place "$1")
+  ln -s "$2" "$file"
+}
+
+step_host_keys() {
+  inside find /etc/ssh -name 'ssh_host_*' -exec /run/busybox rm {} +
+  chroot /target /usr/bin/ssh-keygen -A >&2
+}
+
+step_unmount() { umount /target/dev /target/run /target; }
+
+# boot_entry NUMBER LOADER: the entry that started this installer stays first, and the disk's comes second.
+step_boot_entry() {
+  efi() { /usr/bin/efibootmgr "$@"; }
+  ours() { efi | sed -n 's/^Boot\([0-9A-F]\{4\}\).\? pxelet\(\t.*\)\?$/\1/p'; }
+  for entry in $(ours); do efi -q -b "$entry" -B; done
+  # Firmware that takes no entry still finds the disk's default loader.
+  efi -q --create-only -d "/dev/$disk" -p "$1" -l "$2" -L pxelet || return 0
+  order=$({ efi | sed -n 's/^BootCurrent: //p' && ours && efi | sed -n 's/^BootOrder: //p' | tr , '\n'; } |
+    awk '!seen[$0]++' | paste -sd,)
+  efi -q -o "$order" -n "$(ours)" || true
+}
+
+obey() {
+  local tab line
+  tab=$(printf '\t')
+  while IFS= read -r line <&3; do
+    set -f
+    IFS=$tab
+    # shellcheck disable=SC2086
+    set -- $line
+    unset IFS
+    set +f
+    step=step_$1
+    shift
+    case $step in *[!a-z_]*) fail 'the agent named no step' ;; esac
+    "$step" "$@"
+  done 3<"$1"
+}
+
+# A piece must not still be on its way to the disk when the next attempt begins.
+trap wait EXIT
+echo starting >/run/doing
+obey "$1"

@@ -1,0 +1,132 @@
+/** Builds one architecture's installer. Debian's part of it is cached until a package or this recipe changes. */
+import { createHash } from 'node:crypto';
+import * as fs from 'node:fs';
+import { homedir } from 'node:os';
+import { basename, dirname, join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { type Arch, EFI } from '../../agent/api/platform.ts';
+import { run } from '../package/run.ts';
+import { FIRMWARE, MODULES, packagesFor, PROGRAMS } from './contents.ts';
+import { openArchive, type Package } from './debian.ts';
+
+const CACHE = join(homedir(), '.cache/pxelet/installer');
+const HERE = dirname(fileURLToPath(import.meta.url));
+const SCRIPTS = join(HERE, '../../installer');
+
+const filesIn = (dir: string): string[] =>
+  run('find', ['.', '!', '-type', 'd', '-printf', '%P\\n'], dir).split('\n').filter(Boolean).sort();
+
+function copy(from: string, to: string): void {
+  fs.mkdirSync(dirname(to), { recursive: true });
+  fs.copyFileSync(from, to);
+}
+
+/** Writes `kernel`, `initrd`, `shim.efi`, `grub.efi`, `SOURCES.txt` and `licences/` into `output/ARCH`. */
+export function buildInstaller(arch: Arch, output: string): string {
+  const archive = openArchive(CACHE, arch);
+  const kernel = archive.find([`linux-image-${arch}`]).map(({ dependency }) => dependency);
+  const packages = archive.find([...kernel, ...packagesFor(arch)]);
+  const hash = createHash('sha256').update(JSON.stringify(packages));
+  for (const file of filesIn(HERE)) hash.update(fs.readFileSync(join(HERE, file)));
+  const base = join(CACHE, `${arch}-${hash.digest('hex').slice(0, 16)}`);
+
+  const stage = fs.mkdtempSync(join(CACHE, 'stage-'));
+  const folder = join(output, arch);
+  try {
+    if (!fs.existsSync(base)) {
+      archive.unpack(packages, join(stage, 'debian'));
+      const built = buildBase(arch, packages, stage);
+      if (!fs.existsSync(base)) fs.renameSync(built, base);
+    }
+    fs.cpSync(base, folder, { recursive: true });
+    // Linux unpacks archives that follow one another as one.
+    const root = join(stage, 'scripts');
+    fs.cpSync(SCRIPTS, join(root, 'installer'), { recursive: true });
+    fs.symlinkSync('installer/init.sh', join(root, 'init'));
+    run('chmod', ['-R', '755', root]);
+    pack(root, join(folder, 'initrd'));
+  } finally {
+    fs.rmSync(stage, { recursive: true, force: true });
+  }
+  return folder;
+}
+
+function buildBase(arch: Arch, packages: Package[], stage: string): string {
+  const [debian, root, base] = [join(stage, 'debian'), join(stage, 'root'), join(stage, 'base')];
+  const [version = ''] = fs.readdirSync(join(debian, 'usr/lib/modules'));
+  const firmware = filesIn(join(debian, 'usr/lib/firmware')).filter((file) => FIRMWARE.test(file));
+  const files = [
+    ...withLibraries(debian),
+    ...modulesOf(debian, version),
+    ...firmware.map((file) => `usr/lib/firmware/${file}`),
+  ];
+  for (const file of files) copy(join(debian, file), join(root, file));
+  for (const folder of ['dev', 'proc', 'sys', 'run', 'target']) fs.mkdirSync(join(root, folder));
+  const links = {
+    bin: 'usr/bin',
+    sbin: 'usr/bin',
+    lib: 'usr/lib',
+    lib64: 'usr/lib',
+    'usr/bin/sh': 'busybox',
+  };
+  for (const [link, target] of Object.entries(links)) fs.symlinkSync(target, join(root, link));
+  run('/sbin/depmod', ['--basedir', root, version]);
+
+  const { suffix } = EFI[arch];
+  const [grubFolder = ''] = fs.readdirSync(join(debian, 'usr/lib/grub'));
+  copy(join(debian, `boot/vmlinuz-${version}`), join(base, 'kernel'));
+  copy(join(debian, `usr/lib/shim/shim${suffix}.efi.signed`), join(base, 'shim.efi'));
+  copy(join(debian, `usr/lib/grub/${grubFolder}/grubnet${suffix}.efi.signed`), join(base, 'grub.efi'));
+  pack(root, join(base, 'initrd'));
+
+  for (const file of filesIn(join(debian, 'usr/share'))) {
+    const name = /^doc\/([^/]+)\/copyright$|^common-licenses\/(.+)/.exec(file)?.slice(1).join('');
+    if (name) copy(join(debian, 'usr/share', file), join(base, 'licences', name));
+  }
+  const sources = packages.map(({ name, version, source }) => `${name} ${version}, from ${source}\n`);
+  const heading = "Debian's packages, and the source packages that they were built from.\n\n";
+  fs.writeFileSync(join(base, 'SOURCES.txt'), heading + sources.join(''));
+  return base;
+}
+
+function withLibraries(debian: string): Set<string> {
+  const libraries = filesIn(join(debian, 'usr/lib')).filter((file) =>
+    /^([^/]+\/)?[^/]+\.so[.\d]*$/.test(file),
+  );
+  const files = new Set(PROGRAMS);
+  for (const file of files) {
+    const header = run('readelf', ['--dynamic', join(debian, file)]);
+    for (const [, name] of header.matchAll(/\(NEEDED\).*\[(.*)\]/g)) {
+      const found = libraries.filter((library) => basename(library) === name);
+      if (found.length === 0) throw new Error(`${file} needs ${name}: add its package to contents.ts`);
+      for (const library of found) files.add(`usr/lib/${library}`);
+    }
+  }
+  // The dynamic linker is looked for under /lib or /lib64, whatever the architecture's own folder.
+  const linker = [...files].find((file) => basename(file).startsWith('ld-linux')) ?? '';
+  const place = `usr/lib/${basename(linker)}`;
+  if (!fs.existsSync(join(debian, place))) copy(join(debian, linker), join(debian, place));
+  return files.add(place);
+}
+
+/** They stay compressed, so that a boot unpacks only those that it loads. */
+function modulesOf(debian: string, version: string): string[] {
+  const dir = `usr/lib/modules/${version}`;
+  const all = filesIn(join(debian, dir, 'kernel'));
+  const nameOf = (text: string): string => basename(text).replace(/\..*/, '').replaceAll('-', '_');
+  const chosen = new Set<string>();
+  let added = all.filter((file) => MODULES.some((start) => file.startsWith(start)));
+  while (added.length > 0) {
+    for (const file of added) chosen.add(file);
+    const needed = run('/sbin/modinfo', ['--field=depends', ...added], join(debian, dir, 'kernel'));
+    const names = new Set(needed.split(/[,\n]/).map(nameOf));
+    added = all.filter((file) => names.has(nameOf(file)) && !chosen.has(file));
+  }
+  const lists = ['modules.builtin', 'modules.builtin.modinfo', 'modules.order'];
+  return [...lists, ...[...chosen].map((file) => `kernel/${file}`)].map((file) => join(dir, file));
+}
+
+function pack(root: string, initrd: string): void {
+  const command = 'find . | sort | cpio --quiet -o -H newc -R 0:0 | zstd -q -9 >>"$0"';
+  run('bash', ['-o', 'pipefail', '-c', command, initrd], root);
+}
