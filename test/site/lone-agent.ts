@@ -103,6 +103,7 @@ export async function startSite(settings: object = {}, beside?: (site: Site) => 
     db: () => now.db,
     /** What the commands call. */
     ask,
+    stop: () => now.stop(),
     async restart(whileDown?: () => void) {
       await now.stop();
       whileDown?.();

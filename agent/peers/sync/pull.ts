@@ -4,7 +4,7 @@ import { type PeerName, RESOLVE_ANNOTATION } from '../../api/names.ts';
 import { machineEntries, type MachineEntry, type RawSpec, specDigest } from '../../api/spec.ts';
 import type { PxeStatus } from '../../api/status.ts';
 import { digest } from '../../lib/json.ts';
-import { createFences } from '../../site/machines/fences.ts';
+import { createFences, isOutdated } from '../../site/machines/fences.ts';
 import { proposeOrders } from '../../site/machines/orders.ts';
 import { recordOf } from '../../site/machines/records.ts';
 import { secretConflicts, secretOf } from '../../site/merge/conflicts.ts';
@@ -57,8 +57,7 @@ export function pull(round: SyncRound, { withdrawn = false } = {}): Pulled {
         store.secrets.resolve(secretOf(conflict) ?? '', 'cluster');
     }
     const { ours, theirs, conflicts } = merge(was, spec, copy.spec, arbiterFor(won, known, overrules));
-    if (base && copy.spec.policy !== 'Always')
-      proposeOrders(store, baseEntries(base.spec), machineEntries(copy.spec));
+    if (base) proposeOrders(store, baseEntries(base.spec), machineEntries(copy.spec));
     const keeps = local && !local.deleted && specDigest(ours) === specDigest(local.spec);
     const pxe = keeps ? local : store.pxes.save(name, ours, peer);
     const agreed = advance(was, ours, copy.spec);
@@ -99,13 +98,13 @@ function unionBase({ store, peer, name, copy }: SyncRound, ours: RawSpec): RawSp
   const askedOnSite = ({ name }: MachineEntry): boolean =>
     store.orders.of(name).some(({ authority }) => authority !== 'inherited');
   const other = peer === 'hub' ? 'cluster' : 'hub';
-  // A restored store has the bases of its past, so there only a lifted fence shows that the other copy is merged in.
-  const hasOtherCopy = store.sync[other].bases(name).length > 0 && (fence !== 'restored' || !causeAt(other));
+  // An outdated store has the bases of its past, so there only a lifted fence shows that the other copy is merged in.
+  const hasOtherCopy = store.sync[other].bases(name).length > 0 && !isOutdated(causeAt(other));
   const peersDiffer = (entry: MachineEntry): boolean => hasOtherCopy && asksForInstall(entry);
 
   const doubted = [
     ...onlyIn(ours, copy.spec).filter(
-      (entry) => !askedOnSite(entry) && (fence === 'restored' || peersDiffer(entry)),
+      (entry) => !askedOnSite(entry) && (isOutdated(fence) || peersDiffer(entry)),
     ),
     ...onlyIn(copy.spec, ours).filter(peersDiffer),
   ];

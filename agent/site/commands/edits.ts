@@ -105,7 +105,7 @@ export async function commitEdits(
 ): Promise<EditResult[]> {
   const { store } = site;
   const results = edits.map((edit) => previewEdit(site, edit));
-  const before = edits.map(({ name }) => decisionsOf(site, name));
+  const before = decisionsOf(site, store.pxes.names());
   const known = new Set(store.orders.all().map(({ id }) => id));
   store.transaction(() => {
     also?.();
@@ -123,29 +123,33 @@ export async function commitEdits(
   // An unchanged PXE is planned again too: the files that it names may have changed.
   for (const { name } of edits) site.planner.request(name);
   await site.planner.settled();
-  return results.map((result, index) => withOutcome(site, result, before[index]));
-}
-
-function decisionsOf({ machines }: Site, pxe: string): Map<string, Decision> {
-  return new Map(
-    machines
-      .index()
-      .byPxe.get(pxe)
-      ?.map((active) => [active.machine.name, machines.decide(active)]),
+  // An edit can arm a machine of another PXE, by ending a conflict over its MAC. The first result says so.
+  const others = store.pxes.names().filter((name) => !edits.some((edit) => edit.name === name));
+  return results.map((result, index) =>
+    withOutcome(site, result, before, decisionsOf(site, [result.name, ...(index === 0 ? others : [])])),
   );
 }
 
+type Decisions = Map<string, Decision>;
+
+function decisionsOf({ machines }: Site, pxes: string[]): Decisions {
+  const served = pxes.flatMap((pxe) => machines.index().byPxe.get(pxe) ?? []);
+  return new Map(served.map((active) => [active.machine.name, machines.decide(active)]));
+}
+
 /** Adds what only the planned edit shows: who else it has armed, such as by ending a conflict, and who waits. */
-function withOutcome(site: Site, result: EditResult, before = new Map<string, Decision>()): EditResult {
+function withOutcome(site: Site, result: EditResult, before: Decisions, after: Decisions): EditResult {
   const wipes = new Map(result.wipes.map((wipe) => [wipe.machine, wipe]));
   const waits: EditResult['waits'] = [];
-  for (const [machine, decision] of decisionsOf(site, result.name)) {
+  const armed = new Set([...before.values()].map((was) => was.boot === 'install' && was.order.id));
+  for (const [machine, decision] of after) {
     const was = before.get(machine);
     const installed = site.store.installs.get(machine) !== undefined;
+    const isNew = decision.boot === 'install' ? !armed.has(decision.order.id) : was?.boot === 'disk';
     if (decision.boot === 'disk') {
       if (decision.waits && (wipes.has(machine) || !same(was, decision)))
         waits.push({ machine, reason: decision.reason });
-    } else if (was?.boot === 'disk' && !wipes.has(machine)) {
+    } else if (isNew && !wipes.has(machine)) {
       wipes.set(machine, {
         machine,
         why: decision.boot === 'live' ? 'netboot' : installed ? 'reinstall' : 'install',

@@ -114,7 +114,8 @@ export function replace(site: Site, name: string, macs: Mac[], otherBox = false)
   if (sharesMac(macs, entry.macs)) {
     throw new Error(`${name} has that MAC already: to install the same box again, use "pxelet reinstall"`);
   }
-  const counter = pxe.spec.policy === 'Always' ? entry.reinstall : raised(site, { ...entry, macs });
+  const isDiskless = pxe.spec.policy === 'Always' && !recordOf(site.store.installs, entry);
+  const counter = isDiskless ? entry.reinstall : raised(site, { ...entry, macs });
   const spec = withCounter(setField(pxe.spec, ['machines', name, 'macs'], macs), name, counter);
   return commitEdits(site, [{ name: pxe.name, spec }], { authority: 'command' });
 }

@@ -11,7 +11,7 @@ import { openBackup, replaceStore } from '../store/backup.ts';
 import { setAsideFolders, storePath } from '../store/files.ts';
 import { installStore } from '../store/installs.ts';
 import { openSnapshot, readSnapshot } from '../store/snapshot.ts';
-import { createStore, type Store } from '../store/store.ts';
+import { createStore } from '../store/store.ts';
 import { createTransactions } from '../store/transactions.ts';
 
 export interface Restored {
@@ -30,7 +30,6 @@ export function restore(config: Config, file: string, clock: Clock, suspend: boo
     const store = createStore(db, clock);
     // After damage the agent starts empty, and the records that count are in the store that it set aside.
     const later = [stateDir, ...setAsideFolders(stateDir, 'damaged')].map(readRecords);
-    endRetries(store);
     // A backup of format 6 has no orders yet.
     const sources = store.pxes
       .list()
@@ -69,13 +68,4 @@ function readRecords(folder: string): Map<string, InstallRecord> | undefined {
   } finally {
     db.close();
   }
-}
-
-/** An install that was running at the time of the backup may have used its other attempts since. */
-function endRetries({ installs }: Store): void {
-  installs.save(
-    installs
-      .running()
-      .map((install) => ({ ...install, grant: install.grant && { ...install.grant, attempts: 0 } })),
-  );
 }

@@ -126,7 +126,7 @@ function orderBlockedReason(
   const doubt =
     (inherited ? fences.reason() : undefined) ??
     (inherited && order.backupOnly
-      ? 'only the backup has its PXE, so it may have been installed since'
+      ? 'only the backup or the old store has its PXE, so it may have been installed since'
       : undefined) ??
     (inherited || order.authority === 'edit' ? doubtAbout(store, situation.index(), order) : undefined);
   return doubt ? untilConfirmed(doubt, active) : record && reinstallBlockedReason(situation, active, record);
@@ -146,7 +146,8 @@ function ignoredRequest(
     return (
       active.blockedReason ?? `nobody has asked for an install of the box that its entry names now: ${remedy}`
     );
-  if (record?.hardware.length === 0) return `the install of this name is on another machine's box: ${remedy}`;
+  if (record && isReplacement(active, record) && !active.installed)
+    return `its install is on another box than the one that its entry names now: ${remedy}, and "installed: true" says that it runs`;
   if (record && store.entries.of(name)[0]?.raisedInVain)
     return `reinstall is ${active.reinstall}, and must exceed ${record.reinstall} to install it again`;
   const { spec, assets } = active.plan;

@@ -16,6 +16,10 @@ const CAUSES = {
 };
 export type FenceCause = keyof typeof CAUSES;
 
+/** Whether the store has a past of its own, which another store has gone on from. */
+export const isOutdated = (cause: FenceCause | undefined): boolean =>
+  cause === 'restored' || cause === 'takeOver';
+
 export interface Fences {
   /** Why installs wait, while a configured peer is unread. */
   reason(): string | undefined;
@@ -31,7 +35,7 @@ export interface Fences {
 }
 
 export function createFences(store: Store, peers: readonly PeerName[]): Fences {
-  const { facts } = store;
+  const { facts, installs } = store;
   const causeAt = (peer: PeerName): FenceCause | undefined =>
     facts.get(`fence.${peer}`) as FenceCause | undefined;
   const exempted = (): string[] => facts.get('fence.exempt')?.split('\n') ?? [];
@@ -48,10 +52,16 @@ export function createFences(store: Store, peers: readonly PeerName[]): Fences {
     },
     raise: (cause) =>
       store.transaction(() => {
-        for (const peer of PEER_NAMES) if (causeAt(peer) !== 'restored') facts.set(`fence.${peer}`, cause);
+        for (const peer of PEER_NAMES) facts.set(`fence.${peer}`, cause);
         facts.set('fence.exempt', undefined);
-        const backupOnly = cause === 'restored' && peers.length > 0;
+        const backupOnly = isOutdated(cause) && peers.length > 0;
         changeOrders(store, () => true, { authority: 'inherited', ...(backupOnly && { backupOnly }) });
+        // An install that was running then may have used its other attempts since.
+        installs.save(
+          installs
+            .running()
+            .map((install) => ({ ...install, grant: install.grant && { ...install.grant, attempts: 0 } })),
+        );
       }),
     vouch(peer, entries) {
       const names = new Set(causeAt(peer) && entries.map(({ name }) => name));

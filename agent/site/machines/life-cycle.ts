@@ -58,10 +58,16 @@ export function createLifeCycle(
 
   const inTime = (install: Install, timeoutMs: number): boolean => ranMs(install) < timeoutMs;
 
-  /** A site that was off for a week must not hand a silent, finished machine its installer again. */
-  const mayRetry = (install: Install, timeoutMs: number): boolean =>
-    inTime(install, timeoutMs) &&
-    (startedHere.has(keyOf(install)) || clock.now() - Date.parse(install.startedAt ?? '') < timeoutMs);
+  /**
+   * A site that was off for a week must not hand a silent, finished machine its installer again. A clock that has
+   * gone back says nothing about how long it was off.
+   */
+  function mayRetry(install: Install, timeoutMs: number): boolean {
+    const sinceMs = clock.now() - Date.parse(install.startedAt ?? '');
+    return (
+      inTime(install, timeoutMs) && (startedHere.has(keyOf(install)) || (sinceMs >= 0 && sinceMs < timeoutMs))
+    );
+  }
 
   /** k3s refuses a name whose Node still exists. A Node that runs on another machine's box is not this one's to delete. */
   function deleteOldNode(node: KnownNode): void {

@@ -62,8 +62,11 @@ export function reviewOrders(
   fenced: boolean,
 ): Review {
   const { installs } = store;
-  const listed = [...index.listed.values()].filter(({ once }) => once);
-  const requests = requestsIn(store.entries.all(), listed);
+  const listed = [...index.listed.values()];
+  // A machine without a record asks for nothing under the policy Always, and is a new entry when it leaves it.
+  const counts = ({ once = true, ...entry }: SeenEntry): boolean =>
+    once || recordOf(installs, index.listed.get(entry.name) ?? entry) !== undefined;
+  const requests = requestsIn(store.entries.all().filter(counts), listed.filter(counts));
   // A counter that asked for one box asks for no other, as when a GitOps tool puts an old MAC back.
   const isTaken = ({ machine, reinstall, cause }: Request): boolean =>
     cause !== 'Replacement' && store.orders.of(machine).some((order) => order.reinstall === reinstall);
@@ -74,17 +77,17 @@ export function reviewOrders(
   );
 
   const inVain = new Set([...met].flatMap(({ machine, cause }) => (cause === 'NewEntry' ? [] : machine)));
-  const entries = listed.flatMap(({ name, macs, reinstall, pxe, upgrade }): SeenEntry[] => {
+  const entries = listed.flatMap(({ name, macs, reinstall, pxe, once, upgrade }): SeenEntry[] => {
     const [seen] = store.entries.of(name);
     // While other entries hold all of its MACs, an entry counts as unchanged.
-    if (macs.length === 0 || (seen?.reinstall === reinstall && seen.macs.join() === macs.join()))
-      return seen ? [seen.pxe === pxe && seen.upgrade === upgrade ? seen : { ...seen, pxe, upgrade }] : [];
+    if (macs.length === 0) return seen ? [{ ...seen, pxe, upgrade }] : [];
     const raisedInVain =
       inVain.has(name) || (seen?.reinstall === reinstall && seen.raisedInVain) || undefined;
-    return [{ name, macs, reinstall, pxe, upgrade, raisedInVain }];
+    return [{ name, macs, reinstall, pxe, once, upgrade, raisedInVain }];
   });
   const followed = followEntries(installs, open, listed, index.disputed, fenced);
-  return { orders: withUpgrades(store, followed, listed, fenced), entries };
+  const upgradable = listed.filter(({ once }) => once);
+  return { orders: withUpgrades(store, followed, upgradable, fenced), entries };
 }
 
 /** Keeps each order with the entry that names its box, and drops those that are cancelled. */
@@ -146,8 +149,8 @@ export function takeInRequests(store: Store, index: MachineIndex, fenced: boolea
 
     const { orders, entries } = reviewOrders(store, index, fenced);
     store.orders.replace(orders);
-    store.entries.replace(entries);
     followMachines(store, index.listed);
+    store.entries.replace(entries);
     store.installs.save(metUpgrades(store, index.listed.values()));
   });
 }

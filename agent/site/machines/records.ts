@@ -62,8 +62,9 @@ export function presumedRecord({ name, macs, reinstall }: MachineEntry): Install
 /**
  * Files each listed machine's record under its present name and MACs, so that the next change of either still
  * finds it. A box that is listed under a new name takes its MACs and its UUID along, and the old name keeps none.
+ * Call it before the store's entries are replaced by `listed`.
  */
-export function followMachines({ installs, orders }: Store, listed: MachineIndex['listed']): void {
+export function followMachines({ installs, orders, entries }: Store, listed: MachineIndex['listed']): void {
   const holders = new Map(
     [...listed.values()].flatMap(({ name, macs }) => macs.map((mac) => [mac, name] as const)),
   );
@@ -80,12 +81,12 @@ export function followMachines({ installs, orders }: Store, listed: MachineIndex
     const held = (macs: Mac[]): Mac[] => macs.filter((mac) => (holders.get(mac) ?? name) === name);
     const listedMacs = entry?.macs.filter((mac) => !blank.has(mac)) ?? [];
     const box = boxes.get(name) ?? own;
-    const kept = box ? held(box.hardware) : listedMacs;
-    // New MACs without a request are further NICs of the same box.
-    const added = kept.length ? listedMacs.filter((mac) => installs.withMac(mac).length === 0) : [];
+    const kept = held(box?.hardware ?? []);
+    // New MACs in an entry that names the box, or did until now, are further NICs of it. A name alone proves nothing.
+    const namesBox = sharesMac(kept, [...listedMacs, ...(entries.of(name)[0]?.macs ?? [])]);
+    const added = namesBox ? listedMacs.filter((mac) => installs.withMac(mac).length === 0) : [];
     const isOrdered = entry && orders.of(name).some((order) => sharesMac(order.macs, entry.macs));
-    const declines =
-      entry?.once && !isOrdered && entry.reinstall > Math.max(found.reinstall, found.declined ?? 0);
+    const declines = entry && !isOrdered && entry.reinstall > Math.max(found.reinstall, found.declined ?? 0);
 
     const [macs, hardware] = [held(union(own?.macs ?? [], kept, listedMacs)), union(kept, added)];
     const uuid = kept.length ? box?.uuid : undefined;

@@ -32,6 +32,8 @@ export interface SeenEntry extends Pick<MachineEntry, 'name' | 'macs' | 'reinsta
   /** Its PXE, and that PXE's `upgrade`. Absent in what an earlier version wrote. */
   pxe?: string;
   upgrade?: number;
+  /** False under the policy Always. */
+  once?: boolean;
   /** Its counter was raised, but to a value that has been used. */
   raisedInVain?: boolean;
 }

@@ -135,7 +135,7 @@ test('config keys', () =>
   expectKept(RELEASED.config, fieldsOf(readYaml('../../../manifests/schemas/config.schema.json'))));
 
 test.each(Object.keys(RELEASED.fields))('fields of %s', (kind) => {
-  const { spec } = readYaml(`../../manifests/crds/${kind.toLowerCase()}s.pxelet.dev.yaml`);
+  const { spec } = readYaml(`../../../manifests/crds/${kind.toLowerCase()}s.pxelet.dev.yaml`);
   const version = spec.versions.find(({ name, served }) => name === 'v1alpha1' && served);
   expect([spec.group, spec.names.kind]).toEqual(['pxelet.dev', kind]);
   expectKept(RELEASED.fields[kind], fieldsOf(version.schema.openAPIV3Schema));

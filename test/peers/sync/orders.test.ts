@@ -10,6 +10,7 @@ import { reinstall, replace } from '../../../agent/site/commands/machines.ts';
 import { restore } from '../../../agent/site/commands/restore.ts';
 import { resolve } from '../../../agent/site/commands/resolve.ts';
 import { conflictViews } from '../../../agent/site/views.ts';
+import { takeOver } from '../../e2e/wipes/store.ts';
 import { tempDir } from '../../lab/cleanup.ts';
 import { createPeer, type Server, startServer } from './peers.ts';
 import { BOOT, createTestSite, netboot } from './synced-site.ts';
@@ -47,6 +48,12 @@ async function newSite() {
       const file = join(tempDir('backup'), 'site.db');
       writeFileSync(file, agent.db.serialize());
       return file;
+    },
+    /** Starts with `--take-over`, on the store of a host that served before, or on none. */
+    async takeOver(itsStore?: string) {
+      await agent.stop();
+      takeOver(agent.site.config(), itsStore);
+      await agent.start();
     },
     async loseStore(backup?: string) {
       await agent.stop();
@@ -204,6 +211,42 @@ test('a PXE that only a backup has installs nothing until it is confirmed', asyn
     expect.stringContaining('only the backup'),
   ]);
   await confirm(site.agent.site, [], 'p');
+  expect(site.installs(OLD)).toBe(true);
+});
+
+test.each(['no', 'an old'])('a host that takes over with %s store waits for both peers', async (store) => {
+  const site = await listedSite();
+  await site.save(listing(m1(), m2));
+  await site.agent.settle();
+  const old = site.backUp();
+  await site.cut('hub');
+  expect(site.installs(OLD)).toBe(true);
+  await shared(site);
+  await site.cut('cluster');
+  await site.takeOver(store === 'no' ? undefined : old);
+  await site.mend('hub');
+  expect([site.installs(OLD), site.installs(SECOND)]).toEqual([false, false]);
+  expect(site.status().waiting).toContain('the install records of the cluster are still unread');
+  await site.mend('cluster');
+  expect([site.installs(OLD), site.installs(SECOND)]).toEqual([false, true]);
+});
+
+test.each([
+  ['the machine', (site) => site.save(listing(m2))],
+  ['its PXE', (site) => deletePxe(site.agent.site, 'p')],
+])('a host that takes over again installs nothing that has gone since with %s', async (_, remove) => {
+  const site = await listedSite();
+  const old = site.backUp();
+  expect(site.installs(OLD)).toBe(true);
+  await remove(site);
+  await site.agent.settle(async () => {
+    for (const peer of [site.cluster, site.hub])
+      expect((await peer.list('PXEMachine')).map(({ metadata }) => metadata.name)).not.toContain('m1');
+  });
+  await site.takeOver(old);
+  await site.agent.settle();
+  expect([site.installs(OLD), site.status().waiting]).toEqual([false, expect.any(String)]);
+  await confirm(site.agent.site, ['m1']);
   expect(site.installs(OLD)).toBe(true);
 });
 

@@ -106,6 +106,46 @@ test('lowering the counter cancels, raising it again asks anew, and a value that
   expect([site.status().waiting, await booted(site, OLD)]).toEqual([undefined, 'kernel']);
 });
 
+test('a counter that a swap gives to a box under the policy Always asks for nothing afterwards', async () => {
+  const site = await installedSite();
+  await site.apply(listing(entry([OLD]), entry([NEW], 3, 'b')));
+  const swapped = [entry([NEW]), entry([OLD], 3, 'b')];
+  await site.receive(pxe({ policy: 'Always', machines: [entry([OLD]), entry([NEW], 3, 'b')] }));
+  await site.receive(pxe({ policy: 'Always', machines: swapped }));
+  await site.receive(listing(...swapped));
+  expect([await booted(site, OLD), site.status('b').armed]).toEqual(['disk', false]);
+});
+
+test('a box that replaces an installed one under the policy Always is installed afterwards', async () => {
+  const site = await installedSite();
+  await site.apply(pxe({ policy: 'Always' }));
+  await site.ask().replace('node-1', [NEW as never]);
+  const { wipes } = await site.apply(listing(entry([NEW], 1)));
+  expect([wipes.length, await booted(site, NEW), await booted(site, NEW)]).toEqual([1, 'kernel', 'disk']);
+});
+
+test('a new box under the name of a removed machine says why it is not installed, through a rename too', async () => {
+  const site = await installedSite();
+  await site.apply(listing());
+  const reason = expect.stringContaining('its install is on another box');
+  expect(await site.apply(listing(entry([NEW])))).toMatchObject({ wipes: [], waits: [{ reason }] });
+  await site.apply(listing(entry([NEW], 0, 'renamed')));
+  expect([await booted(site, NEW), site.status('renamed').waiting]).toEqual(['disk', reason]);
+  await site.apply(listing({ ...entry([NEW], 0, 'renamed'), installed: true }));
+  expect(site.status('renamed').waiting).toBeUndefined();
+  await site.ask().reinstall('renamed');
+  expect([await booted(site, NEW), await booted(site, NEW)]).toEqual(['kernel', 'disk']);
+});
+
+test('an edit names a machine that it arms in another PXE', async () => {
+  const site = await startSite();
+  await site.apply(listing(machine(2, { installed: true, address: '192.0.2.9' })));
+  await site.receive(pxe({ machines: [machine(1, { address: '192.0.2.9' })] }, 'other'));
+  expect(await booted(site, OLD)).toBe('disk');
+  expect((await site.apply(listing())).wipes).toEqual([{ machine: 'node-1', why: 'install' }]);
+  expect(await booted(site, OLD)).toBe('kernel');
+});
+
 test('a stale file and then the current one reinstall no box', async () => {
   const site = await installedSite();
   await site.ask().replace('node-1', [NEW as never]);
@@ -181,10 +221,19 @@ test("a name that passes to a new box takes neither the old box's record nor its
   const site = await installedSite();
   site.site().machines.nodesListed([{ name: 'node-1', uid: 'live', uuid: UUID, ready: true }]);
   await site.apply(listing(entry([OLD], 0, 'renamed'), entry([NEW])));
-  expect(site.status().waiting).toContain("on another machine's box");
+  expect(site.status().waiting).toContain('on another box');
   await site.ask().reinstall('node-1');
   expect([await booted(site, OLD, UUID), await booted(site, NEW, OTHER_UUID)]).toEqual(['disk', 'kernel']);
   expect(site.site().store.nodes.deletions()).toEqual([]);
+});
+
+test('a host that takes over again grants no further attempt, which the other may have granted', async () => {
+  const site = await startSite();
+  await site.apply(pxe({ install: { attempts: 2 } }));
+  await boot(site, OLD);
+  expect(site.status().armed).toBe(true);
+  site.site().machines.fences.raise('takeOver');
+  expect(await booted(site, OLD)).toBe('disk');
 });
 
 test.each([-30, 30])(
@@ -200,8 +249,8 @@ test.each([-30, 30])(
       'Installing',
       'yes',
     ]);
-    // After a month without power, silence may well mean that the install has ended.
-    expect(site.status().armed).toBe(days < 0);
+    // The agent may have been off for long, and silence may then mean that the install has ended.
+    expect(site.status().armed).toBe(false);
     site.pass(11 * 60_000);
     expect(site.status().phase).toBe('Failed');
   },
