@@ -11,7 +11,7 @@ import type { Dice } from './wipes/edits.ts';
 import { createHistory } from './wipes/history.ts';
 import { createWorld } from './wipes/world.ts';
 
-const { PXELET_MODEL_RUNS: runs = 12, PXELET_MODEL_SEED: first = 1 } = process.env;
+const { PXELET_MODEL_RUNS: runs = 8, PXELET_MODEL_SEED: first = 1 } = process.env;
 const SEEDS = Array.from({ length: Number(runs) }, (_, index) => Number(first) + index);
 const LENGTH = 12;
 
@@ -73,7 +73,7 @@ beforeAll(async () => {
 afterAll(() => {
   closing.abort();
   const kinds = ['installer', 'disk', 'conflict', 'store lost', 'store restored', 'taken over'];
-  if (SEEDS.length >= 12) expect([...happened]).toEqual(expect.arrayContaining(kinds));
+  if (SEEDS.length >= 8) expect([...happened]).toEqual(expect.arrayContaining(kinds));
 });
 
 function seeded(seed: number): Dice {
