@@ -10,6 +10,10 @@ spec:
     initrds: [{ path: debian/initrd.gz }]
     args:
       - auto=true priority=critical interface=auto
+      # The NIC that booted, and not the first that has a link.
+      - "BOOTIF=01-{{ machine.mac | replace: ':', '-' }}"
+      # Or it asks for a name server when the lease has none.
+      - netcfg/get_nameservers=
       - hostname={{ machine.name }} domain=
       - url={{ urls.base }}preseed.cfg
     # For Secure Boot, add Debian's signed loaders. Beside another DHCP server, its next-server must be this agent.
@@ -18,13 +22,13 @@ spec:
     #   image: { path: debian/grubx64.efi }
   assets:
     mirror: { path: debian/mirror/ }
-    k3s: { path: k3s/k3s }
-    images: { path: k3s/k3s-airgap-images-amd64.tar.zst }
   vars:
     disk: /dev/sda
   secrets: [site]
   k3s:
     server: https://192.0.2.2:6443
+    binary: { path: k3s/k3s }
+    images: [{ path: k3s/k3s-airgap-images-amd64.tar.zst }]
   files:
     preseed.cfg: |
       d-i debian-installer/locale string en_US.UTF-8
@@ -53,6 +57,9 @@ spec:
       d-i partman/confirm boolean true
       d-i partman/confirm_nooverwrite boolean true
       d-i grub-installer/bootdev string {{ vars.disk }}
+      # UEFI must keep the network first, or a reinstall would never start.
+      d-i grub-installer/update-nvram boolean false
+      d-i grub-installer/force-efi-extra-removable boolean true
 
       tasksel tasksel/first multiselect ssh-server
       d-i finish-install/reboot_in_progress note
@@ -60,40 +67,11 @@ spec:
     finish.sh: |
       # The mirror's URL ends with the install. Give the machine its lasting apt sources here.
       : >/target/etc/apt/sources.list
-      if wget -qO /tmp/k3s.sh '{{ urls.base }}k3s.sh' && sh /tmp/k3s.sh /target >/tmp/k3s.log 2>&1; then
+      if wget -qO /tmp/k3s.sh '{{ urls.k3sInstall }}' && sh /tmp/k3s.sh /target >/tmp/k3s.log 2>&1; then
         wget -qO- --post-data= '{{ urls.done }}'
       else
         wget -qO- --post-data="$(tail -n 20 /tmp/k3s.log)" '{{ urls.failed }}'
       fi
-    k3s.yaml: |
-      server: {{ k3s.server | json }}
-      token: {{ k3s.token | json }}
-      node-name: {{ machine.name | json }}
-    k3s-agent.service: |
-      [Unit]
-      Wants=network-online.target
-      After=network-online.target
-      [Service]
-      Type=notify
-      ExecStart=/usr/local/bin/k3s agent
-      Delegate=yes
-      KillMode=process
-      TimeoutStartSec=0
-      Restart=always
-      RestartSec=5
-      [Install]
-      WantedBy=multi-user.target
-    k3s.sh: |
-      # Installs the k3s agent in the system at $1, with no uplink.
-      set -eu
-      cd "$1"
-      mkdir -p etc/rancher/k3s var/lib/rancher/k3s/agent/images
-      wget -qO usr/local/bin/k3s '{{ urls.assets.k3s }}'
-      chmod 755 usr/local/bin/k3s
-      wget -qO var/lib/rancher/k3s/agent/images/k3s.tar.zst '{{ urls.assets.images }}'
-      (umask 077 && wget -qO etc/rancher/k3s/config.yaml '{{ urls.base }}k3s.yaml')
-      wget -qO etc/systemd/system/k3s-agent.service '{{ urls.base }}k3s-agent.service'
-      chroot . systemctl enable k3s-agent.service
   machines:
     - name: node-1
       macs: ['52:54:00:12:34:01']

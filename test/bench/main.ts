@@ -63,7 +63,7 @@ if (!/^[1-9]\d*$/.test(values.rounds)) quit('--rounds takes a whole number above
 
 if (!values.isolated) {
   const packages = Object.assign({}, NETWORK_PACKAGES, ...rows.map((row) => row.packages));
-  installPackages(packages);
+  await installPackages(packages);
   for (const row of rows) await row.install?.();
   const missing = shortfall(packages);
   if (missing) quit(missing);

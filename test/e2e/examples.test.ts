@@ -1,10 +1,12 @@
-import { readdirSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
 import { parse, parseAllDocuments } from 'yaml';
 import { PXELET } from '../lab/agent.ts';
 import { tempDir } from '../lab/cleanup.ts';
 import { local } from '../lab/process.ts';
+import { download, loadScript } from '../site/firmware.ts';
+import { startSite } from './cluster/cluster-agent.ts';
 
 const EXAMPLES = 'manifests/examples';
 
@@ -40,11 +42,93 @@ test.each(readdirSync(EXAMPLES))(
         output: expect.not.stringMatching(/warning|error/i),
       });
     }
-    if (!['minimal.yaml', 'demo.yaml'].includes(example)) {
-      expect(parse(files['k3s.yaml'])).toMatchObject({
-        server: 'https://192.0.2.2:6443',
-        token: expect.any(String),
-      });
-    }
+  },
+);
+
+/** A site that serves the PXE, with a line of text for each of its assets. */
+async function siteOf(text: string) {
+  const site = await startSite();
+  for (const [, path] of text.matchAll(/^[^#\n]*\{ path: ([\w./-]+) \}/gm)) {
+    const file = join(site.assetDir, path.replace(/\/$/, '/README'));
+    mkdirSync(dirname(file), { recursive: true });
+    writeFileSync(file, path);
+  }
+  return site;
+}
+
+/** Boots the example's machine from a second NIC, as far as its loader's script. */
+async function bootExample(example: string) {
+  const text = readFileSync(join(EXAMPLES, example), 'utf8');
+  const [site, pxe] = [await siteOf(text), parse(text)];
+  const [machine] = pxe.spec.machines;
+  machine.macs.push('52:54:00:ab:cd:ef');
+  const secret = {
+    apiVersion: 'v1',
+    kind: 'Secret',
+    metadata: { name: 'site' },
+    stringData: { passwordHash: '!' },
+  };
+  await site.apply(secret, pxe);
+  const script = await loadScript(site, machine.macs[1]);
+  const base = script.files[0].replace(/boot\/.*/, 'files/');
+  return { site, pxe, script: script.text!, file: (name: string) => download(site, base + name) };
+}
+
+test.each(['debian-preseed.yaml', 'diskless.yaml', 'flatcar.yaml', 'ubuntu-autoinstall.yaml'])(
+  '%s names the built-in script, which sets k3s up to join',
+  async (example) => {
+    const { site, pxe, file } = await bootExample(example);
+    const files = await Promise.all(Object.keys(pxe.spec.files).map(file));
+    const [url] = /http:[^'"\s]+\/k3s\/install\.sh/.exec(files.join('\n'))!;
+    const root = tempDir('root');
+    await local.run(['busybox', 'sh', '-s', root], {
+      stdin: await download(site, url),
+      env: { http_proxy: undefined },
+    });
+    expect(parse(readFileSync(join(root, 'etc/rancher/k3s/config.yaml'), 'utf8'))).toEqual({
+      server: 'https://192.0.2.2:6443',
+      token: expect.any(String),
+      'node-name': pxe.spec.machines[0].name,
+    });
+  },
+);
+
+test.each(['debian-preseed.yaml', 'diskless.yaml'])('%s names the NIC that booted', async (example) => {
+  expect((await bootExample(example)).script).toContain(' BOOTIF=01-52-54-00-ab-cd-ef ');
+});
+
+test('cloud-init finds each file of the Ubuntu example at its first try', async () => {
+  const { script, file } = await bootExample('ubuntu-autoinstall.yaml');
+  const [, seed] = /ds=nocloud;s=(\S+)/.exec(script)!;
+  const read = 'import sys; from cloudinit import util; print(util.read_seeded(sys.argv[1], retries=0)[2])';
+  expect(await local.run(['/usr/bin/python3', '-c', read, seed], { env: { no_proxy: '*' } })).toBe("b''\n");
+  expect(await file('network-config')).toBe('');
+});
+
+test.each([
+  { firmware: 'BIOS', efibootmgr: 'exit 2', flags: '', order: [] },
+  {
+    firmware: 'UEFI',
+    efibootmgr: "printf 'BootCurrent: 0003\\nBootOrder: 0007,0003,0001\\n'",
+    flags: ' -u',
+    order: ['efibootmgr --bootorder 0003,0007,0001'],
+  },
+])(
+  'under $firmware, the Flatcar example frees the disk, and keeps the network first',
+  async ({ efibootmgr, flags, order }) => {
+    // Flatcar is in no package, so its programs only say how they were called.
+    const programs = [
+      'curl() { :; }',
+      'lvm() { echo lvm "$@"; }',
+      'flatcar-install() { echo flatcar-install "$@"; }',
+      `efibootmgr() { if [ $# = 0 ]; then ${efibootmgr}; else echo efibootmgr "$@"; fi; }`,
+    ];
+    const stdin = [...programs, (await renderedFiles('flatcar.yaml'))['write.sh']].join('\n');
+    const calls = await local.run(['bash'], { stdin });
+    expect(calls.trim().split('\n')).toEqual([
+      'lvm vgchange --activate n',
+      `flatcar-install -d /dev/sda -f flatcar.bin.bz2 -i node.ign${flags}`,
+      ...order,
+    ]);
   },
 );

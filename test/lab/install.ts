@@ -1,7 +1,9 @@
 /** Installs the parts that are missing, and says so first. */
-import { execFileSync } from 'node:child_process';
 import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
 import { diskImage, type ImageName, isBuilt } from './images.ts';
+import { isRoot } from './privileged.ts';
+import { local } from './process.ts';
 import { downloadEtcd, downloadKubernetes, KUBERNETES_VERSION } from './releases.ts';
 import { CACHE, findTool, type Packages } from './tools.ts';
 
@@ -10,17 +12,34 @@ const KUBE_PROGRAMS = ['kube-apiserver', 'kube-controller-manager', 'kubectl', '
 
 const missing = (packages: Packages) => Object.keys(packages).filter((name) => !findTool(packages[name]));
 
-function run(program: string, ...args: string[]): void {
-  execFileSync(program, args, { stdio: 'inherit' });
+/** Says what it does, and on a terminal shows only the command's latest line. All its output shows if it fails. */
+export async function runQuietly(title: string, argv: string[]): Promise<void> {
+  const { stdout } = process;
+  const showLine = (line: string) =>
+    stdout.isTTY && stdout.write(`\r\x1b[K${line.slice(0, stdout.columns - 1)}`);
+  console.log(title);
+  const command = local.start(argv);
+  command.onOutput(
+    (text) =>
+      text.trim() &&
+      showLine(
+        `  ${text
+          .trim()
+          .split(/[\r\n]/)
+          .at(-1)}`,
+      ),
+  );
+  const { code } = await command.exited;
+  showLine('');
+  if (code !== 0) throw new Error(`${argv.join(' ')} failed:\n${command.output()}`);
 }
 
-export function installPackages(packages: Packages): void {
+export async function installPackages(packages: Packages): Promise<void> {
   const names = missing(packages);
   if (names.length === 0 || !findTool('apt-get')) return;
-  console.log(`Installing with apt, with no service started or enabled:\n  ${names.join(' ')}\n`);
-  const script = decodeURIComponent(new URL('apt-install.sh', import.meta.url).pathname);
-  if (process.getuid?.() === 0) run('sh', script, ...names);
-  else run('sudo', 'sh', script, ...names);
+  const script = fileURLToPath(new URL('apt-install.sh', import.meta.url));
+  const title = `Installing with apt, with no service started or enabled: ${names.join(' ')}`;
+  await runQuietly(title, [...(isRoot ? [] : ['sudo']), 'sh', script, ...names]);
 }
 
 export async function installKubernetes(): Promise<void> {
@@ -30,8 +49,18 @@ export async function installKubernetes(): Promise<void> {
   if (names.length > 0 && micromamba) {
     const minor = KUBERNETES_VERSION.replace(/\.\d+$/, '');
     const packages = [`kubernetes-server=${minor}`, `kubernetes-client=${minor}`];
-    console.log(`Installing from conda-forge into ${KUBE_DIR}:\n  ${packages.join(' ')}\n`);
-    run(micromamba, 'create', '--yes', '--quiet', '-p', KUBE_DIR, '-c', 'conda-forge', ...packages);
+    const create = [
+      micromamba,
+      'create',
+      '--yes',
+      '--quiet',
+      '-p',
+      KUBE_DIR,
+      '-c',
+      'conda-forge',
+      ...packages,
+    ];
+    await runQuietly(`Installing from conda-forge into ${KUBE_DIR}: ${packages.join(' ')}`, create);
   } else if (names.length > 0) {
     console.log(
       `Downloading from the Kubernetes ${KUBERNETES_VERSION} release into ${bin}:\n  ${names.join(' ')}\n`,

@@ -7,7 +7,7 @@ import { buildImages, installKubernetes, installPackages, shortfall } from './in
 import { handOverTo, isolated, isRoot } from './privileged.ts';
 import { TEST_PACKAGES } from './tools.ts';
 
-installPackages(TEST_PACKAGES);
+await installPackages(TEST_PACKAGES);
 await installKubernetes();
 
 const missing = shortfall(TEST_PACKAGES);

@@ -61,6 +61,8 @@ export interface Hardware {
   /** They come after the network in the boot order. */
   disks?: Disk[];
   memoryMiB?: number;
+  /** A further NIC, which Linux finds first. It has a link that leads nowhere. */
+  idleNic?: boolean;
   /** What SMBIOS says of the box. */
   system?: { manufacturer?: string; product?: string; serial?: string; uuid?: string };
 }
@@ -80,12 +82,17 @@ export async function plugIn(lan: Lan, hardware: Hardware): Promise<Machine> {
   const tap = `tap${hardware.mac.replaceAll(':', '')}`;
   await addTap(lan.switch, { name: tap, bridge: BRIDGE });
   const command = qemuCommand(hardware, tap);
-  const powerOn = ({ restarts = false } = {}) => lan.switch.start([...THROUGH_A_PIPE, ...command, ...(restarts ? [] : ['-no-reboot'])]);
+  const powerOn = ({ restarts = false } = {}) =>
+    lan.switch.start([...THROUGH_A_PIPE, ...command, ...(restarts ? [] : ['-no-reboot'])]);
   return {
     powerOn,
-    async boot(options) { const qemu = powerOn(options);
+    async boot(options) {
+      const qemu = powerOn(options);
       try {
-        await qemu.waitFor(/guest: (powering off|restarting)\s/, (options?.restarts ? 2 : 1) * BOOT_TIMEOUT_MS);
+        await qemu.waitFor(
+          /guest: (powering off|restarting)\s/,
+          (options?.restarts ? 2 : 1) * BOOT_TIMEOUT_MS,
+        );
       } finally {
         await qemu.stop();
       }
@@ -104,7 +111,10 @@ const properties = (values: object) =>
     .map(([name, value]) => `,${name}=${String(value).replaceAll(',', ',,')}`)
     .join('');
 
-function qemuCommand({ firmware, mac, disks = [], memoryMiB = 512, system }: Hardware, tap: string): string[] {
+function qemuCommand(
+  { firmware, mac, disks = [], memoryMiB = 512, system, idleNic }: Hardware,
+  tap: string,
+): string[] {
   const { command, flash } = FIRMWARE[firmware];
   const argv = `${command} -accel tcg -m ${memoryMiB} -nodefaults -nographic -serial stdio`.split(' ');
   // AAVMF's variable store is blank until its first start.
@@ -120,6 +130,13 @@ function qemuCommand({ firmware, mac, disks = [], memoryMiB = 512, system }: Har
     argv.push('-drive', `if=pflash,format=raw,file=${vars}`);
   }
   if (system) argv.push('-smbios', `type=1${properties(system)}`);
+  if (idleNic)
+    argv.push(
+      '-netdev',
+      'hubport,id=idle,hubid=0',
+      '-device',
+      `virtio-net-pci,netdev=idle,addr=${NIC_SLOT - 1},romfile=`,
+    );
   const rom = flash ? ',romfile=' : '';
   argv.push('-netdev', `tap,id=nic,ifname=${tap},script=no,downscript=no`);
   argv.push('-device', `virtio-net-pci,netdev=nic,addr=${NIC_SLOT},mac=${mac}${rom}${bootIndex(1)}`);

@@ -8,17 +8,17 @@ import { createLan, SERVER_NETWORK } from '../../lab/lan.ts';
 import { BOOT_TIMEOUT_MS, plugIn } from '../../lab/qemu.ts';
 import { expectPhase } from './boot-lan.ts';
 
-test("Debian's own installer fetches the example's preseed, and calls back", async () => {
+test("Debian's own installer fetches the example's preseed and calls back, with two NICs and no name server", async () => {
   const lan = await createLan();
   const agent = await startAgent({
     host: lan.site,
-    config: { networks: [{ ...SERVER_NETWORK, dns: ['192.0.2.1'] }] },
+    config: { networks: [SERVER_NETWORK] },
   });
   const pxe = parse(readFileSync('manifests/examples/debian-preseed.yaml', 'utf8'));
-  const { boot, assets, files, machines } = pxe.spec;
+  const { boot, assets, k3s, files, machines } = pxe.spec;
 
   // There is no mirror here, so the installer reports as soon as it has read the preseed, and stops.
-  for (const path of [`${assets.mirror.path}README`, assets.k3s.path, assets.images.path]) {
+  for (const path of [`${assets.mirror.path}README`, k3s.binary.path, k3s.images[0].path]) {
     mkdirSync(dirname(join(agent.assetDir, path)), { recursive: true });
     writeFileSync(join(agent.assetDir, path), 'not fetched');
   }
@@ -38,7 +38,12 @@ test("Debian's own installer fetches the example's preseed, and calls back", asy
   };
   await agent.apply(secret, pxe);
 
-  const machine = await plugIn(lan, { firmware: 'bios', mac: machines[0].macs[0], memoryMiB: 1024 });
+  const machine = await plugIn(lan, {
+    firmware: 'bios',
+    mac: machines[0].macs[0],
+    memoryMiB: 1024,
+    idleNic: true,
+  });
   const qemu = machine.powerOn();
   await qemu.waitFor(/guest: disk .*\n/, 1.5 * BOOT_TIMEOUT_MS);
   expect(qemu.output()).toContain('guest: disk /dev/nvme7n1');

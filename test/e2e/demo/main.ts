@@ -5,7 +5,7 @@ import { handOverTo, isolated } from '../../lab/privileged.ts';
 import { script } from '../../lab/process.ts';
 import { DEMO_PACKAGES } from '../../lab/tools.ts';
 
-installPackages(DEMO_PACKAGES);
+await installPackages(DEMO_PACKAGES);
 const missing = shortfall(DEMO_PACKAGES);
 if (missing) {
   console.error(missing);
