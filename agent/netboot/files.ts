@@ -62,7 +62,7 @@ export function fileBoot(site: BootSite): FileBoot {
     const scriptsOf = (of: Ticket): Record<string, string> =>
       of.plan.spec.image
         ? installerScripts(site, mac, link, arch, localBoot)
-        : renderScripts(subjectOf(site, of, link));
+        : renderScripts(subjectOf(site, of, link), mac);
     const text = ticket ? scriptsOf(ticket)[file] : method.diskScript(arch, localBoot);
     if (text === undefined) return undefined;
 

@@ -13,6 +13,7 @@ import { dhcp } from './rows/dhcp.ts';
 import { http } from './rows/http.ts';
 import { memoryIdle, memoryStorm } from './rows/memory.ts';
 import { powerOnBios, powerOnUefi } from './rows/power-on.ts';
+import { readyNodeRow } from './rows/ready-node.ts';
 import { ready } from './rows/ready.ts';
 import { rest } from './rows/rest.ts';
 import { scale } from './rows/scale.ts';
@@ -32,6 +33,7 @@ const ROWS: Row[] = [
   powerOnUefi,
   writeFull,
   writeEmpty,
+  readyNodeRow,
   ready,
   start,
   memoryIdle,

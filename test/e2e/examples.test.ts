@@ -2,11 +2,15 @@ import { mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
 import { parse, parseAllDocuments } from 'yaml';
+import { pxeResource } from '../../agent/api/pxe.ts';
+import { PLACEHOLDER_FACTS, placeholderAssets } from '../../agent/site/render/facts.ts';
+import { k3sFiles } from '../../agent/site/render/k3s.ts';
+import { rendererOf } from '../../agent/site/render/machine.ts';
 import { PXELET } from '../lab/agent.ts';
 import { tempDir } from '../lab/cleanup.ts';
 import { local } from '../lab/process.ts';
 import { download, loadScript } from '../site/firmware.ts';
-import { startSite } from './cluster/cluster-agent.ts';
+import { startSite } from '../site/lone-agent.ts';
 
 const EXAMPLES = 'manifests/examples';
 
@@ -27,7 +31,9 @@ test.each(readdirSync(EXAMPLES))(
   "%s renders, and its files pass their formats' validators",
   async (example) => {
     const files = await renderedFiles(example);
-    expect(files['boot.ipxe']).toMatch(/^kernel http:/m);
+    const { boot } = parse(readFileSync(join(EXAMPLES, example), 'utf8')).spec;
+    // Under spec.image the script names the installer, which only a site has.
+    if (boot) expect(files['boot.ipxe']).toMatch(/^kernel http:/m);
 
     const dir = tempDir('example');
     for (const [name, text] of Object.entries(files)) {
@@ -45,21 +51,15 @@ test.each(readdirSync(EXAMPLES))(
   },
 );
 
-/** A site that serves the PXE, with a line of text for each of its assets. */
-async function siteOf(text: string) {
-  const site = await startSite();
+/** Boots the example's machine from a second NIC, as far as its loader's script. Each asset is a line of text. */
+async function bootExample(example: string) {
+  const text = readFileSync(join(EXAMPLES, example), 'utf8');
+  const [site, pxe] = [await startSite(), parse(text)];
   for (const [, path] of text.matchAll(/^[^#\n]*\{ path: ([\w./-]+) \}/gm)) {
     const file = join(site.assetDir, path.replace(/\/$/, '/README'));
     mkdirSync(dirname(file), { recursive: true });
     writeFileSync(file, path);
   }
-  return site;
-}
-
-/** Boots the example's machine from a second NIC, as far as its loader's script. */
-async function bootExample(example: string) {
-  const text = readFileSync(join(EXAMPLES, example), 'utf8');
-  const [site, pxe] = [await siteOf(text), parse(text)];
   const [machine] = pxe.spec.machines;
   machine.macs.push('52:54:00:ab:cd:ef');
   const secret = {
@@ -132,3 +132,57 @@ test.each([
     ]);
   },
 );
+
+const yamlBlocksOf = (doc: string) =>
+  [...readFileSync(doc, 'utf8').matchAll(/^```yaml\n([^`]*)```/gm)].map(([, text]) => text);
+
+test("the README's PXE is an example, and has twelve lines", () => {
+  const withoutHeading = (text: string) =>
+    text
+      .replace(/^#.*\n/gm, '')
+      .trim()
+      .split('\n');
+  const lines = withoutHeading(yamlBlocksOf('README.md')[0]);
+  expect(lines).toEqual(withoutHeading(readFileSync(join(EXAMPLES, 'disk-image.yaml'), 'utf8')));
+  expect(lines).toHaveLength(12);
+});
+
+/** Each machine's config.yaml. */
+function k3sConfigs(pxe: unknown) {
+  const { spec } = pxeResource.parse(pxe);
+  const secrets = { 'k3s-server': { token: 'SERVER-TOKEN' } };
+  const plan = { name: 'nodes', namespace: 'pxelet', spec, assets: placeholderAssets(spec), secrets };
+  return spec.machines.map((machine) => {
+    const files = k3sFiles(
+      plan,
+      machine,
+      'JOIN-TOKEN',
+      rendererOf({ plan, machine, facts: PLACEHOLDER_FACTS }),
+    );
+    return files.flatMap((file) =>
+      'text' in file && file.path.endsWith('/config.yaml') ? parse(file.text) : [],
+    )[0];
+  });
+}
+
+const server = (n: number, more: object) => ({
+  token: 'SERVER-TOKEN',
+  'node-name': `server-${n}`,
+  'node-ip': `192.0.2.1${n}`,
+  ...more,
+});
+
+test('the how-to for a first server has it start the cluster, and a worker join it', () => {
+  expect(k3sConfigs(parse(yamlBlocksOf('docs/how-to/first-server.md')[0]))).toEqual([
+    server(1, { 'cluster-init': true }),
+    { server: 'https://192.0.2.11:6443', token: 'JOIN-TOKEN', 'node-name': 'node-1' },
+  ]);
+});
+
+test('the how-to for three servers has one start the cluster, and after its edit none', () => {
+  const [pxe, [edited]] = yamlBlocksOf('docs/how-to/three-servers.md').map((text) => parse(text));
+  const others = [2, 3].map((n) => server(n, { server: 'https://192.0.2.11:6443' }));
+  expect(k3sConfigs(pxe)).toEqual([server(1, { 'cluster-init': true }), ...others]);
+  pxe.spec.machines[0] = edited;
+  expect(k3sConfigs(pxe)).toEqual([server(1, { server: 'https://192.0.2.12:6443' }), ...others]);
+});

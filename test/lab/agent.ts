@@ -90,6 +90,14 @@ export async function createAgent({ host = local, config, env, program = PXELET 
       cli(['apply', '-f', '-'], objects.map((object) => JSON.stringify(object)).join('\n---\n')),
     /** The items of `pxelet get WHAT -o json`. */
     get: async (what: string) => JSON.parse(await cli(['get', what, '-o', 'json'])).items,
+    /** Waits until every PXE is Ready, as it is once its image has been prepared. */
+    serving: () =>
+      eventually(async () => {
+        const { items } = JSON.parse(await cli(['get', 'pxes', '-o', 'json']));
+        return items.every(({ status }) =>
+          status.conditions.some(({ type, status }) => type === 'Ready' && status === 'True'),
+        );
+      }, 300_000),
     /** The body of a page on the admin port, such as `/metrics`. */
     admin,
     /** The log entries of all its runs. */

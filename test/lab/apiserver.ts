@@ -14,6 +14,8 @@ export interface ApiServerOptions {
   host?: Host;
   /** The address in its kubeconfigs, to reach it from another namespace. */
   address?: string;
+  /** Default: a free one. */
+  port?: number;
   /** Needed to delete a namespace, to collect garbage and to sign a CSR. */
   controllerManager?: boolean;
   /** Lets the kubelets of nodes.ts join, and follows their health and the disruption budgets. */
@@ -47,7 +49,7 @@ export async function startApiServer(options: ApiServerOptions = {}) {
   const { host = local, address = '127.0.0.1' } = options;
   const dir = tempDir('kube');
   const [data, auditLog, auditPolicy] = ['etcd', 'audit.log', 'audit.json'].map((name) => join(dir, name));
-  const port = await freePort();
+  const port = options.port ?? (await freePort());
   const url = `https://${address}:${port}`;
   const ca = await issue(dir, 'ca', '/CN=lab-ca');
   const tls = await issue(dir, 'tls', '/CN=apiserver', ca, `subjectAltName=IP:127.0.0.1,IP:${address}`);

@@ -35,22 +35,23 @@ export const DEMO_PACKAGES: Packages = {
   'util-linux': 'setpriv',
 };
 
+export const CLUSTER_PACKAGES: Packages = { 'etcd-server': 'etcd', openssl: 'openssl' };
+
 export const TEST_PACKAGES: Packages = {
   ...DEMO_PACKAGES,
+  ...CLUSTER_PACKAGES,
   atftp: 'atftp',
   chromium: 'chromium',
   'cloud-init': 'cloud-init',
   [`debian-installer-${DEBIAN}-netboot-arm64`]: `${NETBOOT_IMAGES}/arm64`,
   debootstrap: 'debootstrap',
   'dpkg-dev': 'dpkg-shlibdeps',
-  'etcd-server': 'etcd',
   fish: 'fish',
   git: 'git',
   ignition: 'ignition-validate',
   'isc-dhcp-client': 'dhclient',
   'isc-dhcp-relay': 'dhcrelay',
   nftables: 'nft',
-  openssl: 'openssl',
   procps: 'ps',
   // Debian 12 ships promtool with the server.
   [DEBIAN === '12' ? 'prometheus' : 'promtool']: 'promtool',

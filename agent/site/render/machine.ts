@@ -1,6 +1,7 @@
 import { UNREPORTED } from '../../api/hardware.ts';
 import { LIMITS } from '../../api/limits.ts';
 import type { Machine } from '../../api/pxe.ts';
+import type { Mac } from '../../lib/mac.ts';
 import type { MachineFacts } from './facts.ts';
 import { grubImageConfig } from './grub.ts';
 import { type Image, ipxeImageScript } from './ipxe.ts';
@@ -20,7 +21,8 @@ export interface Subject {
 export const rootUrl = ({ machine, facts }: Subject): string =>
   `http://${facts.network.host}/${machinePath(machine.name, facts.token)}`;
 
-function scopeOf(subject: Subject): object {
+/** `mac` is the NIC that boots, which only the request for a loader's script tells. */
+function scopeOf(subject: Subject, mac?: Mac): object {
   const { plan, machine, facts } = subject;
   const { host, ...network } = facts.network;
   const root = rootUrl(subject);
@@ -31,6 +33,7 @@ function scopeOf(subject: Subject): object {
   return {
     machine: {
       name: machine.name,
+      mac,
       macs: machine.macs,
       address: machine.address,
       hardware: facts.hardware ?? UNREPORTED,
@@ -56,7 +59,7 @@ export function rendererOf(subject: Subject): Render {
 }
 
 /** The scripts that make each loader boot `spec.boot`, by file name. */
-export function renderScripts(subject: Subject): Record<string, string> {
+export function renderScripts(subject: Subject, mac = subject.machine.macs[0]): Record<string, string> {
   const { plan, machine, facts } = subject;
   if (!plan.spec.boot) return {};
   const image: Image = {
@@ -65,7 +68,7 @@ export function renderScripts(subject: Subject): Record<string, string> {
     initrds: imageFiles(plan.spec)
       .slice(1)
       .map(({ name }) => name),
-    args: renderKernelArgs(plan, scopeOf(subject)),
+    args: renderKernelArgs(plan, scopeOf(subject, mac)),
   };
   const { arch, grub } = plan.spec.boot;
   return {
