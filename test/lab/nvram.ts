@@ -30,7 +30,6 @@ export function pxePath(slot: number, mac: string): number[] {
   return [...pci(slot), ...node(3, 11, ...address, ...zeros(26), 1), ...node(3, 12, ...zeros(23))];
 }
 
-
 export function setBootOrder(varsFile: string, entries: Record<string, number[]>): void {
   const store = readFileSync(varsFile);
   const order = Object.entries(entries).flatMap(([description, nodes], index) => {

@@ -57,7 +57,8 @@ test('a system whose /usr is read-only can have the binary elsewhere', async () 
 
 test('a machine that runs from memory has its own node password, the same at each boot', async () => {
   const site = await siteWith({ policy: 'Always' });
-  const passwordOf = async (number: number) => (await runScript(site, number)).read('etc/rancher/node/password');
+  const passwordOf = async (number: number) =>
+    (await runScript(site, number)).read('etc/rancher/node/password');
   const first = await passwordOf(1);
   await site.restart();
   site.site().store.facts.set('caHash', 'ab'.repeat(32));
