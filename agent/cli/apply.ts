@@ -160,9 +160,11 @@ export function deleteCommand(parent: Command): void {
         throw new Error('say what to delete: "pxe NAME", "secret NAME" or "-f FILE"');
       }
       for (const [kind, name] of targets) {
-        const isPxe = /^pxe/i.test(kind);
-        await client.call(isPxe ? 'deletePxe' : 'deleteSecret', name);
-        print(`${isPxe ? 'pxe' : 'secret'}/${name} deleted`);
+        if (/^pxe/i.test(kind)) printEdits([await client.call('deletePxe', name)]);
+        else {
+          await client.call('deleteSecret', name);
+          print(`secret/${name} deleted`);
+        }
       }
     });
 }

@@ -181,8 +181,10 @@ export async function changePxe(
 }
 
 export async function deletePxe(site: Site, name: string): Promise<EditResult> {
-  site.store.pxes.bury(name, requirePxe(site, name).spec, 'site');
+  const { pxes } = site.store;
+  const before = decisionsOf(site, pxes.names());
+  pxes.bury(name, requirePxe(site, name).spec, 'site');
 
   await site.planner.settled();
-  return { name, change: 'deleted', wipes: [] };
+  return withOutcome(site, { name, change: 'deleted', wipes: [] }, before, decisionsOf(site, pxes.names()));
 }

@@ -229,6 +229,8 @@ export function createLifeCycle(
     for (const node of listed) {
       const install = installs.get(node.name);
       if (install?.phase !== 'Installing' || !(install.grant?.replaces ?? install.replaced)) continue;
+      // A record from a peer may be out of date. Any Node but the one that it names may be the new install's.
+      if (!install.grant && node.uid !== install.oldNode) continue;
       store.transaction(() => {
         deleteOldNode(node);
         installs.save([{ ...install, oldNode: node.uid }]);

@@ -22,6 +22,8 @@ export interface Options extends Dice {
   note(event: string): void;
 }
 
+const OUTCOMES = ['done', 'done', 'done', 'done', 'done', 'silence', 'silence', 'failed'];
+
 const show = (specs: Specs) =>
   Object.entries(specs)
     .map(([pxe, { machines = [], policy, suspend }]) => {
@@ -96,7 +98,7 @@ export function createHistory(world: World, { seed, calm, transport, note, ...di
     if (announced?.includes(name)) oracle.commanded(listed().find((entry) => entry.name === name)!);
   }
 
-  async function boot(box: Box, outcome = below(6) ? 'done' : pick(['failed', 'silence'])): Promise<void> {
+  async function boot(box: Box, outcome = pick(OUTCOMES)): Promise<void> {
     const mac = pick(below(8) ? (entryOf(box)?.macs ?? box.nics) : box.nics);
     note(`power on: box ${box.id} from ${mac.slice(-2)}, at ${show(copies.site)}`);
     const { booted, done } = await world.boot(box, mac, pick(Object.values(FIRMWARE)));
@@ -177,6 +179,8 @@ export function createHistory(world: World, { seed, calm, transport, note, ...di
     const [truth, config, reach] = [copies.site, site.site().config(), world.reach()];
     await world.cut(...PEERS);
     note(what);
+    // An installer that never reports has finished meanwhile.
+    for (const box of boxes) await world.register(box);
     await site.restart(() => whileDown(config));
     await world.settle();
     const order = below(2) ? PEERS : PEERS.toReversed();

@@ -137,12 +137,15 @@ test('a new box under the name of a removed machine says why it is not installed
   expect([await booted(site, NEW), await booted(site, NEW)]).toEqual(['kernel', 'disk']);
 });
 
-test('an edit names a machine that it arms in another PXE', async () => {
+test.each([
+  ['an edit', (site: TestSite) => site.apply(listing())],
+  ['a deletion', (site: TestSite) => site.ask().deletePxe('workers')],
+])('%s names a machine that it arms in another PXE', async (_, release) => {
   const site = await startSite();
   await site.apply(listing(machine(2, { installed: true, address: '192.0.2.9' })));
   await site.receive(pxe({ machines: [machine(1, { address: '192.0.2.9' })] }, 'other'));
   expect(await booted(site, OLD)).toBe('disk');
-  expect((await site.apply(listing())).wipes).toEqual([{ machine: 'node-1', why: 'install' }]);
+  expect((await release(site)).wipes).toEqual([{ machine: 'node-1', why: 'install' }]);
   expect(await booted(site, OLD)).toBe('kernel');
 });
 
@@ -199,6 +202,22 @@ test("a lone agent's first install keeps its Node when the cluster is added", as
   machines.nodesListed(['node-1', 'node-2'].map((name) => ({ name, uid: name, ready: true })));
   expect(store.nodes.deletions()).toEqual([]);
   expect([site.status().phase, site.status('node-2').phase]).toEqual(['Ready', 'Ready']);
+});
+
+test.each([
+  ['old', [{ name: 'node-1', uid: 'old' }], 'Installing'],
+  ['new', [], 'Ready'],
+])('a store that is lost during a reinstall finds the %s Node', async (uid, deletions, phase) => {
+  const [lost, site] = [await installedSite(), await startSite()];
+  lost.site().machines.nodesListed([{ name: 'node-1', uid: 'old', uuid: UUID, ready: true }]);
+  await lost.ask().reinstall('node-1');
+  await boot(lost, OLD, UUID);
+
+  const { machines, store } = site.site();
+  machines.learnFrom('cluster', new Map([['node-1', lost.status().install!]]));
+  machines.nodesListed([{ name: 'node-1', uid, uuid: UUID, ready: true }]);
+  await site.receive(listing(entry([OLD], 1)));
+  expect([store.nodes.deletions(), site.status().phase]).toEqual([deletions, phase]);
 });
 
 test("the old box's Node does not end the install of its replacement", async () => {
