@@ -6,10 +6,11 @@ const MAY_IMPORT = {
   // Not kube/: a machine must boot with k3s and the uplink down.
   site: ['api', 'lib'],
   netboot: ['site', 'api', 'lib'],
+  power: ['site', 'api', 'lib'],
   peers: ['site', 'kube', 'api', 'lib'],
   hub: ['kube', 'api', 'lib'],
-  daemon: ['netboot', 'peers', 'site', 'api', 'lib'],
-  cli: ['daemon', 'hub', 'peers', 'netboot', 'site', 'kube', 'api', 'lib'],
+  daemon: ['netboot', 'power', 'peers', 'site', 'api', 'lib'],
+  cli: ['daemon', 'hub', 'peers', 'power', 'netboot', 'site', 'kube', 'api', 'lib'],
 };
 
 const within = (folders) => `^agent/(${folders.join('|')})/`;

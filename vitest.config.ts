@@ -4,7 +4,7 @@ import { defineConfig } from 'vitest/config';
 /** Run one with `npm test -- --project NAME`. */
 const BOOT = ['test/e2e/boot/**/*.test.ts'];
 const PACKAGE = ['test/e2e/package/**/*.test.ts'];
-const CLUSTER = ['test/{cli/doctor,e2e,hub,kube,lab,peers}/**/*.test.ts'];
+const CLUSTER = ['test/{cli/doctor,e2e,hub,kube,lab,peers}/**/*.test.ts', 'test/power/restarts.test.ts'];
 
 const project = (name: string, include: string[], exclude: string[], testTimeout: number) => ({
   test: { name, include, exclude, testTimeout, hookTimeout: 180_000, setupFiles: 'test/lab/each-file.ts' },

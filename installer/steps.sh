@@ -139,6 +139,14 @@ step_host_keys() {
   chroot /target /usr/bin/ssh-keygen -A >&2
 }
 
+# restart_tools FOLDER: busybox, and the value of BootNext (attributes, then the entry) that leads to this installer.
+step_restart_tools() {
+  cp /bin/busybox "$(place "$1/busybox")"
+  for current in /sys/firmware/efi/efivars/BootCurrent-*; do
+    [ ! -e "$current" ] || { printf '\007\0\0\0' && dd "if=$current" status=none | tail -c 2; } >"$(place "$1/boot-next")"
+  done
+}
+
 step_unmount() { umount /target/dev /target/run /target; }
 
 # boot_entry NUMBER LOADER: the entry that started this installer stays first, and the disk's comes second.

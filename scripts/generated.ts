@@ -1,7 +1,7 @@
 /** The files that are made from the schemas. A test fails when one differs from what is committed. */
 import { fleetCrd } from '../agent/api/fleet.ts';
+import { agentRole, crdRole, drainRole, joinRole } from '../agent/api/rbac.ts';
 import { siteCrds } from '../agent/api/site-crds.ts';
-import { agentRole, crdRole, joinRole } from '../agent/api/rbac.ts';
 import { controllerRbac, siteRoles } from '../agent/hub/rbac.ts';
 import { toYaml } from '../agent/lib/input/documents.ts';
 import { referenceFiles } from './reference.ts';
@@ -20,6 +20,7 @@ export function generatedFiles(): Record<string, string> {
     ...referenceFiles(),
     'manifests/rbac/agent.yaml': yamlFile(agentRole('pxelet')),
     'manifests/rbac/k3s-join.yaml': yamlFile(joinRole('pxelet')),
+    'manifests/rbac/drain.yaml': yamlFile(drainRole('pxelet')),
     'manifests/rbac/install-crds.yaml': yamlFile(crdRole('pxelet')),
     'manifests/rbac/hub-run.yaml': yamlFile(controllerRbac()),
     'manifests/rbac/hub-sites.yaml': yamlFile(siteRoles()),

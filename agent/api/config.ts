@@ -1,6 +1,7 @@
 import * as z from 'zod';
 import { inSubnet } from '../lib/ipv4.ts';
 import { PEER_NAMES, type PeerName } from './names.ts';
+import { commandName } from './power.ts';
 import { addressRange, cron, dnsLabel, durationMs, ipv4, subnet, timeWindow } from './values.ts';
 
 const path = z.string().min(1);
@@ -117,6 +118,15 @@ export const configSchema = z.strictObject({
     })
     .prefault({})
     .describe('How assets are fetched by URL.'),
+  power: z
+    .strictObject({
+      commands: z
+        .record(commandName, z.string().regex(/^\//, 'expected the absolute path of a program'))
+        .default({})
+        .describe('The programs that an address command://NAME/ARGUMENT may run, by NAME.'),
+    })
+    .prefault({})
+    .describe('How machines are switched.'),
   logLevel: z.enum(['debug', 'info', 'warn', 'error']).default('info').describe('The least that is logged.'),
 });
 

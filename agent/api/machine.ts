@@ -65,6 +65,12 @@ const machineCondition = z.strictObject({
 });
 export type MachineCondition = z.output<typeof machineCondition>;
 
+const restartStatus = z.strictObject({
+  cause: z.enum(['Install', 'Restart', 'Repair']).describe('An install, the counter restart, or a repair.'),
+  step: z.enum(['drain', 'restart', 'install', 'join', 'uncordon']).describe('The step that it is at.'),
+});
+export type RestartStatus = z.output<typeof restartStatus>;
+
 export const machineStatus = z.strictObject({
   phase: z.enum([...PHASES, 'Discovered']).describe('Where it is in its life.'),
   conditions: z
@@ -75,6 +81,8 @@ export const machineStatus = z.strictObject({
   armed: z.boolean().optional().describe('True if its next network boot wipes its disk.'),
   nextBoot: z.string().optional().describe('What its next network boot does, in words.'),
   waiting: z.string().optional().describe('Why something that was asked of it does not happen now.'),
+  restart: restartStatus.optional().describe('The restart that the agent is taking it through.'),
+  halted: z.string().optional().describe('Why its restart was given up. A person must ask again.'),
   stall: z.string().optional().describe('Where its last boot stopped, and the likely cause.'),
   lastStep: z
     .strictObject({
@@ -119,10 +127,12 @@ export interface BootClient {
 
 /** The one line that a list shows of a machine. That its disk is about to go comes before all else. */
 export function summaryOf(status: MachineStatus): string | undefined {
-  const { armed, waiting, stall, install, lastStep } = status;
+  const { armed, waiting, halted, restart, stall, install, lastStep } = status;
   const urgent = [
     armed && WILL_BE_WIPED,
     waiting && `waits: ${waiting}`,
+    halted && `halted: ${halted}`,
+    restart?.step === 'drain' && 'is being drained',
     stall ?? install?.reason ?? illnessOf(status),
   ];
   return urgent.filter(Boolean).join('; ') || lastStep?.message;

@@ -4,6 +4,7 @@ import { diskHints, image } from './image.ts';
 import { LIMITS } from './limits.ts';
 import { API_VERSION } from './names.ts';
 import { ARCHES } from './platform.ts';
+import { powerSpec } from './power.ts';
 import { dnsLabel, dnsName, durationMs, httpUrl, ipv4, mac, MERGES_AS, timeWindow } from './values.ts';
 
 /** A key of `files` or `assets`. It becomes a segment of a URL, and a key of a Secret. */
@@ -48,18 +49,53 @@ const install = z.strictObject({
     .max(100)
     .default(1)
     .describe('How often a machine may get the installer. Default: 1.'),
-  window: timeWindow.optional().describe('When reinstalls may start. Default: any time.'),
+  window: timeWindow.optional().describe('When reinstalls and restarts may start. Default: any time.'),
   maxUnavailable: z
     .int()
     .min(1)
     .max(LIMITS.machinesPerPxe)
     .default(1)
-    .describe('How many reinstalls may run at a time. Default: 1.'),
+    .describe('How many reinstalls and restarts may run at a time. Default: 1.'),
+  restart: z
+    .boolean()
+    .default(false)
+    .describe('True: drain a machine and restart it into its install. Default: false.'),
+  drain: z
+    .strictObject({
+      timeout: durationMs.prefault('10m').describe('How long its pods may take to leave. Default: 10m.'),
+    })
+    .prefault({})
+    .describe('The drain before a restart.'),
   joinTimeout: durationMs
     .prefault('15m')
     .describe(
       'How long an installed machine may take to become a Ready Node, while k3s is up. Default: 15m.',
     ),
+});
+
+const partOf = (what: string): z.ZodOptional<z.ZodString> =>
+  z.string().min(1).max(200).optional().describe(`A part of ${what}, in any case.`);
+
+const autoAdopt = z.strictObject({
+  match: z
+    .strictObject({ vendor: partOf("its maker's name"), product: partOf("its model's name") })
+    .prefault({})
+    .describe('Which boxes. Default: all.'),
+  name: z
+    .string()
+    .max(200)
+    .default('{{ site }}-{{ n }}')
+    .describe('A template of site, n and mac. Default: {{ site }}-{{ n }}.'),
+  max: z
+    .int()
+    .min(1)
+    .max(LIMITS.machinesPerPxe)
+    .describe('No box is added to a PXE that has so many machines.'),
+  replace: z.boolean().default(false).describe('True: a new box takes the place of the one dead machine.'),
+  overwrite: z
+    .boolean()
+    .default(false)
+    .describe('True: also boxes whose disks hold a system, unless pxelet installed it.'),
 });
 
 export const reinstallCounter = z
@@ -74,6 +110,8 @@ const machine = z.strictObject({
   vars: vars.default({}).describe("Overrides the PXE's vars for this machine."),
   installed: z.boolean().default(false).describe('True: it already runs, so do not install it.'),
   reinstall: reinstallCounter.default(0).describe('Raise it to wipe and install the machine again.'),
+  restart: reinstallCounter.default(0).describe('Raise it to drain and restart the machine once.'),
+  power: powerSpec.register(MERGES_AS, { kind: 'whole' }).optional().describe('How the agent switches it.'),
   localBoot: z
     .enum(['auto', 'exit', 'sanboot', 'no-offer'])
     .default('auto')
@@ -160,6 +198,16 @@ const fields = z.strictObject({
     .default(0)
     .describe('Raise it to reinstall, once, each machine that pxelet installed with another image.'),
   install: install.prefault({}).describe('Bounds on installs, for the policy Once.'),
+  repair: z
+    .strictObject({
+      after: durationMs.prefault('10m').describe('How long to wait before each attempt. Default: 10m.'),
+      attempts: z.int().min(1).max(10).default(2).describe('How often to try. Default: 2.'),
+    })
+    .optional()
+    .describe('Power-cycles a machine that has no Ready Node. It never wipes.'),
+  autoAdopt: autoAdopt
+    .optional()
+    .describe('Lists unknown boxes by itself. Their network needs "unknown: inspect".'),
   machines: z
     .array(machine)
     .max(LIMITS.machinesPerPxe, `a PXE holds at most ${LIMITS.machinesPerPxe} machines: split it`)
@@ -191,6 +239,21 @@ function refuseMismatches(spec: z.output<typeof fields>, context: z.RefinementCt
     'policy',
   );
   refuse(k3s?.config && !k3s.binary, NEEDS_BINARY, 'k3s', 'config');
+  const { match, overwrite, replace } = spec.autoAdopt ?? {};
+  refuse(spec.autoAdopt && spec.policy === 'Always', 'needs the policy Once', 'autoAdopt');
+  refuse(
+    overwrite && !match?.vendor && !match?.product,
+    'needs a match, or it would wipe any box',
+    'autoAdopt',
+    'overwrite',
+  );
+  refuse(
+    replace && !k3s,
+    'needs spec.k3s, since only its Node shows that a machine is dead',
+    'autoAdopt',
+    'replace',
+  );
+  refuse(spec.repair && !k3s, 'needs spec.k3s, since only its Node shows that a machine is down', 'repair');
   machines.forEach((entry, index) => {
     const isServer = entry.role === 'server';
     refuse(entry.disk && !image, 'needs spec.image', 'machines', index, 'disk');

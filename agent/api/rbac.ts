@@ -87,6 +87,15 @@ export function joinRole(namespace: string): KubeObject[] {
   ];
 }
 
+/** RBAC cannot narrow a patch to the cordon, so this lets the agent change any field of any Node. */
+export function drainRole(namespace: string): KubeObject[] {
+  return grant(namespace, 'drain', [
+    rule('', ['nodes'], [...READ, 'patch']),
+    rule('', ['pods'], ['list']),
+    rule('', ['pods/eviction'], ['create']),
+  ]);
+}
+
 /** An apply names its object even when it creates it, so this reaches no other CRD. */
 export function crdRole(namespace: string): KubeObject[] {
   return grant(namespace, 'crds', [rule('apiextensions.k8s.io', ['customresourcedefinitions'], APPLY, CRDS)]);

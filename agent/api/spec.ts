@@ -55,11 +55,13 @@ export function rawMachines(spec: RawSpec): RawSpec[] {
 
 export const upgradeCounter = ({ upgrade }: RawSpec): number => (typeof upgrade === 'number' ? upgrade : 0);
 
-/** The valid names among `spec.secrets`. */
-export function secretNames({ secrets, k3s }: RawSpec): string[] {
+/** The valid names of the Secrets that a spec uses. */
+export function secretNames(spec: RawSpec): string[] {
+  const { secrets, k3s } = spec;
   const names = [
     Array.isArray(secrets) ? secrets : [],
     isRecord(k3s) ? k3s.serverTokenSecret : [],
+    [...new Set(rawMachines(spec).flatMap(({ power }) => (isRecord(power) ? [power.secret] : [])))],
   ].flat() as unknown[];
   return names.flatMap((name) => dnsName.safeParse(name).data ?? []);
 }

@@ -42,6 +42,7 @@ export const pxeStatus = z.strictObject({
       failed: count('Failed'),
       ready: count('Ready'),
       booted: count('Booted'),
+      halted: count('halted: their restart was given up').optional(),
       unhealthy: count('not Healthy, whatever their phase').optional(),
     })
     .describe('The machines, by phase.'),

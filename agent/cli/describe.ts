@@ -74,6 +74,8 @@ async function describeMachine(client: Client, name: string): Promise<void> {
     Order:
       status.order &&
       `for the box ${status.order.macs.join(', ')}, by ${status.order.upgrade ? `upgrade ${status.order.upgrade}` : `reinstall ${status.order.reinstall}`}`,
+    Restart: status.restart && `${status.restart.cause}, at the step ${status.restart.step}`,
+    Halted: status.halted,
     Stalled: status.stall,
     Failure: install?.reason,
     Install:

@@ -44,6 +44,7 @@ async function askAgent(client: Client): Promise<Pick<Subject, 'agent' | 'silenc
         status: await clientFor(client.config, deadline).call('status'),
         pxes: async () =>
           (await client.call('pxes')).map(({ metadata, spec }) => ({ name: metadata.name, spec })),
+        checkPower: () => client.call('checkPower'),
         checkStore: () => client.call('checkStore'),
       },
     };

@@ -20,6 +20,7 @@ import {
   replaceCommand,
   upgradeCommand,
 } from './machines.ts';
+import { powerCommand, restartCommand } from './power.ts';
 import { probeCommand } from './probe.ts';
 import { historyCommand, resolveCommand, rollbackCommand } from './revisions.ts';
 import { setupCommand } from './setup.ts';
@@ -54,6 +55,8 @@ const GROUPS: Record<string, ((parent: Command) => void)[]> = {
     importCommand,
     reinstallCommand,
     upgradeCommand,
+    restartCommand,
+    powerCommand,
     replaceCommand,
     confirmCommand,
     forgetCommand,

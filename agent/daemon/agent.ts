@@ -11,6 +11,7 @@ import { httpService } from '../netboot/http/server.ts';
 import { watchLinks } from '../netboot/links.ts';
 import { dhcpBoot } from '../netboot/offers.ts';
 import { tftpService } from '../netboot/tftp/server.ts';
+import { createPower } from '../power/power.ts';
 import { openAssets } from '../site/assets/assets.ts';
 import { createLeadership } from '../site/leadership.ts';
 import { createFences } from '../site/machines/fences.ts';
@@ -70,9 +71,11 @@ export async function startAgent(initial: Config, log: Log, { takeOver }: StartO
     const site = createSite({ config: () => config, store, assets, links, clock, log, signal });
     await importLoaders(site);
 
+    const power = createPower(site);
     const counters = createCounters();
     const agent: Agent = {
       site,
+      power,
       db,
       counters,
       stop,
@@ -82,7 +85,7 @@ export async function startAgent(initial: Config, log: Log, { takeOver }: StartO
           supervisor.parts().some((part) => part.name === name && part.ready),
         ),
       reconfigure(next) {
-        const fixed = ({ networks, assetDirs, downloads, ...rest }: Config): object => rest;
+        const fixed = ({ networks, assetDirs, downloads, power, ...rest }: Config): object => rest;
         if (!same(fixed(config), fixed(next))) return false;
         config = next;
         links.reconfigure(networks());
@@ -95,7 +98,7 @@ export async function startAgent(initial: Config, log: Log, { takeOver }: StartO
       },
     };
 
-    const boot = { ...dhcpBoot(site), ...fileBoot(site) };
+    const boot = { ...dhcpBoot(site), ...fileBoot(site, power) };
     const reporting = (part: Protocol): { log: Log; count: Count } => ({
       log: log.child({ part }),
       count: counters.counter(part),
@@ -114,11 +117,12 @@ export async function startAgent(initial: Config, log: Log, { takeOver }: StartO
       supervisor.start('admin', adminPort(agent)),
       supervisor.start('downloads', assets.run),
       supervisor.start('upkeep', periodicTasks(site)),
+      supervisor.start('power', power.run),
     ]);
     for (const peer of site.peers.keys()) {
       // The Kubernetes client is large, and no boot waits for it.
       void supervisor.start(peer, async (...args) =>
-        (await import('./peers.ts')).peerService(site, peer)(...args),
+        (await import('./peers.ts')).peerService(site, peer, power.useCluster)(...args),
       );
     }
     return agent;

@@ -1,6 +1,7 @@
 /** Builds the service for each configured peer. It loads the Kubernetes client, so load it with `import()`. */
 import { readFileSync } from 'node:fs';
 import { hostname } from 'node:os';
+import type { UseCluster } from '../api/drain.ts';
 import type { PeerName } from '../api/names.ts';
 import type { Service } from '../lib/service.ts';
 import { clusterAdapter } from '../peers/cluster/adapter.ts';
@@ -9,9 +10,9 @@ import { runPeer } from '../peers/peer.ts';
 import type { Host } from '../site/leadership.ts';
 import type { Site } from '../site/site.ts';
 
-export function peerService(site: Site, peer: PeerName): Service {
+export function peerService(site: Site, peer: PeerName, useCluster?: UseCluster): Service {
   const host = hostIdentity();
-  return runPeer(site, peer === 'cluster' ? clusterAdapter(site, host) : hubAdapter(site), host);
+  return runPeer(site, peer === 'cluster' ? clusterAdapter(site, host, useCluster) : hubAdapter(site), host);
 }
 
 function hostIdentity(): Host {

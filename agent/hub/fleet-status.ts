@@ -41,7 +41,9 @@ const clip = (text: string | undefined, length: number = FLEET_LIMITS.messageLen
 function countMachines(count: (phase: keyof MachineCounts) => number): MachineCounts {
   const phases = ['total', 'pending', 'installing', 'installed', 'failed', 'ready', 'booted'] as const;
   const counts = Object.fromEntries(phases.map((phase) => [phase, count(phase)])) as MachineCounts;
-  return count('unhealthy') ? { ...counts, unhealthy: count('unhealthy') } : counts;
+  for (const problem of ['unhealthy', 'halted'] as const)
+    if (count(problem)) counts[problem] = count(problem);
+  return counts;
 }
 
 export function pxeReport({ metadata, status }: KubeObject): PxeReport {
@@ -72,7 +74,9 @@ export function machineReport({ metadata, spec, status }: KubeObject): MachineRe
       ? `failed: ${install?.reason ?? 'no reason given'}`
       : stall
         ? `stalled: ${stall}`
-        : illness && `is unhealthy: ${illness}`;
+        : said.halted
+          ? `is halted: ${said.halted}`
+          : illness && `is unhealthy: ${illness}`;
   return {
     site: metadata.namespace ?? '',
     name: metadata.name,

@@ -3,13 +3,13 @@ import type { Link } from '../api/link.ts';
 import { ARCHES } from '../api/platform.ts';
 import { messageOf } from '../lib/errors.ts';
 import type { Mac } from '../lib/mac.ts';
-import { answerHardware, isToInspect, subjectOf } from '../site/installer/answers.ts';
+import { answerHardware, isToInspect, type PowerHooks, subjectOf } from '../site/installer/answers.ts';
 import { formatSteps } from '../site/installer/steps.ts';
 import type { ActiveMachine } from '../site/machines/machine-index.ts';
 import type { Ticket } from '../site/machines/tickets.ts';
 import { K3S_INSTALL_SCRIPT } from '../site/render/k3s.ts';
 import { renderFile, renderK3sInstall, renderScripts } from '../site/render/machine.ts';
-import { type BootPath, hideTokens, parseBootPath } from '../site/render/paths.ts';
+import { type BootPath, hideTokens, parseBootPath, RESTART_POLL } from '../site/render/paths.ts';
 import {
   archOf,
   imageFiles,
@@ -43,7 +43,7 @@ function withheld(): never {
 }
 
 /** Answers TFTP and HTTP. */
-export function fileBoot(site: BootSite): FileBoot {
+export function fileBoot(site: BootSite, power?: PowerHooks): FileBoot {
   const { machines } = site;
   const { timeline, stalls, deliveries } = machines;
 
@@ -207,6 +207,12 @@ export function fileBoot(site: BootSite): FileBoot {
       const fixed = firstAnswer((method) => method.fixedFile?.(asked));
       if (fixed) return { content: Buffer.from(fixed), beforeLastByte: unrecorded };
       if (asked.under === 'root') return undefined;
+      if (asked.file.startsWith(`${RESTART_POLL}/`)) {
+        const answer = power?.answerUnit(asked.mac, asked.file);
+        return answer === undefined
+          ? undefined
+          : { content: Buffer.from(answer), beforeLastByte: unrecorded };
+      }
       const active = machines.index().byMac.get(asked.mac);
       if (!active) return asked.probe ? undefined : inspectionFile(asked.mac, asked.file, link);
 
@@ -225,7 +231,7 @@ export function fileBoot(site: BootSite): FileBoot {
     report({ path, link }, body) {
       const asked = parseBootPath(path);
       if (asked.under === 'mac' && asked.file === HARDWARE_REPORT && !asked.probe)
-        return formatSteps(answerHardware(site, asked.mac, link, body));
+        return formatSteps(answerHardware(site, asked.mac, link, body, power?.adopt));
       if (asked.under !== 'token' || asked.rest.length) return false;
       const ticket = machines.redeem(asked.name, asked.token);
       if (!ticket) return false;

@@ -116,13 +116,13 @@ function savePlan(store: Store, plan: Plan, revision: number, last: StoredPlan |
 
 /** Templates and policy belong with their image, so they wait with it. The values that they read go ahead. */
 function withOldImage({ spec, secrets }: Plan, last: Plan): Plan {
-  const { machines, install, suspend } = spec;
+  const { machines, install, repair, suspend } = spec;
   const { binary, images } = last.spec.k3s ?? {};
   const k3s = spec.k3s ? { ...spec.k3s, binary, images } : last.spec.k3s;
   const vars = { ...last.spec.vars, ...spec.vars };
   return {
     ...last,
-    spec: { ...last.spec, machines, install, suspend, k3s, vars },
+    spec: { ...last.spec, machines, install, repair, suspend, k3s, vars },
     secrets: { ...last.secrets, ...secrets },
   };
 }

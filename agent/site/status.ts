@@ -3,6 +3,7 @@ import type { Phase } from '../api/machine.ts';
 import type { PeerName } from '../api/names.ts';
 import type { AwaitedAsset, Condition, PxeStatus } from '../api/status.ts';
 import { phaseOf } from './machines/decision.ts';
+import { haltOf } from './machines/restart-requests.ts';
 import { conflictStatus, type PeerConflict } from './merge/conflicts.ts';
 import { fieldName } from './merge/fields.ts';
 import type { PlanOutcome } from './plan-pxe.ts';
@@ -34,6 +35,7 @@ export function pxeStatus(site: StatusSource, pxe: StoredPxe, reader: PeerName |
   const served = site.machines.index().byPxe.get(pxe.name) ?? [];
   const phases = served.map((active) => phaseOf(site.store, active));
   const unhealthy = served.filter((active) => site.machines.health.of(active).status === 'False').length;
+  const halted = served.filter((active) => haltOf(site.store, active)).length;
   const count = (phase: Phase): number => phases.filter((other) => other === phase).length;
   const inventory = site.store.inventory[reader === 'hub' ? 'hub' : 'cluster'].list(pxe.name);
 
@@ -52,6 +54,7 @@ export function pxeStatus(site: StatusSource, pxe: StoredPxe, reader: PeerName |
       ready: count('Ready'),
       booted: count('Booted'),
       ...(unhealthy > 0 && { unhealthy }),
+      ...(halted > 0 && { halted }),
     },
     image: {
       wanted: outcome?.wantedImage,

@@ -114,6 +114,9 @@ spec:
                     booted:
                       type: integer
                       description: Machines that are Booted.
+                    halted:
+                      type: integer
+                      description: "Machines that are halted: their restart was given up."
                     unhealthy:
                       type: integer
                       description: Machines that are not Healthy, whatever their phase.

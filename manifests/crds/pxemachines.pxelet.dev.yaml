@@ -158,6 +158,32 @@ spec:
                 waiting:
                   description: Why something that was asked of it does not happen now.
                   type: string
+                restart:
+                  description: The restart that the agent is taking it through.
+                  type: object
+                  required:
+                    - cause
+                    - step
+                  properties:
+                    cause:
+                      type: string
+                      enum:
+                        - Install
+                        - Restart
+                        - Repair
+                      description: An install, the counter restart, or a repair.
+                    step:
+                      type: string
+                      enum:
+                        - drain
+                        - restart
+                        - install
+                        - join
+                        - uncordon
+                      description: The step that it is at.
+                halted:
+                  description: Why its restart was given up. A person must ask again.
+                  type: string
                 stall:
                   description: Where its last boot stopped, and the likely cause.
                   type: string

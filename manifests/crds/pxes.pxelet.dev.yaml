@@ -464,7 +464,7 @@ spec:
                       minimum: 1
                       maximum: 100
                     window:
-                      description: "When reinstalls may start. Default: any time."
+                      description: "When reinstalls and restarts may start. Default: any time."
                       type: object
                       required:
                         - start
@@ -481,15 +481,76 @@ spec:
                           description: "The IANA time zone of start. Default: the node's own."
                           type: string
                     maxUnavailable:
-                      description: "How many reinstalls may run at a time. Default: 1."
+                      description: "How many reinstalls and restarts may run at a time. Default: 1."
                       type: integer
                       minimum: 1
                       maximum: 1000
+                    restart:
+                      description: "True: drain a machine and restart it into its install. Default: false."
+                      type: boolean
+                    drain:
+                      description: The drain before a restart.
+                      type: object
+                      properties:
+                        timeout:
+                          description: "How long its pods may take to leave. Default: 10m."
+                          type: string
+                          pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?[dhms]){1,4}$
+                      nullable: true
                     joinTimeout:
                       description: "How long an installed machine may take to become a Ready Node, while k3s is up. Default: 15m."
                       type: string
                       pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?[dhms]){1,4}$
                   nullable: true
+                repair:
+                  description: Power-cycles a machine that has no Ready Node. It never wipes.
+                  type: object
+                  properties:
+                    after:
+                      description: "How long to wait before each attempt. Default: 10m."
+                      type: string
+                      pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?[dhms]){1,4}$
+                    attempts:
+                      description: "How often to try. Default: 2."
+                      type: integer
+                      minimum: 1
+                      maximum: 10
+                autoAdopt:
+                  description: 'Lists unknown boxes by itself. Their network needs "unknown: inspect".'
+                  type: object
+                  required:
+                    - max
+                  properties:
+                    match:
+                      description: "Which boxes. Default: all."
+                      type: object
+                      properties:
+                        vendor:
+                          description: A part of its maker's name, in any case.
+                          type: string
+                          minLength: 1
+                          maxLength: 200
+                        product:
+                          description: A part of its model's name, in any case.
+                          type: string
+                          minLength: 1
+                          maxLength: 200
+                      nullable: true
+                    name:
+                      description: "A template of site, n and mac. Default: {{ site }}-{{ n }}."
+                      type: string
+                      maxLength: 200
+                    max:
+                      type: integer
+                      minimum: 1
+                      maximum: 1000
+                      description: No box is added to a PXE that has so many machines.
+                    replace:
+                      description: "True: a new box takes the place of the one dead machine."
+                      type: boolean
+                    overwrite:
+                      description: "True: also boxes whose disks hold a system, unless pxelet installed it."
+                      type: boolean
                 machines:
                   description: The machines that boot this way.
                   maxItems: 1000
@@ -534,6 +595,34 @@ spec:
                         type: integer
                         minimum: 0
                         maximum: 2147483647
+                      restart:
+                        description: Raise it to drain and restart the machine once.
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                      power:
+                        description: How the agent switches it.
+                        type: object
+                        required:
+                          - address
+                        properties:
+                          address:
+                            type: string
+                            maxLength: 512
+                            pattern: ^(redfish(\+http)?:\/\/([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?(\/[^\s?#]*)?|ipmi:\/\/([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?\/?(\?(cipher=[0-9]{1,2}|boot=bios)(&(cipher=[0-9]{1,2}|boot=bios))?)?|wol:\/\/|command:\/\/[\w.-]{1,63}\/[^-\s]\S*)$
+                            description: redfish://, redfish+http://, ipmi://, wol:// or command://NAME/ARGUMENT.
+                          secret:
+                            description: A Secret with the BMC's username and password.
+                            type: string
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          fingerprint:
+                            description: Trusts the BMC's certificate by its SHA-256, in place of the system's CAs.
+                            type: string
+                            pattern: ^sha256:([0-9a-fA-F]{2}:?){32}$
+                          insecure:
+                            description: "True: trusts any certificate."
+                            type: boolean
                       localBoot:
                         description: "How an installed machine reaches its disk. Default: auto."
                         type: string
@@ -676,6 +765,9 @@ spec:
                     booted:
                       type: integer
                       description: Machines that are Booted.
+                    halted:
+                      type: integer
+                      description: "Machines that are halted: their restart was given up."
                     unhealthy:
                       type: integer
                       description: Machines that are not Healthy, whatever their phase.

@@ -25,6 +25,11 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: 'A machine has no Ready Node. See "pxelet get machines".'
+      - alert: PxeletRestartHalted
+        expr: pxelet_machines_halted > 0
+        labels: { severity: warning }
+        annotations:
+          summary: 'A drain or a restart has failed, which halts an upgrade. See "pxelet get machines".'
       - alert: PxeletBootStalled
         expr: pxelet_machines_stalled > 0
         for: 10m

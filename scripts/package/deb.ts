@@ -44,7 +44,7 @@ export function buildDeb(tree: string, stage: string, output: string): string {
   const fields = {
     Depends: `${librariesNeeded(tree, stage)}, init-system-helpers, passwd`,
     Recommends: 'ipxe',
-    Suggests: 'pxelet-installer',
+    Suggests: 'pxelet-installer, ipmitool',
     Description: `network boot agent for edge sites\n ${manifest.description}.`,
   };
   const architecture = run('dpkg', ['--print-architecture']).trim();

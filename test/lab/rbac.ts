@@ -1,8 +1,8 @@
 /** Credentials with the agent's own rights and no more. */
-import { agentGroup, agentRole, crdRole, joinRole } from '../../agent/api/rbac.ts';
+import { agentGroup, agentRole, crdRole, drainRole, joinRole } from '../../agent/api/rbac.ts';
 import type { ApiServer } from './apiserver.ts';
 
-const ROLES = { agent: agentRole, join: joinRole, crds: crdRole };
+const ROLES = { agent: agentRole, join: joinRole, drain: drainRole, crds: crdRole };
 
 export type RoleName = keyof typeof ROLES;
 

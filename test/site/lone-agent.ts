@@ -10,6 +10,7 @@ import type { FileBoot } from '../../agent/netboot/contract.ts';
 import { fileBoot } from '../../agent/netboot/files.ts';
 import { httpService } from '../../agent/netboot/http/server.ts';
 import { tftpService } from '../../agent/netboot/tftp/server.ts';
+import { createPower, type Power } from '../../agent/power/power.ts';
 import { openAssets } from '../../agent/site/assets/assets.ts';
 import { createSite, type Site } from '../../agent/site/site.ts';
 import { type Database, openDatabase } from '../../agent/site/store/database.ts';
@@ -45,7 +46,7 @@ export function pxe(spec: object = {}, name = 'workers') {
 export type TestSite = Awaited<ReturnType<typeof startSite>>;
 
 /** `beside` runs with each start, until the signal aborts. Each asset file holds its own name. */
-export async function startSite(settings: object = {}, beside?: (site: Site) => Promise<void>) {
+export async function startSite(settings: object = {}, beside?: (site: Site, power: Power) => Promise<void>) {
   const dir = tempDir('site');
   const [stateDir, assetDir] = [join(dir, 'state'), join(dir, 'assets')];
   mkdirSync(assetDir);
@@ -57,7 +58,7 @@ export async function startSite(settings: object = {}, beside?: (site: Site) => 
   const links = settableLinks(link('lo', '127.0.0.1', 8));
   const skew = { wall: 0, monotonic: 0 };
   const clock = { now: () => Date.now() + skew.wall, monotonic: () => performance.now() + skew.monotonic };
-  let now: { site: Site; db: Database; stop(): Promise<void> };
+  let now: { site: Site; power: Power; db: Database; stop(): Promise<void> };
 
   async function start() {
     const stopping = new AbortController();
@@ -67,9 +68,11 @@ export async function startSite(settings: object = {}, beside?: (site: Site) => 
     const store = createStore(db, clock);
     const assets = openAssets({ ...config, store: store.assets, clock, log, env: {} });
     const site = createSite({ config: () => config, store, assets, links, clock, log, signal });
-    const tasks = [assets.run(signal, () => {}), beside?.(site)];
+    const power = createPower(site, 100);
+    const tasks = [assets.run(signal, () => {}), beside?.(site, power)];
     now = {
       site,
+      power,
       db,
       async stop() {
         stopping.abort();
@@ -84,8 +87,8 @@ export async function startSite(settings: object = {}, beside?: (site: Site) => 
   await start();
   defer(() => now.stop());
   const boot: FileBoot = {
-    open: (request) => fileBoot(now.site).open(request),
-    report: (request, body) => fileBoot(now.site).report(request, body),
+    open: (request) => fileBoot(now.site, now.power).open(request),
+    report: (request, body) => fileBoot(now.site, now.power).report(request, body),
   };
   await run(httpService({ links, boot, port, log, count }));
   await run(tftpService({ links, boot, port, log, count }));

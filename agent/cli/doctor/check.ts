@@ -21,6 +21,7 @@ export interface Subject {
   agent?: {
     status: AgentStatus;
     pxes(): Promise<NamedSpec[]>;
+    checkPower: Operations['checkPower'];
     checkStore(): Promise<ReturnType<Operations['checkStore']>>;
   };
 }

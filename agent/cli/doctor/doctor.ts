@@ -6,6 +6,7 @@ import { checkK3s } from './k3s.ts';
 import type { CheckName } from './names.ts';
 import { checkInterfaces, checkPorts } from './network.ts';
 import { checkCluster, checkHub } from './peers.ts';
+import { checkPower } from './power.ts';
 import { checkLoaders, checkPxes, checkReservations } from './pxes.ts';
 
 export type Report = (Finding & { check: CheckName })[];
@@ -19,6 +20,7 @@ const CHECKS: Record<CheckName, (subject: Subject) => Finding[] | Promise<Findin
   reservations: checkReservations,
   loaders: checkLoaders,
   k3s: checkK3s,
+  power: checkPower,
   disk: checkDisk,
   store: checkStore,
   clock: checkClock,

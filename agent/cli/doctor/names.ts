@@ -8,6 +8,7 @@ export const CHECK_NAMES = [
   'reservations',
   'loaders',
   'k3s',
+  'power',
   'disk',
   'store',
   'clock',

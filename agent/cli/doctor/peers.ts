@@ -4,13 +4,14 @@ import { CRD_REVISION } from '../../api/crd.ts';
 import { parseBootstrapUser } from '../../api/enrolment.ts';
 import { API_VERSION, FINALIZER, type PeerName } from '../../api/names.ts';
 import { type KubeObject, refOf } from '../../api/object.ts';
-import { agentRole, joinRole, type Rule } from '../../api/rbac.ts';
+import { agentRole, drainRole, joinRole } from '../../api/rbac.ts';
 import { siteCrds } from '../../api/site-crds.ts';
 import { siteRoles } from '../../hub/rbac.ts';
 import { connect, type KubeClient, readServerClock } from '../../kube/client.ts';
 import { crdRevision } from '../../kube/ensure.ts';
 import { isKindNotServed, isStatus, isUnreachable } from '../../kube/errors.ts';
 import { loadKubeconfig } from '../../kube/kubeconfig.ts';
+import { missingRights } from '../../kube/rights.ts';
 import { systemClock } from '../../lib/clock.ts';
 import { messageOf } from '../../lib/errors.ts';
 import { formatDuration } from '../../lib/units.ts';
@@ -32,7 +33,11 @@ const EXPIRY_WARNING_MS = 14 * 86_400_000;
 export async function checkCluster(subject: Subject): Promise<Finding[]> {
   const { kubeconfig, namespace } = subject.config.cluster;
   // A store that cannot be read is the finding of another check.
-  const joins = (await validPxesOf(subject).catch(() => [])).some(({ spec }) => spec.k3s);
+  const specs = (await validPxesOf(subject).catch(() => [])).map(({ spec }) => spec);
+  const joins = specs.some(({ k3s }) => k3s);
+  const drains = specs.some(
+    ({ install, repair, machines }) => install.restart || repair || machines.some(({ restart }) => restart),
+  );
   const renew = 'run "pxelet setup" again';
   if (!kubeconfig) {
     return joins
@@ -44,7 +49,11 @@ export async function checkCluster(subject: Subject): Promise<Finding[]> {
         ]
       : [ok('no cluster is configured')];
   }
-  const roles = [...agentRole(namespace), ...(joins ? joinRole(namespace) : [])];
+  const roles = [
+    ...agentRole(namespace),
+    ...(joins ? joinRole(namespace) : []),
+    ...(drains ? drainRole(namespace) : []),
+  ];
   return checkPeer(subject, {
     name: 'cluster',
     kubeconfig,
@@ -195,45 +204,4 @@ async function checkStrays(client: KubeClient, served: string): Promise<Finding[
 function unlessForbidden(error: unknown): undefined {
   if (isStatus(error, 403) || isKindNotServed(error)) return undefined;
   throw error;
-}
-
-interface Right {
-  verb: string;
-  group: string;
-  resource: string;
-  subresource?: string;
-  name?: string;
-  namespace?: string;
-}
-
-const REVIEW = { apiVersion: 'authorization.k8s.io/v1', kind: 'SelfSubjectAccessReview' };
-
-/** In words, such as `patch pxes/status in pxelet`. Objects without rules are passed over. */
-export async function missingRights(client: KubeClient, roles: KubeObject[]): Promise<string[]> {
-  const missing = await Promise.all(
-    roles.flatMap(rightsOf).map(async (right) => {
-      const { status } = await client.request<{ status: { allowed: boolean } }>(
-        'POST',
-        `/apis/${REVIEW.apiVersion}/selfsubjectaccessreviews`,
-        { ...REVIEW, spec: { resourceAttributes: right } },
-      );
-      const { verb, resource, subresource, namespace } = right;
-      return status.allowed
-        ? []
-        : `${verb} ${resource}${subresource ? `/${subresource}` : ''}${namespace ? ` in ${namespace}` : ''}`;
-    }),
-  );
-  return [...new Set(missing.flat())];
-}
-
-function rightsOf({ rules = [], metadata: { namespace } }: KubeObject): Right[] {
-  return (rules as Rule[]).flatMap(
-    ({ apiGroups: [group = ''], resources, resourceNames = [undefined], verbs }) =>
-      resources.flatMap((path) => {
-        const [resource = '', subresource] = path.split('/');
-        return resourceNames.flatMap((name) =>
-          verbs.map((verb) => ({ verb, group, resource, subresource, name, namespace })),
-        );
-      }),
-  );
 }

@@ -2,7 +2,7 @@
 import { existsSync } from 'node:fs';
 import type { Config } from '../../api/config.ts';
 import type { KubeObject } from '../../api/object.ts';
-import { agentGroup, agentRole, crdRole, GRANTED_KINDS, joinRole } from '../../api/rbac.ts';
+import { agentGroup, agentRole, crdRole, drainRole, GRANTED_KINDS, joinRole } from '../../api/rbac.ts';
 import { siteCrds } from '../../api/site-crds.ts';
 import { connect } from '../../kube/client.ts';
 import { ensureCrd } from '../../kube/ensure.ts';
@@ -52,7 +52,12 @@ async function install(setup: ClusterSetup, signal: AbortSignal, say: Say): Prom
   const { adminFile, agentFile, cluster, access } = setup;
   const { namespace, kubeconfig, allowKinds, allowNamespaces } = cluster;
   const admin = await connect(adminFile, signal);
-  const roles = [...agentRole(namespace), ...joinRole(namespace), ...crdRole(namespace)];
+  const roles = [
+    ...agentRole(namespace),
+    ...joinRole(namespace),
+    ...drainRole(namespace),
+    ...crdRole(namespace),
+  ];
   for (const object of roles) await admin.apply(object);
   for (const crd of siteCrds()) await ensureCrd(admin, crd);
   say(`${admin.server} has the CRDs, the namespace ${namespace} and the agent's roles`);

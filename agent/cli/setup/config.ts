@@ -29,6 +29,7 @@ const EXAMPLES: Record<keyof typeof configSchema.shape, unknown> = {
   cluster: { kubeconfig: '/etc/pxelet/kubeconfig', namespace: 'pxelet' },
   hub: { kubeconfig: '/etc/pxelet/hub.kubeconfig', site: 'store-0042' },
   downloads: { window: { start: '0 1 * * *', duration: '4h' }, bytesPerSecond: 500_000 },
+  power: { commands: { pdu: '/usr/local/bin/switch-outlet' } },
   logLevel: 'info',
 };
 

@@ -1,3 +1,4 @@
+import type { Power } from '../../power/power.ts';
 import type { Site } from '../../site/site.ts';
 import type { Database } from '../../site/store/database.ts';
 import type { PartHealth } from '../supervisor.ts';
@@ -5,6 +6,7 @@ import type { PartHealth } from '../supervisor.ts';
 /** The running agent, as the control socket and the admin port see it. */
 export interface RunningAgent {
   site: Site;
+  power: Power;
   db: Database;
   counters: Counters;
   parts(): PartHealth[];

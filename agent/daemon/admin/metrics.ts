@@ -65,7 +65,16 @@ export const METRICS: Metric[] = [
     'Machines whose last boot stopped half-way.',
     ({ machines }) => machines.filter(({ stall }) => stall).length,
   ),
-  single('machines_unhealthy', 'Machines whose condition Healthy is false.', ({ machines }) => machines.filter(illnessOf).length),
+  single(
+    'machines_unhealthy',
+    'Machines whose condition Healthy is false.',
+    ({ machines }) => machines.filter(illnessOf).length,
+  ),
+  single(
+    'machines_halted',
+    'Machines whose restart was given up.',
+    ({ machines }) => machines.filter(({ halted }) => halted).length,
+  ),
   single(
     'machines_armed',
     'Machines that will be wiped at their next network boot.',

@@ -1,8 +1,10 @@
 /** What commands can ask of the agent. The CLI calls these by name, with these types. */
 import type { BootClient } from '../../api/machine.ts';
 import type { PeerName } from '../../api/names.ts';
+import type { PowerAction } from '../../api/power.ts';
 import type { Mac } from '../../lib/mac.ts';
 import { type Forecast, forecast } from '../../netboot/offers.ts';
+import type { PowerCheck, PowerReport } from '../../power/power.ts';
 import type { AssetInfo } from '../../site/assets/list.ts';
 import { applyDocuments, type ApplyReply, type ApplyRequest } from '../../site/commands/apply.ts';
 import { confirm } from '../../site/commands/confirm.ts';
@@ -18,6 +20,7 @@ import {
   replace,
 } from '../../site/commands/machines.ts';
 import { resolve } from '../../site/commands/resolve.ts';
+import { restart } from '../../site/commands/restart.ts';
 import { rollback } from '../../site/commands/rollback.ts';
 import { upgrade } from '../../site/commands/upgrade.ts';
 import { checkOpenStore } from '../../site/store/integrity.ts';
@@ -61,6 +64,9 @@ export interface Operations {
   replace(machine: string, macs: Mac[], otherBox?: boolean): Promise<EditResult[]>;
   confirm(machines: string[], pxe?: string): Promise<EditResult[]>;
   forget(machine: string): void;
+  restart(machines: string[]): Promise<EditResult[]>;
+  power(machine: string, action: PowerAction): Promise<PowerReport>;
+  checkPower(): Promise<PowerCheck[]>;
   upgrade(pxe: string, dryRun?: boolean): Promise<EditResult[]>;
 }
 
@@ -101,6 +107,9 @@ export function operationsOf(agent: RunningAgent): Operations {
     replace: (machine, macs, otherBox) => replace(site, machine, macs, otherBox),
     confirm: (machines, pxe) => confirm(site, machines, pxe),
     forget: (machine) => forget(site, machine),
+    restart: (machines) => restart(site, machines),
+    power: (machine, action) => agent.power.act(machine, action),
+    checkPower: () => agent.power.check(),
     upgrade: (pxe, dryRun) => upgrade(site, pxe, dryRun),
   };
 }

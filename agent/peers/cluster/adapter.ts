@@ -1,4 +1,5 @@
 /** The local k3s as a peer. */
+import type { UseCluster } from '../../api/drain.ts';
 import { leaseHolder } from '../../api/lease.ts';
 import { MANAGED_BY_LABEL } from '../../api/names.ts';
 import type { Collection } from '../../api/object.ts';
@@ -13,6 +14,7 @@ import type { Site } from '../../site/site.ts';
 import type { PeerAdapter } from '../adapter.ts';
 import { guardLease } from '../lease.ts';
 import { machineCollection } from '../machines.ts';
+import { createDrainer } from './drain.ts';
 import { createEvents } from './events.ts';
 import { followNodes } from './nodes.ts';
 import { clusterObjects } from './objects.ts';
@@ -21,6 +23,7 @@ import { followSecrets } from './secrets.ts';
 export function clusterAdapter(
   site: Pick<Site, 'changes' | 'clock' | 'config' | 'machines' | 'networks' | 'resyncs' | 'store'>,
   host: Host,
+  useCluster?: UseCluster,
 ): PeerAdapter {
   const { kubeconfig = '', namespace, allowKinds, allowNamespaces } = site.config().cluster;
   const events = createEvents(site, namespace);
@@ -68,6 +71,7 @@ export function clusterAdapter(
         followNodes(site, session, host),
         followSecrets(site, session, namespace),
       ]);
+      useCluster?.(createDrainer(client, host, namespace), signal);
     },
   };
 }

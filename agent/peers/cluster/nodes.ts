@@ -8,7 +8,7 @@ import type { Host } from '../../site/leadership.ts';
 import type { Site } from '../../site/site.ts';
 import type { KnownNode } from '../../site/store/nodes.ts';
 
-const NODE = { apiVersion: 'v1', kind: 'Node' };
+export const NODE = { apiVersion: 'v1', kind: 'Node' };
 
 interface NodeStatus {
   conditions?: { type: string; status: string }[];
@@ -16,7 +16,10 @@ interface NodeStatus {
   nodeInfo?: { machineID?: string; bootID?: string; systemUUID?: string };
 }
 
-const statusOf = (node: KubeObject): NodeStatus => (node.status as NodeStatus | undefined) ?? {};
+export const statusOf = (node: KubeObject): NodeStatus => (node.status as NodeStatus | undefined) ?? {};
+
+export const isReady = (node: KubeObject): boolean =>
+  statusOf(node).conditions?.some(({ type, status }) => type === 'Ready' && status === 'True') ?? false;
 
 function known(node: KubeObject): KnownNode {
   const { name, uid = '' } = node.metadata;
@@ -24,13 +27,12 @@ function known(node: KubeObject): KnownNode {
     name,
     uid,
     uuid: statusOf(node).nodeInfo?.systemUUID?.toLowerCase() || undefined,
-    ready:
-      statusOf(node).conditions?.some(({ type, status }) => type === 'Ready' && status === 'True') ?? false,
+    ready: isReady(node),
   };
 }
 
 /** Boxes that were cloned from one image share a machine id, so it counts only if boot and address do not both differ. */
-function isOwn(node: KubeObject, host: Host): boolean {
+export function isOwn(node: KubeObject, host: Host): boolean {
   if (node.metadata.name === host.name) return true;
   const { nodeInfo: { machineID, bootID } = {}, addresses = [] } = statusOf(node);
   if (!host.machineId || machineID !== host.machineId) return false;

@@ -61,7 +61,7 @@ function refuseOtherNic({ store, machines }: Site, mac: Mac, except?: string): v
 }
 
 /** The lowest counter that asks for one more install of this box. */
-function raised({ store }: Site, entry: MachineEntry): number {
+export function raised({ store }: Site, entry: MachineEntry): number {
   const used = [entry, recordOf(store.installs, entry), ...store.orders.of(entry.name)];
   return Math.max(...used.map((each) => each?.reinstall ?? 0)) + 1;
 }

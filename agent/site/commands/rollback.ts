@@ -67,7 +67,11 @@ function atRevision({ store }: Site, { name }: StoredPxe, revision: number): Tar
 }
 
 const digestWithoutCounters = (spec: RawSpec): string =>
-  specDigest({ ...spec, upgrade: undefined, machines: rawMachines(spec).map((entry) => ({ ...entry, reinstall: undefined })) });
+  specDigest({
+    ...spec,
+    upgrade: undefined,
+    machines: rawMachines(spec).map((entry) => ({ ...entry, reinstall: undefined, restart: undefined })),
+  });
 
 /**
  * An old counter would ask again for a reinstall that was cancelled, or cancel one that is asked for. So each machine
@@ -86,9 +90,11 @@ export function keepCounters(
       present.find((other) => other.name === entry.name && other.reinstall <= spent(other));
     return now?.reinstall ?? Math.min(entry.reinstall, spent(entry));
   });
+  const restarts = new Map(rawMachines(current).map(({ name, restart }) => [name, restart]));
   const machines = rawMachines(target).map((entry, index) => ({
     ...entry,
     reinstall: counters[index] || undefined,
+    restart: restarts.get(entry.name),
   }));
   return canonicalSpec({ ...target, upgrade: current.upgrade, machines });
 }

@@ -22,6 +22,14 @@ import { finishSteps, restart, type Step, wait, writeSteps } from './steps.ts';
 
 export type InstallerSite = Pick<Site, 'machines' | 'assets' | 'networks' | 'store'>;
 
+/** What agent/power/ answers, when a machine asks the boot services. */
+export interface PowerHooks {
+  /** The answer to the restart unit of an installed node. */
+  answerUnit: (mac: Mac, file: string) => string | undefined;
+  /** What an unknown box waits for, if a PXE's `autoAdopt` wants it. */
+  adopt: (mac: Mac, report: HardwareReport) => string | undefined;
+}
+
 /** How often an install that was cut off may start again, beyond `install.attempts`. */
 export const RETURNS = 3;
 
@@ -44,7 +52,13 @@ export function isToInspect({ store }: InstallerSite, mac: Mac, { network }: Lin
   return !hardware || isBlank(hardware);
 }
 
-export function answerHardware(site: InstallerSite, mac: Mac, link: Link, body: string): Step[] {
+export function answerHardware(
+  site: InstallerSite,
+  mac: Mac,
+  link: Link,
+  body: string,
+  adopt?: PowerHooks['adopt'],
+): Step[] {
   const { machines, store } = site;
   const { byMac } = machines.index();
   let report: HardwareReport;
@@ -62,6 +76,8 @@ export function answerHardware(site: InstallerSite, mac: Mac, link: Link, body: 
   if (active) return answerListed({ site, link, active, report });
   if (link.network.unknown !== 'inspect' || !machines.discovery.get(mac)) return restart('it is in no PXE');
   machines.sawHardware([mac, ...report.macs], report.hardware);
+  const adoption = adopt?.(mac, report);
+  if (adoption) return wait(adoption);
   return isBlank(report.hardware) && store.installs.withMac(mac).length === 0
     ? wait(`waiting to be adopted: pxelet adopt ${mac} --name NAME`)
     : restart('it is in no PXE, and goes on to its own disk');

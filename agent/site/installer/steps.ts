@@ -5,6 +5,7 @@ import { type ImageMap, MIB } from '../assets/pieces.ts';
 import type { NodeFile } from '../render/k3s.ts';
 import type { Subject } from '../render/machine.ts';
 import { archOf, type Plan } from '../render/plan.ts';
+import { restartUnitFiles, UNIT_FOLDER } from '../render/restart-unit.ts';
 import type { Install } from '../store/installs.ts';
 import { type Partition, printable, type ReportedDisk } from './report.ts';
 import { requestedFiles, ROOT_TRAITS, rootFiles } from './root-files.ts';
@@ -87,6 +88,13 @@ function fileStep({ assets }: Plan, file: NodeFile): Step {
   ];
 }
 
+function restartUnitSteps({ plan, machine, facts }: Subject): Step[] {
+  const files = machine.macs
+    .slice(0, 1)
+    .flatMap((mac) => restartUnitFiles(facts.network.host, mac, facts.token));
+  return [...files.map((file) => fileStep(plan, file)), ['restart_tools', UNIT_FOLDER]];
+}
+
 function rootSteps(subject: Subject, partitions: Partition[]): Step[] | string {
   const [root, another] = partitions.filter(({ has }) => has.includes(PASSWD));
   if (!root || another) {
@@ -103,6 +111,7 @@ function rootSteps(subject: Subject, partitions: Partition[]): Step[] | string {
     ['progress', 'writing its files'],
     ...(root.has.includes(SSH_KEYGEN) ? [['host_keys'] satisfies Step] : []),
     ...rootFiles(subject, root.has).map((file) => fileStep(subject.plan, file)),
+    ...(SYSTEMD.some((path) => root.has.includes(path)) ? restartUnitSteps(subject) : []),
     ['unmount'],
   ];
 }

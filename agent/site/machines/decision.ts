@@ -1,6 +1,7 @@
 /** The one answer to "what does this machine boot now?", for DHCP, TFTP and HTTP alike. */
 import type { Phase } from '../../api/machine.ts';
 import type { Clock } from '../../lib/clock.ts';
+import { union } from '../../lib/collections.ts';
 import { sharesMac } from '../../lib/mac.ts';
 import { imageId } from '../render/plan.ts';
 import type { Grant, Install } from '../store/installs.ts';
@@ -116,6 +117,8 @@ function orderBlockedReason(
   const { name, macs } = active.machine;
   if (!situation.reviewed()) return UNWRITABLE;
   if (active.blockedReason) return active.blockedReason;
+  const { cause = 'Install' } = store.power.get(name).restart ?? {};
+  if (cause !== 'Install') return 'it is in a restart that is not for this install';
   if (!namesBox(order, macs)) {
     const remedy = `"pxelet ${record ? 'reinstall' : 'confirm'} ${name}" wipes that one`;
     return `its install was asked for the box ${order.macs.join(', ')}, and its entry now names ${macs.filter((mac) => !order.macs.includes(mac)).join(', ')}: ${remedy}`;
@@ -171,14 +174,15 @@ function reinstallBlockedReason(
     return `the install window is closed${opening ? ` until ${new Date(opening).toISOString()}` : ''}`;
   }
 
-  const { failed, neverJoined, unavailable } = rolloutOf(situation, active);
+  const { failed, neverJoined, unavailable, restarting } = rolloutOf(situation, active);
   // Reinstalling a machine that is down already takes no other down, and it is the way to end a halt.
   if (record.phase === 'Failed' || [...neverJoined, ...unavailable].includes(active.machine.name))
     return undefined;
   if (failed.length) return `reinstalls are halted, because ${failed[0]} has failed`;
   if (neverJoined.length) return `reinstalls are halted, because ${neverJoined[0]} has not joined`;
-  if (unavailable.length >= maxUnavailable)
-    return `maxUnavailable is ${maxUnavailable}, and ${unavailable[0]} is not back yet`;
+  const away = union(unavailable, restarting).filter((name) => name !== active.machine.name);
+  if (away.length >= maxUnavailable)
+    return `maxUnavailable is ${maxUnavailable}, and ${away[0]} is not back yet`;
   return undefined;
 }
 
@@ -186,19 +190,21 @@ interface Rollout {
   failed: string[];
   neverJoined: string[];
   unavailable: string[];
+  /** Those that the agent is taking through a reinstall. Each keeps its place from its drain on. */
+  restarting: string[];
 }
 
-const rollouts = new WeakMap<readonly ActiveMachine[], Rollout & { version: number }>();
+const rollouts = new WeakMap<readonly ActiveMachine[], Rollout & { version: number; power: unknown }>();
 
 /** Remembered until a record changes: a thousand waiting machines would each count all the others. */
 function rolloutOf(situation: Situation, { plan }: ActiveMachine): Rollout {
-  const { installs, facts } = situation.store;
+  const { installs, facts, power } = situation.store;
   const siblings = situation.index().byPxe.get(plan.name) ?? [];
   const known = rollouts.get(siblings);
-  if (known?.version === installs.version()) return known;
+  if (known?.version === installs.version() && known.power === power.all()) return known;
 
-  const rollout: Rollout & { version: number } = {
-    version: installs.version(),
+  const rollout: Rollout = {
+    restarting: [],
     failed: [],
     neverJoined: [],
     unavailable: [],
@@ -208,10 +214,12 @@ function rolloutOf(situation: Situation, { plan }: ActiveMachine): Rollout {
     // An agent that is never shown the Nodes would wait for ever.
     const joining = record?.phase === 'Installed' && plan.spec.k3s && facts.get('nodesListed');
     if (joining && record.neverJoined && record.attempts > 0) rollout.neverJoined.push(machine.name);
+    const { restart } = power.get(machine.name);
+    if (restart?.cause === 'Install' && restart.serial !== undefined) rollout.restarting.push(machine.name);
     if (record?.phase === 'Failed') rollout.failed.push(machine.name);
     else if (record?.replaced && (record.phase === 'Installing' || joining))
       rollout.unavailable.push(machine.name);
   }
-  rollouts.set(siblings, rollout);
+  rollouts.set(siblings, { ...rollout, version: installs.version(), power: power.all() });
   return rollout;
 }

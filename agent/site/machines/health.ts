@@ -66,6 +66,9 @@ export function createHealth(store: Store, clock: Clock, timeline: Timeline, has
         : notYet('Joining', 'its Node is not Ready yet');
     }
     if (node?.ready) return yes('NodeReady', 'its Node is Ready');
+    const { step, cause } = store.power.get(machine.name).restart ?? {};
+    if (node && (step === 'restart' ? cause !== 'Repair' : step === 'join' && cause === 'Restart'))
+      return notYet('Restarting', 'it is being restarted');
     if (node) return no('NodeNotReady', 'its Node is not Ready');
     return diskless ? notYet('Joining', 'it has no Node yet') : no('NodeGone', 'its Node is gone');
   }

@@ -28,6 +28,7 @@ import { createLifeCycle, type LifeCycle } from './life-cycle.ts';
 import { type ActiveMachine, buildIndex, type IndexSource, type MachineIndex } from './machine-index.ts';
 import { inheritOrders, orderOf, takeInRequests } from './orders.ts';
 import { exportedRecord, type Identity, mergeRecords, recordOf } from './records.ts';
+import { haltOf, takeInRestarts } from './restart-requests.ts';
 import { createStalls, type Stalls } from './stalls.ts';
 import {
   deriveKeys,
@@ -101,6 +102,7 @@ export function createMachines(
   store.facts.set('siteKey', siteKey);
 
   let index = buildIndex([]);
+  let lastReviewed = index;
   let unreviewed = false;
   /** True while the last tick could not write to the store. */
   let unwritten = false;
@@ -124,6 +126,8 @@ export function createMachines(
 
   function reviewRecords(): void {
     unreviewed = true;
+    takeInRestarts(store, lastReviewed, index, fences, timeline);
+    lastReviewed = index;
     takeInRequests(store, index, fences.reason() !== undefined);
     sightings.flush();
     lifeCycle.advance(index);
@@ -175,6 +179,7 @@ export function createMachines(
     const phase = phaseOf(store, active);
     // While pxelet's own installer is at work, its progress is the news.
     const returns = decision.boot === 'retry' && decision.grant.target && phase === 'Installing';
+    const { restart, waiting } = store.power.get(active.machine.name);
     const hold = holds.get(active.machine.name);
     const held = hold?.key === holdKey(active, decision) ? hold.reason : undefined;
     return {
@@ -182,7 +187,9 @@ export function createMachines(
       conditions: health.conditionsOf(active, phase),
       armed: !returns && isArmed(decision),
       nextBoot: returns ? 'returns to the installer, to finish its install' : NEXT_BOOT[decision.boot],
-      waiting: decision.boot === 'disk' && decision.waits ? decision.reason : held,
+      waiting: decision.boot === 'disk' && decision.waits ? decision.reason : (held ?? waiting),
+      restart: restart && { cause: restart.cause, step: restart.step },
+      halted: haltOf(store, active)?.reason,
       hardware: store.hardware.of(active.machine.macs),
       stall: stalls.of(active.machine.name) ?? (step?.kind === 'stalled' ? step.message : undefined),
       lastStep: step && summarize(step),

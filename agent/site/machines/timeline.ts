@@ -14,7 +14,14 @@ export interface Timeline {
   flush(): void;
 }
 
-const WARNINGS: ReadonlySet<StepKind> = new Set(['waiting', 'refused', 'failed', 'stalled', 'unhealthy']);
+const WARNINGS: ReadonlySet<StepKind> = new Set([
+  'waiting',
+  'refused',
+  'failed',
+  'stalled',
+  'unhealthy',
+  'halted',
+]);
 export const isWarning = ({ kind }: Step): boolean => WARNINGS.has(kind);
 
 /** All of a step that may leave the site, or go into a log. The lines after it may quote a Secret. */

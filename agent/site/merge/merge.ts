@@ -167,7 +167,8 @@ function keysOf(first: Map<string, unknown>, second: Map<string, unknown>): stri
 }
 
 const isCounter = (path: string[]): boolean =>
-  path[0] === 'upgrade' || (path.length === 3 && path[0] === 'machines' && path[2] === 'reinstall');
+  path[0] === 'upgrade' ||
+  (path.length === 3 && path[0] === 'machines' && /^(reinstall|restart)$/.test(path[2] ?? ''));
 
 /** For these, absent is a value too, and a union that took the other side's could wipe a disk. */
 const isDecisive = (path: string[]): boolean => isCounter(path) || path[0] === 'policy';

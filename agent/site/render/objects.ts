@@ -3,13 +3,15 @@ import type { MachineSpec, MachineStatus } from '../../api/machine.ts';
 import { API_VERSION, ownerLabels } from '../../api/names.ts';
 import type { KubeObject } from '../../api/object.ts';
 import type { Machine } from '../../api/pxe.ts';
+import { dnsName } from '../../api/values.ts';
 import { requestedFiles } from '../installer/root-files.ts';
 import { encodeSecretData } from '../store/secrets.ts';
 import { type NetworkFacts, PLACEHOLDER_FACTS } from './facts.ts';
 import { type BootstrapToken, K3S_NODE_GROUP } from './join-token.ts';
 import { forMachine, renderMachine, type Subject } from './machine.ts';
 import { renderManifests } from './manifests.ts';
-import { archOf, imageId, type Plan } from './plan.ts';
+import { archOf, imageId, type Plan, PlanError } from './plan.ts';
+import { renderTemplate } from './template.ts';
 
 export const BOOTSTRAP_TOKEN_NAMESPACE = 'kube-system';
 
@@ -84,6 +86,18 @@ export function joinTokenSecret(
   );
 }
 
+/** The name that `autoAdopt` gives its nth box. */
+export function adoptedName(plan: Plan, site: string, n: number, mac: string): string {
+  const path = ['spec', 'autoAdopt', 'name'];
+  const name = renderTemplate(plan, path, plan.spec.autoAdopt?.name ?? '', {
+    site,
+    n,
+    mac: mac.replaceAll(':', ''),
+  });
+  if (dnsName.max(63).safeParse(name).success) return name;
+  throw new PlanError({ path, message: `gives ${JSON.stringify(name)}, which is no host name` });
+}
+
 const PLACEHOLDER_TOKEN = { id: 'TOKEN-ID', secret: 'TOKEN-SECRET' };
 
 /**
@@ -102,5 +116,6 @@ export function* renderPlan(
     if (plan.spec.k3s && machine.role !== 'server')
       yield joinTokenSecret(plan, machine, PLACEHOLDER_TOKEN, 'EXPIRY');
   }
+  if (plan.spec.autoAdopt) adoptedName(plan, 'site', 1, '52:54:00:12:34:56');
   yield* renderManifests(plan, networkOf());
 }

@@ -3,6 +3,7 @@
  *
  *     MAC/FILE                                  loaders and their scripts; anyone may ask
  *     MAC/installer/FILE                        pxelet's own installer, and its report of the hardware
+ *     MAC/restart/BOOT/NONCE/PROOF              an installed node asks whether it is to restart
  *     m/NAME/TOKEN/boot/IMAGE/FILE              the kernel and the initrds
  *     m/NAME/TOKEN/files/FILE                   rendered files
  *     m/NAME/TOKEN/assets/KEY/FILE              further assets
@@ -15,6 +16,7 @@ import { type Mac, parseMac } from '../../lib/mac.ts';
 
 export const IPXE_SCRIPT = 'boot.ipxe';
 export const GRUB_CONFIG = 'grub.cfg';
+export const RESTART_POLL = 'restart';
 /** `pxelet probe` asks under this folder, where nothing is recorded. */
 const PROBE = 'probe';
 

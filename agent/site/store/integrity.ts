@@ -12,6 +12,7 @@ const JSON_COLUMNS: Record<string, string[]> = {
   installs: ['record'],
   orders: ['body'],
   entries: ['body'],
+  power: ['body'],
   pxes: ['spec', 'metadata'],
   plans: ['assets', 'body'],
   secrets: ['data'],

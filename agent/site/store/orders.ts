@@ -64,10 +64,10 @@ export const entryStore = (db: Database, transactions: Transactions): Table<Seen
     ({ name }) => name,
   );
 
-function table<T>(
+export function table<T>(
   db: Database,
   transactions: Transactions,
-  name: 'orders' | 'entries',
+  name: 'orders' | 'entries' | 'power',
   keyOf: (row: T) => string,
   machineOf: (row: T) => string,
 ): Table<T> {

@@ -15,6 +15,7 @@ import { type LeaseStore, leaseStore } from './leases.ts';
 import { type NodeStore, nodeStore } from './nodes.ts';
 import { entryStore, type Order, orderStore, type SeenEntry, type Table } from './orders.ts';
 import { type PlanStore, planStore } from './plans.ts';
+import { type PowerStore, powerStore } from './power.ts';
 import { type PxeStore, pxeStore } from './pxes.ts';
 import { type SecretStore, secretStore } from './secrets.ts';
 import { type StepStore, stepStore } from './steps.ts';
@@ -34,6 +35,7 @@ export interface Store {
   orders: Table<Order>;
   entries: Table<SeenEntry>;
   nodes: NodeStore;
+  power: PowerStore;
   steps: StepStore;
   discovered: DiscoveredStore;
   hardware: HardwareStore;
@@ -62,6 +64,7 @@ export function createStore(db: Database, clock: Clock): Store {
     orders: orderStore(db, transactions),
     entries: entryStore(db, transactions),
     nodes: nodeStore(db, transactions),
+    power: powerStore(db, transactions),
     steps: stepStore(db),
     discovered: discoveredStore(db),
     hardware: hardwareStore(db),

@@ -9,12 +9,12 @@ export const GB = 1e9;
 export const ROOT = ['/etc/passwd', '/usr/lib/systemd/systemd'];
 
 /** Each file of its installer holds its own name. */
-export async function startImageSite() {
+export async function startImageSite(config = {}) {
   const installerDir = tempDir('installer');
   mkdirSync(join(installerDir, 'amd64'));
   for (const name of ['kernel', 'initrd', 'shim.efi', 'grub.efi'])
     writeFileSync(join(installerDir, 'amd64', name), name.replace('.efi', ''));
-  const site = await startSite({ installerDir });
+  const site = await startSite({ installerDir, ...config });
   await imageWithoutRoot(join(site.assetDir, 'disk.img'));
   return site;
 }

@@ -29,6 +29,7 @@ export function headlineOf({ status, machines, conflicts, assets }: Snapshot): H
   const problems = [
     ...some(inState('Failed'), 'machine', 'failed'),
     ...some(inState('Unhealthy'), 'machine', 'unhealthy'),
+    ...some(inState('Halted'), 'restart', 'halted'),
     ...some(inState('Stalled'), 'boot', 'stalled'),
     ...some(broken, 'PXE', 'not ready'),
     ...some(

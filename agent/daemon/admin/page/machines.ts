@@ -23,6 +23,7 @@ const MAX_STEPS = 20;
 const TONES = {
   Failed: 'bad',
   Unhealthy: 'bad',
+  Halted: 'warn',
   Stalled: 'warn',
   Installing: 'busy',
   Pending: 'idle',
@@ -30,13 +31,14 @@ const TONES = {
   Booted: 'good',
   Ready: 'good',
   Discovered: 'idle',
-} satisfies Record<MachineRow['phase'] | 'Unhealthy' | 'Stalled', Tone>;
+} satisfies Record<MachineRow['phase'] | 'Unhealthy' | 'Halted' | 'Stalled', Tone>;
 
 type State = keyof typeof TONES;
 const STATES = Object.keys(TONES) as State[];
 
 export function stateOf(machine: MachineRow): State {
   if (machine.phase === 'Failed') return 'Failed';
+  if (machine.halted) return 'Halted';
   if (machine.stall) return 'Stalled';
   return illnessOf(machine) ? 'Unhealthy' : machine.phase;
 }

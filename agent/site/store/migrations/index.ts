@@ -9,6 +9,7 @@ import orders from './007-orders.ts';
 import edits from './008-edits.ts';
 import secretConflicts from './009-secret-conflicts.ts';
 import hardware from './010-hardware.ts';
+import power from './011-power.ts';
 
 /** The store's format is the count of these that it has run. A released one never changes. */
 export const MIGRATIONS: readonly string[] = [
@@ -22,6 +23,7 @@ export const MIGRATIONS: readonly string[] = [
   edits,
   secretConflicts,
   hardware,
+  power,
 ];
 
 export const STORE_VERSION = MIGRATIONS.length;

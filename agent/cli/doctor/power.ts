@@ -1,0 +1,43 @@
+/** Each machine's power control. The agent asks, since it has the Secrets and runs under the unit's limits. */
+import type { PxeSpec } from '../../api/pxe.ts';
+import { groupBy } from '../../lib/collections.ts';
+import { fault, type Finding, listed, ok, orOk, skipped, type Subject, validPxesOf } from './check.ts';
+
+export async function checkPower(subject: Subject): Promise<Finding[]> {
+  const pxes = await validPxesOf(subject).catch(() => []);
+  const inspects = subject.config.networks.some(({ unknown }) => unknown === 'inspect');
+  const blind = pxes
+    .filter(({ spec }) => spec.autoAdopt && !inspects)
+    .map(({ name }) =>
+      fault(
+        `PXE ${name} has autoAdopt, but no unknown box is inspected`,
+        'set "unknown: inspect" on a network',
+      ),
+    );
+  return [
+    ...(await checkSwitches(
+      subject,
+      pxes.map(({ spec }) => spec),
+    )),
+    ...blind,
+  ];
+}
+
+async function checkSwitches({ agent }: Subject, specs: PxeSpec[]): Promise<Finding[]> {
+  if (!agent) {
+    return specs.some((spec) => spec.machines.some(({ power }) => power))
+      ? [skipped('only the running agent can ask the BMCs', 'start it, and run this again')]
+      : [ok('no machine has a "power"')];
+  }
+  const checks = await agent.checkPower();
+  const faults = [...groupBy(checks, (check) => check.fault)].map(([message, ofFault]) =>
+    fault(
+      `${listed(ofFault.map(({ machine }) => machine))}: ${message}`,
+      'mend that, then try "pxelet power status NAME"',
+    ),
+  );
+  return orOk(
+    faults,
+    checks.length ? `no fault in the power control of ${checks.length} machines` : 'no machine has a "power"',
+  );
+}

@@ -1,0 +1,3 @@
+export default `
+CREATE TABLE power (key TEXT PRIMARY KEY, body TEXT NOT NULL) STRICT;
+`;

@@ -1,0 +1,59 @@
+/** The script that the installer leaves on a node, run by busybox against the agent. Its `systemctl` only prints. */
+import { once } from 'node:events';
+import { symlinkSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { defer, tempDir } from '../lab/cleanup.ts';
+import { eventually } from '../lab/eventually.ts';
+import { local } from '../lab/process.ts';
+import { tool } from '../lab/tools.ts';
+import { boxOf, imagePxe, startImageSite } from '../site/installer/box.ts';
+
+test('the unit restarts its node when the agent asks, and for no forged or replayed answer', async () => {
+  const site = await startImageSite();
+  await site.apply(JSON.parse(JSON.stringify(imagePxe())));
+  await eventually(() => expect(site.ready().status).toBe('True'));
+  const script = (await boxOf(site).install())['/usr/local/lib/pxelet/restart.sh'];
+
+  // The test stands between the two, so that it can keep an answer and give it again.
+  const agent = `http://127.0.0.1:${site.port}`;
+  const exchanges: { path: string; answer: string }[] = [];
+  let instead: string | undefined;
+  const relay = createServer(async ({ url: path = '' }, response) => {
+    const answer = instead ?? (await (await fetch(agent + path)).text());
+    exchanges.push({ path, answer });
+    response.end(answer);
+  }).listen(0, '127.0.0.1');
+  defer(() => relay.close());
+  await once(relay, 'listening');
+
+  const dir = tempDir('node');
+  const relayed = script.replace(agent, `http://127.0.0.1:${(relay.address() as AddressInfo).port}`);
+  writeFileSync(join(dir, 'restart.sh'), relayed.replace('sleep 10', 'sleep 0.2'));
+  writeFileSync(join(dir, 'systemctl'), '#!/bin/sh\necho "systemctl $*"\n', { mode: 0o755 });
+  symlinkSync(tool('busybox'), join(dir, 'busybox'));
+  const startUnit = () =>
+    local.start(['env', `PATH=${dir}`, join(dir, 'busybox'), 'sh', join(dir, 'restart.sh')]);
+  async function asksOn(unit: ReturnType<typeof startUnit>) {
+    const before = exchanges.length;
+    await eventually(() => exchanges.length >= before + 3);
+    expect([unit.running(), unit.output()]).toEqual([true, '']);
+  }
+
+  const first = startUnit();
+  await asksOn(first);
+  expect((await site.ask().power('node-1', 'status')).state).toBe('on');
+  await site.ask().power('node-1', 'cycle');
+  expect((await first.exited).stdout).toMatch(/systemctl reboot\n$/);
+
+  const { path, answer } = exchanges.at(-1)!;
+  expect((await fetch(agent + path.replace(/.{64}$/, '0'.repeat(64)))).status).toBe(404);
+  instead = answer;
+  const second = startUnit();
+  for (instead of [answer, path.slice(-64), '0'.repeat(64), 'restart']) await asksOn(second);
+  await second.stop();
+  site.pass(60_000);
+  expect((await site.ask().power('node-1', 'status')).state).toBe('unknown');
+});

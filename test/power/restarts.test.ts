@@ -1,0 +1,223 @@
+/** Upgrades, restarts and repairs, on one real API server. */
+import { beforeAll, expect, test } from 'vitest';
+import { eventually } from '../lab/eventually.ts';
+import { sleepingPod } from '../lab/nodes.ts';
+import { grantRoles } from '../lab/rbac.ts';
+import { type Server, startServer } from '../peers/sync/peers.ts';
+import { type ClusterSite, imageOf, MINUTE, startClusterSite, until } from './cluster-site.ts';
+
+const PATIENT = { timeout: 600_000 };
+let server: Server;
+beforeAll(async () => void (server = await startServer({ nodes: true })), PATIENT.timeout);
+
+const POD = { apiVersion: 'v1', kind: 'Pod', namespace: 'default' };
+const podExists = async (name: string) => Boolean(await server.admin.get({ ...POD, name }));
+const isCordoned = async (box) => (await box.node()).spec.unschedulable === true;
+const starts = ({ boxes }: ClusterSite) => boxes.map((box) => box.starts);
+
+/** With no grace period, an eviction needs no kubelet. */
+async function runPod(name: string, node: string, metadata = {}) {
+  const pod = sleepingPod(name, node, { app: name });
+  const spec = { ...pod.spec, terminationGracePeriodSeconds: 0 };
+  await until(() => server.admin.create({ ...pod, metadata: { ...pod.metadata, ...metadata }, spec }));
+  const status = { phase: 'Running', conditions: [{ type: 'Ready', status: 'True' }] };
+  await server.admin.mergePatch({ ...POD, name }, { status }, 'status');
+}
+
+async function upgrade(site: ClusterSite, kernel: string) {
+  await site.change({ boot: imageOf(kernel) });
+  await site.ask().upgrade('workers');
+}
+
+test('an upgrade drains, restarts and reinstalls one node after the other', PATIENT, async () => {
+  const site = await startClusterSite(server, 'turn', 3);
+  const seen: object[] = [];
+  for (const box of site.boxes) {
+    await runPod(`on-${box.name}`, box.name);
+    box.onDown = async () => {
+      const others = site.boxes.filter((other) => other !== box && other.bootId).length;
+      seen.push({ cordoned: await isCordoned(box), pod: await podExists(`on-${box.name}`), others });
+    };
+  }
+  site.boxes[0].bmc.refusesOverride = true;
+  await upgrade(site, 'kernel-2');
+  await site.settled();
+  expect(seen).toEqual(Array(3).fill({ cordoned: true, pod: false, others: 2 }));
+  expect(site.boxes.map(({ installs }) => installs)).toEqual(Array(3).fill(['kernel', 'kernel-2']));
+  expect(starts(site)).toEqual([2, 2, 2]);
+  await server.api.kubectl([
+    'wait',
+    '-n',
+    'turn',
+    'pxemachine',
+    '--all',
+    '--for=condition=Healthy',
+    '--timeout=100s',
+  ]);
+  const events = await server.api.get('events', '-n', 'turn');
+  expect(events.items.map(({ reason }) => reason)).toContain('Restarting');
+});
+
+test(
+  'a disruption budget halts it and uncordons; then an image that never joins halts it',
+  PATIENT,
+  async () => {
+    const site = await startClusterSite(server, 'halt', 2);
+    const [first, second] = site.boxes;
+    await runPod('till', first.name);
+    await server.api.kubectl(['create', 'pdb', 'till', '--selector=app=till', '--min-available=1']);
+    await upgrade(site, 'kernel-2');
+    await until(() => isCordoned(first));
+    await site.elapse(10 * MINUTE);
+    await site.waits(second.name, `restarts are halted at ${first.name}`);
+    expect(site.status(first.name).halted).toContain('the pod default/till is held by a disruption budget');
+    expect([await isCordoned(first), await podExists('till'), starts(site)]).toEqual([false, true, [1, 1]]);
+
+    await server.api.kubectl(['delete', 'pdb', 'till']);
+    first.broken.push('kernel-2');
+    await site.ask().upgrade('workers');
+    await until(() => site.status(first.name).restart?.step === 'join');
+    await site.elapse(15 * MINUTE);
+    await site.waits(second.name, `halted, because ${first.name} has not joined`);
+    expect([site.health(first.name).reason, starts(site)]).toEqual(['NeverJoined', [2, 1]]);
+
+    await upgrade(site, 'kernel');
+    await site.settled();
+    expect([first.installs, second.installs]).toEqual([['kernel', 'kernel-2', 'kernel'], ['kernel']]);
+  },
+);
+
+/** The agent dies just before, or just after, the nth commit of the state machine from now. */
+function dieAt(site: ClusterSite, nth: number, when: string) {
+  const { power } = site.site().store;
+  const { update } = power;
+  const death: { revival?: Promise<void>; cancel(): void } = { cancel: () => void (power.update = update) };
+  power.update = (changes) => {
+    if (!changes.some((change) => 'restart' in change) || --nth > 0) return update(changes);
+    if (when === 'after') update(changes);
+    death.revival = site.restart();
+    throw new Error('the agent is dead');
+  };
+  return death;
+}
+
+test.each(['upgrade', 'restart'])(
+  'the agent dies before and after each step of one %s',
+  PATIENT,
+  async (kind) => {
+    const site = await startClusterSite(server, `dies-${kind}`, 1);
+    const [box] = site.boxes;
+    let rounds = 0;
+    for (let died = true; died; rounds++) {
+      const death = dieAt(site, 1 + Math.floor(rounds / 2), rounds % 2 ? 'after' : 'before');
+      // The command itself may lose its agent, once its edit is stored.
+      if (kind === 'restart')
+        await site
+          .ask()
+          .restart([box.name])
+          .catch(() => {});
+      else
+        await site
+          .change({ boot: imageOf(rounds % 2 ? 'kernel' : 'kernel-2'), upgrade: rounds + 1 })
+          .catch(() => {});
+      await until(async () => {
+        await death.revival;
+        const { restart } = site.site().store.power.get(box.name);
+        // It died before it asked the BMC, and must first see that the Node stays up.
+        if (restart?.step === 'restart' && death.revival && box.starts === rounds + 1) site.pass(MINUTE);
+        expect([restart, box.starts]).toEqual([undefined, rounds + 2]);
+      });
+      await death.revival;
+      await site.connected();
+      await site.settled();
+      expect([box.starts, box.installs.length]).toEqual([rounds + 2, kind === 'upgrade' ? rounds + 2 : 1]);
+      died = death.revival !== undefined;
+      death.cancel();
+    }
+    expect(rounds).toBeGreaterThan(12);
+
+    // This BMC cycles by "off" and "on", and the agent dies between the two.
+    Object.assign(box.bmc, { resetTypes: ['On', 'ForceOff'], hangsOn: /ForceOff/ });
+    await site.ask().restart([box.name]);
+    await until(() => !box.isOn());
+    await site.restart();
+    await until(() => box.isOn());
+    await site.settled();
+    expect(box.starts).toBe(rounds + 2);
+  },
+);
+
+test('no node is restarted without the role, with k3s away, or as the last server', PATIENT, async () => {
+  const site = await startClusterSite(server, 'held', 1, ['agent', 'join', 'crds']);
+  const [box] = site.boxes;
+  await site.ask().restart([box.name]);
+  await site.waits(box.name, 'lacks the drain role');
+
+  await site.k3s(false);
+  await site.waits(box.name, 'k3s is away');
+  await server.api.kubectl(['label', 'node', box.name, 'node-role.kubernetes.io/control-plane=true']);
+  await grantRoles(server.api, 'held', ['drain']);
+  await site.k3s(true);
+  const waitsOn = (check: () => unknown) => eventually(() => (site.pass(20_000), check()), 120_000);
+  await waitsOn(() => expect(site.status(box.name).waiting).toContain('the last healthy k3s server'));
+  expect([await isCordoned(box), box.starts]).toEqual([false, 1]);
+
+  // A cordon that a person has set outlasts the restart.
+  await server.api.kubectl(['cordon', box.name]);
+  await server.api.kubectl(['label', 'node', box.name, 'node-role.kubernetes.io/control-plane-']);
+  await waitsOn(() => box.starts === 2 || site.status(box.name).restart !== undefined);
+  await until(() => box.starts === 2 && !site.status(box.name).restart);
+  expect([await isCordoned(box), box.installs]).toEqual([true, ['kernel']]);
+});
+
+test('a repair cycles one dead machine, twice at most, and wipes nothing', PATIENT, async () => {
+  const site = await startClusterSite(server, 'mend', 2);
+  const [first, second] = site.boxes;
+  await site.change({ repair: {}, install: {} });
+  first.broken.push('kernel');
+  await Promise.all([first.hang(), second.hang()]);
+  await until(() => site.boxes.every(({ name }) => site.health(name).status === 'False'));
+  await site.elapse(10 * MINUTE);
+  await site.waits(first.name, '2 machines are unhealthy');
+  await site.k3s(false);
+  await site.waits(first.name, 'k3s is away');
+  expect(starts(site)).toEqual([1, 1]);
+
+  await site.ask().power(second.name, 'cycle');
+  await site.k3s(true);
+  for (const count of [2, 3]) {
+    await until(() => first.starts === count && site.status(first.name).restart?.step === 'join');
+    await site.elapse(10 * MINUTE);
+  }
+  await site.waits(first.name, 'still down after 2 power cycles');
+  expect([starts(site), first.installs]).toEqual([[3, 2], ['kernel']]);
+
+  first.broken.pop();
+  await site.ask().power(first.name, 'cycle');
+  await site.settled();
+  await site.ask().power(first.name, 'off');
+  await until(() => site.health(first.name).status === 'False');
+  await site.elapse(10 * MINUTE);
+  await site.waits(first.name, 'switched off by hand');
+});
+
+test(
+  'after "kubectl delete node" a machine is unhealthy, and joins again without a wipe',
+  PATIENT,
+  async () => {
+    const site = await startClusterSite(server, 'gone', 1);
+    const [box] = site.boxes;
+    await server.api.kubectl(['delete', 'node', box.name]);
+    await server.api.kubectl([
+      'wait',
+      '-n',
+      'gone',
+      `pxemachine/${box.name}`,
+      '--for=condition=Healthy=false',
+      '--timeout=100s',
+    ]);
+    await site.ask().restart([box.name]);
+    await site.settled();
+    expect([box.starts, box.installs]).toEqual([2, ['kernel']]);
+  },
+);
