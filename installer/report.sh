@@ -74,7 +74,7 @@ report_partitions() {
     cat /run/signatures
     type=$(sed -n 's/.*\.TYPE=//p' /run/signatures)
     case $type in
-      ext? | xfs) options=ro,norecovery ;;
+      ext[34] | xfs) options=ro,norecovery ;;
       vfat) options=ro ;;
       *) continue ;;
     esac

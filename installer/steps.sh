@@ -106,7 +106,7 @@ step_mount() {
   mount -t "$2" "/dev/$1" /target
   case $2 in
     xfs) /usr/sbin/xfs_growfs /target ;;
-    ext4) /usr/sbin/resize2fs "/dev/$1" ;;
+    ext[34]) /usr/sbin/resize2fs "/dev/$1" ;;
   esac >&2
   mkdir -p /target/run /target/dev
   mount -t tmpfs tmpfs /target/run
@@ -135,6 +135,7 @@ step_link() {
 }
 
 step_host_keys() {
+  inside mkdir -p /etc/ssh
   inside find /etc/ssh -name 'ssh_host_*' -exec /run/busybox rm {} +
   chroot /target /usr/bin/ssh-keygen -A >&2
 }
@@ -153,11 +154,11 @@ step_unmount() { umount /target/dev /target/run /target; }
 step_boot_entry() {
   efi() { /usr/bin/efibootmgr "$@"; }
   ours() { efi | sed -n 's/^Boot\([0-9A-F]\{4\}\).\? pxelet\(\t.*\)\?$/\1/p'; }
-  for entry in $(ours); do efi -q -b "$entry" -B; done
-  # Firmware that takes no entry still finds the disk's default loader.
+  # No failure here fails the install: firmware that takes no entry still finds the disk's default loader.
+  for entry in $(ours); do efi -q -b "$entry" -B || return 0; done
   efi -q --create-only -d "/dev/$disk" -p "$1" -l "$2" -L pxelet || return 0
   order=$({ efi | sed -n 's/^BootCurrent: //p' && ours && efi | sed -n 's/^BootOrder: //p' | tr , '\n'; } |
-    awk '!seen[$0]++' | paste -sd,)
+    awk '!seen[$0]++' | paste -sd,) || return 0
   efi -q -o "$order" -n "$(ours)" || true
 }
 

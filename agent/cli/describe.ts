@@ -36,7 +36,7 @@ function describeHardware(hardware: Hardware | undefined): void {
   const { uuid, processor, cores, memoryBytes, nics, disks } = hardware;
   section('Hardware', [
     ['Box', describeBox(hardware)],
-    ['UUID', uuid],
+    ['UUID', uuid || 'none'],
     ['Processor', `${cores} × ${processor || 'unnamed'}`],
     ['Memory', formatSize(memoryBytes)],
     ...nics.map(({ mac }) => ['NIC', mac]),

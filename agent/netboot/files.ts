@@ -93,13 +93,19 @@ export function fileBoot(site: BootSite, power?: PowerHooks): FileBoot {
   }
 
   /** The installer's kernel and initrd wipe nothing, so no attempt is spent on them. */
-  function installerFile({ plan, machine }: ActiveMachine, file: string): BootFile | undefined {
+  function installerFile(
+    { plan, machine }: ActiveMachine,
+    file: string,
+    probe: boolean,
+  ): BootFile | undefined {
     const asset = plan.spec.image && installerAsset(sourceOf(plan), file);
+    if (!asset) return undefined;
+    if (!probe) stalls.clear(machine.name);
     const sent = (): void => {
-      stalls.clear(machine.name);
-      timeline.add(machine.name, 'fetched', "fetched pxelet's installer");
+      stalls.expect(machine.name, { after: 'installer' });
+      timeline.add(machine.name, 'fetched', `fetched the installer's ${asset.name}`);
     };
-    return asset && { content: stored(asset), beforeLastByte: sent };
+    return { content: stored(asset), beforeLastByte: sent };
   }
 
   /** For a box that no PXE lists. */
@@ -217,7 +223,7 @@ export function fileBoot(site: BootSite, power?: PowerHooks): FileBoot {
       if (!active) return asked.probe ? undefined : inspectionFile(asked.mac, asked.file, link);
 
       const open = (): BootFile | undefined =>
-        installerFile(active, asked.file) ??
+        installerFile(active, asked.file, asked.probe) ??
         firstAnswer((method) =>
           asked.file === method.script
             ? script(active, asked.mac, method, link)

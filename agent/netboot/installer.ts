@@ -37,7 +37,7 @@ export function installerAsset({ assets }: BootSource, file: string): Asset | un
 
 /** The name of the file that a client should fetch next on its way to the installer. */
 export function installerLoader(site: BootSite, client: BootClient): string | undefined {
-  if (client.arch === 'other') return undefined;
+  if (client.arch === 'other' || !site.assets.installer(client.arch)) return undefined;
   const source = installerSource(site, client.arch);
   // An iPXE that runs already needs no GRUB.
   return nextFile(client, client.stage === 'ipxe' ? { ...source, assets: {} } : source, site.assets);

@@ -1,4 +1,5 @@
 import type { BootClient } from '../api/machine.ts';
+import { noInstaller } from '../site/assets/installer.ts';
 import { isToInspect } from '../site/installer/answers.ts';
 import type { ActiveMachine } from '../site/machines/machine-index.ts';
 import { IPXE_SCRIPT, loaderPath } from '../site/render/paths.ts';
@@ -25,6 +26,8 @@ function fileFor(
     return { kind: 'disk', why: `gets no offer, so that it boots from its disk: ${decision.reason}` };
   }
   const { spec, assets } = active.plan;
+  if (spec.image && !site.assets.installer(arch))
+    return { kind: 'refused', why: `gets no loader: ${noInstaller(arch)}` };
   const why = `gets no loader: install the iPXE package for ${arch}${spec.image ? '' : `, or set spec.boot.ipxe.${client.firmware}`}`;
   const file = spec.image ? installerLoader(site, client) : nextFile(client, { arch, assets }, site.assets);
   return file ?? { kind: 'refused', why };

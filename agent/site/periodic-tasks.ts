@@ -1,6 +1,5 @@
 import { ARCHES } from '../api/platform.ts';
 import { messageOf } from '../lib/errors.ts';
-import type { Mac } from '../lib/mac.ts';
 import type { Service } from '../lib/service.ts';
 import { sleep } from '../lib/wait.ts';
 import type { Site } from './site.ts';
@@ -41,11 +40,6 @@ export function periodicTasks(site: Site): Service {
       await importLoaders(site);
       site.resync();
       store.deliveries.keepBooted((name) => machines.index().byName.has(name));
-      store.hardware.keep(
-        (mac, { nics }) =>
-          machines.index().byMac.has(mac) ||
-          [mac, ...nics.map((nic) => nic.mac as Mac)].some(machines.discovery.get),
-      );
       store.steps.keepOnly([...machines.index().byName.keys(), ...machines.index().listed.keys()]);
     } catch (error) {
       log.warn({ error: messageOf(error) }, 'the resync failed');

@@ -1,6 +1,6 @@
 /** What the PXEs ask for, against what this site can give. */
 import type { Link } from '../../api/link.ts';
-import { firmwaresOf } from '../../api/platform.ts';
+import { ARCHES, firmwaresOf } from '../../api/platform.ts';
 import { inSubnet } from '../../lib/ipv4.ts';
 import { isHostAddress } from '../../netboot/dhcp/range.ts';
 import { findInstaller, GET_INSTALLER } from '../../site/assets/installer.ts';
@@ -87,10 +87,16 @@ export async function checkReservations(subject: Subject): Promise<Finding[]> {
 
 export async function checkLoaders(subject: Subject): Promise<Finding[]> {
   const findings: Finding[] = [];
+  const { networks, installerDir } = subject.config;
+  if (
+    networks.some(({ unknown }) => unknown === 'inspect') &&
+    !ARCHES.some((arch) => findInstaller(arch, installerDir))
+  )
+    findings.push(fault('there is no installer to inspect unknown boxes with', GET_INSTALLER));
   for (const { name, spec } of await validPxesOf(subject)) {
     const { boot, image } = spec;
     const arch = archOf(spec);
-    if (image && !findInstaller(arch, subject.config.installerDir))
+    if (image && !findInstaller(arch, installerDir))
       findings.push(fault(`PXE ${name} has no installer for ${arch}`, GET_INSTALLER));
     for (const firmware of firmwaresOf(arch)) {
       if (

@@ -48,7 +48,7 @@ export function subjectOf(site: InstallerSite, { plan, machine, keys }: Ticket, 
 /** Whether a box that no PXE lists gets the installer, to report its hardware. */
 export function isToInspect({ store }: InstallerSite, mac: Mac, { network }: Link): boolean {
   if (network.unknown !== 'inspect' || store.installs.withMac(mac).length > 0) return false;
-  const hardware = store.hardware.of([mac]);
+  const hardware = store.hardware.withNic(mac);
   return !hardware || isBlank(hardware);
 }
 
@@ -75,7 +75,7 @@ export function answerHardware(
   const active = [mac, ...report.macs].map((one) => byMac.get(one)).find(Boolean);
   if (active) return answerListed({ site, link, active, report });
   if (link.network.unknown !== 'inspect' || !machines.discovery.get(mac)) return restart('it is in no PXE');
-  machines.sawHardware([mac, ...report.macs], report.hardware);
+  machines.sawHardware([mac], report.hardware);
   const adoption = adopt?.(mac, report);
   if (adoption) return wait(adoption);
   return isBlank(report.hardware) && store.installs.withMac(mac).length === 0

@@ -135,8 +135,9 @@ export function finishSteps(
   if (typeof inRoot === 'string') return inRoot;
   return [
     ...inRoot,
-    ...(efi ? bootEntrySteps(partitions) : []),
     ['flush'],
     ['stamp', formatStamp(install, true)],
+    // Not earlier: with its entry, the disk could start before it is stamped.
+    ...(efi ? bootEntrySteps(partitions) : []),
   ];
 }

@@ -247,6 +247,7 @@ export function createMachines(
       sightings.flush();
       timeline.flush();
       const discovered = discovery.flush();
+      if (discovered) store.hardware.keep((mac) => index.byMac.has(mac) || discovery.get(mac) !== undefined);
       unwritten = false;
       if (discovered) discoveries.emit();
     },

@@ -6,7 +6,8 @@ import type { Timeline } from './timeline.ts';
 export type Progress =
   | { after: 'offer'; proxy: boolean; leasedBy?: string; noAddress?: string }
   | { after: 'loader'; secureBootCapable: boolean; uefi: boolean }
-  | { after: 'script' };
+  | { after: 'script' }
+  | { after: 'installer' };
 
 export interface Stalls {
   expect(machine: string, progress: Progress): void;
@@ -22,8 +23,8 @@ export interface Stalls {
 }
 
 /** Firmware retries for about a minute, and a loader takes its own lease before it asks for a script. */
-const PATIENCE_MS = { offer: 30_000, loader: 90_000, script: 60_000 };
-const ORDER = ['offer', 'loader', 'script'];
+const PATIENCE_MS = { offer: 30_000, loader: 90_000, script: 60_000, installer: 300_000 };
+const ORDER = ['offer', 'loader', 'script', 'installer'];
 
 export function explainStall(progress: Progress): string {
   switch (progress.after) {
@@ -45,6 +46,8 @@ export function explainStall(progress: Progress): string {
         : 'it fetched its loader, which never asked for its script: the loader may not drive this NIC';
     case 'script':
       return 'it fetched its script but never asked for the kernel: look at its console';
+    case 'installer':
+      return 'it fetched the installer, which never reported: it may have no driver for this NIC. Its console says more';
   }
 }
 
@@ -56,7 +59,7 @@ export function createStalls(clock: Clock, timeline: Timeline): Stalls {
       // Firmware that gets nowhere asks again and again. That is no progress.
       if (progress.after === 'offer' && waiting.get(machine)?.progress.after === 'offer') return;
       if (progress.after === 'loader' && waiting.get(machine)?.progress.after === 'loader') return;
-      if (ORDER.indexOf(progress.after) > ORDER.indexOf(stalled.get(machine)?.after ?? 'script'))
+      if (ORDER.indexOf(progress.after) > ORDER.indexOf(stalled.get(machine)?.after ?? 'installer'))
         stalled.delete(machine);
       waiting.set(machine, { progress, sinceMs: clock.monotonic() });
     },

@@ -6,9 +6,11 @@ import type { Database } from './database.ts';
 /** Each box's last report of its hardware, by MAC. Reads come from memory: DHCP asks. */
 export interface HardwareStore {
   of(macs: readonly Mac[]): Hardware | undefined;
+  /** The report of any box that has this NIC. */
+  withNic(mac: Mac): Hardware | undefined;
   /** Returns whether the report is news. */
   save(macs: readonly Mac[], hardware: Hardware): boolean;
-  keep(isWanted: (mac: Mac, hardware: Hardware) => boolean): void;
+  keep(isWanted: (mac: Mac) => boolean): void;
 }
 
 export function hardwareStore(db: Database): HardwareStore {
@@ -19,6 +21,8 @@ export function hardwareStore(db: Database): HardwareStore {
   });
   return {
     of: (macs) => macs.map((mac) => byMac.get(mac)).find(Boolean),
+    withNic: (mac) =>
+      byMac.get(mac) ?? [...byMac.values()].find(({ nics }) => nics.some((nic) => nic.mac === mac)),
     save(macs, hardware) {
       if (macs.every((mac) => same(byMac.get(mac), hardware))) return false;
       for (const mac of macs) byMac.set(mac, hardware);
@@ -29,10 +33,9 @@ export function hardwareStore(db: Database): HardwareStore {
       }
       return true;
     },
-    keep: db.transaction((isWanted: (mac: Mac, hardware: Hardware) => boolean) => {
-      for (const [mac, hardware] of byMac) {
-        if (!isWanted(mac, hardware) && byMac.delete(mac))
-          db.prepare('DELETE FROM hardware WHERE mac = ?').run(mac);
+    keep: db.transaction((isWanted: (mac: Mac) => boolean) => {
+      for (const mac of byMac.keys()) {
+        if (!isWanted(mac) && byMac.delete(mac)) db.prepare('DELETE FROM hardware WHERE mac = ?').run(mac);
       }
     }),
   };

@@ -63,6 +63,14 @@ test(
     const files = {
       '/etc/a b/$(motd)': { content: '{{ vars.aisle }} {{ machine.hardware.serial }}', mode: '0640' },
     };
+    // An old host key, a stand-in for ssh-keygen, and a link that would lead out of the image.
+    const keygen = join(agent.assetDir, 'keygen');
+    writeFileSync(keygen, '#!/bin/sh\necho "$1" >/etc/ssh/ssh_host_new_key\n', { mode: 0o755 });
+    await inRootOf(
+      join(agent.assetDir, 'tiny.img'),
+      ...['cd /usr/bin', `write ${keygen} ssh-keygen`, 'cd /etc', 'symlink "a b" /var', 'mkdir ssh'],
+      ...['cd ssh', `write ${keygen} ssh_host_old_key`],
+    );
     const entry = (serial: string) => [{ name: 'till', macs: [MAC], vars: { aisle: '7' }, disk: { serial } }];
 
     let qemu = box.powerOn();
@@ -136,8 +144,9 @@ test(
     expect(guestLines(qemu.output())).toContain(startedFromDisk('till'));
     expect(Number(/root file system has (\d+) MiB/.exec(qemu.output())?.[1])).toBeGreaterThan(60);
     expect(await statusOf(agent)).toMatchObject({ phase: 'Installed', install: { attempts: 2 } });
-    expect(await inRootOf(target, 'cat "/etc/a b/$(motd)"')).toContain('7 PC-1');
-    expect(await inRootOf(target, 'stat "/etc/a b/$(motd)"')).toMatch(/Mode: +0640/);
+    expect(await inRootOf(target, 'cat "/var/$(motd)"')).toContain('7 PC-1');
+    expect(await inRootOf(target, 'stat "/var/$(motd)"')).toMatch(/Mode: +0640/);
+    expect((await inRootOf(target, 'ls /etc/ssh')).match(/ssh_host\w+/g)).toEqual(['ssh_host_new_key']);
     expect(await inRootOf(target, 'cat /etc/machine-id')).toMatch(/^[0-9a-f]{32}$/m);
 
     await agent.stop();
@@ -148,6 +157,7 @@ test(
 
     const installed = await digestOf(target);
     await apply(agent, 'tiny.img', { files }, entry('FAST'));
+    expect(await agent.cli(['probe', MAC])).toContain('installer/initrd0');
     qemu = box.powerOn();
     await qemu.waitFor('its disk holds its install already', BOOT_TIMEOUT_MS);
     await qemu.stop();
@@ -197,14 +207,22 @@ test(
 );
 
 test(
-  'arm64 is installed, and starts from its disk',
+  'arm64 is installed over an old system, and starts from its disk',
   async () => {
     const { lan, agent } = await startSite(SERVER_NETWORK, 'arm64');
     await apply(agent, 'tiny.img', { arch: 'arm64' }, [{ name: 'till', macs: [MAC] }]);
-    const box = await plugIn(lan, { firmware: 'arm64', mac: MAC, disks: [{ file: blankDisk(128 * MIB) }] });
+    // An old system's swap lies beyond the image, where the new file system writes nothing.
+    const [disk, swap] = [blankDisk(128 * MIB), blankDisk(MIB)];
+    const signature = [tool('blkid'), '--probe', '--offset', String(120 * MIB), disk];
+    await local.run([tool('mkswap'), swap]);
+    await local.run(['dd', `if=${swap}`, `of=${disk}`, 'bs=1M', 'seek=120', 'conv=notrunc']);
+    await local.run([tool('sfdisk'), disk], { stdin: 'start=120MiB' });
+    expect(await local.run(signature)).toContain('swap');
+    const box = await plugIn(lan, { firmware: 'arm64', mac: MAC, disks: [{ file: disk }] });
     const printed = await box.boot({ restarts: true });
     expect(printed).toContain(startedFromDisk('till'));
     expect(printed).toContainEqual(expect.stringMatching(/ on aarch64$/));
+    expect((await local.attempt(signature)).stdout).toBe('');
   },
   SLOW,
 );

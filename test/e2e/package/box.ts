@@ -7,10 +7,12 @@ import type { Namespace } from '../../lab/network.ts';
 import { hostBehind, local } from '../../lab/process.ts';
 import { CACHE, tool } from '../../lab/tools.ts';
 
+const INCLUDED = ['systemd', 'dbus', 'xz-utils', 'zstd'];
+
 /** The package needs the C library that it was built against, so the box runs this machine's release. */
 export async function debianRoot(): Promise<string> {
   const release = /^VERSION_CODENAME=(\w+)$/m.exec(readFileSync('/etc/os-release', 'utf8'))![1];
-  const root = join(CACHE, `root-${release}`);
+  const root = join(CACHE, `root-${release}-${INCLUDED.join('-')}`);
   if (existsSync(root)) return root;
   const draft = `${root}.${process.pid}`;
   mkdirSync(CACHE, { recursive: true });
@@ -21,7 +23,7 @@ export async function debianRoot(): Promise<string> {
     '--mount',
     tool('debootstrap'),
     '--variant=minbase',
-    '--include=systemd,dbus',
+    `--include=${INCLUDED.join(',')}`,
     release,
     draft,
   ]);

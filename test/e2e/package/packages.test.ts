@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { beforeAll, describe, expect, onTestFailed, test } from 'vitest';
 import { VERSION } from '../../../agent/daemon/version.ts';
 import { tempDir } from '../../lab/cleanup.ts';
+import { imageWithoutRoot } from '../../lab/disk.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { createLan } from '../../lab/lan.ts';
 import { local } from '../../lab/process.ts';
@@ -84,6 +85,20 @@ describe('the .deb', () => {
     const licences = await box.sh(`find ${files.join(' ')} -type f -exec cat {} +`);
     for (const name of ['Node.js is licensed', '= zod ', '= better-sqlite3 ', '= koffi '])
       expect(licences).toContain(name);
+  });
+
+  test("with the installer's package, the confined agent prepares a disk image", async () => {
+    await box.sh('apt-get install --yes /media/pxelet-installer_*.deb; dpkg --verify pxelet-installer');
+    expect(parseInt(await box.sh('du -bs /usr/lib/pxelet-installer/amd64'))).toBeLessThan(50e6);
+    expect(await box.sh('cd /usr/lib/pxelet-installer/arm64; cat SOURCES.txt; ls licences')).toMatch(
+      /from busybox \(.*GPL-2.*busybox-static/s,
+    );
+    await imageWithoutRoot(join(box.root, 'srv/pxelet/disk.img'));
+    await box.sh('xz -0 /srv/pxelet/disk.img');
+    const pxe = { ...pxeOf('disks', []), spec: { image: { source: { path: 'disk.img.xz' } } } };
+    await box.sh('pxelet apply -f -', JSON.stringify(pxe));
+    await eventually(async () => expect(await box.sh('pxelet get pxe disks')).toMatch(/disks +True/));
+    await box.sh('pxelet delete pxe disks');
   });
 
   test('systemctl reload reloads the same process', async () => {

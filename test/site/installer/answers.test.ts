@@ -39,6 +39,15 @@ test.each(Object.entries(FIRMWARE))('%s gets the installer, which spends no atte
   expect(site.status()).toMatchObject({ phase: 'Pending', armed: true, install: undefined });
 });
 
+test('an installer that never reports is a stall', async () => {
+  const site = await started();
+  await download(site, `${macOf(1)}/installer/initrd0`);
+  site.pass(300_000);
+  expect(site.status().stall).toContain('no driver for this NIC');
+  await boxOf(site).next();
+  expect(site.status().stall).toBeUndefined();
+});
+
 describe('the disk', () => {
   const DISKS = {
     nvme0n1: disk({ serial: 'S1', wwn: 'eui.0025', model: 'Fast One', sectors: (250 * GB) / 512 }),
