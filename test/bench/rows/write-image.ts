@@ -11,6 +11,7 @@ import { AGENT_ADDRESS, createLan, SERVER_NETWORK } from '../../lab/lan.ts';
 import { local, type Process } from '../../lab/process.ts';
 import { plugIn } from '../../lab/qemu.ts';
 import { DEMO_PACKAGES, tool } from '../../lab/tools.ts';
+import { cpuSeconds } from '../load.ts';
 import { startNginx } from '../peers.ts';
 import { type Row, takeTurns } from '../row.ts';
 
@@ -42,12 +43,14 @@ async function addPeer(initrd: string): Promise<void> {
 async function between(qemu: Process, first: string, last: string, start: () => unknown) {
   const from = qemu.output().length;
   const at = (line: string) =>
-    new Promise<number>((resolve, reject) => {
+    new Promise<number[]>((resolve, reject) => {
       AbortSignal.timeout(PATIENCE_MS).onabort = () => reject(new Error(`no "${line}":\n${qemu.output()}`));
-      qemu.onOutput(() => qemu.output().includes(line, from) && resolve(performance.now()));
+      qemu.onOutput(
+        () => qemu.output().includes(line, from) && resolve([performance.now() / 1000, cpuSeconds(qemu.pid)]),
+      );
     });
   const [began, ended] = await Promise.all([at(first), at(last), start()]);
-  return { value: (ended - began) / 1000 };
+  return { value: ended[0] - began[0], 'guest CPU': ended[1] - began[1] };
 }
 
 function writeImage(name: string, title: string, mib: number, target: number, mostRounds: number): Row {
