@@ -58,11 +58,11 @@ export const upgradeCounter = ({ upgrade }: RawSpec): number => (typeof upgrade 
 /** The valid names of the Secrets that a spec uses. */
 export function secretNames(spec: RawSpec): string[] {
   const { secrets, k3s } = spec;
-  const names = [
+  const names: unknown[] = [
     Array.isArray(secrets) ? secrets : [],
     isRecord(k3s) ? k3s.serverTokenSecret : [],
     [...new Set(rawMachines(spec).flatMap(({ power }) => (isRecord(power) ? [power.secret] : [])))],
-  ].flat() as unknown[];
+  ].flat();
   return names.flatMap((name) => dnsName.safeParse(name).data ?? []);
 }
 

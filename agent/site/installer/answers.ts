@@ -14,7 +14,7 @@ import { PIECES_FIELD, PlanError } from '../render/plan.ts';
 import type { Site } from '../site.ts';
 import type { Grant, Install } from '../store/installs.ts';
 import type { Order } from '../store/orders.ts';
-import { chooseDisk, identityOf } from './disks.ts';
+import { chooseDisk, hintsOf, identityOf } from './disks.ts';
 import { BadReport, type HardwareReport, readHardware, readPartitions, type ReportedDisk } from './report.ts';
 import { requestedFiles } from './root-files.ts';
 import { isStampOf, type Stamp } from './stamp.ts';
@@ -131,7 +131,8 @@ function startInstall(call: Call, ticket: Ticket, order: Order): Step[] {
   }
 
   const map = mapOf(site, ticket);
-  const hints = { ...ticket.plan.spec.image?.disk, ...ticket.machine.disk };
+  const hints = hintsOf(ticket, store.pxes.get(ticket.plan.name)?.spec ?? {});
+  if (!hints) return hold('its disk hints have changed, in a revision that is not in effect yet');
   const disk = chooseDisk(report.disks, hints, own?.disk, map.bytes);
   if (typeof disk === 'string') return hold(disk);
 

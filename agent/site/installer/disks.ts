@@ -1,7 +1,11 @@
 /** Picks the disk to write. When in doubt it picks none. */
+import { isDeepStrictEqual as same } from 'node:util';
 import { describeDisk } from '../../api/hardware.ts';
-import type { DiskHints } from '../../api/image.ts';
+import { type DiskHints, diskHints } from '../../api/image.ts';
+import type { RawSpec } from '../../api/spec.ts';
 import { formatSize } from '../../lib/units.ts';
+import { getField } from '../merge/fields.ts';
+import type { Subject } from '../render/machine.ts';
 import type { ReportedDisk } from './report.ts';
 
 /** Tools write a WWN as 0x5000…, naa.5000… or eui.0025…, and pad a model with spaces or underscores. */
@@ -21,6 +25,18 @@ function matches(disk: ReportedDisk, hints: DiskHints): boolean {
     disk.sizeBytes <= maxSize &&
     disk.rotational === rotational
   );
+}
+
+/** The hints in effect, unless the PXE's newest revision has others: an edit must spare a disk at once. */
+export function hintsOf(
+  { plan, machine }: Pick<Subject, 'plan' | 'machine'>,
+  newest: RawSpec,
+): DiskHints | undefined {
+  const read = (...path: string[]): DiskHints | undefined =>
+    diskHints.safeParse(getField(newest, path) ?? {}).data;
+  const hints = [plan.spec.image?.disk ?? {}, machine.disk ?? {}];
+  const isCurrent = same(hints, [read('image', 'disk'), read('machines', machine.name, 'disk')]);
+  return isCurrent ? { ...hints[0], ...hints[1] } : undefined;
 }
 
 /** The disk, or why there is none. `installed` is the one that holds this machine's last install. */

@@ -29,7 +29,7 @@ export async function siteWithLan(hub: Hub) {
     '67',
     discover,
   );
-  return { options: { uplink, config }, bootScript, install, askToBoot: () => machine.start(ask) };
+  return { options: { uplink, config }, fetch, bootScript, install, askToBoot: () => machine.start(ask) };
 }
 
 export const INSTALLER = { boot: { kernel: { path: 'kernel' }, args: ['done={{ urls.done }}'] } };

@@ -1,4 +1,5 @@
 import { rmSync } from 'node:fs';
+import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
 import {
   conditionOf,
@@ -13,6 +14,8 @@ import {
   workers,
 } from '../../hub/fleet.ts';
 import { type ApiServer, startApiServer } from '../../lab/apiserver.ts';
+import { imageWithoutRoot } from '../../lab/disk.ts';
+import { standInInstaller } from '../../site/installer/box.ts';
 import { INSTALLER, siteWithLan } from './site-with-lan.ts';
 
 let hub: Hub;
@@ -142,6 +145,44 @@ describe.concurrent('a site and its hub', { timeout: 400_000 }, () => {
     expect(await lan.bootScript(site)).not.toMatch(/^kernel /m);
     await atHub.patch({ spec: { machines: [{ name: 'node-1', macs: spec.macs, reinstall: 1 }] } });
     await soon(async () => expect(await lan.bootScript(site)).toMatch(/^kernel /m));
+  });
+
+  test("a box's hardware, its disks in doubt and its installer's failure show at the hub", async () => {
+    const { options, fetch, askToBoot } = await siteWithLan(hub);
+    const networks = [{ ...options.config.networks[0], unknown: 'inspect' }];
+    const config = { networks, installerDir: standInInstaller() };
+    const site = await startSite(hub, 'images', { ...options, config, spec: { machines: [] } });
+    const { atHub } = site;
+    const disks = ['sda', 'sdb'].flatMap((name) =>
+      [`serial=${name}`, 'sectors=999999', 'sectorSize=512', 'stamp='].map((line) => `disk.${name}.${line}`),
+    );
+    const [id, body] = [
+      MAC.replaceAll(':', ''),
+      ['protocol=1', 'vendor=LENOVO', ...disks, 'end=1'].join('\n'),
+    ];
+    const report = () =>
+      fetch('--data-binary', body, `http://192.0.2.2:${site.httpPort}/${id}/installer/hardware`);
+    const firmware = askToBoot();
+    await soon(async () => expect(await report()).toContain('waiting to be adopted'));
+    await firmware.stop();
+    await soon(async () =>
+      expect((await atHub.machine(`discovered-${id}`)).status.hardware.vendor).toBe('LENOVO'),
+    );
+
+    await imageWithoutRoot(join(site.assetDir, 'disk.img'));
+    const image = { source: { path: 'disk.img' }, files: { '/etc/motd': { content: 'hello' } } };
+    await atHub.patch({ spec: { boot: null, image, machines: [{ name: 'node-1', macs: [MAC] }] } });
+    await soon(async () => expect(await report()).toContain('2 disks could be meant'));
+    await soon(async () => expect((await atHub.machine()).status.waiting).toMatch(/sda.*sdb/));
+    await atHub.patch({ spec: { image: { disk: { serial: 'sdb' } } } });
+    const job = await soon(async () => /^job\t(\S+)\tsdb$/m.exec(await report())![1]);
+    await fetch('--data-binary', 'erasing /dev/sdb\nI/O error', `${job}/failed`);
+    await soon(async () =>
+      expect((await atHub.machine()).status).toMatchObject({
+        hardware: { vendor: 'LENOVO' },
+        install: { reason: 'the installer failed while erasing /dev/sdb: I/O error' },
+      }),
+    );
   });
 
   test('an empty store recovers from the hub and reinstalls nothing, and the hub has seen no secret', async () => {

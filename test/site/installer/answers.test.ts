@@ -81,6 +81,14 @@ describe('the disk', () => {
     });
   });
 
+  test('a changed hint spares the old disk at once, though its revision cannot be planned', async () => {
+    const site = await started({}, { disk: { serial: 'S2' } });
+    await site.receive(
+      JSON.parse(JSON.stringify(imagePxe({}, { source: { path: 'missing' }, disk: { serial: 'S1' } }))),
+    );
+    expect(await boxOf(site, structuredClone(DISKS)).next()).toContain('its disk hints have changed');
+  });
+
   test('one that cannot take the image spends no attempt', async () => {
     const site = await started();
     for (const [faulty, cause] of [
@@ -389,7 +397,7 @@ describe('an unknown box', () => {
     site.pass(1000);
     await site.restart();
     expect([offer(site, macOf(1)), offer(site, macOf(2))]).toEqual([undefined, undefined]);
-    expect(site.ask().discovered()[0].hardware?.disks[0].contents).toEqual(['gpt', 'ntfs']);
+    expect(site.ask().discovered().at(-1)?.hardware?.disks[0].contents).toEqual(['gpt', 'ntfs']);
   });
 });
 

@@ -8,13 +8,17 @@ import { machine, macOf, pxe, startSite, type TestSite } from '../lone-agent.ts'
 export const GB = 1e9;
 export const ROOT = ['/etc/passwd', '/usr/lib/systemd/systemd'];
 
-/** Each file of its installer holds its own name. */
-export async function startImageSite(config = {}) {
+/** An installer that boots nothing: each of its files holds its own name. */
+export function standInInstaller(): string {
   const installerDir = tempDir('installer');
   mkdirSync(join(installerDir, 'amd64'));
   for (const name of ['kernel', 'initrd', 'shim.efi', 'grub.efi'])
     writeFileSync(join(installerDir, 'amd64', name), name.replace('.efi', ''));
-  const site = await startSite({ installerDir, ...config });
+  return installerDir;
+}
+
+export async function startImageSite(config = {}) {
+  const site = await startSite({ installerDir: standInInstaller(), ...config });
   await imageWithoutRoot(join(site.assetDir, 'disk.img'));
   return site;
 }
