@@ -42,13 +42,10 @@ async function addPeer(initrd: string): Promise<void> {
 /** The seconds between two lines that the guest is yet to print. */
 async function between(qemu: Process, first: string, last: string, start: () => unknown) {
   const from = qemu.output().length;
-  const at = (line: string) =>
-    new Promise<number[]>((resolve, reject) => {
-      AbortSignal.timeout(PATIENCE_MS).onabort = () => reject(new Error(`no "${line}":\n${qemu.output()}`));
-      qemu.onOutput(
-        () => qemu.output().includes(line, from) && resolve([performance.now() / 1000, cpuSeconds(qemu.pid)]),
-      );
-    });
+  async function at(line: string) {
+    await qemu.waitFor(new RegExp(`^[^]{${from}}[^]*${line}`), PATIENCE_MS);
+    return [performance.now() / 1000, cpuSeconds(qemu.pid)];
+  }
   const [began, ended] = await Promise.all([at(first), at(last), start()]);
   return { value: ended[0] - began[0], 'guest CPU': ended[1] - began[1] };
 }
