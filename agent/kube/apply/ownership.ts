@@ -35,6 +35,20 @@ export function ownerOf(
   return proven !== undefined && labelIsOurs ? proven : row.owner;
 }
 
+export const RELEASED_ANNOTATION = 'pxelet.dev/released-by';
+
+/** It holds the UID, so that a copy of the object does not count as released. */
+export const releaseMark = (live: KubeObject, namespace: string, owner: string): string =>
+  [namespace, owner, live.metadata.uid].join('/');
+
+/** Whether this owner released the object, and nobody has taken it up since. */
+export function isReleasedBy(live: KubeObject, namespace: string, owner: string): boolean {
+  const { annotations, labels } = live.metadata;
+  return (
+    annotations?.[RELEASED_ANNOTATION] === releaseMark(live, namespace, owner) && !labels?.[MANAGED_BY_LABEL]
+  );
+}
+
 /**
  * A digest of our part of a live object: the values at the fields that we send, as the server spells
  * them, and its record of which fields are ours. It ignores a status or a label that others add.

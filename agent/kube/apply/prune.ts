@@ -6,7 +6,7 @@ import { isKindNotServed, isStatus } from '../errors.ts';
 import type { Change } from './changes.ts';
 import { type Context, isWantedElsewhere, MAX_TRIES } from './context.ts';
 import type { Saw } from './drift.ts';
-import { labelledOwner, ownerOf } from './ownership.ts';
+import { labelledOwner, ownerOf, RELEASED_ANNOTATION, releaseMark } from './ownership.ts';
 import { CRD } from './targets.ts';
 
 export interface Pruned {
@@ -64,7 +64,10 @@ async function release({ client, owner, namespace }: Context, live: KubeObject, 
   );
   if (ours.length > 0) {
     const labels = Object.fromEntries(ours.map(([key]) => [key, null]));
-    saw(await client.mergePatch(refOf(live), { metadata: { uid, resourceVersion, labels } }));
+    // Whoever changed our labels has taken the object, so it is not ours to take back.
+    const mark = labelledOwner(live, namespace) === owner ? releaseMark(live, namespace, owner) : null;
+    const annotations = { [RELEASED_ANNOTATION]: mark };
+    saw(await client.mergePatch(refOf(live), { metadata: { uid, resourceVersion, labels, annotations } }));
   }
   return { done: true, change: 'released' };
 }

@@ -8,7 +8,7 @@ import { isStatus } from '../errors.ts';
 import { type Change, NameHeld, Refusal } from './changes.ts';
 import { type Context, hasGivenUp, MAX_TRIES } from './context.ts';
 import type { Saw } from './drift.ts';
-import { liveDigestOf, ownerOf } from './ownership.ts';
+import { isReleasedBy, liveDigestOf, ownerOf } from './ownership.ts';
 import type { Target } from './targets.ts';
 
 export interface Put {
@@ -84,7 +84,8 @@ async function inspect(
   const live = await client.get(target.ref);
   saw(live);
   if (!live) return NOTHING;
-  const liveOwner = ownerOf(live, namespace, row ?? { owner });
+  const liveOwner =
+    ownerOf(live, namespace, row ?? { owner }) ?? (isReleasedBy(live, namespace, owner) ? owner : undefined);
   checkAvailable(context, target, live, liveOwner);
   const { resourceVersion, uid } = live.metadata;
   const intact =

@@ -120,12 +120,29 @@ describe('pruning', () => {
     expect((await site.get('one'))?.metadata.labels).toBeUndefined();
   });
 
-  test('gives up a released object until it is applied in our name', async () => {
+  test('takes back what it released, unless another tool has taken it up', async () => {
+    const site = await createSite(cluster);
+    const object = { apiVersion: 'v1', kind: 'Namespace', metadata: { name: 'rolled-back' } };
+    const applier = site.start();
+    await applier.run('a', [manifest(object)]);
+    await applier.run('a', []);
+    expect((await applier.run('a', [manifest(object)])).failures).toEqual([]);
+    expect((await cluster.admin.get(refOf(object)))?.metadata.labels).toMatchObject(
+      ownerLabels('a', site.namespace),
+    );
+    expect((await applier.run('a', [])).released).toHaveLength(1);
+    await cluster.admin.mergePatch(refOf(object), {
+      metadata: { labels: { 'app.kubernetes.io/managed-by': 'Helm' } },
+    });
+    expect((await applier.run('a', [manifest(object)])).failures).toHaveLength(1);
+  });
+
+  test('gives up what another PXE released until it is applied in our name', async () => {
     const site = await createSite(cluster);
     const plan = [manifest({ apiVersion: 'v1', kind: 'Namespace', metadata: { name: 'returning' } })];
     const applier = site.start();
-    await applier.run('a', plan);
-    await applier.run('a', []);
+    await applier.run('b', plan);
+    await applier.run('b', []);
     expect((await applier.run('a', plan)).failures).toHaveLength(1);
     const metadata = { name: 'returning', labels: ownerLabels('a', site.namespace) };
     const labelled = JSON.stringify({ ...plan[0].body(), metadata });
