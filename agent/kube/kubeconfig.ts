@@ -6,6 +6,7 @@ import type * as Library from '@kubernetes/client-node/dist/config.js';
 import type { Cluster, User } from '@kubernetes/client-node/dist/config_types.js';
 import { parse } from 'yaml';
 import { messageOf } from '../lib/errors.ts';
+import { proxySetting } from '../lib/proxy.ts';
 import { ConnectionError } from './errors.ts';
 
 /** Where a kubeconfig points, and as whom. */
@@ -39,7 +40,10 @@ export async function loadKubeconfig(path: string): Promise<Kubeconfig> {
     config.loadFromFile(path);
     const cluster = config.getCurrentCluster();
     if (!cluster) throw new Error('its current-context names no cluster');
-    const user = config.getCurrentUser();
+    // Plain HTTP is how "kubectl proxy" is reached. It needs no user, and has no certificate to verify.
+    const isPlain = cluster.server.startsWith('http:');
+    if (isPlain) Object.assign(cluster, { skipTLSVerify: true });
+    const user = config.getCurrentUser() ?? (isPlain ? { name: '' } : undefined);
     if (!user) throw new Error('its current-context names no user');
     if (!/^https?:\/\//.test(cluster.server) || !URL.canParse(cluster.server)) {
       throw new Error('its server is not a URL such as https://192.0.2.1:6443');
@@ -54,6 +58,8 @@ export async function readKubeconfig(path: string, timeoutMs: number): Promise<E
   const { config, cluster, user } = await loadKubeconfig(path);
   const { bufferFromFileOrString } = await library();
   try {
+    useProxyVariables(cluster);
+    preparePlugin(path, cluster, user);
     const token = tokenFromFile(path, user.name);
     const options: RequestOptions = { headers: token ? { Authorization: `Bearer ${token}` } : {} };
     await withinPluginTime(config.applyToHTTPSOptions(options), timeoutMs);
@@ -72,6 +78,34 @@ export async function readKubeconfig(path: string, timeoutMs: number): Promise<E
   } catch (error) {
     throw unusable(path, error);
   }
+}
+
+/** client-node reads only `proxy-url`. kubectl falls back on the environment, but never for loopback. */
+function useProxyVariables(cluster: Cluster): void {
+  const url = new URL(cluster.server);
+  if (cluster.proxyUrl || /^(localhost|127\.[\d.]+|\[::1\])$/.test(url.hostname)) return;
+  Object.assign(cluster, { proxyUrl: proxySetting(url, process.env) });
+}
+
+interface Plugin {
+  command?: string;
+  apiVersion?: string;
+  env?: { name: string; value: string }[] | null;
+  provideClusterInfo?: boolean;
+}
+
+/** kubectl finds a relative command beside the kubeconfig, and tells the plugin which answer it wants. */
+function preparePlugin(path: string, { server, caData }: Cluster, user: User): void {
+  const plugin = user.exec as Plugin | null | undefined;
+  if (!plugin) return;
+  if (plugin.command?.includes('/')) plugin.command = resolve(dirname(path), plugin.command);
+  const cluster = plugin.provideClusterInfo ? { server, 'certificate-authority-data': caData } : undefined;
+  const info = {
+    apiVersion: plugin.apiVersion,
+    kind: 'ExecCredential',
+    spec: { interactive: false, cluster },
+  };
+  plugin.env = [...(plugin.env ?? []), { name: 'KUBERNETES_EXEC_INFO', value: JSON.stringify(info) }];
 }
 
 /** A YAML error goes on to quote the file, credentials and all. */

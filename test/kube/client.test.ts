@@ -1,14 +1,20 @@
 import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
 import { copyFileSync, readFileSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:http';
+import { type AddressInfo, createConnection } from 'node:net';
 import { join } from 'node:path';
-import { beforeAll, describe, expect, test } from 'vitest';
+import { pipeline } from 'node:stream';
+import { beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
+import { type Collection, type KubeObject, refOf } from '../../agent/api/object.ts';
 import { connect, type KubeClient } from '../../agent/kube/client.ts';
 import { isKindNotServed, isStatus, isUnreachable } from '../../agent/kube/errors.ts';
-import { refOf, type Collection, type KubeObject } from '../../agent/api/object.ts';
 import { watch, type WatchOptions } from '../../agent/kube/watch.ts';
-import { startApiServer, type ApiServer } from '../lab/apiserver.ts';
+import { type ApiServer, startApiServer } from '../lab/apiserver.ts';
 import { defer, tempDir } from '../lab/cleanup.ts';
 import { eventually } from '../lab/eventually.ts';
+import { local } from '../lab/process.ts';
+import { tool } from '../lab/tools.ts';
 import { configMap, freshNamespace, testSignal, widget, widgetCrd } from './objects.ts';
 import { startRelay } from './relay.ts';
 
@@ -199,6 +205,50 @@ describe('the kubeconfig', () => {
     const client = await connect(file, testSignal());
     const review = await client.request('POST', '/apis/authentication.k8s.io/v1/selfsubjectreviews', {});
     expect(review).toHaveProperty('status.userInfo.username', 'system:serviceaccount:default:reader');
+  });
+
+  test('may name a plugin beside it, which is told what to answer', async () => {
+    const apiVersion = 'client.authentication.k8s.io/v1';
+    const file = kubeconfigWith({ exec: { apiVersion, command: './plugin', env: null } });
+    const status = JSON.stringify({ token: (await api.kubectl(['create', 'token', 'reader'])).trim() });
+    const script = `#!/bin/sh\necho "$KUBERNETES_EXEC_INFO" | sed 's|}$|,"status":${status}}|'\n`;
+    writeFileSync(join(file, '../plugin'), script, { mode: 0o755 });
+    const client = await connect(file, testSignal());
+    const review = await client.request('POST', '/apis/authentication.k8s.io/v1/selfsubjectreviews', {});
+    expect(review).toHaveProperty('status.userInfo.username', 'system:serviceaccount:default:reader');
+  });
+
+  test('goes through HTTPS_PROXY, but not to loopback', async () => {
+    const asked: string[] = [];
+    const proxy = createServer().on('connect', ({ url }, socket) => {
+      asked.push(url!);
+      const { port, hostname } = new URL(api.url);
+      const onward = createConnection(Number(port), hostname, () => socket.write('HTTP/1.1 200 OK\r\n\r\n'));
+      pipeline(socket, onward, socket, () => {});
+    });
+    await once(proxy.listen(0, '127.0.0.1'), 'listening');
+    onTestFinished(() => void (vi.unstubAllEnvs(), proxy.close()));
+    for (const name of ['https_proxy', 'no_proxy', 'NO_PROXY']) vi.stubEnv(name, '');
+    vi.stubEnv('HTTPS_PROXY', `127.0.0.1:${(proxy.address() as AddressInfo).port}`);
+
+    const file = join(tempDir('kubeconfig'), 'config');
+    const config = JSON.parse(readFileSync(api.kubeconfig, 'utf8'));
+    config.clusters[0].cluster.server = 'https://hub.test:6443';
+    writeFileSync(file, JSON.stringify(config));
+    for (const each of [file, api.kubeconfig])
+      expect(await (await connect(each, testSignal())).get(KUBE_SYSTEM)).toBeDefined();
+    expect(new Set(asked)).toEqual(new Set(['hub.test:6443']));
+  });
+
+  test('may point at "kubectl proxy", with no user', async () => {
+    const proxy = local.start([tool('kubectl'), '--kubeconfig', api.kubeconfig, 'proxy', '--port=0']);
+    const address = await eventually(() => /127\.0\.0\.1:\d+/.exec(proxy.output())?.[0] ?? false);
+    const file = join(tempDir('kubeconfig'), 'config');
+    const clusters = [{ name: 'a', cluster: { server: `http://${address}` } }];
+    const contexts = [{ name: 'a', context: { cluster: 'a' } }];
+    writeFileSync(file, JSON.stringify({ clusters, contexts, 'current-context': 'a' }));
+    expect(await (await connect(file, testSignal())).get(KUBE_SYSTEM)).toBeDefined();
+    await proxy.stop();
   });
 
   test('does not wait for ever on a credential plugin', async () => {

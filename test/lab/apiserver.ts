@@ -52,7 +52,13 @@ export async function startApiServer(options: ApiServerOptions = {}) {
   const port = options.port ?? (await freePort());
   const url = `https://${address}:${port}`;
   const ca = await issue(dir, 'ca', '/CN=lab-ca');
-  const tls = await issue(dir, 'tls', '/CN=apiserver', ca, `subjectAltName=IP:127.0.0.1,IP:${address}`);
+  const tls = await issue(
+    dir,
+    'tls',
+    '/CN=apiserver',
+    ca,
+    `subjectAltName=DNS:hub.test,IP:127.0.0.1,IP:${address}`,
+  );
   writeFileSync(auditPolicy, JSON.stringify(AUDIT_POLICY));
   let serial = 0;
   let processes: Process[] = [];

@@ -8,6 +8,7 @@ import type { Clock } from '../../lib/clock.ts';
 import { createEmitter, type Emitter } from '../../lib/emitter.ts';
 import { messageOf } from '../../lib/errors.ts';
 import type { Log } from '../../lib/log.ts';
+import type { Environment } from '../../lib/proxy.ts';
 import type { Service } from '../../lib/service.ts';
 import type { AssetStore } from '../store/assets.ts';
 import { digestOf, openBlobs, withFile } from './blobs.ts';
@@ -18,7 +19,7 @@ import { type AssetInfo, listAssets } from './list.ts';
 import { piecesKey } from './pieces.ts';
 import { createResolver, keyOf, type Resolvable } from './resolve.ts';
 import { Absent, checkReadable, scanPath } from './scan.ts';
-import { type Environment, parseUrlSource } from './url.ts';
+import { parseUrlSource } from './url.ts';
 
 export interface AssetSettings {
   assetDirs: readonly string[];

@@ -3,13 +3,14 @@ import type { Config } from '../../api/config.ts';
 import type { Clock } from '../../lib/clock.ts';
 import { messageOf } from '../../lib/errors.ts';
 import type { Log } from '../../lib/log.ts';
+import type { Environment } from '../../lib/proxy.ts';
 import type { Service } from '../../lib/service.ts';
 import { type Backoff, backoffMs, sleep, untilAborted } from '../../lib/wait.ts';
 import { isOpen, nextOpening } from '../window.ts';
 import { sizeOf } from './blobs.ts';
 import type { Shelf } from './import.ts';
 import { transfer, Wasted } from './transfer.ts';
-import { type Environment, fileNameOf, publicUrl } from './url.ts';
+import { fileNameOf, publicUrl } from './url.ts';
 
 /** While a download waits, the clock is read this often: the wall clock may jump into the window. */
 const TICK_MS = 1000;

@@ -1,7 +1,8 @@
 import { STATUS_CODES } from 'node:http';
 import type { Dispatcher } from 'undici';
 import { codeOf, messageOf } from '../../lib/errors.ts';
-import { basicAuthorization, type Environment, parseHttpUrl, proxyFor } from './url.ts';
+import type { Environment } from '../../lib/proxy.ts';
+import { basicAuthorization, parseHttpUrl, proxyFor } from './url.ts';
 
 const MAX_REDIRECTS = 10;
 const REDIRECTS = [301, 302, 303, 307, 308];
