@@ -29,6 +29,11 @@ export interface StoredFile {
   sha256: string;
 }
 
+/** Bare, as registries and Ignition write it, or as a line of a SHA256SUMS file. */
+const SHA256 = /^(?:(?:sha|SHA)256[:=-])?([0-9a-fA-F]{64})(?: +\S+)?$/;
+
+export const bareDigest = (text: string): string => text.replace(SHA256, '$1').toLowerCase();
+
 const ONE_SOURCE = 'give either a path, or a url with its sha256';
 
 export const asset = z
@@ -36,7 +41,7 @@ export const asset = z
     url: httpUrl.optional().describe('Where to download it from.'),
     sha256: z
       .string()
-      .regex(/^[0-9a-fA-F]{64}$/, 'expected 64 hex digits')
+      .regex(SHA256, 'expected 64 hex digits, as sha256sum prints them')
       .optional()
       .describe('The SHA-256 of the download. Required with url.'),
     path: z
@@ -56,7 +61,7 @@ export const asset = z
   .register(MERGES_AS, { kind: 'whole' })
   .transform(({ url, sha256, path }, context): AssetSource => {
     if (path && !url && !sha256) return { path };
-    if (url && sha256 && !path) return { url, sha256: sha256.toLowerCase() };
+    if (url && sha256 && !path) return { url, sha256: bareDigest(sha256) };
     context.addIssue({ code: 'custom', message: ONE_SOURCE });
     return z.NEVER;
   });

@@ -5,10 +5,24 @@ import { LIMITS } from './limits.ts';
 import { API_VERSION } from './names.ts';
 import { ARCHES } from './platform.ts';
 import { powerSpec } from './power.ts';
-import { dnsLabel, dnsName, durationMs, httpUrl, ipv4, mac, MERGES_AS, timeWindow } from './values.ts';
+import {
+  dnsLabel,
+  dnsName,
+  durationMs,
+  hostAddress,
+  httpUrlTemplate,
+  mac,
+  MERGES_AS,
+  timeWindow,
+} from './values.ts';
 
-/** A key of `files` or `assets`. It becomes a segment of a URL, and a key of a Secret. */
+/** A key of `assets`. It becomes a segment of a URL. */
 const fileName = z.string().regex(/^\w[\w.-]{0,127}$/, 'use letters, digits, ".", "_" and "-"');
+/** A key of `files`. It becomes the end of a URL, and a key of a Secret. */
+const filePath = z
+  .string()
+  .max(128)
+  .regex(/^\w[\w.-]*(\/\w[\w.-]*)*$/, 'use letters, digits, ".", "_" and "-", with "/" between folders');
 const vars = z.record(z.string(), z.unknown());
 
 const k3sConfig = (refused: Record<string, string>): typeof vars =>
@@ -106,7 +120,9 @@ export const reinstallCounter = z
 const machine = z.strictObject({
   name: dnsName.max(63).describe('Its host name, and the name of its Node.'),
   macs: z.array(mac).min(1).max(16).describe('The MAC of each NIC that it may boot from.'),
-  address: ipv4.optional().describe('A reserved address. Only a network with "dhcp: server" can enforce it.'),
+  address: hostAddress
+    .optional()
+    .describe('A reserved address. Only a network with "dhcp: server" can enforce it.'),
   vars: vars.default({}).describe("Overrides the PXE's vars for this machine."),
   installed: z.boolean().default(false).describe('True: it already runs, so do not install it.'),
   reinstall: reinstallCounter.default(0).describe('Raise it to wipe and install the machine again.'),
@@ -157,7 +173,7 @@ const fields = z.strictObject({
     .describe('Further files or folders, served at {{ urls.assets.KEY }}.'),
   files: z
     .record(
-      fileName.refine(
+      filePath.refine(
         (name) => name !== 'boot.ipxe' && name !== 'grub.cfg',
         'pxelet renders this file itself',
       ),
@@ -173,7 +189,7 @@ const fields = z.strictObject({
     .describe('Secrets of this namespace that templates may read, as {{ secrets.NAME.KEY }}.'),
   k3s: z
     .strictObject({
-      server: httpUrl.describe('The URL of the k3s server.'),
+      server: httpUrlTemplate.describe('The URL of the k3s server. A Liquid template, which may read vars.'),
       binary: asset
         .optional()
         .describe(

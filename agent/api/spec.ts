@@ -1,4 +1,5 @@
 import * as z from 'zod';
+import { parseHostAddress } from '../lib/ipv4.ts';
 import { digest, isRecord, type Shape } from '../lib/json.ts';
 import { type Mac, parseMac } from '../lib/mac.ts';
 import { pxeSpec } from './pxe.ts';
@@ -42,6 +43,7 @@ export function canonicalSpec(spec: unknown, shape = SPEC): RawSpec {
 }
 
 function canonicalField(key: string, value: unknown, shape: Shape = { kind: 'entity' }): unknown {
+  if (typeof value === 'string' && key === 'address') return parseHostAddress(value) ?? value;
   if (!Array.isArray(value)) return isRecord(value) ? canonicalSpec(value, shape) : value;
   if (shape.entry) return value.map((entry) => canonicalSpec(entry, shape.entry));
   return key === 'macs'

@@ -1,6 +1,6 @@
 import { validate as isCron } from 'node-cron';
 import * as z from 'zod';
-import { parseAddressRange, parseIpv4, parseSubnet } from '../lib/ipv4.ts';
+import { parseAddressRange, parseHostAddress, parseIpv4, parseSubnet } from '../lib/ipv4.ts';
 import { MAC_PATTERN, parseMac } from '../lib/mac.ts';
 import { DURATION_PATTERN, parseDurationMs, parseSizeBytes } from '../lib/units.ts';
 
@@ -31,6 +31,10 @@ function isTimeZone(timeZone: string): boolean {
 
 export const mac = parsed(parseMac, 'a MAC address such as 52:54:00:12:34:56', { pattern: MAC_PATTERN });
 export const ipv4 = parsed(parseIpv4, 'an IPv4 address such as 192.0.2.1', { format: 'ipv4' });
+export const hostAddress = parsed(parseHostAddress, 'an IPv4 address such as 192.0.2.1', {
+  pattern:
+    '^((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])(/([12]?[0-9]|3[0-2]))?$',
+});
 export const subnet = parsed(parseSubnet, 'a subnet such as 198.51.100.0/24');
 export const addressRange = parsed(parseAddressRange, 'a range such as 192.0.2.100-192.0.2.200');
 export const durationMs = parsed(parseDurationMs, 'a duration such as 90s, 45m or 1h30m', {
@@ -72,6 +76,15 @@ export const httpUrl = z
   .max(2048)
   .regex(/^https?:\/\/\S+$/, 'expected an http:// or https:// URL')
   .refine((text) => URL.canParse(text), 'is not a valid URL');
+
+const TEMPLATE = /\{[{%]/;
+
+/** What a template gives is checked when it is rendered. */
+export const httpUrlTemplate = z
+  .string()
+  .max(2048)
+  .regex(/^https?:\/\/\S+$|\{[{%]/, 'expected an http:// or https:// URL')
+  .refine((text) => TEMPLATE.test(text) || URL.canParse(text), 'is not a valid URL');
 
 /** Objects and maps merge by key (see `Shape`). This marks the exceptions. */
 export const MERGES_AS = z.registry<{ kind: 'whole' | 'map' }>();

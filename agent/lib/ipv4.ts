@@ -18,6 +18,11 @@ export function parseIpv4(text: string): Ipv4 | undefined {
   return isIPv4(text) ? (text as Ipv4) : undefined;
 }
 
+/** Also as `ip address` and inventories write it: `192.0.2.42/24`. The prefix is the network's, and is dropped. */
+export function parseHostAddress(text: string): Ipv4 | undefined {
+  return parseIpv4(text.replace(/\/(\d|[12]\d|3[0-2])$/, ''));
+}
+
 export function ipv4ToNumber(address: Ipv4): number {
   return address.split('.').reduce((sum, octet) => sum * 256 + Number(octet), 0);
 }

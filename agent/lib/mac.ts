@@ -34,3 +34,14 @@ export function macToBytes(mac: Mac): Buffer {
 
 /** Whether two lists have a MAC in common, and so name the same box. */
 export const sharesMac = (a: readonly Mac[], b: readonly Mac[]): boolean => a.some((mac) => b.includes(mac));
+
+/** BSD's arp drops every leading zero. One short group among full ones is more likely a digit that was lost. */
+export function doubtAboutMac(text: string): string | undefined {
+  const groups = text.trim().split(':');
+  const short = groups.filter((group) => group.length === 1).length;
+  const isUneven = short === 1 || (short > 1 && groups.some((group) => /^0./.test(group)));
+  const mac = isUneven && parseMac(text);
+  return mac
+    ? `${text.trim()} is read as ${mac}, but its other groups have two digits: is one missing?`
+    : undefined;
+}

@@ -1,7 +1,9 @@
+import { basename } from 'node:path/posix';
 import type { Asset, StoredFile } from '../api/asset.ts';
 import type { Link } from '../api/link.ts';
 import { ARCHES } from '../api/platform.ts';
 import { messageOf } from '../lib/errors.ts';
+import type { Ipv4 } from '../lib/ipv4.ts';
 import type { Mac } from '../lib/mac.ts';
 import { answerHardware, isToInspect, type PowerHooks, subjectOf } from '../site/installer/answers.ts';
 import { formatSteps } from '../site/installer/steps.ts';
@@ -35,6 +37,8 @@ type Under<T extends BootPath['under']> = Extract<BootPath, { under: T }>;
 
 const FAILURE_TEXT_LENGTH = 4096;
 
+const LOADER_NAME = /\.(efi|k*pxe|0)$/;
+
 const unrecorded = (): void => undefined;
 
 /** A probe is not recorded, so a whole image sent to one could wipe a disk without counting as an attempt. */
@@ -45,7 +49,7 @@ function withheld(): never {
 /** Answers TFTP and HTTP. */
 export function fileBoot(site: BootSite, power?: PowerHooks): FileBoot {
   const { machines } = site;
-  const { timeline, stalls, deliveries } = machines;
+  const { timeline, stalls, deliveries, clients } = machines;
 
   function stored(asset: Asset): StoredFile {
     const file = site.assets.file(asset);
@@ -194,8 +198,16 @@ export function fileBoot(site: BootSite, power?: PowerHooks): FileBoot {
     }
   }
 
+  /** Some builds of shim ask for GRUB at the root. A script is never served so: an address proves too little for a wipe. */
+  function strayLoader(client: Ipv4, path: string): BootFile | undefined {
+    const mac = LOADER_NAME.test(path) ? clients.macAt(client) : undefined;
+    const active = mac && machines.index().byMac.get(mac);
+    const open = (of: ActiveMachine) => () => firstAnswer((method) => loader(of, method, basename(path)));
+    return active && traced(active.machine.name, path, open(active));
+  }
+
   return {
-    open({ path, link }) {
+    open({ path, link, client }) {
       const asked = parseBootPath(path);
       if (asked.under === 'probed-image') {
         const ticket = machines.redeem(asked.name, asked.token);
@@ -203,6 +215,15 @@ export function fileBoot(site: BootSite, power?: PowerHooks): FileBoot {
       }
       if (asked.under === 'token') {
         const ticket = machines.redeem(asked.name, asked.token);
+        if (ticket && (asked.area === 'done' || asked.area === 'failed')) {
+          const how = 'a report must be a POST, as by "curl -X POST" or "wget --post-data="';
+          timeline.add(
+            ticket.active.machine.name,
+            'refused',
+            `asked for urls.${asked.area} with GET: ${how}`,
+          );
+          return undefined;
+        }
         return (
           ticket &&
           traced(ticket.active.machine.name, [asked.area, ...asked.rest].join('/'), () =>
@@ -212,7 +233,7 @@ export function fileBoot(site: BootSite, power?: PowerHooks): FileBoot {
       }
       const fixed = firstAnswer((method) => method.fixedFile?.(asked));
       if (fixed) return { content: Buffer.from(fixed), beforeLastByte: unrecorded };
-      if (asked.under === 'root') return undefined;
+      if (asked.under === 'root') return strayLoader(client, asked.file);
       if (asked.file.startsWith(`${RESTART_POLL}/`)) {
         const answer = power?.answerUnit(asked.mac, asked.file);
         return answer === undefined
@@ -229,7 +250,10 @@ export function fileBoot(site: BootSite, power?: PowerHooks): FileBoot {
             ? script(active, asked.mac, method, link)
             : loader(active, method, asked.file),
         );
-      if (!asked.probe) return traced(active.machine.name, asked.file, open);
+      if (!asked.probe) {
+        clients.saw(asked.mac, client);
+        return traced(active.machine.name, asked.file, open);
+      }
       const file = open();
       return file && { ...file, beforeLastByte: unrecorded };
     },

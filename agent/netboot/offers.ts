@@ -14,6 +14,10 @@ function fileFor(
   client: BootClient,
 ): string | { kind: 'refused' | 'disk'; why: string } {
   const arch = archOf(active.plan.spec);
+  if (client.board) {
+    const why = `gets no image: it is a ${client.board} with its own bootloader, and needs UEFI firmware to boot PXE ${active.plan.name}`;
+    return { kind: 'refused', why };
+  }
   if (client.arch !== arch) {
     const actual = client.arch === 'other' ? 'of an architecture that pxelet does not boot' : client.arch;
     return {

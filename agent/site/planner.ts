@@ -1,5 +1,5 @@
 /** Keeps every PXE's plan in step with its newest revision, its Secrets and its assets. */
-import type { AssetSource } from '../api/asset.ts';
+import { type AssetSource, bareDigest } from '../api/asset.ts';
 import { LIMITS } from '../api/limits.ts';
 import type { PeerName } from '../api/names.ts';
 import { messageOf } from '../lib/errors.ts';
@@ -129,6 +129,6 @@ export async function collect(store: Store, assets: Assets, peers: PeerName[]): 
 function sourcesIn(value: unknown): AssetSource[] {
   if (typeof value !== 'object' || value === null) return [];
   const { path, url, sha256 } = value as Record<string, unknown>;
-  if (typeof url === 'string' && typeof sha256 === 'string') return [{ url, sha256: sha256.toLowerCase() }];
+  if (typeof url === 'string' && typeof sha256 === 'string') return [{ url, sha256: bareDigest(sha256) }];
   return typeof path === 'string' ? [{ path }] : Object.values(value).flatMap(sourcesIn);
 }

@@ -97,7 +97,7 @@ spec:
                         sha256:
                           description: The SHA-256 of the download. Required with url.
                           type: string
-                          pattern: ^[0-9a-fA-F]{64}$
+                          pattern: "^(?:(?:sha|SHA)256[:=-])?([0-9a-fA-F]{64})(?: +\\S+)?$"
                         path:
                           description: A file or folder in one of the agent's assetDirs.
                           type: string
@@ -122,7 +122,7 @@ spec:
                           sha256:
                             description: The SHA-256 of the download. Required with url.
                             type: string
-                            pattern: ^[0-9a-fA-F]{64}$
+                            pattern: "^(?:(?:sha|SHA)256[:=-])?([0-9a-fA-F]{64})(?: +\\S+)?$"
                           path:
                             description: A file or folder in one of the agent's assetDirs.
                             type: string
@@ -156,7 +156,7 @@ spec:
                             sha256:
                               description: The SHA-256 of the download. Required with url.
                               type: string
-                              pattern: ^[0-9a-fA-F]{64}$
+                              pattern: "^(?:(?:sha|SHA)256[:=-])?([0-9a-fA-F]{64})(?: +\\S+)?$"
                             path:
                               description: A file or folder in one of the agent's assetDirs.
                               type: string
@@ -178,7 +178,7 @@ spec:
                             sha256:
                               description: The SHA-256 of the download. Required with url.
                               type: string
-                              pattern: ^[0-9a-fA-F]{64}$
+                              pattern: "^(?:(?:sha|SHA)256[:=-])?([0-9a-fA-F]{64})(?: +\\S+)?$"
                             path:
                               description: A file or folder in one of the agent's assetDirs.
                               type: string
@@ -204,7 +204,7 @@ spec:
                             sha256:
                               description: The SHA-256 of the download. Required with url.
                               type: string
-                              pattern: ^[0-9a-fA-F]{64}$
+                              pattern: "^(?:(?:sha|SHA)256[:=-])?([0-9a-fA-F]{64})(?: +\\S+)?$"
                             path:
                               description: A file or folder in one of the agent's assetDirs.
                               type: string
@@ -226,7 +226,7 @@ spec:
                             sha256:
                               description: The SHA-256 of the download. Required with url.
                               type: string
-                              pattern: ^[0-9a-fA-F]{64}$
+                              pattern: "^(?:(?:sha|SHA)256[:=-])?([0-9a-fA-F]{64})(?: +\\S+)?$"
                             path:
                               description: A file or folder in one of the agent's assetDirs.
                               type: string
@@ -256,7 +256,7 @@ spec:
                         sha256:
                           description: The SHA-256 of the download. Required with url.
                           type: string
-                          pattern: ^[0-9a-fA-F]{64}$
+                          pattern: "^(?:(?:sha|SHA)256[:=-])?([0-9a-fA-F]{64})(?: +\\S+)?$"
                         path:
                           description: A file or folder in one of the agent's assetDirs.
                           type: string
@@ -348,7 +348,7 @@ spec:
                       sha256:
                         description: The SHA-256 of the download. Required with url.
                         type: string
-                        pattern: ^[0-9a-fA-F]{64}$
+                        pattern: "^(?:(?:sha|SHA)256[:=-])?([0-9a-fA-F]{64})(?: +\\S+)?$"
                       path:
                         description: A file or folder in one of the agent's assetDirs.
                         type: string
@@ -384,8 +384,8 @@ spec:
                     server:
                       type: string
                       maxLength: 2048
-                      pattern: ^https?:\/\/\S+$
-                      description: The URL of the k3s server.
+                      pattern: ^https?:\/\/\S+$|\{[{%]
+                      description: The URL of the k3s server. A Liquid template, which may read vars.
                     binary:
                       description: The k3s binary. Under image it is installed; under boot, {{ urls.k3sInstall }} installs it.
                       type: object
@@ -402,7 +402,7 @@ spec:
                         sha256:
                           description: The SHA-256 of the download. Required with url.
                           type: string
-                          pattern: ^[0-9a-fA-F]{64}$
+                          pattern: "^(?:(?:sha|SHA)256[:=-])?([0-9a-fA-F]{64})(?: +\\S+)?$"
                         path:
                           description: A file or folder in one of the agent's assetDirs.
                           type: string
@@ -427,7 +427,7 @@ spec:
                           sha256:
                             description: The SHA-256 of the download. Required with url.
                             type: string
-                            pattern: ^[0-9a-fA-F]{64}$
+                            pattern: "^(?:(?:sha|SHA)256[:=-])?([0-9a-fA-F]{64})(?: +\\S+)?$"
                           path:
                             description: A file or folder in one of the agent's assetDirs.
                             type: string
@@ -580,7 +580,7 @@ spec:
                       address:
                         description: 'A reserved address. Only a network with "dhcp: server" can enforce it.'
                         type: string
-                        format: ipv4
+                        pattern: ^((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])(/([12]?[0-9]|3[0-2]))?$
                       vars:
                         description: Overrides the PXE's vars for this machine.
                         type: object

@@ -4,6 +4,7 @@ import { readDocuments } from '../../lib/input/files.ts';
 import type { ApplyReply, ApplyRequest } from '../../site/commands/apply.ts';
 import type { Finding } from '../../site/commands/resources.ts';
 import type { Client } from './client.ts';
+import { warn } from './output.ts';
 
 export async function readAll(targets: string[]): Promise<Document[]> {
   const documents: Document[] = [];
@@ -33,6 +34,9 @@ export async function submit(
     files: documents.map(({ file }) => realPathOf(file)),
   });
   refuseFindings(documents, reply.findings);
+  if (!reply.question)
+    for (const finding of reply.warnings ?? [])
+      warn(`warning: ${documents[finding.document]?.explain(finding)}`);
   return reply;
 }
 

@@ -1,5 +1,5 @@
 import { InvalidArgumentError, Option } from 'commander';
-import { type Mac, parseMac } from '../../lib/mac.ts';
+import { doubtAboutMac, type Mac, parseMac } from '../../lib/mac.ts';
 
 export type Format = 'json' | 'yaml';
 
@@ -14,6 +14,8 @@ export const fileOption = (): Option =>
 export function macArgument(text: string): Mac {
   const mac = parseMac(text);
   if (!mac) throw new InvalidArgumentError('Expected a MAC address such as 52:54:00:12:34:56.');
+  const doubt = doubtAboutMac(text);
+  if (doubt) process.stderr.write(`warning: ${doubt}\n`);
   return mac;
 }
 

@@ -7,7 +7,7 @@ import { encodeOptions, OPTION, type Options, subOptions, textOption } from './o
 /** The value of option 224 in a request that must leave no trace. */
 export const PROBE_MARK = 'pxelet-probe';
 
-type ClientPlatform = Pick<BootClient, 'arch' | 'firmware'>;
+type ClientPlatform = Pick<BootClient, 'arch' | 'firmware' | 'board'>;
 
 const PLATFORM_BY_TYPE = new Map<number, ClientPlatform>(
   PLATFORMS.flatMap(({ arch, firmware, pxeTypes, httpTypes }) =>
@@ -15,6 +15,7 @@ const PLATFORM_BY_TYPE = new Map<number, ClientPlatform>(
   ),
 );
 const OTHER_PLATFORM: ClientPlatform = { arch: 'other', firmware: 'uefi' };
+const RASPBERRY_PI: ClientPlatform = { ...OTHER_PLATFORM, board: 'Raspberry Pi' };
 
 /** Sub-options of 175, by which iPXE lists what it was built with. */
 export const IPXE_FEATURE = { http: 0x13, bzImage: 0x18, efi: 0x24 } as const;
@@ -30,10 +31,19 @@ export function bootClientOf(request: Message): BootClient | undefined {
   if (!vendor) return undefined;
   const listed = options.get(OPTION.architecture);
   const type = listed && listed.length >= 2 ? listed.readUInt16BE() : Number(vendor[2] ?? 0);
-  const platform = PLATFORM_BY_TYPE.get(type) ?? OTHER_PLATFORM;
+  const platform =
+    type === 0 && isRaspberryPi(request) ? RASPBERRY_PI : (PLATFORM_BY_TYPE.get(type) ?? OTHER_PLATFORM);
   const stage = vendor[1] === 'HTTP' ? 'http' : runsOurScript(options, platform) ? 'ipxe' : 'pxe';
   const uuid = uuidOf(options);
   return { mac, ...(uuid && { uuid }), ...platform, stage, probe: isProbe(request) };
+}
+
+/** A Pi's own bootloader claims to be a PC with a BIOS. Newer ones begin their UUID with `RPi4` or `RPi5`. */
+function isRaspberryPi({ mac, options }: Message): boolean {
+  return (
+    /^(b8:27:eb|dc:a6:32|e4:5f:01)/.test(mac) ||
+    /^RPi\d/.test(options.get(OPTION.uuid)?.toString('latin1', 1) ?? '')
+  );
 }
 
 /** The user class `iPXE` proves nothing: a card's ROM may be built without HTTP or without Linux images. */

@@ -1,8 +1,12 @@
 /** Which network a request is from, and where its reply goes. */
-import { inSubnet, type Ipv4 } from '../../lib/ipv4.ts';
 import type { Link } from '../../api/link.ts';
+import { inSubnet, type Ipv4 } from '../../lib/ipv4.ts';
 import { isProbe } from './client.ts';
 import { BROADCAST, CLIENT_PORT, type Message, NO_ADDRESS, PROXY_PORT, SERVER_PORT } from './codec.ts';
+import { addressOption, OPTION, subOptions } from './options.ts';
+
+/** RFC 3527: the sub-option of 82 by which a relay names the client's subnet, when its own address lies elsewhere. */
+const LINK_SELECTION = 5;
 
 export interface Endpoint {
   address: Ipv4;
@@ -25,7 +29,10 @@ export function originOf(
 ): Link | undefined {
   const having = (address: Ipv4 | undefined, among = links): Link | undefined =>
     address && address !== NO_ADDRESS ? among.find(({ subnet }) => inSubnet(address, subnet)) : undefined;
-  if (request.giaddr !== NO_ADDRESS) return having(request.giaddr);
+  if (request.giaddr !== NO_ADDRESS)
+    return having(
+      addressOption(subOptions(request.options, OPTION.relayAgent), LINK_SELECTION) ?? request.giaddr,
+    );
   // A client that has an address sends straight to us, even from behind a relay.
   const addressed = having(request.ciaddr) ?? (port === PROXY_PORT ? having(from.address) : undefined);
   if (addressed || port === PROXY_PORT) return addressed;

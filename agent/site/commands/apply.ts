@@ -5,6 +5,7 @@ import type { RawSpec } from '../../api/spec.ts';
 import type { Problem } from '../../lib/input/problems.ts';
 import { digest } from '../../lib/json.ts';
 import { fieldName, getField } from '../merge/fields.ts';
+import { warningsOn } from '../render/lint.ts';
 import { PlanError } from '../render/plan.ts';
 import type { Site } from '../site.ts';
 import type { AppliedFile } from '../store/applied-files.ts';
@@ -29,6 +30,8 @@ export interface ApplyRequest {
 export interface ApplyReply {
   /** If there are any, nothing was stored. */
   findings: Finding[];
+  /** What was taken, but perhaps not as it was meant. */
+  warnings?: Finding[];
   /** Identifies the edits that would be undone. If it is there, nothing was stored. */
   question?: string;
   pxes: (EditResult & { before?: RawSpec; after?: RawSpec })[];
@@ -70,6 +73,9 @@ export async function applyDocuments(site: Site, request: ApplyRequest): Promise
   if (revisions() !== revisionsBefore) return applyDocuments(site, request);
   if (findings.length) return { findings, pxes: [], secrets: [] };
 
+  const warnings = pxes.flatMap(({ document, typed }) =>
+    warningsOn(typed).map((problem) => ({ ...problem, document })),
+  );
   const secretResults = Object.entries(secrets).map(([name, data]) => {
     const old = store.secrets.get(name);
     return { name, change: !old ? 'created' : same(old, data) ? 'unchanged' : 'configured' } as const;
@@ -85,7 +91,13 @@ export async function applyDocuments(site: Site, request: ApplyRequest): Promise
       before: edit.before,
       after: edit.spec,
     }));
-    return { findings, question: asks ? digest(undone) : undefined, pxes: previews, secrets: secretResults };
+    return {
+      findings,
+      warnings,
+      question: asks ? digest(undone) : undefined,
+      pxes: previews,
+      secrets: secretResults,
+    };
   }
   const results = await commitEdits(site, noted, {
     also() {
@@ -93,7 +105,7 @@ export async function applyDocuments(site: Site, request: ApplyRequest): Promise
       if (!request.base) for (const { name, applied } of edits) store.appliedFiles.save(name, applied);
     },
   });
-  return { findings, pxes: results, secrets: secretResults };
+  return { findings, warnings, pxes: results, secrets: secretResults };
 }
 
 /** Nothing for an export whose base is unknown. */

@@ -2,7 +2,7 @@
 import type * as z from 'zod';
 import { API_VERSION, GROUP } from '../../api/names.ts';
 import { type Metadata, pxeResource, secretResource } from '../../api/pxe.ts';
-import { canonicalSpec } from '../../api/spec.ts';
+import { canonicalSpec, type RawSpec } from '../../api/spec.ts';
 import { type Problem, problemsOf } from '../../lib/input/problems.ts';
 import { isRecord } from '../../lib/json.ts';
 import type { Secrets } from '../render/plan.ts';
@@ -21,6 +21,8 @@ export interface GivenPxe extends Edit, GivenSpec {
   document: number;
   namespace?: string;
   exported?: Exported;
+  /** The spec in its author's own spelling. */
+  typed: RawSpec;
 }
 
 export interface Resources {
@@ -71,6 +73,7 @@ export function readResources(documents: unknown[], namespaces?: string[]): Reso
         name: metadata.name,
         namespace: metadata.namespace,
         spec,
+        typed: value.spec as RawSpec,
         listsMachines: isRecord(value.spec) && Array.isArray(value.spec.machines),
         exported: exportedAs(metadata),
         metadata: localMetadata(metadata),

@@ -18,6 +18,7 @@ import { type BootstrapToken, formatJoinToken } from '../render/join-token.ts';
 import type { KnownNode } from '../store/nodes.ts';
 import type { Step } from '../store/steps.ts';
 import type { Store } from '../store/store.ts';
+import { type BootClients, createBootClients } from './boot-clients.ts';
 import { createSightings, doubtAbout } from './boxes.ts';
 import { decide, type Decision, isArmed, isReplacement, phaseOf } from './decision.ts';
 import { createDeliveries, type Deliveries } from './deliveries.ts';
@@ -79,6 +80,7 @@ export interface Machines {
 
   timeline: Timeline;
   stalls: Stalls;
+  clients: BootClients;
   discovery: Discovery;
   /** Fires when the discovered machines have changed. */
   onDiscovery: Emitter<void>['on'];
@@ -277,6 +279,7 @@ export function createMachines(
       else discoveries.emit();
     },
     stalls,
+    clients: createBootClients(clock),
     joinTokens(active) {
       if (!active.plan.spec.k3s || active.machine.role === 'server') return [];
       const [phase, record] = [phaseOf(store, active), recordOf(store.installs, active.machine)];

@@ -6,7 +6,7 @@ import type { Machine } from '../../api/pxe.ts';
 import type { Problem } from '../../lib/input/problems.ts';
 import { isRecord } from '../../lib/json.ts';
 import { K3S_BINARY_FIELD, k3sImageField, type Plan, PlanError } from './plan.ts';
-import type { Render } from './template.ts';
+import { type Render, renderK3sServer } from './template.ts';
 
 /** Served under `m/NAME/TOKEN/k3s/`, beside the assets, which go by their fields' names. */
 export const K3S_INSTALL_SCRIPT = 'install.sh';
@@ -62,8 +62,10 @@ function rendered(value: unknown, path: Problem['path'], render: Render): unknow
   );
 }
 
-function configOf({ spec, secrets }: Plan, machine: Machine, joinToken: string, render: Render): object {
-  const { server = '', config, serverTokenSecret = '' } = spec.k3s ?? {};
+function configOf(plan: Plan, machine: Machine, joinToken: string, render: Render): object {
+  const { spec, secrets } = plan;
+  const { config, serverTokenSecret = '' } = spec.k3s ?? {};
+  const server = renderK3sServer(plan, { ...spec.vars, ...machine.vars }) ?? '';
   const own =
     machine.k3s && rendered(machine.k3s, ['spec', 'machines', spec.machines.indexOf(machine), 'k3s'], render);
   const further = Object.assign({}, rendered(config, ['spec', 'k3s', 'config'], render), own) as Record<

@@ -5,7 +5,11 @@ import { groupDeadline, renderTemplate } from './template.ts';
 /** Neither loader has an escape that reaches the kernel unchanged, so what they would alter is refused. */
 const REFUSED: { pattern: RegExp; why: string; only?: 'grub' }[] = [
   { pattern: /[^\x20-\x7e]/, why: 'holds a line break, a control character or a character outside ASCII' },
-  { pattern: /\$\{/, why: 'holds "${", which iPXE would expand' },
+  {
+    pattern: /\$\{(net\w+\/)?mac\b|\$\{net_default_mac/,
+    why: `holds a loader's variable for the MAC: write {{ machine.mac }}, or {{ machine.mac | replace: ':', '-' }}`,
+  },
+  { pattern: /\$\{/, why: 'holds "${", which iPXE would expand: use a template, such as {{ urls.base }}' },
   {
     pattern: /(^| )(;|&&|\|\|)( |$)/,
     why: 'holds a lone ";", "&&" or "||", which would start an iPXE command',
@@ -19,9 +23,12 @@ const REFUSED: { pattern: RegExp; why: string; only?: 'grub' }[] = [
   { pattern: /["'\\]/, why: 'holds a quote or "\\", before which GRUB would put a "\\"', only: 'grub' },
 ];
 
+/** Published kernel lines name the initrd as their own script does. UEFI would fail to open that name. */
+export const INITRD_ARGUMENT = /^initrd=/;
+
 /** The words of a machine's kernel command line, safe to write into either loader's script. */
 export function renderKernelArgs(plan: Plan, scope: object): string[] {
-  const { args = [], grub } = plan.spec.boot ?? {};
+  const { args = [], initrds = [], grub } = plan.spec.boot ?? {};
   const tooLong = (): PlanError =>
     new PlanError({
       path: ['spec', 'boot', 'args'],
@@ -38,7 +45,7 @@ export function renderKernelArgs(plan: Plan, scope: object): string[] {
     const refusal = REFUSED.find(({ pattern, only }) => (!only || grub) && pattern.test(text));
     if (refusal)
       throw new PlanError({ path, message: `cannot reach the kernel as typed: it ${refusal.why}` });
-    return text.split(' ').filter(Boolean);
+    return text.split(' ').filter((word) => word && !(initrds.length > 0 && INITRD_ARGUMENT.test(word)));
   });
 
   const addedByLoader = imageFiles(plan.spec).length * ' initrd=initrd00'.length;

@@ -9,7 +9,7 @@ import { K3S_INSTALL_SCRIPT, k3sFiles, k3sInstallScript } from './k3s.ts';
 import { renderKernelArgs } from './kernel-args.ts';
 import { GRUB_CONFIG, IPXE_SCRIPT, machinePath } from './paths.ts';
 import { imageFiles, imageId, namedAssetField, type Plan, PlanError } from './plan.ts';
-import { groupDeadline, type Render, renderTemplate } from './template.ts';
+import { groupDeadline, type Render, renderK3sServer, renderTemplate } from './template.ts';
 
 /** A machine under a plan: all that its scripts and files are rendered from. */
 export interface Subject {
@@ -30,6 +30,7 @@ function scopeOf(subject: Subject, mac?: Mac): object {
     const asset = plan.assets[namedAssetField(key)];
     return `${root}/assets/${key}/${asset && !asset.folder ? encodeURIComponent(asset.name) : ''}`;
   };
+  const vars = { ...plan.spec.vars, ...machine.vars };
   return {
     machine: {
       name: machine.name,
@@ -39,9 +40,9 @@ function scopeOf(subject: Subject, mac?: Mac): object {
       hardware: facts.hardware ?? UNREPORTED,
     },
     network,
-    vars: { ...plan.spec.vars, ...machine.vars },
+    vars,
     secrets: plan.secrets,
-    k3s: plan.spec.k3s && { server: plan.spec.k3s.server, token: facts.joinToken },
+    k3s: plan.spec.k3s && { server: renderK3sServer(plan, vars), token: facts.joinToken },
     urls: {
       host,
       base: `${root}/files/`,
@@ -93,6 +94,7 @@ export function renderK3sInstall(subject: Subject): string {
 export function renderMachine(subject: Subject): Record<string, string> {
   return forMachine(subject.machine, () => {
     const checkTime = groupDeadline();
+    renderK3sServer(subject.plan, { ...subject.plan.spec.vars, ...subject.machine.vars });
     const rendered = renderScripts(subject);
     let bytes = 0;
     for (const name of Object.keys(subject.plan.spec.files)) {

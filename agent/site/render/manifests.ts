@@ -6,7 +6,7 @@ import { parseDocuments } from '../../lib/input/documents.ts';
 import { isRecord } from '../../lib/json.ts';
 import type { NetworkFacts } from './facts.ts';
 import { type Plan, PlanError, redact } from './plan.ts';
-import { groupDeadline, renderTemplate } from './template.ts';
+import { groupDeadline, renderK3sServer, renderTemplate } from './template.ts';
 
 /** Renders `spec.manifests`, once for the whole PXE. The objects gain our labels and nothing else. */
 export function renderManifests(plan: Plan, { host, ...network }: NetworkFacts): KubeObject[] {
@@ -22,7 +22,12 @@ export function renderManifests(plan: Plan, { host, ...network }: NetworkFacts):
     network,
     vars: spec.vars,
     secrets: plan.secrets,
-    k3s: spec.k3s && { server: spec.k3s.server },
+    k3s: spec.k3s && {
+      // Only when it is read: its template may need a var that each machine sets for itself.
+      get server() {
+        return renderK3sServer(plan, spec.vars);
+      },
+    },
     urls: { host },
   };
   const seen = new Set<string>();

@@ -8,6 +8,7 @@ import { requestedFiles } from '../installer/root-files.ts';
 import { encodeSecretData } from '../store/secrets.ts';
 import { type NetworkFacts, PLACEHOLDER_FACTS } from './facts.ts';
 import { type BootstrapToken, K3S_NODE_GROUP } from './join-token.ts';
+import { refuseJinja } from './lint.ts';
 import { forMachine, renderMachine, type Subject } from './machine.ts';
 import { renderManifests } from './manifests.ts';
 import { archOf, imageId, type Plan, PlanError } from './plan.ts';
@@ -60,7 +61,11 @@ function secret(
 
 export function bootSecret(subject: Subject): KubeObject {
   const { plan, machine } = subject;
-  return secret(plan, plan.namespace, `${machine.name}-boot`, 'Opaque', renderMachine(subject));
+  // A Secret's key cannot hold a slash.
+  const files = Object.entries(renderMachine(subject)).map(
+    ([name, text]) => [name.replaceAll('/', '..'), text] as const,
+  );
+  return secret(plan, plan.namespace, `${machine.name}-boot`, 'Opaque', Object.fromEntries(files));
 }
 
 export function joinTokenSecret(
@@ -108,6 +113,7 @@ export function* renderPlan(
   plan: Plan,
   networkOf: (machine?: Machine) => NetworkFacts,
 ): Generator<KubeObject> {
+  refuseJinja(plan.spec);
   for (const machine of plan.spec.machines) {
     yield machineObject(plan, machine, { phase: 'Pending' });
     const subject = { plan, machine, facts: { ...PLACEHOLDER_FACTS, network: networkOf(machine) } };

@@ -48,8 +48,8 @@ export function parseBootPath(path: string): BootPath {
     if (real.under === 'token' && real.area === 'boot') return { ...real, under: 'probed-image' };
   }
 
-  // Some firmware changes the case of a name.
-  const lower = segments.map((segment) => segment.toLowerCase());
+  // Some firmware changes the case of a name, or reads past its end into DHCP's end mark, 0xFF.
+  const lower = segments.map((segment) => segment.toLowerCase().replace(/\xFF$/, ''));
   const probe = lower[0] === PROBE;
   const [folder = '', ...file] = probe ? lower.slice(1) : lower;
   const mac = parseMac(folder);

@@ -1,5 +1,6 @@
 import { Liquid, LiquidError, type Template } from 'liquidjs';
 import { LIMITS } from '../../api/limits.ts';
+import { httpUrl } from '../../api/values.ts';
 import { messageOf } from '../../lib/errors.ts';
 import type { Problem } from '../../lib/input/problems.ts';
 import { type Plan, PlanError, redact } from './plan.ts';
@@ -17,6 +18,23 @@ const liquid = new Liquid({
 });
 // Templates read no files.
 for (const tag of ['include', 'render', 'layout']) delete liquid.tags[tag];
+
+/** The top-level variables of a machine's templates and of the manifests. */
+const VARIABLES = ['machine', 'machines', 'network', 'vars', 'secrets', 'k3s', 'urls'];
+
+export const HOW_TO_KEEP_TEXT = 'to serve text as it is, put it between {% raw %} and {% endraw %}';
+
+/** The variables that a template reads and pxelet never sets. In a condition they are false, and no error. */
+export function foreignVariables(source: string): string[] {
+  try {
+    return liquid
+      .globalVariablesSync(source)
+      .filter((name) => !VARIABLES.includes(name) && name !== 'forloop');
+  } catch {
+    // Rendering reports it, with its line.
+    return [];
+  }
+}
 
 const parsed = new WeakMap<Plan, Map<string, Template[]>>();
 
@@ -61,5 +79,18 @@ function causeOf(error: unknown): string {
   if (/memory alloc limit|Invalid string length/.test(message)) {
     return `renders to more than the limit of ${LIMITS.renderedBytes} bytes`;
   }
-  return message;
+  const variable = /^undefined variable: (\w+)/.exec(message)?.[1];
+  return variable && VARIABLES.includes(variable) ? message : `${message}; ${HOW_TO_KEEP_TEXT}`;
+}
+
+/** `spec.k3s.server`, with these vars. */
+export function renderK3sServer(plan: Plan, vars: object): string | undefined {
+  if (!plan.spec.k3s) return undefined;
+  const path = ['spec', 'k3s', 'server'];
+  const url = renderTemplate(plan, path, plan.spec.k3s.server, { vars });
+  if (httpUrl.safeParse(url).success) return url;
+  throw new PlanError({
+    path,
+    message: `renders to ${JSON.stringify(url)}, which is not an http:// or https:// URL`,
+  });
 }
