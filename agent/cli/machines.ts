@@ -6,7 +6,7 @@ import type { Mac } from '../lib/mac.ts';
 import type { AdoptOptions } from '../site/commands/machines.ts';
 import { clientOf } from './shared/client.ts';
 import { examples, macArgument } from './shared/options.ts';
-import { print, printEdits, printWipes } from './shared/output.ts';
+import { print, printEdits, printNotes, printWipes, warn } from './shared/output.ts';
 
 const otherBoxOption = (): Option =>
   new Option('--other-box', 'it only shares its UUID with an installed machine');
@@ -54,12 +54,17 @@ export function importCommand(parent: Command): void {
     .action(
       async (file: string, { pxe, installed }: { pxe: string; installed?: boolean }, command: Command) => {
         const { readMachineList } = await import('./machine-list/machine-list.ts');
-        const machines = readMachineList(await readBytes(file), file).map((machine) => ({
-          ...machine,
-          installed,
-        }));
-        const results = await (await clientOf(command)).call('addMachines', pxe, machines);
+        const [bytes, client] = [await readBytes(file), await clientOf(command)];
+        const { spec } = (await client.call('pxes')).find(({ metadata }) => metadata.name === pxe) ?? {};
+        const { machines, notes, warnings } = readMachineList(bytes, file, spec);
+        const results = await client.call(
+          'addMachines',
+          pxe,
+          machines.map((machine) => ({ ...machine, installed })),
+        );
         print(`read ${machines.length} ${machines.length === 1 ? 'machine' : 'machines'}`);
+        printNotes(notes);
+        for (const warning of warnings) warn(`warning: ${warning}`);
         printEdits(results);
       },
     );

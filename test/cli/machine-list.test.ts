@@ -1,7 +1,9 @@
 import { expect, test } from 'vitest';
 import { readMachineList } from '../../agent/cli/machine-list/machine-list.ts';
+import { pxe, startSite } from '../site/lone-agent.ts';
 
-const read = (text) => readMachineList(Buffer.from(text), 'list.csv');
+const readList = (text, spec?) => readMachineList(Buffer.from(text), 'list.csv', spec);
+const read = (text) => readList(text).machines;
 const [A, B, C] = ['52:54:00:12:34:56', '52:54:00:ab:cd:ef', '52:54:00:00:0a:01'];
 
 const LIST = `name,mac,ip,Rack Place\nnode-1,${A},192.0.2.11,Küche – 1\nnode-2,${B},,\n`;
@@ -34,6 +36,7 @@ test.each([
   ['quotes and spaces', LIST.replace(/[^,\n]+/g, ' "$&" ')],
   ['trailing separators', LIST.replaceAll('\n', ',,\n')],
   ['a short row', LIST.replace(',,\n', '')],
+  ['a prefix after the address', LIST.replace('.11', '.11/24')],
   ['placeholders and capitals', LIST.replace('node-2', 'NODE-2').replace(',,', ',N/A,')],
 ])('a list with %s', (_, text) => expect(read(text)).toEqual(MACHINES));
 
@@ -131,4 +134,73 @@ test.each(['#N/A', '#REF!', '#DIV/0!', '#NAME?'])(
 
 test('a damaged MAC above a second header is refused', () => {
   expect(() => read(`name,mac\nnode-1,5.254E+11\nName,MAC\nnode-2,${B}\n`)).toThrow('list.csv:2:');
+});
+
+test.each(['#T2', '# T2', '#2', '//T2'])('a row that begins with %s is skipped, and that is said', (tag) => {
+  const { machines, notes } = readList(`tag,hostname,mac\nT1,a,${A}\n${tag},keep,${B}`);
+  expect(machines.map(({ name }) => name)).toEqual(['a']);
+  expect(notes).toEqual([
+    'column "tag": vars.tag',
+    'column "hostname": the name',
+    'column "mac": a MAC',
+    'list.csv:3: skipped: it is commented out',
+  ]);
+});
+
+test('rows that are all numbered with # are machines', () => {
+  expect(read(`#,name,mac\n#1,a,${A}\n#2,b,${B}`)).toHaveLength(2);
+});
+
+test.each([
+  `Name,Device,MAC Address\neno1,srv,${A}\neno2,srv,${B}\niDRAC,srv,${C}`,
+  `Name,Device,MAC Address,Management only\nEth1,srv,${A},True\nEth2,srv,${A},\nEth3,srv,${B},False\nbond0,srv,,False`,
+  `MAC Address,Parent,Interface\n${A},srv,eth0\n${C},srv,iLO 5\n${B},srv,eth1`,
+])('a list with a row for each NIC gives one machine, without its BMC (%#)', (text) => {
+  expect(read(text)).toEqual([{ name: 'srv', macs: [A, B] }]);
+  expect(readList(text).notes.join()).toContain('is a management port');
+});
+
+test('a column Device beside host names is a var, and a switch is no machine', () => {
+  expect(read(`Type,Name,Device,MAC\nserver,a,/dev/sda,${A}\nswitch,tor,,${B}\ncabinet,r1,,`)).toEqual([
+    { name: 'a', macs: [A], vars: { type: 'server', device: '/dev/sda' } },
+  ]);
+});
+
+test("a column takes the PXE's own spelling of its var", () => {
+  const spec = { vars: { rootPartition: 'sda1' }, files: { f: '{{ vars.dataDisk }}' } };
+  const { machines, notes } = readList(`mac,rootPartition,Data Disk\n${A},sdb1,sdc`, spec);
+  expect(machines[0].vars).toEqual({ rootPartition: 'sdb1', dataDisk: 'sdc' });
+  expect(notes).toContain('column "Data Disk": vars.dataDisk');
+});
+
+test('a MAC that may have lost a digit is a warning', () => {
+  expect(readList('mac\n52:54:00:12:34:5').warnings).toEqual([
+    expect.stringMatching(/^list.csv:2: .*is one missing/),
+  ]);
+});
+
+const WITH_BMC = `hostname,bmc_ip,bmc_username,bmc_password,mac,Root Password\na,192.0.2.9,admin,hunter2,${A},hunter3`;
+
+test("passwords go into Secrets, and a BMC's columns make the machine's power", async () => {
+  const site = await startSite();
+  await site.apply(pxe({ machines: [] }));
+  await site.ask().addMachines('workers', read(WITH_BMC));
+  const { store } = site.site();
+  expect(store.pxes.get('workers')!.spec.machines).toEqual([
+    {
+      name: 'a',
+      macs: [A],
+      vars: { bmc_ip: '192.0.2.9' },
+      power: { address: 'redfish://192.0.2.9', secret: 'a-bmc' },
+    },
+  ]);
+  expect(store.secrets.get('a-bmc')).toEqual({ username: 'admin', password: 'hunter2' });
+  expect(store.secrets.get('a-secrets')).toEqual({ root_password: 'hunter3' });
+  expect(JSON.stringify([site.ask().history('workers'), readList(WITH_BMC).notes])).not.toContain('hunter');
+});
+
+test('a password that a template reads stays a var, with a warning', () => {
+  const { machines, warnings } = readList(WITH_BMC, { files: { f: '{{ vars.root_password }}' } });
+  expect(machines[0].vars).toEqual({ bmc_ip: '192.0.2.9', root_password: 'hunter3' });
+  expect(warnings).toEqual([expect.stringContaining('root_password stays a var')]);
 });

@@ -1,14 +1,20 @@
-import { parseIpv4, type Ipv4 } from '../../lib/ipv4.ts';
-import { parseMac, type Mac } from '../../lib/mac.ts';
+import type { RawSpec } from '../../api/spec.ts';
 import { dnsName } from '../../api/values.ts';
-import { columnsOf, type Columns } from './columns.ts';
-import { readTable, type Row } from './table.ts';
+import { union } from '../../lib/collections.ts';
+import { type Ipv4, parseHostAddress } from '../../lib/ipv4.ts';
+import { doubtAboutMac, type Mac, parseMac } from '../../lib/mac.ts';
+import type { Secrets } from '../../site/render/plan.ts';
+import { BMC_NIC, type Columns, columnsOf, describeColumn, secretOf } from './columns.ts';
+import { readTable } from './table.ts';
 
 export interface ListedMachine {
   name: string;
   macs: Mac[];
   address?: Ipv4;
   vars?: Record<string, string>;
+  power?: { address: string; secret: string };
+  /** By name. They are stored beside the PXE, and are no part of it. */
+  secrets?: Secrets;
 }
 
 type Refuse = (message: string) => void;
@@ -21,33 +27,91 @@ const FORMULA_ERROR = /^#(N\/?[ADV]|[\p{Lu}/\d]+[!?])$/u;
 const SCIENTIFIC = /^\d([.,]\d+e\+?|e\+)\d+$/i;
 /** Digits that lost their leading zeros, gained a fraction or grouping, or were rounded to six places. */
 const NUMBER = /^(\d{1,11}|\d+[.,]\d+|\d{1,3}([,.' \u00A0\u202F]\d{3})+([.,]\d+)?|\d{6}0{6})$/;
+const NO_MACHINE = /^(switch|pdu|ups|cabinet|patch panel)$/i;
 
-/** Reads a vendor's or a spreadsheet's CSV. If any row is in doubt, it throws with a line for each. */
-export function readMachineList(bytes: Uint8Array, file: string): ListedMachine[] {
-  const { header, rows } = readTable(bytes, file);
-  const columns = columnsOf(header.cells);
-  const errors: string[] = [];
-  const lines = new Map<string, number>();
-  const machines = rows
-    .filter((row) => !isComment(row, columns))
-    .flatMap(({ line, cells }) => {
-      const refuse: Refuse = (message) => errors.push(`${file}:${line}: ${message}`);
-      const machine = readRow(cells, columns, refuse);
-      for (const claim of machine ? claimsOf(machine) : []) {
-        if (lines.has(claim)) refuse(`${claim} is also on line ${lines.get(claim)}`);
-        else lines.set(claim, line);
-      }
-      return machine ?? [];
-    });
-  if (errors.length > 0) throw new Error(errors.join('\n'));
-  if (machines.length === 0) throw new Error(`${file}:${header.line}: there is no machine below the header`);
-  return machines;
+export interface MachineList {
+  machines: ListedMachine[];
+  /** What was made of each column, and of each row that is not simply a machine. */
+  notes: string[];
+  warnings: string[];
 }
 
-function isComment({ cells }: Row, columns: Columns): boolean {
-  const [first = ''] = cells;
-  if (!/^#(?!\d*$)/.test(first) || FORMULA_ERROR.test(first)) return false;
-  return columns.macs.includes(0) || !columns.macs.some((at) => cells[at]);
+/** Reads a vendor's or a spreadsheet's CSV for a PXE. If any row is in doubt, it throws with a line for each. */
+export function readMachineList(bytes: Uint8Array, file: string, spec: RawSpec = {}): MachineList {
+  const { header, rows } = readTable(bytes, file);
+  const columns = columnsOf(
+    header.cells,
+    rows.map(({ cells }) => cells),
+    spec,
+  );
+  const notes = header.cells.flatMap((cell, at) =>
+    cell ? `column ${quoted(cell)}: ${describeColumn(columns, at)}` : [],
+  );
+  const warnings = columns.secrets
+    .filter((at) => columns.vars.includes(at))
+    .map(
+      (at) =>
+        `${columns.keys[at]} stays a var, since a template reads it. Vars go to the hub and into history: read a Secret instead`,
+    );
+  const errors: string[] = [];
+  const lines = new Map<string, number>();
+  const machines = new Map<string, ListedMachine>();
+  const isNumbered = rows.every(({ cells: [first = ''] }) => first.startsWith('#'));
+
+  for (const { line, cells } of rows) {
+    const to = (list: string[]) => (message: string) => void list.push(`${file}:${line}: ${message}`);
+    const [refuse, note] = [to(errors), to(notes)];
+    const whyNot = isComment(cells, isNumbered) ? 'it is commented out' : whyNoMachine(cells, columns);
+    if (whyNot) note(`skipped: ${whyNot}`);
+    const machine = whyNot ? undefined : readRow(cells, columns, refuse);
+    if (!machine) continue;
+    for (const word of columns.macs.flatMap((at) => cells[at]?.split(/[\s,;|/]/) ?? [])) {
+      const doubt = doubtAboutMac(word);
+      if (doubt) to(warnings)(doubt);
+    }
+    const earlier = columns.nic === undefined ? undefined : machines.get(machine.name);
+    const known = earlier ? claimsOf(earlier) : [];
+    for (const claim of claimsOf(machine).filter((one) => !known.includes(one))) {
+      if (lines.has(claim)) refuse(`${claim} is also on line ${lines.get(claim)}`);
+      else lines.set(claim, line);
+    }
+    if (earlier)
+      note(
+        `a further NIC of ${machine.name}, which keeps its first address and the vars that its rows share`,
+      );
+    machines.set(machine.name, earlier ? withNic(earlier, machine) : machine);
+  }
+  if (errors.length > 0) throw new Error(errors.join('\n'));
+  if (machines.size === 0) {
+    const skipped = notes.filter((text) => text.startsWith(`${file}:`));
+    throw new Error([`${file}:${header.line}: there is no machine below the header`, ...skipped].join('\n'));
+  }
+  return { machines: [...machines.values()], notes, warnings };
+}
+
+/** `#2` numbers a row if every row begins so. Otherwise it is a row whose first cell was 2. */
+function isComment([first = '']: string[], isNumbered: boolean): boolean {
+  return /^(#|\/\/)/.test(first) && !FORMULA_ERROR.test(first) && !(isNumbered && /^#\d*$/.test(first));
+}
+
+function whyNoMachine(cells: string[], { kinds, nic, managementOnly, macs }: Columns): string | undefined {
+  const kind = kinds.map((at) => cells[at] ?? '').find((cell) => NO_MACHINE.test(cell));
+  if (kind) return `it is a ${kind.toLowerCase()}`;
+  if (nic === undefined) return undefined;
+  const name = cells[nic] ?? '';
+  if (BMC_NIC.test(name) || /^(true|yes|1)$/i.test(cells[managementOnly ?? -1] ?? ''))
+    return `${quoted(name)} is a management port`;
+  return macs.every((at) => NOTHING.test(cells[at] ?? '')) ? `${quoted(name)} has no MAC` : undefined;
+}
+
+function withNic({ vars = {}, ...machine }: ListedMachine, nic: ListedMachine): ListedMachine {
+  const shared = Object.entries(vars).filter(([key, value]) => nic.vars?.[key] === value);
+  return {
+    ...nic,
+    ...machine,
+    macs: union(machine.macs, nic.macs),
+    vars: shared.length > 0 ? Object.fromEntries(shared) : undefined,
+  };
 }
 
 function claimsOf({ name, macs, address }: ListedMachine): string[] {
@@ -79,7 +143,26 @@ function readRow(cells: string[], columns: Columns, refuse: Refuse): ListedMachi
       : readName(cellAt(columns.name), refuse);
   const address = readAddress(cellAt(columns.address), refuse);
   const vars = readVars(cells, columns, refuse);
-  return name ? { name, macs, ...(address && { address }), ...(vars && { vars }) } : undefined;
+  if (!name) return undefined;
+  const secrets = readSecrets(name, cells, columns);
+  const [bmc, secret] = [cellAt(columns.bmc.address), `${name}-bmc`];
+  const { username, password } = secrets?.[secret] ?? {};
+  const power = bmc && username && password ? { address: powerAddress(bmc), secret } : undefined;
+  return { name, macs, address, vars, power, secrets };
+}
+
+function readSecrets(machine: string, cells: string[], columns: Columns): Secrets | undefined {
+  const secrets: Secrets = {};
+  for (const index of columns.secrets) {
+    const [{ suffix, key }, value] = [secretOf(columns, index), cells[index]];
+    if (value) (secrets[`${machine}-${suffix}`] ??= {})[key] = value;
+  }
+  return Object.keys(secrets).length > 0 ? secrets : undefined;
+}
+
+function powerAddress(cell: string): string {
+  if (!cell.includes('://')) return `redfish://${parseHostAddress(cell) ?? cell}`;
+  return cell.replace(/^https:/, 'redfish:').replace(/^http:/, 'redfish+http:');
 }
 
 function readMacs(cell: string, refuse: Refuse): Mac[] {
@@ -129,18 +212,17 @@ function deriveName(serial: string, [mac]: Mac[], refuse: Refuse): string | unde
 
 function readAddress(cell: string, refuse: Refuse): Ipv4 | undefined {
   if (/^(dhcp)?$/i.test(cell)) return undefined;
-  const address = parseIpv4(cell);
+  const address = parseHostAddress(cell);
   if (!address)
     refuse(`${quoted(cell)} is not an IPv4 address such as 192.0.2.11: mend it, or rename the column`);
   return address;
 }
 
 function readVars(cells: string[], columns: Columns, refuse: Refuse): Record<string, string> | undefined {
-  const taken = [columns.name, columns.address, ...columns.macs];
   const vars = new Map<string, string>();
   columns.keys.forEach((key, index) => {
     const value = cells[index];
-    if (!value || taken.includes(index)) return;
+    if (!value || !columns.vars.includes(index)) return;
     if ((vars.get(key) ?? value) !== value) refuse(`two columns give ${key} a value: rename one`);
     vars.set(key, value);
   });

@@ -171,12 +171,13 @@ export async function changePxe(
   site: Site,
   name: string,
   change: (spec: RawSpec) => RawSpec,
+  options?: CommitOptions,
 ): Promise<EditResult[]> {
   for (;;) {
     const { revision, spec } = requirePxe(site, name);
     const edit = { name, spec: canonicalSpec(change(spec)) };
     await checkEdit(site, edit);
-    if (site.store.pxes.revisionOf(name) === revision) return commitEdits(site, [edit]);
+    if (site.store.pxes.revisionOf(name) === revision) return commitEdits(site, [edit], options);
   }
 }
 

@@ -14,6 +14,7 @@ import { recordsOfBox } from '../machines/boxes.ts';
 import { changeOrders, namesBox, orderOf } from '../machines/orders.ts';
 import { recordOf } from '../machines/records.ts';
 import { setField } from '../merge/fields.ts';
+import type { Secrets } from '../render/plan.ts';
 import type { Site } from '../site.ts';
 import type { StoredPxe } from '../store/pxes.ts';
 import { changePxe, commitEdits, type EditResult } from './edits.ts';
@@ -126,14 +127,23 @@ export interface NewMachine {
   address?: string;
   vars?: Record<string, unknown>;
   installed?: boolean;
+  /** For a machine that has none yet. */
+  power?: object;
+  /** Laid over the Secrets of these names, key by key. */
+  secrets?: Secrets;
 }
 
 /** Adds machines, and updates those whose names the PXE has already. */
 export function addMachines(site: Site, pxe: string, machines: NewMachine[]): Promise<EditResult[]> {
   refuseTaken(site, machines, pxe);
-  return changePxe(site, pxe, (spec) => {
+  const { store } = site;
+  const saveSecrets = (): void => {
+    for (const [name, data] of machines.flatMap(({ secrets = {} }) => Object.entries(secrets)))
+      store.secrets.saveLocal(name, { ...store.secrets.get(name), ...data });
+  };
+  const change = (spec: RawSpec): RawSpec => {
     const byName = new Map(rawMachines(spec).map((entry) => [entry.name, entry]));
-    for (const { installed, ...machine } of machines) {
+    for (const { installed, power, secrets, ...machine } of machines) {
       const old = byName.get(machine.name);
       const vars = { ...(old?.vars as object | undefined), ...machine.vars };
       // A list that names one NIC of a box does not take its others away.
@@ -143,12 +153,16 @@ export function addMachines(site: Site, pxe: string, machines: NewMachine[]): Pr
         : machine.macs;
       byName.set(machine.name, {
         ...old,
-        ...canonicalSpec({ ...machine, macs, vars }, childShape(SPEC, 'machines')?.entry),
+        ...canonicalSpec(
+          { ...machine, macs, vars, power: old?.power ?? power },
+          childShape(SPEC, 'machines')?.entry,
+        ),
         ...(installed && { installed }),
       });
     }
     return { ...spec, machines: [...byName.values()] };
-  });
+  };
+  return changePxe(site, pxe, change, { also: saveSecrets });
 }
 
 export interface AdoptOptions extends Partial<NewMachine> {
