@@ -10,6 +10,10 @@ process.stdout.on('error', (error) => {
 try {
   await createProgram().parseAsync();
 } catch (error) {
-  process.stderr.write(`${messageOf(error).replace(/^/gm, 'error: ')}\n`);
+  const causes = [error, (error as Error | undefined)?.cause];
+  const needsRoot =
+    process.getuid?.() !== 0 && causes.some((cause) => /^(EACCES|EPERM)$/.test(codeOf(cause) ?? ''));
+  const message = messageOf(error) + (needsRoot ? ': try sudo' : '');
+  process.stderr.write(`${message.replace(/^/gm, 'error: ')}\n`);
   process.exitCode ||= 1;
 }

@@ -11,7 +11,7 @@ import type { ApplyReply } from '../site/commands/apply.ts';
 import { clientOf } from './shared/client.ts';
 import { readAll, refuseFindings, submit } from './shared/documents.ts';
 import { examples, fileOption } from './shared/options.ts';
-import { print, printEdits, printNotes, printWipes } from './shared/output.ts';
+import { print, printEdits, printNotes, printWipes, warn } from './shared/output.ts';
 import { followDownloads } from './shared/progress.ts';
 
 interface ApplyOptions {
@@ -47,7 +47,11 @@ export function applyCommand(parent: Command): void {
         reply = await submit(client, documents, { replace, answered: reply.question });
       }
       printApplied(reply, dryRun ? ' (dry run)' : '');
-      if (wait && !dryRun) await followDownloads(client);
+      if (dryRun) return;
+      if (wait) await followDownloads(client);
+      // The edit is made. An agent that is older than this command does not know the question.
+      for (const { pxe, message } of await client.call('bootFileDoubts').catch(() => []))
+        if (reply.pxes.some(({ name }) => name === pxe)) warn(`warning: pxe/${pxe}: ${message}`);
     });
 }
 

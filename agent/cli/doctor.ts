@@ -1,10 +1,10 @@
 import { Argument, type Command } from 'commander';
-import { configPath } from '../daemon/config.ts';
+import { configPath, loadConfig } from '../daemon/config.ts';
 import { messageOf } from '../lib/errors.ts';
 import type { Subject } from './doctor/check.ts';
 import type { Report } from './doctor/doctor.ts';
 import { CHECK_NAMES, type CheckName } from './doctor/names.ts';
-import { type Client, clientFor, clientOf, configFlag, NotRunningError } from './shared/client.ts';
+import { type Client, clientFor, configFlag, NotRunningError } from './shared/client.ts';
 import { examples, type Format, outputOption } from './shared/options.ts';
 import { print, printAs, table } from './shared/output.ts';
 
@@ -16,9 +16,11 @@ export function doctorCommand(parent: Command): void {
     .addOption(outputOption())
     .addHelpText('after', examples('pxelet doctor', 'pxelet doctor ports dhcp', 'pxelet doctor -o json'))
     .action(async (checks: CheckName[], { output }: { output?: Format }, command: Command) => {
-      const client = await clientOf(command);
+      const { config, problem } = await loadConfig(configFlag(command));
+      const client = clientFor(config);
       const subject = {
-        config: client.config,
+        config,
+        configProblem: problem,
         configFile: configPath(configFlag(command)),
         ...(await askAgent(client)),
       };
@@ -45,6 +47,7 @@ async function askAgent(client: Client): Promise<Pick<Subject, 'agent' | 'silenc
         pxes: async () =>
           (await client.call('pxes')).map(({ metadata, spec }) => ({ name: metadata.name, spec })),
         checkPower: () => client.call('checkPower'),
+        doubts: () => client.call('bootFileDoubts'),
         checkStore: () => client.call('checkStore'),
       },
     };

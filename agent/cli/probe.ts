@@ -2,12 +2,13 @@ import { type Command, Option } from 'commander';
 import type { Network } from '../api/config.ts';
 import type { Link } from '../api/link.ts';
 import { ARCHES, FIRMWARES } from '../api/platform.ts';
+import { machineEntries } from '../api/spec.ts';
 import { inSubnet, parseIpv4 } from '../lib/ipv4.ts';
 import type { Mac } from '../lib/mac.ts';
 import type { ProbedClient } from '../netboot/dhcp/client.ts';
 import { inspectNetworks } from '../netboot/links.ts';
 import type { ProbeStep, Verdict } from './probe/walk.ts';
-import { clientOf } from './shared/client.ts';
+import { type Client, clientOf } from './shared/client.ts';
 import { examples, type Format, macArgument, outputOption } from './shared/options.ts';
 import { print, printAs, size } from './shared/output.ts';
 
@@ -70,9 +71,28 @@ async function probe(mac: Mac, options: Options, command: Command): Promise<void
     forecast: (client) => agent.call('forecast', { ...client, probe: true }),
     onStep: (step) => (output ? steps.push(step) : print(stepLine(step))),
   });
-  if (output) printAs(output, { mac, machine: machine?.metadata.name, steps, ...verdict });
-  else print(`\n${who} ${OUTCOMES[verdict.boots]}${verdict.reason ? `: ${verdict.reason}` : ''}.`);
+  const { fault, warnings } = await fileProblems(agent, mac);
+  if (fault && !machine) verdict.reason = fault;
+  else if (fault) warnings.unshift(`${fault}; the last image that was accepted is served`);
+  if (output) printAs(output, { mac, machine: machine?.metadata.name, steps, warnings, ...verdict });
+  else
+    print(
+      `${warnings.map((text) => `\nwarning: ${text}`).join('')}\n${who} ${OUTCOMES[verdict.boots]}${verdict.reason ? `: ${verdict.reason}` : ''}.`,
+    );
   if (verdict.boots === 'nothing') process.exitCode = 1;
+}
+
+/** What is wrong with the files of the PXE that lists this MAC, which their transfer does not show. */
+async function fileProblems(agent: Client, mac: Mac): Promise<{ fault?: string; warnings: string[] }> {
+  const pxe = (await agent.call('pxes')).find(({ spec }) =>
+    machineEntries(spec).some(({ macs }) => macs.includes(mac)),
+  );
+  const doubts = (await agent.call('bootFileDoubts')).filter((doubt) => doubt.pxe === pxe?.metadata.name);
+  return {
+    fault: pxe?.status.conditions.find(({ type, reason }) => type === 'Ready' && reason === 'AssetMissing')
+      ?.message,
+    warnings: doubts.map(({ message }) => message),
+  };
 }
 
 function stepLine({ protocol, result, message, bytes }: ProbeStep): string {

@@ -24,6 +24,7 @@ export function setupCommand(parent: Command): void {
     .option('--range <first-last>', 'the pool of leases, with --dhcp server')
     .option('--router <address>', "the machines' default gateway")
     .option('--dns <addresses>', "the machines' name servers; with commas, or repeated", addToList)
+    .option('--remove-interface <name>', 'stop serving this interface, such as one that was mistyped')
     .option('--namespace <name>', 'the namespace that the agent serves (default: pxelet)')
     .option('--kubeconfig <file>', "an admin's kubeconfig, used once (default: k3s's, if it is there)")
     .addOption(new Option('--no-cluster', 'leave the cluster alone').conflicts('kubeconfig'))

@@ -1,6 +1,9 @@
-import { statSync } from 'node:fs';
-import { dirname, resolve } from 'node:path';
+import { existsSync, readFileSync, statSync } from 'node:fs';
+import { readFile } from 'node:fs/promises';
+import { dirname, join, resolve } from 'node:path';
 import { type Config, configSchema } from '../api/config.ts';
+import { replaceFile } from '../lib/durable-file.ts';
+import { messageOf } from '../lib/errors.ts';
 import { decodeText, parseDocuments } from '../lib/input/documents.ts';
 import { readBytes } from '../lib/input/files.ts';
 import { problemsOf } from '../lib/input/problems.ts';
@@ -12,13 +15,53 @@ export function configPath(flag: string | undefined): string {
   return flag ?? (process.env.PXELET_CONFIG || DEFAULT_CONFIG_PATH);
 }
 
+interface Source {
+  file: string;
+  text: string;
+}
+
+export interface LoadedConfig {
+  config: Config;
+  source: Source;
+  /** What is wrong with the file, if the last good config stands in for it. */
+  problem?: string;
+}
+
 /** A file that was named must exist. Without the default one, every key has its default. */
-export async function loadConfig(flag: string | undefined): Promise<Config> {
+export async function readConfig(flag: string | undefined): Promise<LoadedConfig> {
   const file = configPath(flag);
   const isDefault = flag === undefined && file === DEFAULT_CONFIG_PATH;
-  if (isDefault && !statSync(file, { throwIfNoEntry: false })) return configSchema.parse({});
+  const isAbsent = isDefault && !statSync(file, { throwIfNoEntry: false });
+  const text = isAbsent ? '' : decodeText(await readBytes(file), file);
+  return { config: parseConfig(text, file), source: { file: resolve(file), text } };
+}
 
-  return parseConfig(decodeText(await readBytes(file), file), file);
+const lastGoodPath = (stateDir: string): string => join(stateDir, 'last-good-config.json');
+
+/** For a config that the agent has started on. */
+export function keepAsLastGood({ config, source }: LoadedConfig): void {
+  const [path, content] = [lastGoodPath(config.stateDir), JSON.stringify(source)];
+  if (!existsSync(path) || readFileSync(path, 'utf8') !== content) replaceFile(path, content);
+}
+
+/** The config or, if its file is faulty, the one that the agent last started on. A typo must not stop a site. */
+export async function loadConfig(flag: string | undefined): Promise<LoadedConfig> {
+  try {
+    return await readConfig(flag);
+  } catch (error) {
+    const last = await lastGoodOf(resolve(configPath(flag))).catch(() => undefined);
+    if (!last) throw error;
+    return { ...last, problem: messageOf(error) };
+  }
+}
+
+async function lastGoodOf(file: string): Promise<LoadedConfig | undefined> {
+  // The file may be no YAML at all, so its stateDir is found by its line.
+  const faulty = await readFile(file, 'utf8').catch(() => '');
+  const named = /^\s*state_?dir:\s*["']?([^"'#\r\n]+)/im.exec(faulty)?.[1]?.trim();
+  const stateDir = resolve(dirname(file), named ?? configSchema.parse({}).stateDir);
+  const source = JSON.parse(await readFile(lastGoodPath(stateDir), 'utf8')) as Source;
+  return source.file === file ? { config: parseConfig(source.text, file), source } : undefined;
 }
 
 export function parseConfig(text: string, file: string): Config {

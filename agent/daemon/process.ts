@@ -4,7 +4,7 @@ import { existsSync, statSync } from 'node:fs';
 import type { Config } from '../api/config.ts';
 import { messageOf } from '../lib/errors.ts';
 import { type Agent, startAgent, type StartOptions } from './agent.ts';
-import { configPath, loadConfig } from './config.ts';
+import { configPath, keepAsLastGood, loadConfig, type LoadedConfig, readConfig } from './config.ts';
 import { createLog } from './log.ts';
 import { feedWatchdog, notify } from './systemd.ts';
 import { VERSION } from './version.ts';
@@ -16,8 +16,11 @@ export async function runAgent(configFlag: string | undefined, options: StartOpt
   const hangups = on(process, 'SIGHUP');
   for (const name of ['SIGTERM', 'SIGINT']) process.once(name, () => void hangups.return?.());
 
-  const config = await loadConfig(configFlag);
-  let agent = await start(config, options);
+  const loaded = await loadConfig(configFlag);
+  let agent = await start(loaded.config, options);
+  if (loaded.problem)
+    agent.site.log.error({ error: loaded.problem }, 'the config is faulty, so the last good one is used');
+  else remember(loaded, agent);
   const stopFeeding = feedWatchdog(() => ({ db: agent.db, log: agent.site.log }));
   try {
     notify('READY', agent.site.log);
@@ -42,6 +45,14 @@ async function start(config: Config, options?: StartOptions): Promise<Agent> {
   return agent;
 }
 
+function remember(loaded: LoadedConfig, { site }: Agent): void {
+  try {
+    keepAsLastGood(loaded);
+  } catch (error) {
+    site.log.warn({ error: messageOf(error) }, 'cannot keep a copy of the config');
+  }
+}
+
 /** Root would leave files there that the service can never open again. */
 function refuseOthersState(stateDir: string): void {
   if (process.getuid?.() !== 0 || !existsSync(stateDir)) return;
@@ -57,15 +68,19 @@ async function reload(agent: Agent, configFlag: string | undefined): Promise<Age
   const refuse = (error: unknown): undefined =>
     void log.error({ error: messageOf(error) }, 'the new config is refused, and the old one stays');
   // By name, so that a file that has gone is an error and not an empty config.
-  const config = await loadConfig(configPath(configFlag)).catch(refuse);
-  if (!config) return agent;
+  const loaded = await readConfig(configPath(configFlag)).catch(refuse);
+  if (!loaded) return agent;
+  const { config } = loaded;
   // A store that could not be written gets another try.
   if (!agent.db.readonly && agent.reconfigure(config)) {
+    remember(loaded, agent);
     log.info({}, 'reloaded the config');
     return agent;
   }
   await agent.stop();
   const next = await start(config).catch(refuse);
-  if (next) log.info({}, 'reloaded the config');
-  return next ?? start(current());
+  if (!next) return start(current());
+  remember(loaded, next);
+  log.info({}, 'reloaded the config');
+  return next;
 }

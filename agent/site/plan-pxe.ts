@@ -10,6 +10,7 @@ import { problemsOf } from '../lib/input/problems.ts';
 import { digest } from '../lib/json.ts';
 import { forEachPaced } from '../lib/wait.ts';
 import type { Assets } from './assets/assets.ts';
+import { faultOf } from './assets/boot-files.ts';
 import { noInstaller } from './assets/installer.ts';
 import type { Resolvable } from './assets/resolve.ts';
 import type { Networks } from './networks.ts';
@@ -54,7 +55,7 @@ export interface PlanParts {
   store: Store;
   namespace: string;
   networks: Networks;
-  assets: Pick<Assets, 'has' | 'importInstaller' | 'installer'>;
+  assets: Pick<Assets, 'has' | 'file' | 'importInstaller' | 'installer'>;
   resolve(source: Resolvable): Promise<AssetState>;
 }
 
@@ -144,10 +145,16 @@ async function gatherAssets(
 
   const last = parts.store.plans.current().get(name)?.plan;
   for (const { field, source, found } of fields) {
-    if (found.state !== 'ready') outcome.awaited.push({ field: `spec.${field}`, ...progressOf(found) });
-    else if (isEmptied(field, source, found.asset, last)) {
+    if (found.state !== 'ready') {
+      outcome.awaited.push({ field: `spec.${field}`, ...progressOf(found) });
+      continue;
+    }
+    const fault = isEmptied(field, source, found.asset, last)
+      ? 'is empty: copy it again'
+      : bootFault(parts, field, found.asset);
+    if (fault) {
       // The whole of the last image serves on: a new kernel would not boot with the old initrd.
-      const reason = `${'path' in source ? source.path : found.asset.name} is empty: copy it again`;
+      const reason = `${'path' in source ? source.path : found.asset.name} ${fault}`;
       outcome.awaited.push({ field: `spec.${field}`, state: 'failed', reason });
       outcome.problem ??= { reason: 'AssetMissing', message: `spec.${field}: ${reason}` };
     } else assets[field] = found.asset;
@@ -172,6 +179,11 @@ async function gatherAssets(
     else outcome.awaited.push({ field: `spec.${IMAGE_FIELD}`, ...progressOf(pieces) });
   }
   return assets;
+}
+
+function bootFault({ assets }: PlanParts, field: string, asset: Asset): string | undefined {
+  const file = field.startsWith('boot.') && !asset.folder && assets.has(asset) && assets.file(asset);
+  return file ? faultOf(file) : undefined;
 }
 
 /** A power cut during a copy leaves an empty file. No boot file is empty, but a further asset may always have been. */

@@ -5,11 +5,13 @@ import { API_VERSION, DIGEST_ANNOTATION, type PeerName } from '../api/names.ts';
 import type { Metadata, ObjectRef } from '../api/object.ts';
 import { type RawSpec, specDigest } from '../api/spec.ts';
 import type { ConflictStatus, PxeStatus } from '../api/status.ts';
+import { doubtAboutKernel } from './assets/boot-files.ts';
 import { isArmed } from './machines/decision.ts';
 import type { ActiveMachine } from './machines/machine-index.ts';
 import { conflictStatus } from './merge/conflicts.ts';
 import type { PeerState } from './peer-state.ts';
 import { machineObject } from './render/objects.ts';
+import { archOf } from './render/plan.ts';
 import type { Site } from './site.ts';
 import { peersBehind, pxeStatus } from './status.ts';
 import type { Discovered } from './store/discovered.ts';
@@ -136,4 +138,14 @@ export function siteView(site: Site): SiteView {
       decision.boot === 'disk' && decision.waits ? { machine, reason: decision.reason } : [],
     ),
   };
+}
+
+/** The kernels that are served, and may not boot. */
+export function bootFileDoubts({ store, assets }: Site): { pxe: string; message: string }[] {
+  return [...store.plans.current()].flatMap(([pxe, { plan }]) => {
+    const kernel = plan.assets['boot.kernel'];
+    const file = kernel && assets.has(kernel) && assets.file(kernel);
+    const doubt = file && doubtAboutKernel(file, archOf(plan.spec));
+    return doubt ? { pxe, message: `spec.boot.kernel: ${kernel.name} ${doubt}` } : [];
+  });
 }

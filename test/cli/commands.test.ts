@@ -7,6 +7,7 @@ import { tempDir } from '../lab/cleanup.ts';
 import { eventually } from '../lab/eventually.ts';
 import { createNamespace, type Namespace } from '../lab/network.ts';
 import { local } from '../lab/process.ts';
+import { debianKernel } from '../lab/tools.ts';
 
 const WORKERS = `apiVersion: pxelet.dev/v1alpha1
 kind: PXE
@@ -202,7 +203,7 @@ test('events follows a boot, describe tells it, and status counts a malformed pa
 });
 
 test('assets import stands in for a download', async () => {
-  const [sha256] = (await agent.cli(['assets', 'import', write('usb.img', 'from a stick')])).split(' ');
+  const [sha256] = (await agent.cli(['assets', 'import', debianKernel()])).split(' ');
   const kernel = `{url: "http://127.0.0.1:9/linux", sha256: "${sha256}"}`;
   expect(
     await agent.tryCli(['apply', '--wait', '-f', '-'], WORKERS.replace('{path: kernel}', kernel)),

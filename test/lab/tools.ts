@@ -12,6 +12,9 @@ const DEBIAN = /^VERSION_ID="(\d+)"$/m.exec(OS_RELEASE)?.[1] ?? '12';
 
 export const NETBOOT_IMAGES = `/usr/lib/debian-installer/images/${DEBIAN}`;
 
+export const debianKernel = (arch = 'amd64') =>
+  `${NETBOOT_IMAGES}/${arch}/text/debian-installer/${arch}/linux`;
+
 export const DEMO_PACKAGES: Packages = {
   busybox: 'busybox',
   binutils: 'readelf',

@@ -15,6 +15,8 @@ export type NamedSpec = Pick<StoredPxe, 'name' | 'spec'>;
 export interface Subject {
   config: Config;
   configFile: string;
+  /** What is wrong with that file, if `config` is the last good one. */
+  configProblem?: string;
   /** Why the agent could not be asked, although it may be running. */
   silence?: string;
   /** None while it is stopped or silent. */
@@ -22,6 +24,7 @@ export interface Subject {
     status: AgentStatus;
     pxes(): Promise<NamedSpec[]>;
     checkPower: Operations['checkPower'];
+    doubts(): Promise<ReturnType<Operations['bootFileDoubts']>>;
     checkStore(): Promise<ReturnType<Operations['checkStore']>>;
   };
 }

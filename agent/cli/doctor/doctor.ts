@@ -1,17 +1,18 @@
 import { messageOf } from '../../lib/errors.ts';
 import { type Finding, skipped, type Subject } from './check.ts';
 import { checkDhcp } from './dhcp.ts';
-import { checkAgent, checkClock, checkDisk, checkStore } from './host.ts';
+import { checkAgent, checkClock, checkConfig, checkDisk, checkStore } from './host.ts';
 import { checkK3s } from './k3s.ts';
 import type { CheckName } from './names.ts';
 import { checkInterfaces, checkPorts } from './network.ts';
 import { checkCluster, checkHub } from './peers.ts';
 import { checkPower } from './power.ts';
-import { checkLoaders, checkPxes, checkReservations } from './pxes.ts';
+import { checkKernels, checkLoaders, checkPxes, checkReservations } from './pxes.ts';
 
 export type Report = (Finding & { check: CheckName })[];
 
 const CHECKS: Record<CheckName, (subject: Subject) => Finding[] | Promise<Finding[]>> = {
+  config: checkConfig,
   agent: checkAgent,
   interfaces: checkInterfaces,
   ports: checkPorts,
@@ -19,6 +20,7 @@ const CHECKS: Record<CheckName, (subject: Subject) => Finding[] | Promise<Findin
   pxes: checkPxes,
   reservations: checkReservations,
   loaders: checkLoaders,
+  kernels: checkKernels,
   k3s: checkK3s,
   power: checkPower,
   disk: checkDisk,

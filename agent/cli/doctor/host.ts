@@ -13,6 +13,11 @@ import { fault, type Finding, ok, orOk, type Subject, warning } from './check.ts
 export const SET_THE_CLOCK = 'set the clock, and keep it set: "timedatectl set-ntp true"';
 export const CLOCK_TOLERANCE_MS = 120_000;
 
+export function checkConfig({ configProblem }: Subject): Finding[] {
+  const fix = 'mend it, and run "systemctl reload pxelet"; until then the last good config is used';
+  return [configProblem ? fault(configProblem, fix) : ok('the config is valid')];
+}
+
 export function checkAgent({ agent, silence, config }: Subject): Finding[] {
   if (silence)
     return [fault(silence, 'run this as root; if that does not help, run "systemctl restart pxelet"')];

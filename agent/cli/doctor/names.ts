@@ -1,5 +1,6 @@
 /** In the order of the report. Apart from the checks themselves, so that `--help` does not load them. */
 export const CHECK_NAMES = [
+  'config',
   'agent',
   'interfaces',
   'ports',
@@ -7,6 +8,7 @@ export const CHECK_NAMES = [
   'pxes',
   'reservations',
   'loaders',
+  'kernels',
   'k3s',
   'power',
   'disk',

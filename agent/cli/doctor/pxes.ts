@@ -38,6 +38,15 @@ export function checkPxes({ agent }: Subject): Finding[] {
   return orOk(findings, 'every PXE is ready');
 }
 
+/** A file that is sure not to boot keeps its PXE from being ready, which `checkPxes` reports. */
+export async function checkKernels({ agent }: Subject): Promise<Finding[]> {
+  if (!agent) return [];
+  const findings = (await agent.doubts()).map(({ pxe, message }) =>
+    warning(`PXE ${pxe}: ${message}`, 'check that it is the right file'),
+  );
+  return orOk(findings, 'every kernel that is served looks like one');
+}
+
 export async function checkReservations(subject: Subject): Promise<Finding[]> {
   const links = linksOf(subject);
   const machines = (await validPxesOf(subject)).flatMap(({ spec }) => spec.machines);

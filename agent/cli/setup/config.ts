@@ -11,6 +11,7 @@ type Path = (string | number)[];
 /** A key that is undefined stays as it is. */
 export interface Settings {
   network?: { interface: string; dhcp?: string; range?: string; router?: string; dns?: string[] };
+  removeInterface?: string;
   cluster?: { kubeconfig?: string; namespace?: string };
   hub?: { kubeconfig: string; site: string };
 }
@@ -88,9 +89,15 @@ export function editConfig(text: string, settings: Settings): { text: string; ch
     for (const [key, each] of given(wanted)) set([...path, key], each, isRecord(old) ? old[key] : undefined);
   }
 
-  const { network, cluster, hub } = settings;
+  const { network, removeInterface, cluster, hub } = settings;
+  const listed = (current.networks ?? []) as Values[];
+  const networks = listed.filter((other) => other.interface !== removeInterface);
+  if (removeInterface !== undefined) {
+    for (const [index, other] of [...listed.entries()].reverse())
+      if (!networks.includes(other)) document.deleteIn(['networks', index]);
+    if (networks.length < listed.length) changes.push(`${removeInterface} is no longer among the networks`);
+  }
   if (network) {
-    const networks = (current.networks ?? []) as Values[];
     const index = networks.findIndex((other) => other.interface === network.interface && !other.subnet);
     if (index === -1) set(['networks', networks.length], newNetwork(network), undefined);
     else setAll(['networks', index], network, networks[index]);

@@ -6,7 +6,7 @@ import { DEFAULT_CONFIG_PATH, parseConfig } from '../../daemon/config.ts';
 import { requestTakeOver } from '../../daemon/state-dir.ts';
 import { messageOf } from '../../lib/errors.ts';
 import { decodeText } from '../../lib/input/documents.ts';
-import { readInterface } from '../../lib/linux/interfaces.ts';
+import { interfaceNames, readInterface } from '../../lib/linux/interfaces.ts';
 import { findAdmin, setUpCluster } from './cluster.ts';
 import { editConfig, newConfig, type Settings } from './config.ts';
 import { siteOf } from './credential.ts';
@@ -15,6 +15,7 @@ import { ensureUser, findUser, hasSystemd, installUnit, startService } from './s
 
 export interface SetupOptions {
   network?: Settings['network'];
+  removeInterface?: string;
   namespace?: string;
   /** An admin's. */
   kubeconfig?: string;
@@ -49,6 +50,7 @@ export async function setUp(configFlag: string, options: SetupOptions, say: Say)
   const adminFile = options.cluster ? (options.kubeconfig ?? k3s.file) : undefined;
   const { config, text, changes } = draft(file, oldText, {
     network: options.network,
+    removeInterface: options.removeInterface,
     cluster: {
       kubeconfig: adminFile && !before.cluster.kubeconfig ? agentFile : undefined,
       namespace: options.namespace,
@@ -106,9 +108,13 @@ function draft(file: string, oldText: string | undefined, settings: Settings): D
 
 function describeNetworks({ networks }: Config): string[] {
   if (networks.length === 0) return ['No network is served: name one with --interface'];
-  return networks.map(({ interface: name, dhcp }) =>
-    readInterface(name)?.addresses.length
-      ? `${name} is served, with dhcp: ${dhcp}`
-      : `${name} is missing or has no IPv4 address, and is not served until it has one`,
-  );
+  return networks.map(({ interface: name, dhcp }) => {
+    const found = readInterface(name);
+    if (found?.addresses.length) return `${name} is served, with dhcp: ${dhcp}`;
+    if (found) return `warning: ${name} has no IPv4 address, and is not served until it has one`;
+    return (
+      `warning: there is no interface ${name}. This host has: ${interfaceNames().join(', ')}.\n` +
+      `  If it is a typo, run "pxelet setup --remove-interface ${name} --interface NAME"`
+    );
+  });
 }

@@ -8,6 +8,7 @@ import type { Operations } from '../../daemon/admin/operations.ts';
 import { loadConfig } from '../../daemon/config.ts';
 import { findControlSocket } from '../../daemon/state-dir.ts';
 import { codeOf } from '../../lib/errors.ts';
+import { warn } from './output.ts';
 
 export interface Client {
   config: Config;
@@ -25,7 +26,9 @@ export const configFlag = (command: Command): string | undefined =>
   command.optsWithGlobals<{ config?: string }>().config;
 
 export async function clientOf(command: Command): Promise<Client> {
-  return clientFor(await loadConfig(configFlag(command)));
+  const { config, problem } = await loadConfig(configFlag(command));
+  if (problem) warn(`warning: the config is faulty, so the last good one is used: ${problem}`);
+  return clientFor(config);
 }
 
 export function clientFor(config: Config, signal?: AbortSignal): Client {

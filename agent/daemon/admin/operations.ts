@@ -49,6 +49,7 @@ export interface Operations {
   steps(machine?: string): Step[];
   history(pxe: string): Revision[];
   forecast(client: BootClient): Forecast;
+  bootFileDoubts(): ReturnType<typeof views.bootFileDoubts>;
   checkStore(): { damage: string[]; readOnly: boolean };
 
   apply(request: ApplyRequest): Promise<ApplyReply>;
@@ -90,6 +91,7 @@ export function operationsOf(agent: RunningAgent): Operations {
     steps: (machine) => site.machines.timeline.recent(machine),
     forecast: (client) => forecast(site, client),
     history: (pxe) => store.pxes.history((store.pxes.get(pxe) ?? requirePxe(site, pxe)).name),
+    bootFileDoubts: () => views.bootFileDoubts(site),
     checkStore: () => ({ damage: checkOpenStore(agent.db), readOnly: agent.db.readonly }),
 
     apply: (request) => applyDocuments(site, request),

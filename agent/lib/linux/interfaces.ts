@@ -3,7 +3,7 @@
  * carrier and knows no MTU, and /sys/class/net shows the namespace of whoever mounted it.
  * Integers are in the host's order, which is little-endian on amd64 and arm64.
  */
-import { closeSync, constants as fileFlags, readSync, writeSync } from 'node:fs';
+import { closeSync, constants as fileFlags, readFileSync, readSync, writeSync } from 'node:fs';
 import { constants } from 'node:os';
 import { type Ipv4, ipv4FromNumber } from '../ipv4.ts';
 import { lastError, libc } from './sockets.ts';
@@ -43,6 +43,11 @@ const IFINFOMSG_BYTES = 16;
 const IFADDRMSG_BYTES = 8;
 
 const received = Buffer.allocUnsafe(65_536);
+
+/** With or without carrier or address. Unlike /sys, this file shows the reader's own namespace. */
+export function interfaceNames(): string[] {
+  return readFileSync('/proc/self/net/dev', 'utf8').match(/[^\s:]+(?=:)/g) ?? [];
+}
 
 /** Nothing if there is no such interface. Throws if the kernel cannot be asked. */
 export function readInterface(name: string): Interface | undefined {

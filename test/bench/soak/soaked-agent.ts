@@ -63,7 +63,7 @@ export async function startSoakedSite() {
   for (const [name, bytes] of Object.entries(IMAGE)) writeFileSync(join(agent.assetDir, name), bytes);
   await agent.start();
   // The commands' own client, without the cost of a process for each edit.
-  const control = clientFor(await loadConfig(agent.configFile));
+  const control = clientFor((await loadConfig(agent.configFile)).config);
   async function apply(...documents: object[]): Promise<void> {
     deepStrictEqual((await control.call('apply', { documents })).findings, []);
   }

@@ -1,5 +1,5 @@
 /** Each check that needs no peer, with its fault caused. */
-import { closeSync, openSync, readFileSync, writeFileSync, writeSync } from 'node:fs';
+import { closeSync, copyFileSync, openSync, readFileSync, writeFileSync, writeSync } from 'node:fs';
 import { join } from 'node:path';
 import Database from 'better-sqlite3';
 import { expect, test } from 'vitest';
@@ -9,7 +9,7 @@ import { eventually } from '../../lab/eventually.ts';
 import { AGENT_ADDRESS, BRIDGE, createLan, PROXY_NETWORK, SERVER_NETWORK } from '../../lab/lan.ts';
 import { addBridge, connect } from '../../lab/network.ts';
 import { hostBehind, local } from '../../lab/process.ts';
-import { tool } from '../../lab/tools.ts';
+import { debianKernel, tool } from '../../lab/tools.ts';
 import { machine, pxe } from '../../site/lone-agent.ts';
 import { complaints, matching, skewedClock } from './doctor.ts';
 
@@ -39,6 +39,7 @@ async function dnsmasq(host, ...flags) {
 
 test.concurrent('a sound site has no fault, and a stopped agent is the only one', async () => {
   const { agent } = await createSite(PROXY_NETWORK, { routerLeases: true });
+  copyFileSync(debianKernel(), join(agent.assetDir, 'kernel'));
   await agent.start();
   await agent.apply(pxe({ boot }));
   const report = await agent.cli(['doctor']);

@@ -48,7 +48,7 @@ export async function startFaultySite() {
   await start();
 
   // The commands' own client, without the cost of a process for each question.
-  const config = await loadConfig(agent.configFile);
+  const config = (await loadConfig(agent.configFile)).config;
   const ask = (name, ...args) => clientFor(config).call(name, ...args);
   const apply = async (document: object) =>
     expect(await ask('apply', { documents: [document] })).toMatchObject({ findings: [] });
