@@ -124,10 +124,10 @@ async function awaitBoot(context: StepContext): Promise<Outcome> {
   if (restart.node === undefined && restart.taken && !(isInstall && isStillAsked(context))) return 'uncordon';
 
   const { joinTimeout } = active.plan.spec.install;
-  const lastStepAt = site.machines.timeline.last(active.machine.name);
+  const lastStep = site.machines.timeline.last(active.machine.name);
   const hasNotGoneDown = node
     ? node.ready && waitedMs >= STILL_UP_MS
-    : isInstall && waitedMs >= joinTimeout && lastStepAt?.kind === 'restarting';
+    : isInstall && waitedMs >= joinTimeout && lastStep?.kind === 'restarting';
   if (!restart.taken && hasNotGoneDown && restart.sent < MAX_SENT) return 'drain';
   if (waitedMs < joinTimeout) return undefined;
   if (!restart.taken) return { halt: 'its power control did not confirm the restart' };

@@ -34,16 +34,25 @@ const PURPOSE: Record<Cause, string> = {
 export function createRestarts(site: Site, switches: Switches, drainer: () => Drainer | undefined): Restarts {
   const { store, machines, clock, signal, log } = site;
   const busy = new Map<string, Promise<void>>();
+  /** The last that was logged for each machine. */
+  const errors = new Map<string, string>();
   /** When each restart came to its step, or the agent started. */
   const entered = new Map<string, { step: Restart['step']; atMs: number }>();
   /** What a look at the machine's power control or Node found in the way, and when to look again. */
   const obstacles = new Map<string, { request: string; reason: string; failures: number; untilMs: number }>();
 
   function spawn(name: string, work: () => Promise<void>): void {
-    const task = work().catch((error: unknown) => {
-      if (!signal.aborted)
-        log.debug({ machine: name, error: messageOf(error) }, 'a restart will be looked at again');
-    });
+    const task = work().then(
+      () => void errors.delete(name),
+      (error: unknown) => {
+        if (!signal.aborted && errors.get(name) !== messageOf(error))
+          log.warn(
+            { machine: name, error: messageOf(error) },
+            'a step of a restart failed, and will be tried again',
+          );
+        errors.set(name, messageOf(error));
+      },
+    );
     busy.set(
       name,
       task.finally(() => busy.delete(name)),

@@ -134,9 +134,11 @@ export function siteView(site: Site): SiteView {
     }),
     discovered: site.machines.discovery.list().length,
     armed: decisions.flatMap(({ machine, decision }) => (isArmed(decision) ? machine : [])),
-    heldBack: decisions.flatMap(({ machine, decision }) =>
-      decision.boot === 'disk' && decision.waits ? { machine, reason: decision.reason } : [],
-    ),
+    heldBack: decisions.flatMap(({ machine, decision }) => {
+      const { waiting, halt } = site.store.power.get(machine);
+      const reason = decision.boot === 'disk' && decision.waits ? decision.reason : (waiting ?? halt?.reason);
+      return reason ? { machine, reason } : [];
+    }),
   };
 }
 

@@ -29,7 +29,11 @@ export interface Chassis {
 /** A chassis with nothing in it. */
 export function emptyChassis(on = true) {
   const changes: string[] = [];
-  return { changes, isOn: () => on, turn: (to: boolean) => void changes.push((on = to) ? 'on' : 'off') };
+  function turn(to: boolean) {
+    on = to;
+    changes.push(on ? 'on' : 'off');
+  }
+  return { changes, isOn: () => on, turn };
 }
 
 const closeLater = (server: Server) => defer(() => void server.close().closeAllConnections());

@@ -1,4 +1,5 @@
 /** Upgrades, restarts and repairs, on one real API server. */
+import { rmSync } from 'node:fs';
 import { beforeAll, expect, test } from 'vitest';
 import { eventually } from '../lab/eventually.ts';
 import { sleepingPod } from '../lab/nodes.ts';
@@ -221,3 +222,18 @@ test(
     expect([box.starts, box.installs]).toEqual([2, ['kernel']]);
   },
 );
+
+test('a store that is lost during a drain leaves no cordon, and restarts nothing', PATIENT, async () => {
+  const site = await startClusterSite(server, 'lost', 1);
+  const [box] = site.boxes;
+  await runPod('stays', box.name);
+  await server.api.kubectl(['create', 'pdb', 'stays', '--selector=app=stays', '--min-available=1']);
+  await site.ask().restart([box.name]);
+  await until(() => isCordoned(box));
+  await until(async () => (await server.api.get('-n', 'lost', 'pxe/workers')).spec.machines[0].restart === 1);
+  await site.restart(() => rmSync(site.stateDir, { recursive: true }));
+  await site.settled();
+  await site.elapse(MINUTE);
+  const { restart, waiting } = site.status(box.name);
+  expect([restart, waiting, box.starts]).toEqual([undefined, undefined, 1]);
+});

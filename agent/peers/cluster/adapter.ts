@@ -14,7 +14,7 @@ import type { Site } from '../../site/site.ts';
 import type { PeerAdapter } from '../adapter.ts';
 import { guardLease } from '../lease.ts';
 import { machineCollection } from '../machines.ts';
-import { createDrainer } from './drain.ts';
+import { createDrainer, liftStrayCordons } from './drain.ts';
 import { createEvents } from './events.ts';
 import { followNodes } from './nodes.ts';
 import { clusterObjects } from './objects.ts';
@@ -65,13 +65,14 @@ export function clusterAdapter(
       const { client, log, signal } = session;
       site.resyncs.on(() => session.spawn(ensureCrds(client, siteCrds(), log)), signal);
       events.follow(session);
+      const drainer = createDrainer(client, host, namespace);
       await Promise.all([
         guardLease(session, namespace, leaseHolder(lease)),
         guardMachineCrd(session, namespace),
-        followNodes(site, session, host),
+        followNodes(site, session, host, liftStrayCordons(site.store, session, drainer)),
         followSecrets(site, session, namespace),
       ]);
-      useCluster?.(createDrainer(client, host, namespace), signal);
+      useCluster?.(drainer, signal);
     },
   };
 }

@@ -6,15 +6,18 @@ import { drainRole } from '../../api/rbac.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { isStatus, isUnreachable } from '../../kube/errors.ts';
 import { missingRights } from '../../kube/rights.ts';
+import type { Session } from '../../kube/session.ts';
 import { messageOf } from '../../lib/errors.ts';
 import type { Host } from '../../site/leadership.ts';
+import type { Store } from '../../site/store/store.ts';
 import { isOwn, isReady, NODE, statusOf } from './nodes.ts';
 
 /** Written together with the cordon, so that a Node which a person has cordoned stays so. */
 const CORDONED = `${GROUP}/cordoned`;
 const SERVER_LABEL = 'node-role.kubernetes.io/control-plane';
 
-const isCordonedByUs = ({ metadata }: KubeObject): boolean => metadata.annotations?.[CORDONED] !== undefined;
+/** The namespace of the agent that cordoned it. */
+const cordonedBy = ({ metadata }: KubeObject): string | undefined => metadata.annotations?.[CORDONED];
 
 /** A DaemonSet would bring its pod back at once, and a static pod cannot be evicted. */
 function mustLeave({ metadata, status }: KubeObject): boolean {
@@ -24,6 +27,18 @@ function mustLeave({ metadata, status }: KubeObject): boolean {
   return !isBound && phase !== 'Succeeded' && phase !== 'Failed';
 }
 
+/** Returns what takes a list of Nodes, and lifts the cordons that no restart will, as after the loss of the store. */
+export function liftStrayCordons(
+  { power }: Store,
+  session: Session,
+  drainer: Drainer,
+): (nodes: KubeObject[]) => void {
+  const queue = session.queue(async (name) => {
+    if (!power.all().some(({ restart }) => restart?.node === name)) await drainer.uncordon(name);
+  });
+  return (nodes) => nodes.filter(cordonedBy).forEach(({ metadata }) => queue.add(metadata.name));
+}
+
 export function createDrainer(client: KubeClient, host: Host, namespace: string): Drainer {
   const read = (name: string): Promise<KubeObject | undefined> => client.get({ ...NODE, name });
 
@@ -31,7 +46,7 @@ export function createDrainer(client: KubeClient, host: Host, namespace: string)
     { metadata: { name, resourceVersion } }: KubeObject,
     on: true | null,
   ): Promise<void> {
-    const metadata = { resourceVersion, annotations: { [CORDONED]: on && 'true' } };
+    const metadata = { resourceVersion, annotations: { [CORDONED]: on && namespace } };
     await client.mergePatch({ ...NODE, name }, { metadata, spec: { unschedulable: on } });
   }
 
@@ -41,7 +56,7 @@ export function createDrainer(client: KubeClient, host: Host, namespace: string)
     const { items } = await client.list({ ...NODE, labelSelector: SERVER_LABEL });
     const others = items.filter(({ metadata }) => metadata.name !== node.metadata.name);
     // Whatever maxUnavailable allows, two servers at once could cost etcd its quorum.
-    const leaving = others.find(isCordonedByUs);
+    const leaving = others.find(cordonedBy);
     if (leaving) return `the k3s server ${leaving.metadata.name} is being restarted`;
     return others.some(isReady) ? undefined : 'it is the last healthy k3s server';
   }
@@ -98,7 +113,7 @@ export function createDrainer(client: KubeClient, host: Host, namespace: string)
     },
     async uncordon(name) {
       const node = await read(name);
-      if (node && isCordonedByUs(node)) await setCordon(node, null);
+      if (node && cordonedBy(node) === namespace) await setCordon(node, null);
     },
   };
 }

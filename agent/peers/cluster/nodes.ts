@@ -50,6 +50,7 @@ export async function followNodes(
   site: Pick<Site, 'store' | 'machines'>,
   session: Session,
   host: Host,
+  listed: (nodes: KubeObject[]) => void,
 ): Promise<void> {
   const { nodes } = site.store;
   const { client, log } = session;
@@ -78,6 +79,7 @@ export async function followNodes(
       listed(items) {
         site.machines.nodesListed(items.map(known));
         queueDeletions();
+        listed(items);
       },
       changed: (node) => site.machines.nodesChanged([known(node)], []),
       deleted: ({ metadata }) => site.machines.nodesChanged([], [metadata.name]),

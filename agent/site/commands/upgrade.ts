@@ -16,6 +16,8 @@ export async function upgrade(site: Site, name: string, dryRun = false): Promise
   const { spec } = requirePxe(site, name);
   const used = machineEntries(spec).map((entry) => recordOf(store.installs, entry)?.upgrade ?? 0);
   const edit = { name, spec: { ...spec, upgrade: Math.max(upgradeCounter(spec), ...used) + 1 } };
+  if (dryRun && planner.outcome(name)?.awaited.length)
+    throw new Error(`the image of PXE ${name} is not ready yet, so it cannot be compared with the machines'`);
   if (dryRun) return [previewEdit(site, edit)];
   const results = await commitEdits(site, [edit]);
   return results.map((result) => ({ ...result, wipes: pendingWipes(store, edit.spec) }));
