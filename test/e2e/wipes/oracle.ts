@@ -20,7 +20,7 @@ export interface Box {
   uuid: string;
   /** Whether other boxes have the same UUID. */
   cheap: boolean;
-  /** The install on its disk: the how-manieth it is, and the name that its kubelet registers. */
+  /** The install on its disk: its number, the name that its kubelet registers, and whether a replacement took that. */
   disk?: { serial: number; hostname: string; evicted?: boolean };
 }
 
@@ -251,6 +251,5 @@ export function createOracle(boxes: Box[]) {
     },
 
     owed: () => requests.filter(({ owed }) => owed),
-    describe: () => ({ requests: requests.map(({ box, ...rest }) => ({ box: box.id, ...rest })) }),
   };
 }

@@ -1,11 +1,11 @@
 /** One site with both peers and five boxes. Every edit, boot and fault goes through here, and so past the oracle. */
+import { EventEmitter, once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
 import type { MachineStatus } from '../../../agent/api/machine.ts';
 import type { KubeObject, ObjectRef } from '../../../agent/api/object.ts';
 import { canonicalSpec } from '../../../agent/api/spec.ts';
 import type { Preconditions } from '../../../agent/kube/client.ts';
-import { ConnectionError } from '../../../agent/kube/errors.ts';
 import type { PeerAdapter } from '../../../agent/peers/adapter.ts';
 import { clusterAdapter } from '../../../agent/peers/cluster/adapter.ts';
 import { hubAdapter } from '../../../agent/peers/hub/adapter.ts';
@@ -55,6 +55,7 @@ export async function createWorld(server: Server, seed: number) {
   const oracle = createOracle(boxes);
   const peers = { cluster: await createPeer(server), hub: await createPeer(server) };
   const links = { cluster: new AbortController(), hub: new AbortController() };
+  const mended = new EventEmitter();
   const reach = () => PEERS.filter((peer) => !links[peer].signal.aborted);
   const nodes = new Map<string, { uid: string; box: Box; disk: NonNullable<Box['disk']> }>();
   const deletedNodes: string[] = [];
@@ -66,7 +67,7 @@ export async function createWorld(server: Server, seed: number) {
     return request.finally(() => requests.delete(request) && answers++);
   }
 
-  /** The real adapter, on a link that can be cut. It writes no boot manifests and no Events, which cost most. */
+  /** The real adapter, on a link that can be cut. It spares the server CRD checks, boot manifests and Events. */
   function adapterOf(running: Site, peer: PeerName, host: { name: string; machineId: string }): PeerAdapter {
     const real = peer === 'cluster' ? clusterAdapter(running, host) : hubAdapter(running);
     return {
@@ -76,7 +77,7 @@ export async function createWorld(server: Server, seed: number) {
       prepare: undefined,
       objectsOf: async () => [],
       async connect(session) {
-        if (links[peer].signal.aborted) throw new ConnectionError('the link is cut');
+        if (links[peer].signal.aborted) await once(mended, peer, { signal: session });
         const signal = AbortSignal.any([session, links[peer].signal]);
         const remove = async (ref: ObjectRef, preconditions: Preconditions) => {
           const left = await server.client.delete(ref, preconditions);
@@ -167,6 +168,7 @@ export async function createWorld(server: Server, seed: number) {
   async function mend(...which: readonly PeerName[]): Promise<void> {
     for (const peer of which.filter((peer) => !reach().includes(peer))) {
       links[peer] = new AbortController();
+      mended.emit(peer);
       await settle();
     }
   }
