@@ -51,6 +51,8 @@ interface Memory {
   unasked: number;
   name: string;
   nics: string[];
+  /** Its entry has come to name another box, and it has had none since. */
+  ousted?: boolean;
 }
 
 export interface Edit {
@@ -106,7 +108,7 @@ export function createOracle(boxes: Box[]) {
   const recognises = (memory: Memory, { box, name, macs }: Request) =>
     shares(memory.nics, macs) ||
     memory.name === name ||
-    (!box.cheap && !copies.site.some((entry) => entry.name === memory.name));
+    (!box.cheap && !memory.ousted && !copies.site.some((entry) => entry.name === memory.name));
 
   function permits(request: Request): boolean {
     if (!carries(copies.site, request)) return false;
@@ -119,6 +121,10 @@ export function createOracle(boxes: Box[]) {
   }
 
   function followEntries(): void {
+    for (const [box, memory] of memories.site) {
+      if (copies.site.some((entry) => entry.name === memory.name && !lists(entry, box)))
+        memories.site.set(box, { ...memory, ousted: true });
+    }
     for (const entry of copies.site) {
       const listed = requestOf(entry, {});
       const ofBox = requests.filter(({ box }) => box === listed.box);
@@ -129,6 +135,7 @@ export function createOracle(boxes: Box[]) {
       memories.site.set(listed.box, {
         ...memory,
         name: entry.name,
+        ousted: false,
         nics: [...new Set([...memory.nics, ...entry.macs])],
         unasked: Math.max(memory.unasked, isAsked ? 0 : listed.counter),
       });
