@@ -8,7 +8,8 @@ const MAY_IMPORT = {
   netboot: ['site', 'api', 'lib'],
   power: ['site', 'api', 'lib'],
   peers: ['site', 'kube', 'api', 'lib'],
-  hub: ['kube', 'api', 'lib'],
+  // site/ for how the fields of a spec are read and set.
+  hub: ['site', 'kube', 'api', 'lib'],
   daemon: ['netboot', 'power', 'peers', 'site', 'api', 'lib'],
   cli: ['daemon', 'hub', 'peers', 'power', 'netboot', 'site', 'kube', 'api', 'lib'],
 };

@@ -1,6 +1,7 @@
 /** The files that are made from the schemas. A test fails when one differs from what is committed. */
 import { fleetCrd } from '../agent/api/fleet.ts';
 import { agentRole, crdRole, drainRole, joinRole } from '../agent/api/rbac.ts';
+import { rolloutCrd } from '../agent/api/rollout.ts';
 import { siteCrds } from '../agent/api/site-crds.ts';
 import { controllerRbac, siteRoles } from '../agent/hub/rbac.ts';
 import { toYaml } from '../agent/lib/input/documents.ts';
@@ -14,7 +15,10 @@ const yamlFile = (documents: unknown[]): string => HEADER + documents.map(toYaml
 export function generatedFiles(): Record<string, string> {
   return {
     ...Object.fromEntries(
-      [...siteCrds(), fleetCrd()].map((crd) => [`manifests/crds/${crd.metadata.name}.yaml`, yamlFile([crd])]),
+      [...siteCrds(), fleetCrd(), rolloutCrd()].map((crd) => [
+        `manifests/crds/${crd.metadata.name}.yaml`,
+        yamlFile([crd]),
+      ]),
     ),
     ...schemaFiles(),
     ...referenceFiles(),

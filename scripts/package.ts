@@ -2,7 +2,7 @@
 import { mkdirSync, mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
-import { VERSION } from '../agent/daemon/version.ts';
+import { VERSION } from '../agent/api/version.ts';
 import { buildDeb } from './package/deb.ts';
 import { buildInstallerDeb } from './package/installer.ts';
 import { run } from './package/run.ts';

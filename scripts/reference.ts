@@ -7,6 +7,7 @@ import { fleetStatus } from '../agent/api/fleet.ts';
 import { machineSpec, machineStatus } from '../agent/api/machine.ts';
 import { API_VERSION } from '../agent/api/names.ts';
 import { pxeSpec } from '../agent/api/pxe.ts';
+import { rolloutSpec, rolloutStatus } from '../agent/api/rollout.ts';
 import { pxeStatus } from '../agent/api/status.ts';
 import { createProgram } from '../agent/cli/program.ts';
 import { code, page, prose, table } from './markdown.ts';
@@ -35,6 +36,11 @@ export function referenceFiles(): Record<string, string> {
     pxefleet: resourcePage('PXEFleet', 'The PXEs of one name at all sites. `pxelet hub run` writes it.', {
       status: fleetStatus,
     }),
+    pxerollout: resourcePage(
+      'PXERollout',
+      'One definition of a PXE for many sites. See [Rollouts](../rollouts.md).',
+      { spec: rolloutSpec, status: rolloutStatus },
+    ),
     commands: commandsPage(createProgram()),
     metrics: page(
       'Metrics',

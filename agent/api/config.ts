@@ -1,3 +1,4 @@
+import { hostname } from 'node:os';
 import * as z from 'zod';
 import { inSubnet } from '../lib/ipv4.ts';
 import { PEER_NAMES, type PeerName } from './names.ts';
@@ -52,7 +53,7 @@ const networks = z.array(network).superRefine((list, context) => {
   });
 });
 
-const listenAddress = z
+export const listenAddress = z
   .string()
   .regex(/^(\[[\da-fA-F:]+\]|[\w.-]*):\d{1,5}$/, 'expected HOST:PORT, such as 127.0.0.1:8070')
   .transform((text) => {
@@ -141,3 +142,7 @@ export function ownNamespaces({ cluster, hub }: Config): string[] {
 export function configuredPeers({ cluster, hub }: Config): PeerName[] {
   return PEER_NAMES.filter((peer) => (peer === 'hub' ? hub : cluster.kubeconfig));
 }
+
+/** What templates see as `{{ site }}`: the site's name at its hub, or else the host's. */
+export const siteName = ({ hub }: Config): string =>
+  hub?.site ?? hostname().toLowerCase().replace(/\..*/, '');

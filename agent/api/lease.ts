@@ -1,4 +1,7 @@
 /** The Lease that says which agent holds a namespace. At the hub it is also the site's heartbeat. */
+import * as z from 'zod';
+import { parseJson } from '../lib/json.ts';
+import { GROUP } from './names.ts';
 import type { KubeObject, ObjectRef } from './object.ts';
 
 export const LEASE_NAME = 'pxelet';
@@ -21,3 +24,27 @@ export const leaseHolder = (lease: KubeObject | undefined): string | undefined =
 
 /** A Lease's times have microseconds. */
 export const microTime = (atMs: number): string => new Date(atMs).toISOString().replace('Z', '000Z');
+
+/** The one "hub run" that acts holds this. */
+export const CONTROLLER_LEASE = { ...leaseRef('kube-system'), name: 'pxelet-hub' };
+
+/** The API server notes when each write came, so the age of a beat does not depend on its sender's clock. */
+export function lastWritten({ metadata }: KubeObject): number {
+  return Math.max(0, ...(metadata.managedFields ?? []).map(({ time }) => Date.parse(time ?? '') || 0));
+}
+
+/** On a site's Lease at the hub: what its agent says of itself, as JSON. */
+export const AGENT_ANNOTATION = `${GROUP}/agent`;
+
+const agentReport = z.object({
+  version: z.string().max(64).optional(),
+  /** The revision of the CRDs whose fields it can read. */
+  schema: z.int(),
+  freeBytes: z.number().optional(),
+  credentialExpiresAt: z.iso.datetime().optional(),
+});
+export type AgentReport = z.output<typeof agentReport>;
+
+/** An agent of the first release says nothing. */
+export const agentReportOf = ({ metadata }: KubeObject): AgentReport =>
+  agentReport.safeParse(parseJson(metadata.annotations?.[AGENT_ANNOTATION])).data ?? { schema: 1 };

@@ -25,5 +25,8 @@ export const LIMITS = {
   revisionsPerPxe: 50,
   appliedFilesPerPxe: 10,
   stepsPerMachine: 100,
+  /** What the peers get of a boot that went wrong. */
+  sharedSteps: 10,
+  sharedReportLength: 2048,
   tombstones: 100,
 } as const;

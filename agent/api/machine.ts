@@ -71,6 +71,12 @@ const restartStatus = z.strictObject({
 });
 export type RestartStatus = z.output<typeof restartStatus>;
 
+const step = z.strictObject({
+  at: timestamp.describe("When, by the site's clock."),
+  kind: z.string().describe('The kind of step.'),
+  message: z.string().describe('What happened.'),
+});
+
 export const machineStatus = z.strictObject({
   phase: z.enum([...PHASES, 'Discovered']).describe('Where it is in its life.'),
   conditions: z
@@ -84,14 +90,12 @@ export const machineStatus = z.strictObject({
   restart: restartStatus.optional().describe('The restart that the agent is taking it through.'),
   halted: z.string().optional().describe('Why its restart was given up. A person must ask again.'),
   stall: z.string().optional().describe('Where its last boot stopped, and the likely cause.'),
-  lastStep: z
-    .strictObject({
-      at: timestamp.describe("When, by the site's clock."),
-      kind: z.string().describe('The kind of step.'),
-      message: z.string().describe('What happened.'),
-    })
+  lastStep: step.optional().describe('The newest step of its timeline.'),
+  steps: z.array(step).optional().describe('The last steps of a boot that has failed or stalled.'),
+  report: z
+    .string()
     .optional()
-    .describe('The newest step of its timeline.'),
+    .describe("The end of a failed install's report. With Secrets it needs install.shareLogs."),
   firstSeen: timestamp.optional().describe('When a discovered machine first asked to boot.'),
   lastSeen: timestamp.optional().describe('When it last did, to the hour.'),
   hardware: hardware.optional().describe('What the installer has reported of its box.'),

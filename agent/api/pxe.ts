@@ -80,6 +80,12 @@ const install = z.strictObject({
     })
     .prefault({})
     .describe('The drain before a restart.'),
+  shareLogs: z
+    .boolean()
+    .default(false)
+    .describe(
+      "True: the peers get the end of a failed install's log even if the PXE has Secrets. Default: false.",
+    ),
   joinTimeout: durationMs
     .prefault('15m')
     .describe(

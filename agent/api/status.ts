@@ -27,6 +27,17 @@ const awaitedAsset = z.strictObject({
   reason: z.string().optional().describe('Why it waits or failed.'),
 });
 
+const secretStatus = z.strictObject({
+  name: z.string().describe('Its name.'),
+  source: z
+    .enum(['site', ...PEER_NAMES])
+    .optional()
+    .describe('Where the value in use came from. Absent: it is not on site.'),
+  version: z.string().optional().describe('For one from the hub: its resourceVersion there.'),
+});
+export type SecretStatus = z.output<typeof secretStatus>;
+export type SecretOrigin = Omit<SecretStatus, 'name'>;
+
 export const pxeStatus = z.strictObject({
   observedGeneration: z.int().optional().describe('The generation that this status describes.'),
   conditions: z
@@ -53,6 +64,7 @@ export const pxeStatus = z.strictObject({
     })
     .describe("An image is a PXE's kernel, initrds and assets. Its id is the same at every site."),
   assets: z.array(awaitedAsset).describe('The assets that are not on site yet.'),
+  secrets: z.array(secretStatus).optional().describe('The Secrets that the spec names. Never their values.'),
   conflicts: z.array(conflict).describe('The fields that two sides changed differently.'),
   inventory: z
     .array(

@@ -8,7 +8,7 @@ import type { RawSpec } from '../api/spec.ts';
 import { type Document, toYaml } from '../lib/input/documents.ts';
 import { isRecord, stableJson } from '../lib/json.ts';
 import type { ApplyReply } from '../site/commands/apply.ts';
-import { clientOf } from './shared/client.ts';
+import { callerOf, clientOf } from './shared/client.ts';
 import { readAll, refuseFindings, submit } from './shared/documents.ts';
 import { examples, fileOption } from './shared/options.ts';
 import { print, printEdits, printNotes, printWipes, warn } from './shared/output.ts';
@@ -33,10 +33,10 @@ export function applyCommand(parent: Command): void {
     .addOption(replaceOption())
     .option('--dry-run', 'say what would happen, and store nothing')
     .option('-y, --yes', "on a terminal, do not ask before undoing someone else's edit")
-    .option('--wait', 'show the downloads until they have ended')
+    .addOption(new Option('--wait', 'show the downloads until they have ended').conflicts('site'))
     .addHelpText('after', examples('pxelet apply -f workers.yaml', 'pxelet apply -f site/ --wait'))
     .action(async ({ filename, replace, dryRun, yes, wait }: ApplyOptions, command: Command) => {
-      const client = await clientOf(command);
+      const client = await callerOf(command);
       const documents = await readAll(filename);
       const asks = !yes && !dryRun && isatty(0) && isatty(1);
       let reply = await submit(client, documents, { replace, dryRun, answered: asks ? '' : undefined });
@@ -86,7 +86,7 @@ export function diffCommand(parent: Command): void {
     .action(async ({ filename, replace }: ApplyOptions, command: Command) => {
       process.exitCode = 2;
       const { createTwoFilesPatch, FILE_HEADERS_ONLY } = await import('diff');
-      const { pxes, secrets } = await submit(await clientOf(command), await readAll(filename), {
+      const { pxes, secrets } = await submit(await callerOf(command), await readAll(filename), {
         replace,
         dryRun: true,
       });

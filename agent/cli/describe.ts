@@ -3,7 +3,7 @@ import { describeBox, describeDisk, type Hardware } from '../api/hardware.ts';
 import { healthOf, summaryOf } from '../api/machine.ts';
 import { parseMac } from '../lib/mac.ts';
 import { formatSize } from '../lib/units.ts';
-import { type Client, clientOf } from './shared/client.ts';
+import { type Caller, callerOf } from './shared/client.ts';
 import { examples } from './shared/options.ts';
 import { type Cell, print, table, time } from './shared/output.ts';
 
@@ -15,7 +15,7 @@ export function describeCommand(parent: Command): void {
     .argument('<name>', 'its name; for a machine, a MAC will do')
     .addHelpText('after', examples('pxelet describe machine node-1', 'pxelet describe pxe workers'))
     .action(async (kind: string, name: string, _options: object, command: Command) => {
-      await (kind === 'machine' ? describeMachine : describePxe)(await clientOf(command), name);
+      await (kind === 'machine' ? describeMachine : describePxe)(await callerOf(command), name);
     });
 }
 
@@ -44,7 +44,7 @@ function describeHardware(hardware: Hardware | undefined): void {
   ]);
 }
 
-async function describeMachine(client: Client, name: string): Promise<void> {
+async function describeMachine(client: Caller, name: string): Promise<void> {
   const mac = parseMac(name);
   const machines = await client.call('machines');
   const machine = machines.find(
@@ -90,10 +90,13 @@ async function describeMachine(client: Client, name: string): Promise<void> {
     'Timeline',
     steps.map(({ at, kind, message }) => [time(at), kind, message]),
   );
+  // On site the timeline has the whole report.
+  if (status.report && !steps.some(({ message }) => message.endsWith(status.report ?? '')))
+    print(`\nEnd of its report:\n${status.report.replace(/^/gm, '  ')}`);
   if (steps.length === 0) print('\nIt has not asked to boot yet.');
 }
 
-async function describePxe(client: Client, name: string): Promise<void> {
+async function describePxe(client: Caller, name: string): Promise<void> {
   const pxe = (await client.call('pxes')).find(({ metadata }) => metadata.name === name);
   if (!pxe) throw new Error(`there is no PXE ${name}: "pxelet get pxes" lists them`);
   const { conditions, image, conflicts, inventory } = pxe.status;

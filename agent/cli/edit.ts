@@ -8,7 +8,7 @@ import { messageOf } from '../lib/errors.ts';
 import { decodeText, DocumentError, parseDocuments, toYaml } from '../lib/input/documents.ts';
 import { isRecord } from '../lib/json.ts';
 import type { PxeView } from '../site/views.ts';
-import { type Client, clientOf } from './shared/client.ts';
+import { type Caller, callerOf } from './shared/client.ts';
 import { FindingsError, submit } from './shared/documents.ts';
 import { examples, pxeName } from './shared/options.ts';
 import { print, printEdits } from './shared/output.ts';
@@ -24,7 +24,7 @@ export function editCommand(parent: Command): void {
     .addHelpText('after', examples('pxelet edit pxe workers', 'EDITOR=nano pxelet edit workers'))
     .action(async (words: string[], _options: object, command: Command) => {
       const name = pxeName(words);
-      const client = await clientOf(command);
+      const client = await callerOf(command);
       const pxe = (await client.call('pxes')).find(({ metadata }) => metadata.name === name);
       if (!pxe) throw new Error(`there is no PXE ${name}: "pxelet get pxes" lists them`);
 
@@ -38,7 +38,7 @@ export function editCommand(parent: Command): void {
     });
 }
 
-async function editUntilTaken(client: Client, pxe: PxeView, file: string): Promise<void> {
+async function editUntilTaken(client: Caller, pxe: PxeView, file: string): Promise<void> {
   const { apiVersion, kind, spec } = pxe;
   const {
     generation,

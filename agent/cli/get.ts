@@ -4,12 +4,12 @@ import { summaryOf } from '../api/machine.ts';
 import type { PxeStatus } from '../api/status.ts';
 import type { Operations } from '../daemon/admin/operations.ts';
 import { formatDuration } from '../lib/units.ts';
-import { type Client, clientOf } from './shared/client.ts';
+import { type Caller, callerOf } from './shared/client.ts';
 import { examples, type Format, outputOption } from './shared/options.ts';
 import { age, type Cell, print, printAs, size, table, warn } from './shared/output.ts';
 import { percentOf } from './shared/progress.ts';
 
-type Kind = 'pxes' | 'machines' | 'discovered' | 'leases' | 'assets' | 'inventory' | 'conflicts';
+type Kind = 'pxes' | 'machines' | 'discovered' | 'leases' | 'assets' | 'inventory' | 'conflicts' | 'secrets';
 type Item<K extends Kind> = ReturnType<Operations[K]>[number];
 
 const condition = ({ conditions }: PxeStatus, type: string): PxeStatus['conditions'][number] | undefined =>
@@ -76,6 +76,11 @@ const COLUMNS: { [K in Kind]: Record<string, (item: Item<K>) => Cell> } = {
     'SITE VALUE': ({ siteValue }) => siteValue,
     'PEER VALUE': ({ peerValue }) => peerValue,
   },
+  secrets: {
+    NAME: ({ name }) => name,
+    SOURCE: ({ source }) => source ?? 'missing',
+    VERSION: ({ version }) => version,
+  },
 };
 
 export const KINDS = Object.keys(COLUMNS) as Kind[];
@@ -97,13 +102,13 @@ export function getCommand(parent: Command): void {
         const word = typed.toLowerCase().replace(/^pxe(?=machine)/, '');
         const kind = KINDS.find((known) => known === word || known === `${word}s`);
         if (!kind) throw new Error(`there is no kind "${typed}": use ${KINDS.join(', ')}`);
-        await show(await clientOf(command), kind, name, output);
+        await show(await callerOf(command), kind, name, output);
       },
     );
 }
 
 async function show(
-  client: Client,
+  client: Caller,
   kind: Kind,
   name: string | undefined,
   output: Format | undefined,

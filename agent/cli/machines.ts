@@ -4,7 +4,7 @@ import { WILL_BE_WIPED } from '../api/machine.ts';
 import { readBytes } from '../lib/input/files.ts';
 import type { Mac } from '../lib/mac.ts';
 import type { AdoptOptions } from '../site/commands/machines.ts';
-import { clientOf } from './shared/client.ts';
+import { callerOf, clientOf } from './shared/client.ts';
 import { examples, macArgument } from './shared/options.ts';
 import { print, printEdits, printNotes, printWipes, warn } from './shared/output.ts';
 
@@ -32,8 +32,10 @@ export function adoptCommand(parent: Command): void {
     .option('--installed', 'it already runs: do not install it')
     .addOption(otherBoxOption())
     .addHelpText('after', examples('pxelet adopt 52:54:00:12:34:56 --pxe workers --name node-4'))
-    .action(async (mac: Mac, { var: vars, ...options }: AdoptOptions & { var?: Vars }, command: Command) => {
-      printEdits(await (await clientOf(command)).call('adopt', mac, { ...options, vars }));
+    .action(async (mac: Mac, options: AdoptOptions & { var?: Vars }, command: Command) => {
+      const { pxe, name, address, var: vars, installed, otherBox } = options;
+      const given = { pxe, name, address, vars, installed, otherBox };
+      printEdits(await (await callerOf(command)).call('adopt', mac, given));
     });
 }
 
@@ -54,7 +56,7 @@ export function importCommand(parent: Command): void {
     .action(
       async (file: string, { pxe, installed }: { pxe: string; installed?: boolean }, command: Command) => {
         const { readMachineList } = await import('./machine-list/machine-list.ts');
-        const [bytes, client] = [await readBytes(file), await clientOf(command)];
+        const [bytes, client] = [await readBytes(file), await callerOf(command)];
         const { spec } = (await client.call('pxes')).find(({ metadata }) => metadata.name === pxe) ?? {};
         const { machines, notes, warnings } = readMachineList(bytes, file, spec);
         const results = await client.call(
@@ -78,7 +80,7 @@ export function reinstallCommand(parent: Command): void {
     .option('--cancel', 'take back a reinstall that has not begun')
     .addHelpText('after', examples('pxelet reinstall node-1', 'pxelet reinstall node-1 --cancel'))
     .action(async (name: string, { cancel }: { cancel?: boolean }, command: Command) => {
-      const results = await (await clientOf(command)).call(cancel ? 'cancelReinstall' : 'reinstall', name);
+      const results = await (await callerOf(command)).call(cancel ? 'cancelReinstall' : 'reinstall', name);
       printEdits(results);
       if (cancel) print(`  ${name} keeps its disk`);
       else if (results.every(({ change, wipes }) => change === 'unchanged' && wipes.length === 0))
@@ -94,7 +96,7 @@ export function upgradeCommand(parent: Command): void {
     .option('--dry-run', 'only name the machines')
     .addHelpText('after', examples('pxelet upgrade workers --dry-run', 'pxelet upgrade workers'))
     .action(async (pxe: string, { dryRun }: { dryRun?: boolean }, command: Command) => {
-      const results = await (await clientOf(command)).call('upgrade', pxe, dryRun);
+      const results = await (await callerOf(command)).call('upgrade', pxe, dryRun);
       if (dryRun) printWipes(results.flatMap(({ wipes }) => wipes));
       else printEdits(results);
       if (results.every(({ wipes }) => wipes.length === 0))
@@ -113,7 +115,7 @@ export function replaceCommand(parent: Command): void {
     .addOption(otherBoxOption())
     .addHelpText('after', examples('pxelet replace node-1 --mac 52:54:00:ab:cd:ef'))
     .action(async (name: string, { mac, otherBox }: { mac: Mac[]; otherBox?: boolean }, command: Command) => {
-      printEdits(await (await clientOf(command)).call('replace', name, mac, otherBox));
+      printEdits(await (await callerOf(command)).call('replace', name, mac, otherBox));
     });
 }
 
@@ -126,7 +128,7 @@ export function confirmCommand(parent: Command): void {
     .addHelpText('after', examples('pxelet confirm node-1 node-2', 'pxelet confirm --pxe workers'))
     .action(async (names: string[], { pxe }: { pxe?: string }, command: Command) => {
       if (names.length === 0 && pxe === undefined) throw new Error('name the machines, or their --pxe');
-      const results = await (await clientOf(command)).call('confirm', names, pxe);
+      const results = await (await callerOf(command)).call('confirm', names, pxe);
       printEdits(results);
       if (results.every(({ wipes, waits }) => wipes.length + (waits?.length ?? 0) === 0))
         print('  no install was waiting');

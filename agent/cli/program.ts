@@ -1,6 +1,6 @@
 import { Command } from 'commander';
 import { DEFAULT_CONFIG_PATH } from '../daemon/config.ts';
-import { VERSION } from '../daemon/version.ts';
+import { VERSION } from '../api/version.ts';
 import { applyCommand, deleteCommand, diffCommand, renderCommand } from './apply.ts';
 import { assetsCommand } from './assets.ts';
 import { backupCommand, restoreCommand } from './backup.ts';
@@ -25,6 +25,7 @@ import { probeCommand } from './probe.ts';
 import { historyCommand, resolveCommand, rollbackCommand } from './revisions.ts';
 import { setupCommand } from './setup.ts';
 import { configFlag } from './shared/client.ts';
+import { kubeconfigOption, siteArgument } from './shared/hub.ts';
 import { examples } from './shared/options.ts';
 import { statusCommand } from './status.ts';
 
@@ -65,6 +66,9 @@ const GROUPS: Record<string, ((parent: Command) => void)[]> = {
   'At the hub:': [hubCommand],
 };
 
+const WORK_FROM_HUB =
+  'get describe diff apply edit adopt import replace reinstall restart upgrade confirm resolve'.split(' ');
+
 export function createProgram(): Command {
   const program = new Command('pxelet')
     .description('Turns bare metal at an edge site into k3s nodes.')
@@ -75,6 +79,10 @@ export function createProgram(): Command {
     program.commandsGroup(heading);
     for (const addTo of commands) addTo(program);
   }
+  for (const command of program.commands.filter((each) => WORK_FROM_HUB.includes(each.name())))
+    command
+      .option('--site <name>', 'work on this site from the hub', siteArgument)
+      .addOption(kubeconfigOption());
   return program;
 }
 

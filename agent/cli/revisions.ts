@@ -4,7 +4,7 @@ import { PEER_NAMES, type PeerName } from '../api/names.ts';
 import { fieldName } from '../site/merge/fields.ts';
 import { changedFields } from '../site/merge/merge.ts';
 import type { Revision } from '../site/store/pxes.ts';
-import { clientOf } from './shared/client.ts';
+import { callerOf, clientOf } from './shared/client.ts';
 import { examples, type Format, outputOption, pxeName, revisionArgument } from './shared/options.ts';
 import { print, printAs, printEdits, table, time } from './shared/output.ts';
 
@@ -81,7 +81,7 @@ export function resolveCommand(parent: Command): void {
         { take, field }: { take: PeerName | 'site'; field?: string },
         command: Command,
       ) => {
-        const results = await (await clientOf(command)).call('resolve', pxeName(words), take, field);
+        const results = await (await callerOf(command)).call('resolve', pxeName(words), take, field);
         printEdits(results.map((result) => ({ ...result, change: 'configured' })));
       },
     );

@@ -55,7 +55,7 @@ function describe(status: AgentStatus): string {
   );
 
   return [
-    [headline, ...failing].join('\n'),
+    [headline, `Version: ${status.version}`, ...failing].join('\n'),
     section('Networks', networks, 'none is configured'),
     section('Peers', status.peers.flatMap(peerRows), 'none: the agent runs on its own store'),
     section('PXEs', pxes, 'none yet: see "pxelet apply --help"'),

@@ -7,7 +7,7 @@ import { type Agent, startAgent, type StartOptions } from './agent.ts';
 import { configPath, keepAsLastGood, loadConfig, type LoadedConfig, readConfig } from './config.ts';
 import { createLog } from './log.ts';
 import { feedWatchdog, notify } from './systemd.ts';
-import { VERSION } from './version.ts';
+import { VERSION } from '../api/version.ts';
 
 /** Runs until SIGTERM or SIGINT. */
 export async function runAgent(configFlag: string | undefined, options: StartOptions): Promise<void> {

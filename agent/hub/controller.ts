@@ -1,37 +1,84 @@
 /** "hub run". It keeps nothing of its own, and sites sync without it. */
 import { setMaxListeners } from 'node:events';
-import { connect } from '../kube/client.ts';
-import { isKindNotServed } from '../kube/errors.ts';
-import { createSession } from '../kube/session.ts';
+import { connect, readServerClock } from '../kube/client.ts';
+import { isKindNotServed, isStatus } from '../kube/errors.ts';
+import { createSession, type Session } from '../kube/session.ts';
 import type { Clock } from '../lib/clock.ts';
 import { messageOf } from '../lib/errors.ts';
 import type { Log } from '../lib/log.ts';
 import type { Service } from '../lib/service.ts';
 import { approveRequests } from './approver.ts';
 import { maintainFleets } from './fleets.ts';
+import { lead, newControllerIdentity, resign } from './leader.ts';
+import { followReports, type LiveReports } from './reports.ts';
 import { releaseTerminating } from './revoke.ts';
+import { runRollouts } from './rollout/controller.ts';
 
 const RETRY = { firstMs: 250, maxMs: 10_000 };
+const RESIGN_MS = 3000;
 
-/** One connection. It fails when the hub does, to be started again. */
-export function hubController(kubeconfig: string, clock: Clock, log: Log): Service {
-  return async (stop, ready) => {
-    const ending = new AbortController();
-    setMaxListeners(0, ending.signal);
-    stop.addEventListener('abort', () => ending.abort());
-    const session = createSession(await connect(kubeconfig, ending.signal), ending, RETRY, log);
-    const parts = [approveRequests(session), releaseTerminating(session), maintainFleets(session, clock)];
-    session.spawn(
-      Promise.all(parts).then(() => {
-        log.info({ server: session.client.server }, 'connected');
+export interface HubController {
+  /** One connection. It fails when the hub does, to be started again. */
+  run: Service;
+  /** What it knows while it acts. Nothing while it stands by, or cannot reach the hub. */
+  reports(): LiveReports | undefined;
+}
+
+export function hubController(kubeconfig: string, clock: Clock, log: Log): HubController {
+  const identity = newControllerIdentity();
+  let reports: LiveReports | undefined;
+
+  async function act(session: Session, ready: () => void): Promise<void> {
+    const now = await readServerClock(session.client, clock);
+    let other: string | undefined;
+    let leads = true;
+    try {
+      await lead(session, identity, now, (holder) => {
+        if (holder !== other) log.info({ holder }, 'standing by, since another holds the Lease');
+        other = holder;
         ready();
-      }),
-    );
-    await session.ended();
-    if (stop.aborted) return;
-    const reason: unknown = ending.signal.reason;
-    throw new Error(
-      messageOf(reason) + (isKindNotServed(reason) ? ': "pxelet hub enroll" installs the CRDs' : ''),
-    );
+      });
+    } catch (error) {
+      if (!isStatus(error, 403)) throw error;
+      leads = false;
+      // The first release's role still serves for all that the first release did.
+      log.warn(
+        {},
+        'not permitted to hold the Lease, so no rollout runs: apply manifests/rbac/hub-run.yaml, and restart',
+      );
+    }
+    const [live] = await Promise.all([
+      followReports(session, now),
+      approveRequests(session),
+      releaseTerminating(session),
+    ]);
+    await maintainFleets(session, live);
+    if (leads) session.spawn(runRollouts(session, live, now));
+    reports = live;
+    log.info({ server: session.client.server }, 'connected');
+    ready();
+  }
+
+  return {
+    reports: () => reports,
+    async run(stop, ready) {
+      const ending = new AbortController();
+      setMaxListeners(0, ending.signal);
+      stop.addEventListener('abort', () => ending.abort());
+      const session = createSession(await connect(kubeconfig, ending.signal), ending, RETRY, log);
+      session.spawn(act(session, ready));
+      await session.ended();
+      reports = undefined;
+      if (stop.aborted) {
+        // If this fails, the Lease runs out by itself.
+        return connect(kubeconfig, AbortSignal.timeout(RESIGN_MS))
+          .then((client) => resign(client, identity))
+          .catch(() => undefined);
+      }
+      const reason: unknown = ending.signal.reason;
+      throw new Error(
+        messageOf(reason) + (isKindNotServed(reason) ? ': "pxelet hub enroll" installs the CRDs' : ''),
+      );
+    },
   };
 }

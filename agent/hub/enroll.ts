@@ -1,6 +1,8 @@
 import { randomBytes } from 'node:crypto';
 import { bootstrapAccountOf, type SiteIdentity } from '../api/enrolment.ts';
 import { fleetCrd } from '../api/fleet.ts';
+import { refOf } from '../api/object.ts';
+import { rolloutCrd } from '../api/rollout.ts';
 import { siteCrds } from '../api/site-crds.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { ensureCrd, ensureNamespace } from '../kube/ensure.ts';
@@ -8,17 +10,22 @@ import { enrolledIdentity, enrolmentObjects, siteRoles } from './rbac.ts';
 
 /** What all sites share. */
 export async function installHub(client: KubeClient): Promise<void> {
-  for (const crd of [...siteCrds(), fleetCrd()]) await ensureCrd(client, crd);
+  for (const crd of [...siteCrds(), fleetCrd(), rolloutCrd()]) await ensureCrd(client, crd);
   for (const role of siteRoles()) await client.apply(role);
 }
 
 /** A site that is enrolled already keeps its identity, so its certificate goes on working. */
-export async function enrollSite(client: KubeClient, site: string): Promise<SiteIdentity> {
+export async function enrollSite(
+  client: KubeClient,
+  site: string,
+  labels?: Record<string, string>,
+): Promise<SiteIdentity> {
   await ensureNamespace(client, site);
   const namespace = await client.get({ apiVersion: 'v1', kind: 'Namespace', name: site });
   if (!namespace) throw new Error(`not permitted to create the namespace ${site}: enrol as an administrator`);
   if (namespace.metadata.deletionTimestamp)
     throw new Error(`the namespace ${site} is being deleted: enrol the site when it has gone`);
+  if (labels) await client.mergePatch(refOf(namespace), { metadata: { labels } });
   const identity = (await enrolledIdentity(client, site)) ?? { site, id: randomBytes(8).toString('hex') };
   for (const object of enrolmentObjects(identity, namespace.metadata.uid)) await client.apply(object);
   return identity;

@@ -1,10 +1,20 @@
 /** A PXEFleet's status: what is kept of each site's reports, and how they are summed up, in any order. Sites write the reports, so every part has a size limit. */
 import { FLEET_LIMITS, type FleetStatus, PROBLEMS } from '../api/fleet.ts';
 import { LIMITS } from '../api/limits.ts';
-import { illnessOf, type MachineSpec, type MachineStatus, WILL_BE_WIPED } from '../api/machine.ts';
+import {
+  healthOf,
+  illnessOf,
+  type MachineCondition,
+  type MachineSpec,
+  type MachineStatus,
+  WILL_BE_WIPED,
+} from '../api/machine.ts';
 import type { KubeObject } from '../api/object.ts';
+import { fingerprint, markOf, type RolloutMark } from '../api/rollout.ts';
+import { canonicalSpec, type RawSpec, upgradeCounter } from '../api/spec.ts';
 import type { PxeStatus } from '../api/status.ts';
 import { groupBy } from '../lib/collections.ts';
+import { fieldName, getField } from '../site/merge/fields.ts';
 
 export type MachineCounts = PxeStatus['machines'];
 
@@ -16,6 +26,13 @@ export interface PxeReport {
   cached?: string;
   conflict?: string;
   failure?: string;
+  /** The condition Ready, unless it is true. */
+  unready?: { reason: string; message: string };
+  observedGeneration?: number;
+  upgrade: number;
+  deleting: boolean;
+  /** `altered`: a field that the rollout's last write had set, and that has another value now. */
+  rollout?: Omit<RolloutMark, 'replaced'> & { altered?: string };
 }
 
 export interface MachineReport {
@@ -24,7 +41,13 @@ export interface MachineReport {
   /** A discovered machine has none. */
   pxe?: string;
   macs: string[];
+  /** The image that its PXE serves. */
+  image?: string;
   installedImage?: string;
+  /** An install is asked for, and has not begun. */
+  ordered: boolean;
+  halted: boolean;
+  health: MachineCondition['status'];
   armed: boolean;
   /** That it will be wiped, or why it waits. */
   request?: string;
@@ -35,8 +58,10 @@ export interface MachineReport {
 const PASSING = ['Planning', 'AssetsPending', 'Deleting'];
 const ID_LENGTH = 64;
 
-const clip = (text: string | undefined, length: number = FLEET_LIMITS.messageLength): string | undefined =>
-  text?.slice(0, length).replace(/\p{Surrogate}/gu, '');
+export const clip = (
+  text: string | undefined,
+  length: number = FLEET_LIMITS.messageLength,
+): string | undefined => text?.slice(0, length).replace(/\p{Surrogate}/gu, '');
 
 function countMachines(count: (phase: keyof MachineCounts) => number): MachineCounts {
   const phases = ['total', 'pending', 'installing', 'installed', 'failed', 'ready', 'booted'] as const;
@@ -46,12 +71,14 @@ function countMachines(count: (phase: keyof MachineCounts) => number): MachineCo
   return counts;
 }
 
-export function pxeReport({ metadata, status }: KubeObject): PxeReport {
-  const { conditions = [], machines, image } = (status ?? {}) as Partial<PxeStatus>;
+export function pxeReport(pxe: KubeObject): PxeReport {
+  const { metadata, spec = {}, status } = pxe;
+  const { conditions = [], machines, image, observedGeneration } = (status ?? {}) as Partial<PxeStatus>;
   const unmet = conditions.filter((condition) => condition.status === 'False');
   const failure = unmet.find(({ type, reason }) =>
     type === 'Ready' ? !PASSING.includes(reason) : ['Failed', 'Refused'].includes(reason),
   );
+  const unready = unmet.find(({ type }) => type === 'Ready');
   return {
     site: metadata.namespace ?? '',
     name: metadata.name,
@@ -60,11 +87,34 @@ export function pxeReport({ metadata, status }: KubeObject): PxeReport {
     cached: clip(image?.cached, ID_LENGTH),
     conflict: clip(unmet.find(({ reason }) => reason === 'Conflict')?.message),
     failure: clip(failure?.message),
+    unready: unready && { reason: unready.reason, message: clip(unready.message) ?? '' },
+    observedGeneration,
+    upgrade: upgradeCounter(spec as RawSpec),
+    deleting: metadata.deletionTimestamp !== undefined,
+    rollout: rolloutAt(pxe),
   };
 }
 
+function rolloutAt(pxe: KubeObject): PxeReport['rollout'] {
+  const { replaced = [], ...mark } = markOf(pxe) ?? {};
+  if (Object.keys(mark).length === 0) return undefined;
+  const spec = canonicalSpec(pxe.spec);
+  const altered = replaced.find(
+    ({ path, is }) => path[0] !== 'upgrade' && fingerprint(getField(spec, path)) !== is,
+  );
+  return { ...mark, altered: altered && clip(fieldName(altered.path)) };
+}
+
+/** For a site of the first release, which reports no conditions. */
+const HEALTH_BY_PHASE: Record<string, MachineReport['health']> = {
+  Installed: 'True',
+  Ready: 'True',
+  Booted: 'True',
+  Failed: 'False',
+};
+
 export function machineReport({ metadata, spec, status }: KubeObject): MachineReport {
-  const { pxe, policy, macs = [] } = (spec ?? {}) as Partial<MachineSpec>;
+  const { pxe, policy, image, macs = [] } = (spec ?? {}) as Partial<MachineSpec>;
   const { phase, stall, install, waiting, ...said } = (status ?? {}) as Partial<MachineStatus>;
   // A site of the first release does not say so. There, an install that is pending and does not wait is armed.
   const armed = said.armed ?? (phase === 'Pending' && policy === 'Once' && !waiting);
@@ -83,6 +133,10 @@ export function machineReport({ metadata, spec, status }: KubeObject): MachineRe
     pxe,
     macs: macs.map((mac) => mac.toLowerCase()),
     installedImage: phase === 'Installed' || phase === 'Ready' ? clip(install?.image, ID_LENGTH) : undefined,
+    image: clip(image, ID_LENGTH),
+    ordered: said.order !== undefined,
+    halted: 'halted' in said,
+    health: healthOf(said)?.status ?? HEALTH_BY_PHASE[phase ?? 'Pending'] ?? 'Unknown',
     armed,
     request: armed ? WILL_BE_WIPED : clip(waiting && `waits: ${waiting}`),
     failure: clip(failure && `${metadata.name} ${failure}`),

@@ -1,7 +1,7 @@
 /** What a site may do at the hub, and what "hub run" may. */
 import { bootstrapAccountOf, CSR_GROUP, parseSiteUser, SIGNER, userOf } from '../api/enrolment.ts';
 import type { SiteIdentity } from '../api/enrolment.ts';
-import { LEASE_NAME } from '../api/lease.ts';
+import { CONTROLLER_LEASE, LEASE_NAME } from '../api/lease.ts';
 import { GROUP } from '../api/names.ts';
 import type { KubeObject, ObjectRef } from '../api/object.ts';
 import { MANAGE, RBAC, READ, type Rule, rule, SYSTEM_NAMESPACE } from '../api/rbac.ts';
@@ -38,6 +38,7 @@ export function siteRoles(): KubeObject[] {
       rule(GROUP, ['pxes'], [...READ, 'create', 'update', 'patch', 'delete']),
       rule(GROUP, ['pxes/status'], ['patch']),
       rule(GROUP, ['pxemachines'], MANAGE),
+      rule('', ['secrets'], READ),
       rule('coordination.k8s.io', ['leases'], ['create']),
       rule('coordination.k8s.io', ['leases'], ['get', 'update', 'patch'], [LEASE_NAME]),
       // A Namespace counts as lying within itself, so this reaches no other.
@@ -89,16 +90,22 @@ export async function enrolledIdentity(client: KubeClient, site: string): Promis
   return subjects?.map(({ name }) => parseSiteUser(name)).find((identity) => identity?.site === site);
 }
 
-/** For "hub run". It can approve a request, but neither make one nor read a Secret. */
+/** For "hub run". RBAC cannot narrow the Secrets to those that a rollout copies. */
 export function controllerRbac(): KubeObject[] {
   const account = { name: CONTROLLER, namespace: SYSTEM_NAMESPACE };
   return [
     { apiVersion: 'v1', kind: 'ServiceAccount', metadata: account },
     clusterRole(CONTROLLER, [
-      rule(GROUP, ['pxes'], [...READ, 'patch']),
+      rule(GROUP, ['pxes'], [...READ, 'create', 'update', 'patch']),
+      rule(GROUP, ['pxerollouts'], READ),
+      rule(GROUP, ['pxerollouts/status'], ['update']),
+      rule('', ['secrets'], [...READ, 'create', 'patch']),
+      rule('', ['events'], ['create']),
       rule(GROUP, ['pxemachines'], READ),
       rule(GROUP, ['pxefleets'], [...READ, 'create', 'update', 'delete']),
       rule('coordination.k8s.io', ['leases'], READ, [LEASE_NAME]),
+      rule('coordination.k8s.io', ['leases'], ['create']),
+      rule('coordination.k8s.io', ['leases'], ['get', 'update'], [CONTROLLER_LEASE.name]),
       rule('', ['namespaces'], READ),
       rule(RBAC, ['rolebindings'], ['get'], [SITE_ROLE]),
       rule(CSR_GROUP, ['certificatesigningrequests'], READ),

@@ -28,6 +28,8 @@ export interface KubeClient extends Discovery {
   mergePatch(ref: ObjectRef, patch: object, subresource?: string): Promise<KubeObject>;
   /** Server-side apply, forcing conflicts. */
   apply(object: KubeObject, subresource?: string): Promise<KubeObject>;
+  /** The same, as another field manager. A dry run gives the object as it would be. */
+  applyAs(manager: string, object: KubeObject, options?: { dryRun?: boolean }): Promise<KubeObject>;
   /** With background propagation. Undefined means gone; an object may or may not be terminating still. */
   delete(
     ref: ObjectRef,
@@ -55,11 +57,17 @@ export async function connect(
   const { server, caPem } = transport;
   const { forget, ...discovery } = createDiscovery((path) => request('GET', path));
 
-  async function request<T>(method: string, path: string, body?: object, type?: string): Promise<T> {
+  async function request<T>(
+    method: string,
+    path: string,
+    body?: object,
+    type?: string,
+    query?: Query,
+  ): Promise<T> {
     const contentType = type ?? (method === 'PATCH' ? MERGE_PATCH : 'application/json');
     return (await transport.send({
       method,
-      path: body && method !== 'DELETE' ? withQuery(path, WRITE) : path,
+      path: body && method !== 'DELETE' ? withQuery(path, { ...WRITE, ...query }) : path,
       headers: body ? { 'content-type': contentType } : { 'accept-encoding': 'gzip' },
       body: body && Buffer.from(JSON.stringify(body)),
     })) as T;
@@ -89,6 +97,15 @@ export async function connect(
     return onKind(ref, (resource) => request(method, objectPath(resource, ref, subresource), body));
   }
 
+  function apply(object: KubeObject, subresource?: string, query?: Query): Promise<KubeObject> {
+    return onKind(object, (resource) =>
+      request('PATCH', objectPath(resource, refOf(object), subresource), object, APPLY_PATCH, {
+        force: 'true',
+        ...query,
+      }),
+    );
+  }
+
   async function listPages(resource: Resource, collection: Collection, limit?: number): Promise<List> {
     const items: KubeObject[] = [];
     for (let next: string | undefined; ;) {
@@ -116,15 +133,9 @@ export async function connect(
       onKind(object, (resource) =>
         request('POST', collectionPath(resource, object.metadata.namespace), object),
       ),
-    apply: (object, subresource) =>
-      onKind(object, (resource) =>
-        request(
-          'PATCH',
-          `${objectPath(resource, refOf(object), subresource)}?force=true`,
-          object,
-          APPLY_PATCH,
-        ),
-      ),
+    apply,
+    applyAs: (fieldManager, object, { dryRun } = {}) =>
+      apply(object, undefined, { fieldManager, dryRun: dryRun ? 'All' : undefined }),
     async delete(ref, preconditions) {
       const options = { preconditions, propagationPolicy: 'Background' };
       const answer = await onObject(ref, 'DELETE', options).catch(unlessAbsent);

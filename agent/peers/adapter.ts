@@ -29,6 +29,8 @@ export interface PeerAdapter {
   objectsOf(plan: StoredPlan): Promise<Desired[]>;
   /** PXEMachines that belong to no PXE, by an owner's name that no PXE can have. */
   extras?: Record<string, () => KubeObject[]>;
+  /** Carries out what a copy asks for besides its spec, once that is synced. Gives the copy as it is afterwards. */
+  obey?(session: Session, copy: KubeObject): Promise<KubeObject>;
   /** A condition of the peer's copy has been written with another status or reason. */
   announce?(session: Session, pxe: KubeObject, condition: Condition): void;
 }

@@ -1,5 +1,13 @@
 /** The Lease by which one agent holds a namespace: acquiring it, renewing it, and noticing its loss. */
-import { HEARTBEAT_MS, LEASE_DURATION_SECONDS, leaseHolder, leaseRef, microTime } from '../api/lease.ts';
+import {
+  AGENT_ANNOTATION,
+  type AgentReport,
+  HEARTBEAT_MS,
+  LEASE_DURATION_SECONDS,
+  leaseHolder,
+  leaseRef,
+  microTime,
+} from '../api/lease.ts';
 import type { PeerName } from '../api/names.ts';
 import { type KubeObject, refOf } from '../api/object.ts';
 import type { KubeClient } from '../kube/client.ts';
@@ -41,10 +49,14 @@ export async function heartbeat(
   { client, signal }: Session,
   acquired: KubeObject,
   clock: Clock,
+  report: () => AgentReport,
 ): Promise<void> {
   for (let lease = acquired; !signal.aborted; await sleep(HEARTBEAT_MS, signal)) {
+    const { resourceVersion, annotations } = lease.metadata;
+    const text = JSON.stringify(report());
+    const news = text === annotations?.[AGENT_ANNOTATION] ? undefined : { [AGENT_ANNOTATION]: text };
     lease = await client.mergePatch(refOf(lease), {
-      metadata: { resourceVersion: lease.metadata.resourceVersion },
+      metadata: { resourceVersion, annotations: news },
       spec: { renewTime: microTime(clock.now()), leaseDurationSeconds: LEASE_DURATION_SECONDS },
     });
   }

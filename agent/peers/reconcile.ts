@@ -54,8 +54,9 @@ export async function reconcilePeer(
   async function syncOne(name: string): Promise<KubeObject | undefined> {
     const before = await copies.read(name);
     try {
-      const copy = await sync(name, before);
+      const synced = await sync(name, before);
       if (unheard.delete(name)) liftFence();
+      const copy = synced && adapter.obey ? await adapter.obey(session, synced) : synced;
       copies.wrote(name, copy);
       if (state.syncErrors.delete(name)) site.progress.emit(name);
       return copy;

@@ -2,7 +2,7 @@
  * `spec.autoAdopt`: lists an unknown box in a PXE, as a new machine or in the place of the one that is dead.
  * It is decided at each report of the box's installer, and so never on what its disks held some time ago.
  */
-import { hostname } from 'node:os';
+import { siteName } from '../api/config.ts';
 import { describeBox, type Hardware, isBlank } from '../api/hardware.ts';
 import { schemeOf } from '../api/power.ts';
 import type { PxeSpec } from '../api/pxe.ts';
@@ -85,12 +85,11 @@ function addition(site: Site, pxe: StoredPxe, plan: Plan, rule: Rule, mac: Mac):
   const { store, machines } = site;
   const listed = rawMachines(pxe.spec);
   if (listed.length >= rule.max) return `PXE ${pxe.name} has its ${rule.max} machines`;
-  const siteName = site.config().hub?.site ?? hostname().toLowerCase().replace(/\..*/, '');
   // A name with a record or a Node would count as installed.
   const isTaken = (name: string): unknown =>
     machines.index().listed.get(name) ?? store.installs.get(name) ?? store.nodes.get(name);
   for (let [n, last] = [1, '']; ; n++) {
-    const name = adoptedName(plan, siteName, n, mac);
+    const name = adoptedName(plan, siteName(site.config()), n, mac);
     if (!isTaken(name))
       return {
         spec: { ...pxe.spec, machines: [...listed, { name, macs: [mac] }] },

@@ -54,13 +54,14 @@ export interface PlanOutcome {
 export interface PlanParts {
   store: Store;
   namespace: string;
+  site?: string;
   networks: Networks;
   assets: Pick<Assets, 'has' | 'file' | 'importInstaller' | 'installer'>;
   resolve(source: Resolvable): Promise<AssetState>;
 }
 
 export async function planPxe(parts: PlanParts, pxe: StoredPxe): Promise<PlanOutcome> {
-  const { store, namespace, networks } = parts;
+  const { store, namespace, site, networks } = parts;
   const outcome: PlanOutcome = { revision: pxe.revision, clashes: [], awaited: [] };
   let reason: NonNullable<PlanOutcome['problem']>['reason'] = 'Invalid';
   try {
@@ -80,7 +81,7 @@ export async function planPxe(parts: PlanParts, pxe: StoredPxe): Promise<PlanOut
 
     reason = 'RenderFailed';
     let [plan, revision]: [Plan, number] = [
-      { name: pxe.name, namespace, spec, assets, secrets },
+      { name: pxe.name, namespace, site, spec, assets, secrets },
       pxe.revision,
     ];
     if (outcome.awaited.length) {

@@ -1,6 +1,6 @@
 /** The offline core: each commit to the store leads to a plan, and each plan to what the machines boot. */
 import { isDeepStrictEqual as same } from 'node:util';
-import type { Config } from '../api/config.ts';
+import { type Config, siteName } from '../api/config.ts';
 import type { Links } from '../api/link.ts';
 import type { PeerName } from '../api/names.ts';
 import { secretNames } from '../api/spec.ts';
@@ -108,6 +108,7 @@ export function createSite(parts: SiteParts): Site {
     log,
     signal,
     namespace: cluster.namespace,
+    site: siteName(config()),
     planned(name) {
       const plan = store.plans.current().get(name);
       if (!same(plan && servingOf(plan), serving.get(name))) serve();

@@ -1,6 +1,7 @@
 /** A PXE's status, as the CLI shows it and as the peers are told it. */
 import type { Phase } from '../api/machine.ts';
 import type { PeerName } from '../api/names.ts';
+import { secretNames } from '../api/spec.ts';
 import type { AwaitedAsset, Condition, PxeStatus } from '../api/status.ts';
 import { phaseOf } from './machines/decision.ts';
 import { haltOf } from './machines/restart-requests.ts';
@@ -37,6 +38,10 @@ export function pxeStatus(site: StatusSource, pxe: StoredPxe, reader: PeerName |
   const unhealthy = served.filter((active) => site.machines.health.of(active).status === 'False').length;
   const halted = served.filter((active) => haltOf(site.store, active)).length;
   const count = (phase: Phase): number => phases.filter((other) => other === phase).length;
+  const secrets = [...new Set(secretNames(pxe.spec))].map((name) => ({
+    name,
+    ...site.store.secrets.originOf(name),
+  }));
   const inventory = site.store.inventory[reader === 'hub' ? 'hub' : 'cluster'].list(pxe.name);
 
   return {
@@ -61,6 +66,7 @@ export function pxeStatus(site: StatusSource, pxe: StoredPxe, reader: PeerName |
       cached: plan && site.hasImage(pxe.name) ? imageId(plan.assets) : undefined,
     },
     assets: outcome?.awaited ?? [],
+    secrets: secrets.length ? secrets : undefined,
     conflicts: conflicts.slice(0, MAX_CONFLICTS).map(conflictStatus),
     inventory: inventory.flatMap(({ ref, uid }) => (uid ? ref : [])),
   };

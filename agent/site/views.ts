@@ -3,8 +3,8 @@ import type { Hardware } from '../api/hardware.ts';
 import type { MachineSpec, MachineStatus } from '../api/machine.ts';
 import { API_VERSION, DIGEST_ANNOTATION, type PeerName } from '../api/names.ts';
 import type { Metadata, ObjectRef } from '../api/object.ts';
-import { type RawSpec, specDigest } from '../api/spec.ts';
-import type { ConflictStatus, PxeStatus } from '../api/status.ts';
+import { type RawSpec, secretNames, specDigest } from '../api/spec.ts';
+import type { ConflictStatus, PxeStatus, SecretStatus } from '../api/status.ts';
 import { doubtAboutKernel } from './assets/boot-files.ts';
 import { isArmed } from './machines/decision.ts';
 import type { ActiveMachine } from './machines/machine-index.ts';
@@ -65,6 +65,13 @@ export function conflictViews(site: Site): (ConflictStatus & { pxe: string })[] 
   return living(site).flatMap((pxe) =>
     site.conflicts(pxe).map((conflict) => ({ pxe: pxe.name, ...conflictStatus(conflict) })),
   );
+}
+
+/** Those that the store has, and those that a PXE waits for. */
+export function secretViews(site: Site): SecretStatus[] {
+  const { secrets } = site.store;
+  const names = new Set([...secrets.names(), ...living(site).flatMap(({ spec }) => secretNames(spec))]);
+  return [...names].sort().map((name) => ({ name, ...secrets.originOf(name) }));
 }
 
 export function inventoryViews(site: Site): (ObjectRef & { peer: PeerName; pxe: string })[] {

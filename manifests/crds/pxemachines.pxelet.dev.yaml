@@ -205,6 +205,29 @@ spec:
                     message:
                       type: string
                       description: What happened.
+                steps:
+                  description: The last steps of a boot that has failed or stalled.
+                  type: array
+                  items:
+                    type: object
+                    required:
+                      - at
+                      - kind
+                      - message
+                    properties:
+                      at:
+                        type: string
+                        format: date-time
+                        description: When, by the site's clock.
+                      kind:
+                        type: string
+                        description: The kind of step.
+                      message:
+                        type: string
+                        description: What happened.
+                report:
+                  description: The end of a failed install's report. With Secrets it needs install.shareLogs.
+                  type: string
                 firstSeen:
                   description: When a discovered machine first asked to boot.
                   type: string

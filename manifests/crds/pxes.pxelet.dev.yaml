@@ -497,6 +497,9 @@ spec:
                           type: string
                           pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?[dhms]){1,4}$
                       nullable: true
+                    shareLogs:
+                      description: "True: the peers get the end of a failed install's log even if the PXE has Secrets. Default: false."
+                      type: boolean
                     joinTimeout:
                       description: "How long an installed machine may take to become a Ready Node, while k3s is up. Default: 15m."
                       type: string
@@ -805,6 +808,27 @@ spec:
                         type: integer
                       reason:
                         description: Why it waits or failed.
+                        type: string
+                secrets:
+                  description: The Secrets that the spec names. Never their values.
+                  type: array
+                  items:
+                    type: object
+                    required:
+                      - name
+                    properties:
+                      name:
+                        type: string
+                        description: Its name.
+                      source:
+                        description: "Where the value in use came from. Absent: it is not on site."
+                        type: string
+                        enum:
+                          - site
+                          - cluster
+                          - hub
+                      version:
+                        description: "For one from the hub: its resourceVersion there."
                         type: string
                 conflicts:
                   type: array

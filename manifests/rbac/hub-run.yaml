@@ -18,7 +18,39 @@ rules:
       - get
       - list
       - watch
+      - create
+      - update
       - patch
+  - apiGroups:
+      - pxelet.dev
+    resources:
+      - pxerollouts
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - pxelet.dev
+    resources:
+      - pxerollouts/status
+    verbs:
+      - update
+  - apiGroups:
+      - ""
+    resources:
+      - secrets
+    verbs:
+      - get
+      - list
+      - watch
+      - create
+      - patch
+  - apiGroups:
+      - ""
+    resources:
+      - events
+    verbs:
+      - create
   - apiGroups:
       - pxelet.dev
     resources:
@@ -48,6 +80,21 @@ rules:
       - get
       - list
       - watch
+  - apiGroups:
+      - coordination.k8s.io
+    resources:
+      - leases
+    verbs:
+      - create
+  - apiGroups:
+      - coordination.k8s.io
+    resources:
+      - leases
+    resourceNames:
+      - pxelet-hub
+    verbs:
+      - get
+      - update
   - apiGroups:
       - ""
     resources:

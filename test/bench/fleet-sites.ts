@@ -37,7 +37,7 @@ async function enrol(client: KubeClient, name: string) {
   const stateDir = join(folder, name);
   const kubeconfig = join(stateDir, 'bootstrap');
   mkdirSync(stateDir);
-  const identity = await enrollSite(client, name);
+  const identity = await enrollSite(client, name, { fleet: 'bench' });
   const bootstrap = await issueBootstrap(client, identity, { server: client.server, ttlMs: 3_600_000 });
   writeFileSync(kubeconfig, JSON.stringify(bootstrap.kubeconfig));
   const pair = await issue(stateDir, 'site', `/CN=${userOf(identity)}`, { cert, key });
@@ -54,6 +54,7 @@ async function edit(site: Site, index: number, round: number) {
   const machines = Array.from({ length: MACHINES }, (_, n) => ({
     name: `node-${n}`,
     macs: [macOf(index * MACHINES + n)],
+    installed: true,
   }));
   const spec = { boot: { kernel: { path: 'kernel' } }, vars: { round: String(round) }, machines };
   const documents = [{ apiVersion: 'pxelet.dev/v1alpha1', kind: 'PXE', metadata: { name: 'workers' }, spec }];

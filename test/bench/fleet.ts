@@ -20,14 +20,14 @@ const IDLE_MS = 2 * HEARTBEAT_MS;
 const PATIENCE_MS = 20 * 60_000;
 
 const secondsSince = (startMs: number) => (performance.now() - startMs) / 1000;
-const siteRequests = (hub: Hub) =>
-  readAuditLog(join(dirname(hub.caFile), 'audit.log')).filter(({ user }) => user?.startsWith('pxelet:site:'))
-    .length;
+const requestsOf = (hub: Hub, prefix: string) =>
+  readAuditLog(join(dirname(hub.caFile), 'audit.log')).filter(({ user }) => user?.startsWith(prefix)).length;
+const siteRequests = (hub: Hub) => requestsOf(hub, 'pxelet:site:');
 
 function startSites(hub: Hub, host: Namespace) {
   const folder = tempDir('fleet');
   mkdirSync(join(folder, 'assets'));
-  writeFileSync(join(folder, 'assets', 'kernel'), 'a kernel');
+  for (const name of ['kernel', 'next']) writeFileSync(join(folder, 'assets', name), name);
   const firstOf = (share: number) => Math.floor((SITES * share) / PROCESSES);
   const workers = Array.from({ length: PROCESSES }, (_, share) => {
     const range = [firstOf(share), firstOf(share + 1) - firstOf(share)].map(String);
@@ -55,6 +55,32 @@ async function untilFleetIsWhole(hub: Hub) {
     await sleep(1000);
     return (await hub.get('pxefleet', 'workers')).status.sites.connected === SITES;
   }, PATIENCE_MS);
+}
+
+/** A new image in three waves. The machines were found installed, so none is reinstalled. */
+async function rollOut(hub: Hub) {
+  const requests = () => siteRequests(hub) + requestsOf(hub, 'system:serviceaccount:kube-system:pxelet-hub');
+  const spec = {
+    sites: { matchLabels: { fleet: 'bench' } },
+    template: { boot: { kernel: { path: 'next' } } },
+    waves: [1, 10, 100].map((percent) => ({ percent })),
+  };
+  const [before, startedAt] = [requests(), performance.now()];
+  const rollout = {
+    apiVersion: 'pxelet.dev/v1alpha1',
+    kind: 'PXERollout',
+    metadata: { name: 'workers' },
+    spec,
+  };
+  await hub.kubectl(['create', '-f', '-'], JSON.stringify(rollout));
+  await eventually(async () => {
+    await sleep(1000);
+    return (await hub.get('pxerollout', 'workers')).status.sites.done === SITES;
+  }, PATIENCE_MS);
+  return {
+    'seconds to roll out': secondsSince(startedAt),
+    'requests/site to roll out': (requests() - before) / SITES,
+  };
 }
 
 export const fleet: Row = {
@@ -101,12 +127,15 @@ export const fleet: Row = {
 
     const beforeIdle = siteRequests(hub);
     const bytes = await bytesDuring(host, IDLE_MS);
+    const idleRequests = siteRequests(hub) - beforeIdle;
+    const rollout = await rollOut(hub);
     const [, peakKiB] = /VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${controller.pid}/status`, 'utf8'))!;
     const sample = {
       value: (bytes / SITES / 1e6) * (86_400_000 / IDLE_MS),
-      'idle requests/s': (siteRequests(hub) - beforeIdle) / (IDLE_MS / 1000),
+      'idle requests/s': idleRequests / (IDLE_MS / 1000),
       'seconds to converge': convergence,
       'requests/site to converge': (beforeIdle - beforeReturn) / SITES,
+      ...rollout,
       'peak MiB of hub run': Number(peakKiB) / 1024,
     };
     return { pxelet: [sample] };

@@ -182,9 +182,11 @@ describe.concurrent('enrolment', { timeout: 400_000 }, () => {
       'get namespace other',
       'delete pxe workers -n other',
       'patch pxe workers -n other --type merge -p {}',
-      'get secrets -n own',
+      'get secrets -n other',
+      'create secret generic up -n own',
       'get csr',
       'get pxefleets',
+      'get pxerollouts',
     ];
     for (const line of refused)
       await expect(as(own.credential, line.split(' ')), line).rejects.toThrow('Forbidden');

@@ -4,10 +4,13 @@ import type { Readable } from 'node:stream';
 import { json } from 'node:stream/consumers';
 import type { Command } from 'commander';
 import type { Config } from '../../api/config.ts';
+import { LEASE_DURATION_SECONDS } from '../../api/lease.ts';
 import type { Operations } from '../../daemon/admin/operations.ts';
 import { loadConfig } from '../../daemon/config.ts';
 import { findControlSocket } from '../../daemon/state-dir.ts';
 import { codeOf } from '../../lib/errors.ts';
+import { formatDuration } from '../../lib/units.ts';
+import { hubClock, type HubOptions, withHub } from './hub.ts';
 import { warn } from './output.ts';
 
 export interface Client {
@@ -19,6 +22,8 @@ export interface Client {
   open(path: string, body?: string | Readable, headers?: OutgoingHttpHeaders): Promise<IncomingMessage>;
 }
 
+export type Caller = Pick<Client, 'call'>;
+
 /** No agent listens on the control socket. */
 export class NotRunningError extends Error {}
 
@@ -29,6 +34,33 @@ export async function clientOf(command: Command): Promise<Client> {
   const { config, problem } = await loadConfig(configFlag(command));
   if (problem) warn(`warning: the config is faulty, so the last good one is used: ${problem}`);
   return clientFor(config);
+}
+
+/** Without `--site`, the agent on this host answers. With it, the hub does in that site's place. */
+export async function callerOf(command: Command): Promise<Caller> {
+  const { site, ...options } = command.opts<HubOptions & { site?: string }>();
+  if (site === undefined) {
+    if (options.kubeconfig !== undefined)
+      throw new Error('--kubeconfig is for the hub: name the site with --site');
+    return clientOf(command);
+  }
+  const { callAtHub } = await import('../remote/operations.ts');
+  let isSaid = false;
+  const call = (name: keyof Operations, ...args: unknown[]): Promise<unknown> =>
+    withHub(options, async (client) => {
+      const now = await hubClock(client);
+      return callAtHub(client, site, name, args, ({ agent }) => {
+        if (!isSaid) warn(`site/${site} ${lastHeardOf(agent && now() - agent.lastSeen)}`);
+        isSaid = true;
+      });
+    });
+  return { call: call as Caller['call'] };
+}
+
+function lastHeardOf(ageMs: number | undefined): string {
+  if (ageMs === undefined) return 'has never been heard of';
+  const isSilent = ageMs >= LEASE_DURATION_SECONDS * 1000;
+  return `was last heard of ${formatDuration(ageMs)} ago${isSilent ? ': it is silent, and gets edits when it returns' : ''}`;
 }
 
 export function clientFor(config: Config, signal?: AbortSignal): Client {

@@ -3,7 +3,7 @@ import type { Document } from '../../lib/input/documents.ts';
 import { readDocuments } from '../../lib/input/files.ts';
 import type { ApplyReply, ApplyRequest } from '../../site/commands/apply.ts';
 import type { Finding } from '../../site/commands/resources.ts';
-import type { Client } from './client.ts';
+import type { Caller } from './client.ts';
 import { warn } from './output.ts';
 
 export async function readAll(targets: string[]): Promise<Document[]> {
@@ -24,7 +24,7 @@ export function refuseFindings(documents: Document[], findings: Finding[]): void
 }
 
 export async function submit(
-  client: Client,
+  client: Caller,
   documents: Document[],
   options: Omit<ApplyRequest, 'documents' | 'files'> = {},
 ): Promise<ApplyReply> {

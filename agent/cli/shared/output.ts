@@ -61,7 +61,8 @@ const WIPES: Record<Wipe['why'], string> = {
 };
 
 export function printWipes(wipes: Wipe[]): void {
-  for (const { machine, why } of wipes) print(`  ${machine} ${WIPES[why]}`);
+  for (const { machine, why, disk } of wipes)
+    print(`  ${machine} ${WIPES[why]}${disk ? `, on ${disk}` : ''}`);
 }
 
 export function printNotes(notes: string[] = []): void {

@@ -1,12 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { AssetInfo } from '../../site/assets/list.ts';
-import type { Client } from './client.ts';
+import type { Caller } from './client.ts';
 import { size } from './output.ts';
 
 const POLL_MS = 500;
 
 /** Draws a bar for each download until none is left. Throws if one fails. */
-export async function followDownloads(client: Client): Promise<void> {
+export async function followDownloads(client: Caller): Promise<void> {
   const { MultiBar, Presets } = (await import('cli-progress')).default;
   const format = '{bar} {percentage}%  {name}  {detail}';
   const bars = new MultiBar(

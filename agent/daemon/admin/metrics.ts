@@ -33,6 +33,9 @@ const countBy = <T>(keys: readonly string[], items: T[], keyOf: (item: T) => str
   keys.map((key) => [[key], items.filter((item) => keyOf(item) === key).length]);
 
 export const METRICS: Metric[] = [
+  metric('build_info', ['version'], "Always 1. The label is the agent's version.", ({ status }) => [
+    [[status.version], 1],
+  ]),
   single('ready', '1 while the boot services listen.', ({ status }) => status.ready),
   metric('part_up', ['part'], '1 while a part of the agent runs.', ({ status }) =>
     status.parts.map(({ name, ready }) => [[name], ready]),

@@ -1,4 +1,6 @@
 /** What commands can ask of the agent. The CLI calls these by name, with these types. */
+import type { SecretStatus } from '../../api/status.ts';
+import { VERSION } from '../../api/version.ts';
 import type { BootClient } from '../../api/machine.ts';
 import type { PeerName } from '../../api/names.ts';
 import type { PowerAction } from '../../api/power.ts';
@@ -23,6 +25,7 @@ import { resolve } from '../../site/commands/resolve.ts';
 import { restart } from '../../site/commands/restart.ts';
 import { rollback } from '../../site/commands/rollback.ts';
 import { upgrade } from '../../site/commands/upgrade.ts';
+import type { Site } from '../../site/site.ts';
 import { checkOpenStore } from '../../site/store/integrity.ts';
 import type { Lease } from '../../site/store/leases.ts';
 import type { Revision } from '../../site/store/pxes.ts';
@@ -32,6 +35,7 @@ import { type DiscoveredView, discoveredViews } from '../../site/views.ts';
 import type { Counters, RunningAgent } from './agent.ts';
 
 export interface AgentStatus extends views.SiteView {
+  version: string;
   ready: boolean;
   parts: ReturnType<RunningAgent['parts']>;
   requests: Counters['outcomes'];
@@ -46,6 +50,7 @@ export interface Operations {
   assets(): AssetInfo[];
   inventory(): ReturnType<typeof views.inventoryViews>;
   conflicts(): ReturnType<typeof views.conflictViews>;
+  secrets(): SecretStatus[];
   steps(machine?: string): Step[];
   history(pxe: string): Revision[];
   forecast(client: BootClient): Forecast;
@@ -76,6 +81,7 @@ export function operationsOf(agent: RunningAgent): Operations {
   const { store } = site;
   return {
     status: () => ({
+      version: VERSION,
       ready: agent.ready(),
       ...views.siteView(site),
       parts: agent.parts(),
@@ -88,13 +94,14 @@ export function operationsOf(agent: RunningAgent): Operations {
     assets: () => site.assets.list(),
     inventory: () => views.inventoryViews(site),
     conflicts: () => views.conflictViews(site),
+    secrets: () => views.secretViews(site),
     steps: (machine) => site.machines.timeline.recent(machine),
     forecast: (client) => forecast(site, client),
     history: (pxe) => store.pxes.history((store.pxes.get(pxe) ?? requirePxe(site, pxe)).name),
     bootFileDoubts: () => views.bootFileDoubts(site),
     checkStore: () => ({ damage: checkOpenStore(agent.db), readOnly: agent.db.readonly }),
 
-    apply: (request) => applyDocuments(site, request),
+    ...editOperations(site),
     deletePxe: (name) => deletePxe(site, name),
     deleteSecret(name) {
       if (!store.secrets.delete(name)) throw new Error(`the store has no Secret ${name}`);
@@ -102,16 +109,36 @@ export function operationsOf(agent: RunningAgent): Operations {
     rollback: (pxe, revision) => rollback(site, pxe, revision),
     resolve: (pxe, take, field) => resolve(site, pxe, take, field),
 
+    forget: (machine) => forget(site, machine),
+    power: (machine, action) => agent.power.act(machine, action),
+    checkPower: () => agent.power.check(),
+  };
+}
+
+type Edits = Pick<
+  Operations,
+  | 'apply'
+  | 'adopt'
+  | 'addMachines'
+  | 'reinstall'
+  | 'cancelReinstall'
+  | 'replace'
+  | 'confirm'
+  | 'upgrade'
+  | 'restart'
+>;
+
+/** These need nothing but a site's core, so `--site` runs them at the hub too. */
+export function editOperations(site: Site): Edits {
+  return {
+    apply: (request) => applyDocuments(site, request),
     adopt: (mac, given) => adopt(site, mac, given),
     addMachines: (pxe, machines) => addMachines(site, pxe, machines),
     reinstall: (machine) => reinstall(site, machine),
     cancelReinstall: (machine) => cancelReinstall(site, machine),
     replace: (machine, macs, otherBox) => replace(site, machine, macs, otherBox),
     confirm: (machines, pxe) => confirm(site, machines, pxe),
-    forget: (machine) => forget(site, machine),
     restart: (machines) => restart(site, machines),
-    power: (machine, action) => agent.power.act(machine, action),
-    checkPower: () => agent.power.check(),
     upgrade: (pxe, dryRun) => upgrade(site, pxe, dryRun),
   };
 }

@@ -1,4 +1,10 @@
-/** The hub as a peer. It gets PXEs and PXEMachines, and never a Secret. */
+/** The hub as a peer. It gets PXEs and PXEMachines. Secrets come from it, and never go to it. */
+import { obeyRequests } from './requests.ts';
+import { statfsSync } from 'node:fs';
+import { CRD_REVISION } from '../../api/crd.ts';
+import type { AgentReport } from '../../api/lease.ts';
+import { VERSION } from '../../api/version.ts';
+import { followHubSecrets } from './secrets.ts';
 import type { Log } from '../../lib/log.ts';
 import { sleep } from '../../lib/wait.ts';
 import type { Site } from '../../site/site.ts';
@@ -11,9 +17,7 @@ import { createOverloadBackoff } from './overload-backoff.ts';
 /** A flood of unknown MACs must not become a flood on the uplink. */
 const DISCOVERY_DELAY_MS = 10_000;
 
-export function hubAdapter(
-  site: Pick<Site, 'clock' | 'config' | 'leadership' | 'log' | 'machines' | 'peers' | 'store'>,
-): PeerAdapter {
+export function hubAdapter(site: Site): PeerAdapter {
   const namespace = site.config().hub?.site ?? '';
   const authenticate = createAuthenticator(site);
   const overload = createOverloadBackoff(site.clock);
@@ -30,6 +34,7 @@ export function hubAdapter(
     collections: [machineCollection(namespace)],
     objectsOf: () => Promise.resolve([]),
     extras: { [DISCOVERED_OWNER]: () => discoveredObjects(site, namespace) },
+    obey: (session, copy) => obeyRequests(site, session, copy),
 
     async connect(signal) {
       const holder = site.leadership.displacedBy('cluster');
@@ -42,14 +47,28 @@ export function hubAdapter(
     follow(session, lease) {
       overload.answered();
       leaveFormerName(site, namespace, session.log);
-      session.spawn(heartbeat(session, lease, site.clock));
+      session.spawn(heartbeat(session, lease, site.clock, () => reportOn(site)));
       if (authenticated?.keepFresh) session.spawn(authenticated.keepFresh());
       site.machines.onDiscovery(
         () => session.touches.emit({ owner: DISCOVERED_OWNER, delayMs: DISCOVERY_DELAY_MS }),
         session.signal,
       );
-      return Promise.resolve();
+      return followHubSecrets(site, session, namespace);
     },
+  };
+}
+
+/** Free space is told in steps, so that most beats have no news. */
+const FREE_STEP_BYTES = 128 * 2 ** 20;
+
+function reportOn({ config, peers }: Pick<Site, 'config' | 'peers'>): AgentReport {
+  const { bavail, bsize } = statfsSync(config().stateDir);
+  const expiresAt = peers.get('hub')?.credentialExpiresAt;
+  return {
+    version: VERSION,
+    schema: CRD_REVISION,
+    freeBytes: Math.floor((bavail * bsize) / FREE_STEP_BYTES) * FREE_STEP_BYTES,
+    credentialExpiresAt: expiresAt ? new Date(expiresAt).toISOString() : undefined,
   };
 }
 

@@ -15,6 +15,7 @@ import { digestOf, openBlobs, withFile } from './blobs.ts';
 import { createCollector } from './collect.ts';
 import { createDownloader, type DownloadSettings, TIMING, type Timing } from './downloader.ts';
 import { keptImport } from './import.ts';
+import { findInstaller, noInstaller } from './installer.ts';
 import { type AssetInfo, listAssets } from './list.ts';
 import { piecesKey } from './pieces.ts';
 import { createResolver, keyOf, type Resolvable } from './resolve.ts';
@@ -42,6 +43,8 @@ export interface Assets {
   resolve(source: Resolvable): Promise<AssetState>;
   /** Why a source cannot be used, found without copying or downloading. */
   check(source: AssetSource): Promise<string | undefined>;
+  /** Why pxelet's own installer cannot be used, found without copying. */
+  checkInstaller(arch: Arch): string | undefined;
   /** Imports the loaders of the system's iPXE package. They are never collected. */
   importSystemIpxe(platforms?: readonly Platform[]): Promise<void>;
   /** What the last `importSystemIpxe` found. */
@@ -112,6 +115,7 @@ export function openAssets(options: AssetsOptions): Assets {
     systemIpxe: (arch, firmware) => systemLoaders.get(`${arch}/${firmware}`),
     importInstaller: async (arch) => void installers.set(arch, await resolver.importInstaller(arch)),
     installer: (arch) => installers.get(arch),
+    checkInstaller: (arch) => (findInstaller(arch, options.installerDir) ? undefined : noInstaller(arch)),
     async check(source) {
       try {
         if ('path' in source) await checkReadable(await scanPath(source.path, settings.assetDirs));

@@ -1,7 +1,7 @@
 /** Edits made on site. They need no peer, and take effect for booting before they are acknowledged. */
 import { isDeepStrictEqual as same } from 'node:util';
+import { siteName } from '../../api/config.ts';
 import { canonicalSpec, machineEntries, type RawSpec } from '../../api/spec.ts';
-import { findInstaller, noInstaller } from '../assets/installer.ts';
 import type { Decision } from '../machines/decision.ts';
 import { changeOrders } from '../machines/orders.ts';
 import { newWipes, type Wipe } from '../machines/wipes.ts';
@@ -68,15 +68,25 @@ export async function checkEdit(
     const message = !pinOf(pins, source) && (await site.assets.check(source));
     if (message) throw new PlanError({ path, message });
   }
-  if (spec.image && !findInstaller(spec.image.arch, site.config().installerDir))
-    throw new PlanError({ path: ['spec', 'image'], message: noInstaller(spec.image.arch) });
+  const message = spec.image && site.assets.checkInstaller(spec.image.arch);
+  if (message) throw new PlanError({ path: ['spec', 'image'], message });
   // A Secret that is missing may yet come from the cluster.
   const secretOf = (secret: string): Secrets[string] =>
     (Object.hasOwn(given, secret) ? given[secret] : site.store.secrets.get(secret)) ??
     placeholderSecret(secret);
   const secrets = Object.fromEntries(secretFields(spec).map(({ name }) => [name, secretOf(name)]));
-  const { namespace } = site.config().cluster;
-  await checkRendering({ name, namespace, spec, assets: placeholderAssets(spec), secrets }, site.networks);
+  const config = site.config();
+  await checkRendering(
+    {
+      name,
+      namespace: config.cluster.namespace,
+      site: siteName(config),
+      spec,
+      assets: placeholderAssets(spec),
+      secrets,
+    },
+    site.networks,
+  );
 }
 
 export function previewEdit(site: Site, { name, spec, metadata, notes = [] }: Edit): EditResult {

@@ -23,7 +23,7 @@ export function previewObjects(documents: unknown[]): { objects: KubeObject[]; f
     try {
       const spec = parseSpec(raw);
       const secrets = Object.fromEntries(secretFields(spec).map(({ name }) => [name, masked(name)]));
-      const plan: Plan = { name, namespace, spec, assets: placeholderAssets(spec), secrets };
+      const plan: Plan = { name, namespace, site: 'SITE', spec, assets: placeholderAssets(spec), secrets };
       return [...renderPlan(plan, () => PLACEHOLDER_NETWORK)].map(readable);
     } catch (error) {
       if (!(error instanceof PlanError)) throw error;

@@ -88,7 +88,7 @@ export function readResources(documents: unknown[], namespaces?: string[]): Reso
 }
 
 /** Without the annotations that kubectl and sync keep their own books in. */
-function localMetadata({ labels = {}, annotations = {} }: Metadata): LocalMetadata {
+export function localMetadata({ labels = {}, annotations = {} }: LocalMetadata): LocalMetadata {
   const own = Object.entries(annotations).filter(
     ([key]) => !key.startsWith(`${GROUP}/`) && !key.startsWith('kubectl.kubernetes.io/'),
   );

@@ -1,6 +1,6 @@
 /** Picks the disk to write. When in doubt it picks none. */
 import { isDeepStrictEqual as same } from 'node:util';
-import { describeDisk } from '../../api/hardware.ts';
+import { describeDisk, type Disk } from '../../api/hardware.ts';
 import { type DiskHints, diskHints } from '../../api/image.ts';
 import type { RawSpec } from '../../api/spec.ts';
 import { formatSize } from '../../lib/units.ts';
@@ -15,7 +15,7 @@ const plain = (text: string): string =>
     .replace(/^(0x|naa\.|eui\.)/, '')
     .replace(/[ _]+/g, ' ');
 
-function matches(disk: ReportedDisk, hints: DiskHints): boolean {
+function matches(disk: Disk, hints: DiskHints): boolean {
   const { minSize = 0, maxSize = Infinity, rotational = disk.rotational } = hints;
   const names = (['path', 'serial', 'wwn', 'model'] as const).filter((key) => hints[key] !== undefined);
   return (
@@ -62,6 +62,14 @@ export function chooseDisk(
   if (disk.sizeBytes < imageBytes)
     return `its disk is too small for the image's ${formatSize(imageBytes)}: ${list([disk])}`;
   return disk;
+}
+
+/** For a preview, from a box's last report. Without hints, a reinstall goes to whichever disk has the stamp. */
+export function describeTarget(disks: Disk[], hints: DiskHints): string | undefined {
+  const hinted = Object.keys(hints).length > 0;
+  const possible = disks.filter((disk) => matches(disk, hints) || (!hinted && disk.contents.length > 0));
+  const text = possible.map(describeDisk).join('; ');
+  return possible.length > 1 ? `one of ${text}` : text || undefined;
 }
 
 /** What tells a disk from the others at a later boot, when its path may have changed. */

@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { describeBox, type Hardware } from '../../api/hardware.ts';
+import { LIMITS } from '../../api/limits.ts';
 import {
   type InstallOrder,
   type InstallRecord,
@@ -175,6 +176,22 @@ export function createMachines(
   const holdKey = ({ planId }: ActiveMachine, decision: Decision): string | false =>
     decision.boot === 'install' && `${planId} ${decision.order.id} ${decision.order.authority}`;
 
+  /** What someone at the hub needs to find out why a boot went wrong. */
+  function diagnosisOf({ machine, plan }: ActiveMachine): Pick<MachineStatus, 'steps' | 'report'> {
+    const steps = timeline.recent(machine.name);
+    // The values of Secrets were cut when the report came, but one that it quotes in another encoding is missed.
+    const mayShare = plan.spec.install.shareLogs || Object.keys(plan.secrets).length === 0;
+    const failure = mayShare ? steps.findLast(({ kind }) => kind === 'failed') : undefined;
+    const { phase, startedAt = '' } = recordOf(store.installs, machine) ?? {};
+    const isCurrent = failure && phase === 'Failed' && failure.at >= Date.parse(startedAt);
+    return {
+      steps: steps.slice(-LIMITS.sharedSteps).map(summarize),
+      report: isCurrent
+        ? failure.message.slice(-LIMITS.sharedReportLength).replace(/\p{Surrogate}/gu, '')
+        : undefined,
+    };
+  }
+
   function statusOf(active: ActiveMachine): MachineStatus {
     const decision = decide(context, active);
     const step = timeline.last(active.machine.name);
@@ -184,6 +201,7 @@ export function createMachines(
     const { restart, waiting } = store.power.get(active.machine.name);
     const hold = holds.get(active.machine.name);
     const held = hold?.key === holdKey(active, decision) ? hold.reason : undefined;
+    const stall = stalls.of(active.machine.name) ?? (step?.kind === 'stalled' ? step.message : undefined);
     return {
       phase,
       conditions: health.conditionsOf(active, phase),
@@ -193,8 +211,9 @@ export function createMachines(
       restart: restart && { cause: restart.cause, step: restart.step },
       halted: haltOf(store, active)?.reason,
       hardware: store.hardware.of(active.machine.macs),
-      stall: stalls.of(active.machine.name) ?? (step?.kind === 'stalled' ? step.message : undefined),
+      stall,
       lastStep: step && summarize(step),
+      ...((phase === 'Failed' || stall) && diagnosisOf(active)),
       ...recordsOf(active.machine),
     };
   }
@@ -297,6 +316,6 @@ export function createMachines(
   };
 }
 
-function summarize({ at, kind, message }: Step): MachineStatus['lastStep'] {
+function summarize({ at, kind, message }: Step): NonNullable<MachineStatus['lastStep']> {
   return { at: new Date(at).toISOString(), kind, message: headline(message) };
 }

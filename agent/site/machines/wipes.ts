@@ -1,8 +1,11 @@
 /** Tells what an edit would wipe before it is made, by the rule that acts on it afterwards. */
 import { isDeepStrictEqual as same } from 'node:util';
+import { type DiskHints, diskHints } from '../../api/image.ts';
 import { pxeSpec } from '../../api/pxe.ts';
-import { machineEntries, type RawSpec, upgradeCounter } from '../../api/spec.ts';
+import { machineEntries, type MachineEntry, type RawSpec, upgradeCounter } from '../../api/spec.ts';
 import { groupBy } from '../../lib/collections.ts';
+import { describeTarget } from '../installer/disks.ts';
+import { getField } from '../merge/fields.ts';
 import { assetFields, imageId } from '../render/plan.ts';
 import type { Order } from '../store/orders.ts';
 import type { Store } from '../store/store.ts';
@@ -14,6 +17,18 @@ export interface Wipe {
   machine: string;
   /** `netboot`: an installed machine will boot the image every time, and the image may be an installer. */
   why: 'install' | 'reinstall' | 'netboot';
+  /** Under `spec.image`, once the box has reported its disks. */
+  disk?: string;
+}
+
+function diskOf({ hardware }: Store, spec: RawSpec, { name, macs }: MachineEntry): Pick<Wipe, 'disk'> {
+  const disks = spec.image ? hardware.of(macs)?.disks : undefined;
+  if (!disks) return {};
+  const hintsAt = (...path: string[]): DiskHints | undefined =>
+    diskHints.safeParse(getField(spec, path)).data;
+  return {
+    disk: describeTarget(disks, { ...hintsAt('image', 'disk'), ...hintsAt('machines', name, 'disk') }),
+  };
 }
 
 /** By a key that changes with the box, so that a replacement counts as a new wipe. */
@@ -26,7 +41,14 @@ function wipesOf(store: Store, orders: readonly Order[], spec: RawSpec = {}): Ma
     if (spec.policy === 'Always')
       return record ? [[`${machine} ${macs.join()}`, { machine, why: 'netboot' }]] : [];
     const order = byMachine.get(machine)?.find((open) => namesBox(open, macs) && open.reinstall <= reinstall);
-    return order ? [[`${machine} ${order.id}`, { machine, why: record ? 'reinstall' : 'install' }]] : [];
+    return order
+      ? [
+          [
+            `${machine} ${order.id}`,
+            { machine, why: record ? 'reinstall' : 'install', ...diskOf(store, spec, entry) },
+          ],
+        ]
+      : [];
   });
   return new Map(wipes);
 }

@@ -40,6 +40,12 @@ export function fieldName([first, ...rest]: readonly string[]): string {
   return `spec.${first}${steps.join('')}`;
 }
 
+/** The reverse of `fieldName`, except that a key with a dot becomes several steps, which select alike. */
+export function fieldPath(name: string): string[] {
+  const [, machine, rest = name.replace(/^spec/, '')] = /^spec\.machines\[(.*?)\](.*)$/s.exec(name) ?? [];
+  return [...(machine === undefined ? [] : ['machines', machine]), ...rest.split('.').slice(1)];
+}
+
 /** A selector is `*`, a field's name with or without `spec.`, or the name of something that holds the field. */
 export function selects(selector: string, path: readonly string[]): boolean {
   const wanted = `spec.${selector.trim().replace(/^\.?spec\./, '')}`;

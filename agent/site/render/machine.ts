@@ -39,6 +39,7 @@ function scopeOf(subject: Subject, mac?: Mac): object {
       address: machine.address,
       hardware: facts.hardware ?? UNREPORTED,
     },
+    site: plan.site,
     network,
     vars,
     secrets: plan.secrets,

@@ -19,6 +19,7 @@ export function renderManifests(plan: Plan, { host, ...network }: NetworkFacts):
       address,
       vars: { ...spec.vars, ...vars },
     })),
+    site: plan.site,
     network,
     vars: spec.vars,
     secrets: plan.secrets,

@@ -13,6 +13,8 @@ export type Secrets = Record<string, Record<string, string>>;
 export interface Plan {
   name: string;
   namespace: string;
+  /** The site's name. A plan of the first release has none. */
+  site?: string;
   spec: PxeSpec;
   /** By the field that names them, such as `boot.initrds[0]`. */
   assets: Record<string, Asset>;

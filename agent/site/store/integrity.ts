@@ -16,6 +16,7 @@ const JSON_COLUMNS: Record<string, string[]> = {
   pxes: ['spec', 'metadata'],
   plans: ['assets', 'body'],
   secrets: ['data'],
+  hub_secrets: ['data', 'seen'],
   discovered: ['body'],
   applied_files: ['spec'],
   past_images: ['files'],

@@ -1,4 +1,5 @@
 import { isUtf8 } from 'node:buffer';
+import type { SecretOrigin } from '../../api/status.ts';
 import { digest } from '../../lib/json.ts';
 import type { Database } from './database.ts';
 import type { Transactions } from './transactions.ts';
@@ -10,7 +11,12 @@ type Data = Record<string, string>;
  * unless that has a value which was given on site: the two are then in conflict, and the site's stays in use.
  */
 export interface SecretStore {
+  /** The hub's copy counts only where the site and the cluster have none. */
   get(name: string): Data | undefined;
+  /** Where the value in use came from. */
+  originOf(name: string): SecretOrigin | undefined;
+  names(): string[];
+  saveFromHub(name: string, copy: { version: string; data: Data }): void;
   /** Each returns whether the value changed. */
   saveLocal(name: string, data: Data): boolean;
   saveFromCluster(name: string, copy: { version: string; data: Data }): boolean;
@@ -59,6 +65,9 @@ const agreedOn = (data: string): Partial<Row> => ({ data, base_digest: digestOf(
 
 export function secretStore(db: Database, transactions: Transactions): SecretStore {
   const select = db.prepare<[string], Row>(`SELECT ${COLUMNS.join()} FROM secrets WHERE name = ?`);
+  const fromHub = db.prepare<[string], Record<'version' | 'data' | 'seen', string>>(
+    'SELECT * FROM hub_secrets WHERE name = ?',
+  );
   const rowOf = (name: string): Row => select.get(name) ?? BLANK;
 
   function update(name: string, change: Partial<Row>): boolean {
@@ -74,7 +83,27 @@ export function secretStore(db: Database, transactions: Transactions): SecretSto
   }
 
   return {
-    get: (name) => parse(rowOf(name).data),
+    get: (name) => parse(rowOf(name).data ?? fromHub.get(name)?.data ?? null),
+    originOf(name) {
+      const [{ data, cluster_digest: inCluster }, hub] = [rowOf(name), fromHub.get(name)];
+      if (data !== null) return { source: digestOf(data) === inCluster ? 'cluster' : 'site' };
+      return hub && { source: 'hub', version: hub.version };
+    },
+    names: () =>
+      db
+        .prepare<[], string>(
+          'SELECT name FROM secrets WHERE data NOT NULL UNION SELECT name FROM hub_secrets',
+        )
+        .pluck()
+        .all(),
+    saveFromHub(name, copy) {
+      const [seen, id] = [JSON.parse(fromHub.get(name)?.seen ?? '[]') as string[], digest(copy).slice(0, 20)];
+      // A version that was read before comes from a snapshot, and must not undo a rotation.
+      if (seen.includes(id)) return;
+      const texts = [copy.data, [...seen, id].slice(-VERSIONS_KEPT)].map((value) => JSON.stringify(value));
+      db.prepare('INSERT OR REPLACE INTO hub_secrets VALUES (?, ?, ?, ?)').run(name, copy.version, ...texts);
+      transactions.announce('secrets', name);
+    },
     saveLocal(name, given) {
       const data = JSON.stringify(given);
       const { cluster_data: disputed, cluster_digest: lastRead } = rowOf(name);
@@ -101,7 +130,10 @@ export function secretStore(db: Database, transactions: Transactions): SecretSto
       if (theirs !== null) update(name, take === 'cluster' ? agreedOn(theirs) : { cluster_data: null });
     },
     delete(name) {
-      const found = db.prepare('DELETE FROM secrets WHERE name = ? AND data NOT NULL').run(name).changes > 0;
+      // The site's own goes first, which lets the hub's copy through.
+      const found = ['secrets', 'hub_secrets'].some(
+        (table) => db.prepare(`DELETE FROM ${table} WHERE name = ? AND data NOT NULL`).run(name).changes > 0,
+      );
       transactions.announce('secrets', name);
       return found;
     },

@@ -2,7 +2,8 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, onTestFailed, test } from 'vitest';
-import { VERSION } from '../../../agent/daemon/version.ts';
+import { VERSION } from '../../../agent/api/version.ts';
+import { startApiServer } from '../../lab/apiserver.ts';
 import { tempDir } from '../../lab/cleanup.ts';
 import { imageWithoutRoot } from '../../lab/disk.ts';
 import { eventually } from '../../lab/eventually.ts';
@@ -34,7 +35,7 @@ async function createSite() {
 
   /** The till shows that the agent serves, and the worker that it has not forgotten the install. */
   const remembers = async () => expect([await till.boot(), await worker.boot()]).toEqual(['image', 'disk']);
-  return { ...box, servesABoot, remembers };
+  return { ...box, network: lan.site, servesABoot, remembers };
 }
 
 describe('the .deb', () => {
@@ -99,6 +100,29 @@ describe('the .deb', () => {
     await box.sh('pxelet apply -f -', JSON.stringify(pxe));
     await eventually(async () => expect(await box.sh('pxelet get pxe disks')).toMatch(/disks +True/));
     await box.sh('pxelet delete pxe disks');
+  });
+
+  test("the hub's unit runs with its own role, serves its port, and gives up its Lease when it stops", async () => {
+    const hub = await startApiServer({ host: box.network });
+    await box.sh(
+      'cat >/root/admin; pxelet hub enroll shop --kubeconfig /root/admin',
+      readFileSync(hub.kubeconfig, 'utf8'),
+    );
+    await hub.kubectl(['apply', '-f', 'manifests/rbac/hub-run.yaml']);
+    const kubeconfig = readFileSync(
+      await hub.kubeconfigForServiceAccount('kube-system', 'pxelet-hub'),
+      'utf8',
+    );
+    await box.sh(
+      'umask 077; mkdir -p /etc/pxelet; cat >/etc/pxelet/hub-run.kubeconfig; systemctl start pxelet-hub',
+      kubeconfig,
+    );
+    const metrics = () =>
+      box.network.run(['curl', '-fsS', '--noproxy', '*', 'http://127.0.0.1:8071/metrics']);
+    await eventually(async () => expect(await metrics()).toMatch(/^pxelet_hub_active 1$/m));
+    await box.sh('systemctl stop pxelet-hub; rm /etc/pxelet/hub-run.kubeconfig');
+    expect((await hub.get('lease', 'pxelet-hub', '-n', 'kube-system')).spec).toEqual({});
+    await hub.kill();
   });
 
   test('systemctl reload reloads the same process', async () => {

@@ -44,7 +44,7 @@ export function observeCommits(db: Database, { signal, step }: Observer): void {
 }
 
 const READS = ['get', 'list', 'request'] as const;
-const WRITES = ['create', 'update', 'mergePatch', 'apply', 'delete'] as const;
+const WRITES = ['create', 'update', 'mergePatch', 'apply', 'applyAs', 'delete'] as const;
 
 /** `track` is given every request but the watches. A request that has left may arrive, though its answer is lost. */
 export function observeWrites(
@@ -60,7 +60,9 @@ export function observeWrites(
     verb,
     async (...args: [KubeObject | ObjectRef, ...unknown[]]) => {
       const status = args.at(-1) === 'status' ? ' status' : '';
-      const name = WRITES.some((write) => write === verb) && `${verb} ${args[0].kind}${status}`;
+      const name =
+        WRITES.some((write) => write === verb) &&
+        `${verb} ${(args[Number(verb === 'applyAs')] as ObjectRef).kind}${status}`;
       checkLink();
       if (name) step(`before ${name}`);
       checkLink();

@@ -36,7 +36,7 @@ export const BOOT = { kernel: { path: 'kernel' } };
 const HOST = { name: 'edge', machineId: 'f'.repeat(32) };
 const QUIET_MS = 60;
 
-export function createTestSite(given: Peers) {
+export function createTestSite(given: Partial<Peers>) {
   const peers = Object.entries(given) as [PeerName, Peer][];
   const [stateDir, assetDir] = [tempDir('state'), tempDir('assets')];
   writeFileSync(join(assetDir, 'kernel'), 'a kernel');
@@ -44,7 +44,11 @@ export function createTestSite(given: Peers) {
   const config = configSchema.parse({
     stateDir,
     assetDirs: [assetDir],
-    cluster: { kubeconfig: cluster.api.kubeconfig, namespace: cluster.namespace, allowKinds: ['ConfigMap'] },
+    cluster: cluster && {
+      kubeconfig: cluster.api.kubeconfig,
+      namespace: cluster.namespace,
+      allowKinds: ['ConfigMap'],
+    },
     hub: hub && { kubeconfig: hub.api.kubeconfig, site: hub.namespace },
   });
   const write = (fields: object, message: string) =>

@@ -10,6 +10,7 @@ import edits from './008-edits.ts';
 import secretConflicts from './009-secret-conflicts.ts';
 import hardware from './010-hardware.ts';
 import power from './011-power.ts';
+import hubSecrets from './012-hub-secrets.ts';
 
 /** The store's format is the count of these that it has run. A released one never changes. */
 export const MIGRATIONS: readonly string[] = [
@@ -24,6 +25,7 @@ export const MIGRATIONS: readonly string[] = [
   secretConflicts,
   hardware,
   power,
+  hubSecrets,
 ];
 
 export const STORE_VERSION = MIGRATIONS.length;

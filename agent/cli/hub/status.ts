@@ -1,0 +1,150 @@
+/** The commands that show the fleet: hub status and hub sites. */
+import type { Command } from 'commander';
+import type { FleetStatus } from '../../api/fleet.ts';
+import { API_VERSION } from '../../api/names.ts';
+import type { KubeObject } from '../../api/object.ts';
+import { refuseStale } from '../../hub/leader.ts';
+import { listSites, type SiteSummary } from '../../hub/sites.ts';
+import { formatDuration } from '../../lib/units.ts';
+import { hubClock, type HubOptions, kubeconfigOption, withHub } from '../shared/hub.ts';
+import { examples, type Format, outputOption } from '../shared/options.ts';
+import { type Cell, print, printAs, size, table, warn } from '../shared/output.ts';
+
+type Fleet = FleetStatus & { name: string };
+
+const SITES_SHOWN = 3;
+
+export function hubStatusCommand(parent: Command): void {
+  parent
+    .command('status')
+    .description('show the fleet: sites, machines, images, and what needs attention')
+    .addOption(outputOption())
+    .addOption(kubeconfigOption())
+    .addHelpText(
+      'after',
+      `${examples('pxelet hub status', 'pxelet hub status -o json')}\n\nThe exit code is 1 if no "pxelet hub run" keeps the data fresh.`,
+    )
+    .action((options: HubOptions & { output?: Format }) =>
+      withHub(options, async (client) => {
+        const { items } = await client.list({ apiVersion: API_VERSION, kind: 'PXEFleet' });
+        const now = await hubClock(client);
+        for (const { metadata } of items) delete metadata.managedFields;
+        const fleets = items.flatMap(fleetOf);
+        if (options.output) printAs(options.output, { apiVersion: 'v1', kind: 'List', items });
+        else {
+          const text = [describe(fleets), waitingBoxes(await listSites(client, now))]
+            .filter(Boolean)
+            .join('\n\n');
+          if (text) print(text);
+          else warn('No fleet yet: no site has a PXE.');
+        }
+        await refuseStale(client, now);
+      }),
+    );
+}
+
+const fleetOf = ({ metadata: { name }, status }: KubeObject): Fleet[] =>
+  status ? [{ ...(status as FleetStatus), name }] : [];
+
+function where({ count, sites }: FleetStatus['images'][number]['wanted']): Cell {
+  const more = count > SITES_SHOWN ? ` and ${count - SITES_SHOWN} more` : '';
+  return count ? sites.slice(0, SITES_SHOWN).join(', ') + more : undefined;
+}
+
+function describe(fleets: Fleet[]): string {
+  function section(
+    headings: string[],
+    rowsOf: (fleet: Fleet) => Cell[][],
+    list?: keyof Fleet['omitted'],
+  ): string[] {
+    const rows = fleets.flatMap((fleet) => rowsOf(fleet).map((row) => [fleet.name, ...row]));
+    const omitted = list ? fleets.reduce((sum, fleet) => sum + (fleet.omitted[list] ?? 0), 0) : 0;
+    return rows.length
+      ? [table([['PXE', ...headings], ...rows]) + (omitted ? `\nand ${omitted} more` : '')]
+      : [];
+  }
+  const phases = ({ total, ...counts }: Fleet['machines']): string =>
+    [total, ...Object.entries(counts).flatMap(([phase, count]) => (count ? `${count} ${phase}` : []))]
+      .join(', ')
+      .replace(',', ':');
+
+  return [
+    section(['SITES', 'CONNECTED', 'SILENT', 'CONFLICT', 'FAILING', 'MACHINES'], ({ sites, machines }) => [
+      [sites.total, sites.connected, sites.silent, sites.inConflict, sites.failing, phases(machines)],
+    ]),
+    section(
+      ['IMAGE', 'WANTED', 'CACHED', 'INSTALLED', 'MACHINES'],
+      ({ images }) =>
+        images.map((i) => [i.id, where(i.wanted), where(i.cached), where(i.installed), i.machines]),
+      'images',
+    ),
+    section(
+      ['SITE', 'PROBLEM', 'MESSAGE'],
+      ({ problems }) => problems.map(({ site, reason, message }) => [site, reason, message]),
+      'problems',
+    ),
+    section(
+      ['SITE', 'MACHINE', 'REQUEST'],
+      // The first release's "hub run" writes none.
+      ({ requests = [] }) => requests.map(({ site, machine, message }) => [site, machine, message]),
+      'requests',
+    ),
+    section(
+      ['DUPLICATE MAC', 'MACHINES'],
+      ({ duplicateMacs }) => duplicateMacs.map(({ mac, machines }) => [mac, machines.join(', ')]),
+      'duplicateMacs',
+    ),
+  ]
+    .flat()
+    .join('\n\n');
+}
+
+function waitingBoxes(sites: SiteSummary[]): string {
+  const rows = sites.flatMap(({ name, waiting }) => (waiting.length ? [[name, waiting.join(', ')]] : []));
+  return rows.length ? table([['SITE', 'BOXES THAT WAIT TO BE ADOPTED'], ...rows]) : '';
+}
+
+export function hubSitesCommand(parent: Command): void {
+  parent
+    .command('sites')
+    .description('list every site: its version, heartbeat, certificate, disk and machines')
+    .addOption(outputOption())
+    .addOption(kubeconfigOption())
+    .addHelpText('after', examples('pxelet hub sites', 'pxelet hub sites -o json'))
+    .action((options: HubOptions & { output?: Format }) =>
+      withHub(options, async (client) => {
+        const now = await hubClock(client);
+        const items = await listSites(client, now);
+        if (options.output) return printAs(options.output, { apiVersion: 'v1', kind: 'List', items });
+        if (items.length === 0) return warn('No site yet: see "pxelet hub enroll --help".');
+        const headings = [
+          'SITE',
+          'VERSION',
+          'LAST SEEN',
+          'CERTIFICATE',
+          'FREE DISK',
+          'MACHINES',
+          'UNHEALTHY',
+          'WAITING',
+        ];
+        print(table([headings, ...items.map((site) => siteRow(site, now()))]));
+      }),
+    );
+}
+
+function siteRow(site: SiteSummary, nowMs: number): Cell[] {
+  const { lastSeen, credentialExpiresAt: expiry, freeBytes } = site;
+  const leftMs = Date.parse(expiry ?? '') - nowMs;
+  return [
+    site.name,
+    site.version ?? (lastSeen && 'first release'),
+    lastSeen
+      ? `${formatDuration(nowMs - Date.parse(lastSeen))} ago${site.connected ? '' : ', silent'}`
+      : 'never',
+    expiry && (leftMs > 0 ? `${formatDuration(leftMs)} left` : 'expired'),
+    freeBytes === undefined ? undefined : size(freeBytes),
+    site.machines,
+    site.unhealthy.length,
+    site.waiting.length,
+  ];
+}

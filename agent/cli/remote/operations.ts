@@ -1,0 +1,213 @@
+/** The agent's operations, carried out at the hub for `--site`. Reads show what the site has reported. */
+import { isDeepStrictEqual as same } from 'node:util';
+import { API_VERSION, DIGEST_ANNOTATION, SYNC_LABEL } from '../../api/names.ts';
+import {
+  conflictId,
+  entryId,
+  REQUESTS_ANNOTATION,
+  type SiteRequest,
+  siteRequests,
+} from '../../api/requests.ts';
+import { machineEntries, specDigest } from '../../api/spec.ts';
+import { editOperations, type Operations } from '../../daemon/admin/operations.ts';
+import { newerFeatureIn } from '../../hub/older-agents.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { isStatus } from '../../kube/errors.ts';
+import { parseJson } from '../../lib/json.ts';
+import type { ApplyReply, ApplyRequest } from '../../site/commands/apply.ts';
+import type { EditResult } from '../../site/commands/edits.ts';
+import { localMetadata, readResources } from '../../site/commands/resources.ts';
+import { pendingWipes } from '../../site/machines/wipes.ts';
+import { fieldPath, selectConflicts } from '../../site/merge/fields.ts';
+import type { Site } from '../../site/site.ts';
+import type { StepKind } from '../../site/store/steps.ts';
+import { encodeSecretData } from '../../site/store/secrets.ts';
+import type { PxeView } from '../../site/views.ts';
+import { createReplica } from './replica.ts';
+import { readSite, type SiteCopy } from './site-copy.ts';
+
+const TRIES = 10;
+
+/** `seen` is given each reading of the site. An edit that meets another is made again on top of it. */
+export async function callAtHub(
+  client: KubeClient,
+  site: string,
+  name: keyof Operations,
+  args: unknown[],
+  seen: (copy: SiteCopy) => void,
+): Promise<unknown> {
+  for (let tries = 1; ; tries++) {
+    const copy = await readSite(client, site);
+    seen(copy);
+    const read = readsOf(copy)[name];
+    if (read) return Reflect.apply(read, undefined, args);
+    const replica = await createReplica(copy);
+    const edit = editsOf(client, copy, replica)[name];
+    if (!edit) throw new Error(`the hub is not told of a site's ${name}: ask on site`);
+    try {
+      const result: unknown = await Reflect.apply(edit, undefined, args);
+      await storeEdits(client, copy, replica);
+      return result;
+    } catch (error) {
+      if (!isStatus(error, 409) || tries === TRIES) throw error;
+    }
+  }
+}
+
+function readsOf({ site, pxes, machines, discovered }: SiteCopy): Partial<Operations> {
+  return {
+    // As an export from the site is, so that `apply` can tell whether the PXE has changed since.
+    pxes: () =>
+      pxes.map((pxe) => {
+        const { name, generation } = pxe.metadata;
+        const { labels, annotations } = localMetadata(pxe.metadata);
+        const marked = { ...annotations, [DIGEST_ANNOTATION]: specDigest(pxe.spec) };
+        return { ...pxe, metadata: { name, namespace: site, generation, labels, annotations: marked } };
+      }),
+    machines: () => machines,
+    discovered: () => discovered,
+    conflicts: () =>
+      pxes.flatMap(({ metadata, status }) =>
+        status.conflicts.map((each) => ({ pxe: metadata.name, ...each })),
+      ),
+    secrets: () => [
+      ...new Map(
+        pxes.flatMap(({ status }) => status.secrets ?? []).map((each) => [each.name, each]),
+      ).values(),
+    ],
+    steps(machine = '') {
+      const { lastStep, steps = lastStep ? [lastStep] : [] } =
+        machines.find(({ metadata }) => metadata.name === machine)?.status ?? {};
+      return steps.map(({ at, kind, message }) => ({
+        machine,
+        at: Date.parse(at),
+        kind: kind as StepKind,
+        message,
+      }));
+    },
+  };
+}
+
+function editsOf(client: KubeClient, copy: SiteCopy, replica: Site): Partial<Operations> {
+  const onSite = editOperations(replica);
+  function pxeNamed(name: string): PxeView {
+    const pxe = copy.pxes.find(({ metadata }) => metadata.name === name);
+    if (!pxe) throw new Error(`there is no PXE ${name}: "pxelet get pxes" lists them`);
+    return pxe;
+  }
+
+  async function ask(pxe: PxeView, requests: SiteRequest[]): Promise<void> {
+    refuseIfOld(copy, 'this command');
+    const { name, resourceVersion, annotations } = pxe.metadata;
+    const earlier = siteRequests.safeParse(parseJson(annotations?.[REQUESTS_ANNOTATION])).data ?? [];
+    await client.mergePatch(
+      { apiVersion: API_VERSION, kind: 'PXE', namespace: copy.site, name },
+      {
+        metadata: {
+          resourceVersion,
+          annotations: { [REQUESTS_ANNOTATION]: JSON.stringify([...earlier, ...requests]) },
+        },
+      },
+    );
+  }
+
+  return {
+    ...onSite,
+    async apply(request) {
+      const reply = await onSite.apply(request);
+      if (reply.findings.length) return reply;
+      return { ...reply, secrets: await applySecrets(client, copy, request) };
+    },
+    async cancelReinstall(machine) {
+      const results = await onSite.cancelReinstall(machine);
+      if (results.some(({ change }) => change !== 'unchanged')) return results;
+      throw new Error(
+        `an upgrade has ordered the install of ${machine}: from the hub, lower spec.upgrade to take it back`,
+      );
+    },
+    async confirm(names, pxe) {
+      const results = await onSite.confirm(names, pxe);
+      for (const { name } of results) {
+        const entries = machineEntries(pxeNamed(name).spec).filter(
+          (entry) => name === pxe || names.includes(entry.name),
+        );
+        await ask(
+          pxeNamed(name),
+          entries.map((entry) => ({ confirm: entry.name, entry: entryId(entry) })),
+        );
+      }
+      return results;
+    },
+    async resolve(name, take, field = '*'): Promise<EditResult[]> {
+      const pxe = pxeNamed(name);
+      const open = pxe.status.conflicts.map((conflict) => ({ conflict, path: fieldPath(conflict.field) }));
+      const chosen = selectConflicts(
+        [field],
+        open.filter(({ conflict }) => take === 'site' || take === conflict.peer),
+      );
+      if (chosen.length === 0)
+        throw new Error(`PXE ${name} has no such conflict: see "pxelet get conflicts --site ${copy.site}"`);
+      await ask(pxe, [{ take, conflicts: chosen.map(({ conflict }) => conflictId(conflict)) }]);
+      // The conflict has held these back. The hub knows its own side's orders, and those that the site has reported.
+      const ordered = copy.machines.flatMap(({ metadata, spec, status }) =>
+        spec.pxe === name && status.order
+          ? ({ machine: metadata.name, why: status.install ? 'reinstall' : 'install' } as const)
+          : [],
+      );
+      return [
+        {
+          name,
+          change: 'configured',
+          wipes: take === 'hub' ? pendingWipes(replica.store, pxe.spec) : ordered,
+        },
+      ];
+    },
+  };
+}
+
+function refuseIfOld({ site, agent }: SiteCopy, feature: string | undefined): void {
+  if (feature && agent?.schema === 1)
+    throw new Error(`the agent of ${site} is too old for ${feature}: upgrade pxelet there`);
+}
+
+async function applySecrets(
+  client: KubeClient,
+  copy: SiteCopy,
+  { documents, dryRun }: ApplyRequest,
+): Promise<ApplyReply['secrets']> {
+  const results: ApplyReply['secrets'] = [];
+  for (const [name, values] of Object.entries(readResources(documents).secrets)) {
+    refuseIfOld(copy, 'Secrets from the hub');
+    const [kind, data] = [{ apiVersion: 'v1', kind: 'Secret' }, encodeSecretData(values)];
+    const live = await client.get({ ...kind, namespace: copy.site, name });
+    const isSame = same(live?.data ?? {}, data) && live?.metadata.labels?.[SYNC_LABEL] === 'true';
+    results.push({ name, change: !live ? 'created' : isSame ? 'unchanged' : 'configured' });
+    if (dryRun || isSame) continue;
+    // Replaced whole, as on site. Without its annotations it is no longer a rollout's copy, so the rollout leaves it.
+    const labels = { ...live?.metadata.labels, [SYNC_LABEL]: 'true' };
+    const metadata = { name, namespace: copy.site, labels, resourceVersion: live?.metadata.resourceVersion };
+    await (live ? client.update({ ...live, metadata, data }) : client.create({ ...kind, metadata, data }));
+  }
+  return results;
+}
+
+/** Writes each PXE that the command has changed in the replica, unless the hub's copy has changed meanwhile. */
+async function storeEdits(client: KubeClient, copy: SiteCopy, { store }: Site): Promise<void> {
+  for (const { name, spec, metadata: given } of store.pxes.list()) {
+    const old = copy.pxes.find(({ metadata }) => metadata.name === name);
+    if (old && store.pxes.revisionOf(name) === 1) continue;
+    if (!newerFeatureIn(old?.spec ?? {})) refuseIfOld(copy, newerFeatureIn(spec));
+    const { labels, annotations } = old?.metadata ?? {};
+    const merged = {
+      labels: { ...labels, ...given.labels },
+      annotations: { ...annotations, ...given.annotations },
+    };
+    const object = {
+      apiVersion: API_VERSION,
+      kind: 'PXE',
+      metadata: { ...old?.metadata, name, namespace: copy.site, ...merged },
+      spec,
+    };
+    await (old ? client.update(object) : client.create(object));
+  }
+}

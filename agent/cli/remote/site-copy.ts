@@ -1,0 +1,70 @@
+/** What the hub has of one site, in the shapes that the site's own commands show. */
+import { type AgentReport, agentReportOf, lastWritten, leaseRef } from '../../api/lease.ts';
+import { API_VERSION } from '../../api/names.ts';
+import { canonicalSpec } from '../../api/spec.ts';
+import type { PxeStatus } from '../../api/status.ts';
+import { siteBindingRef } from '../../hub/rbac.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import type { DiscoveredView, MachineView, PxeView } from '../../site/views.ts';
+
+export interface SiteCopy {
+  site: string;
+  /** Absent if its agent has never connected. */
+  agent?: AgentReport & { lastSeen: number };
+  /** With the hub's metadata. */
+  pxes: PxeView[];
+  machines: MachineView[];
+  discovered: DiscoveredView[];
+}
+
+const UNREPORTED: PxeStatus = {
+  conditions: [
+    { type: 'Ready', status: 'False', reason: 'Unreported', message: 'the site has not reported on it yet' },
+  ],
+  machines: { total: 0, pending: 0, installing: 0, installed: 0, failed: 0, ready: 0, booted: 0 },
+  image: {},
+  assets: [],
+  conflicts: [],
+  inventory: [],
+};
+
+export async function readSite(client: KubeClient, site: string): Promise<SiteCopy> {
+  const list = async <T>(kind: string): Promise<T[]> => {
+    const { items } = await client.list({ apiVersion: API_VERSION, kind, namespace: site });
+    for (const { metadata } of items) delete metadata.managedFields;
+    return items.filter(({ metadata }) => !metadata.deletionTimestamp) as T[];
+  };
+  const [lease, pxes, all] = await Promise.all([
+    client.get(leaseRef(site)),
+    list<PxeView>('PXE'),
+    list<MachineView>('PXEMachine'),
+  ]);
+  if (!lease && pxes.length === 0 && !(await client.get(siteBindingRef(site))))
+    throw new Error(`the hub has no site ${site}: "pxelet hub sites" lists them`);
+  return {
+    site,
+    agent: lease && { ...agentReportOf(lease), lastSeen: lastWritten(lease) },
+    pxes: pxes.map((pxe) => ({
+      ...pxe,
+      spec: canonicalSpec(pxe.spec),
+      status: { ...UNREPORTED, ...pxe.status },
+    })),
+    machines: all.filter(({ spec }) => spec.pxe),
+    discovered: all.flatMap((machine) => (machine.spec.pxe ? [] : discoveredOf(machine))),
+  };
+}
+
+/** A site does not report a box's firmware, nor the interface at which it asked. */
+function discoveredOf({ spec: { macs, uuid, arch = '-' }, status }: MachineView): DiscoveredView[] {
+  const [firstSeen, lastSeen] = [Date.parse(status.firstSeen ?? ''), Date.parse(status.lastSeen ?? '')];
+  return macs.map((mac) => ({
+    mac,
+    uuid,
+    arch,
+    firmware: '-',
+    interface: '-',
+    firstSeen,
+    lastSeen,
+    hardware: status.hardware,
+  }));
+}

@@ -1,0 +1,53 @@
+/** How a command reaches the hub. */
+import { homedir } from 'node:os';
+import { delimiter, join } from 'node:path';
+import { InvalidArgumentError, Option } from 'commander';
+import { dnsLabel } from '../../api/values.ts';
+import type { KubeClient, ServerClock } from '../../kube/client.ts';
+import { isKindNotServed } from '../../kube/errors.ts';
+import { systemClock } from '../../lib/clock.ts';
+
+export interface HubOptions {
+  kubeconfig?: string;
+}
+
+export const kubeconfigOption = (): Option =>
+  new Option('--kubeconfig <file>', 'how to reach the hub (default: $KUBECONFIG, else ~/.kube/config)');
+
+export function kubeconfigPath({ kubeconfig }: HubOptions): string {
+  if (kubeconfig !== undefined) return kubeconfig;
+  const [first, second] = (process.env.KUBECONFIG ?? '').split(delimiter).filter(Boolean);
+  if (second) throw new Error("$KUBECONFIG names several files: give the hub's with --kubeconfig");
+  return first ?? join(homedir(), '.kube', 'config');
+}
+
+export function siteArgument(text: string): string {
+  if (!dnsLabel.safeParse(text).success)
+    throw new InvalidArgumentError(
+      'Expected up to 63 lower-case letters, digits and "-", such as store-0042.',
+    );
+  if (text.startsWith('kube-'))
+    throw new InvalidArgumentError('Names that begin with "kube-" belong to Kubernetes.');
+  return text;
+}
+
+export async function withHub<T>(options: HubOptions, work: (client: KubeClient) => Promise<T>): Promise<T> {
+  const { connect } = await import('../../kube/client.ts');
+  const closing = new AbortController();
+  const client = await connect(kubeconfigPath(options), closing.signal);
+  try {
+    return await work(client);
+  } catch (error) {
+    if (!isKindNotServed(error)) throw error;
+    throw new Error(
+      `${client.server} is no hub yet, or one of an earlier release: run "pxelet hub enroll SITE"`,
+    );
+  } finally {
+    closing.abort();
+  }
+}
+
+export async function hubClock(client: KubeClient): Promise<ServerClock> {
+  const { readServerClock } = await import('../../kube/client.ts');
+  return readServerClock(client, systemClock);
+}

@@ -1,0 +1,177 @@
+/** Carries out the PXERollouts. Each pass reads a rollout afresh, stores its next status, and only then writes to sites. */
+import pLimit from 'p-limit';
+import { SYNC_LABEL } from '../../api/names.ts';
+import { describeRef, type KubeObject, refOf } from '../../api/object.ts';
+import { ROLLOUTS, type RolloutSpec, rolloutSpec, type RolloutStatus, selects } from '../../api/rollout.ts';
+import type { ServerClock } from '../../kube/client.ts';
+import { isStatus } from '../../kube/errors.ts';
+import { type Session, startInformer } from '../../kube/session.ts';
+import { groupBy } from '../../lib/collections.ts';
+import { createEmitter } from '../../lib/emitter.ts';
+import { messageOf } from '../../lib/errors.ts';
+import { formatPath } from '../../lib/input/problems.ts';
+import { stableJson } from '../../lib/json.ts';
+import { sleep } from '../../lib/wait.ts';
+import { clip } from '../fleet-status.ts';
+import type { LiveReports } from '../reports.ts';
+import { faultOf, specsOf } from './revisions.ts';
+import { nextStep, type Progress, type SiteReport } from './waves.ts';
+import { copiedFrom, copySecret, giveRevision, takeBack, versionOf } from './writes.ts';
+
+const GATHER_MS = 500;
+/** For what no watch reports: the end of a soak, and a change of a Secret that is copied. */
+const RECHECK_MS = 5000;
+/** After so many sites the reports are judged again, so that a halt or a pause stops a large wave half-way. */
+const SITES_PER_PASS = 50;
+const WRITES_AT_ONCE = 8;
+
+export async function runRollouts(session: Session, reports: LiveReports, now: ServerClock): Promise<void> {
+  const { client, signal } = session;
+  // A hub of the first release gets the CRD with its next enrolment.
+  while (!(await client.resource(ROLLOUTS))) await sleep(RECHECK_MS, signal);
+  const changes = createEmitter();
+  const [rollouts, namespaces, copies] = await Promise.all([
+    startInformer(
+      session,
+      { ...ROLLOUTS, metadataOnly: true },
+      ({ metadata }) => metadata.generation,
+      changes.emit,
+    ),
+    startInformer(
+      session,
+      { apiVersion: 'v1', kind: 'Namespace', fieldSelector: 'status.phase=Active', metadataOnly: true },
+      ({ metadata }) => metadata.labels ?? {},
+      changes.emit,
+    ),
+    startInformer(
+      session,
+      { apiVersion: 'v1', kind: 'Secret', labelSelector: `${SYNC_LABEL}=true`, metadataOnly: true },
+      copiedFrom,
+      changes.emit,
+    ),
+  ]);
+  /** By `SITE/NAME`. Each counts as a failure until the rollout halts, completes or has a new revision. */
+  const refusals = new Map<string, string>();
+
+  function sitesOf(name: string, spec: RolloutSpec): SiteReport[] {
+    const machines = groupBy(reports.machines.values(), ({ site, pxe }) => (pxe === name ? site : undefined));
+    return [...namespaces]
+      .filter(([, labels]) => selects(spec.sites, labels))
+      .sort(([a], [b]) => (a < b ? -1 : 1))
+      .map(([site, labels]) => ({
+        name: site,
+        labels,
+        connected: reports.isConnected(site),
+        old: reports.agents.get(site)?.schema === 1,
+        pxe: reports.pxes.get(`${site}/${name}`),
+        machines: machines.get(site) ?? [],
+        refusal: refusals.get(`${site}/${name}`),
+      }));
+  }
+
+  async function reconcile(name: string): Promise<void> {
+    const rollout = await client.get({ ...ROLLOUTS, name });
+    if (!rollout || rollout.metadata.deletionTimestamp) return;
+    queue.add(name, RECHECK_MS);
+    const stored = (rollout.status ?? {}) as Partial<RolloutStatus>;
+    const refuse = (message: string): Promise<void> =>
+      storeStatus(session, rollout, { ...stored, phase: 'Invalid', message }, now());
+
+    const { data: spec, error } = rolloutSpec.safeParse(rollout.spec);
+    if (!spec)
+      return refuse(
+        `${formatPath(['spec', ...(error.issues[0]?.path ?? []).map(String)])}: ${error.issues[0]?.message}`,
+      );
+    const secrets: KubeObject[] = [];
+    for (const where of spec.secrets) {
+      const ref = { apiVersion: 'v1', kind: 'Secret', ...where };
+      const secret = await client.get(ref);
+      if (!secret) return refuse(`the hub has no ${describeRef(ref)}`);
+      secrets.push(secret);
+    }
+    const sites = sitesOf(name, spec);
+    const fault = faultOf(spec, sites);
+    if (fault) return refuse(fault);
+
+    const step = nextStep(spec, stored, sites, now());
+    await storeStatus(session, rollout, step.status, now());
+    if (step.status.halted || step.status.completed || step.status.revision !== stored.revision)
+      for (const site of sites) refusals.delete(`${site.name}/${name}`);
+
+    const limit = pLimit(WRITES_AT_ONCE);
+    const specOf = specsOf(spec);
+    const given = step.give.slice(0, SITES_PER_PASS);
+    const target = {
+      name,
+      revision: step.status.revision,
+      upgrade: spec.upgrade ? step.status.upgrade : undefined,
+    };
+    async function write(site: SiteReport): Promise<void> {
+      if (step.takeBack.includes(site)) await takeBack(client, site.name, name, site.pxe?.rollout?.revision);
+      if (!given.includes(site) && !site.pxe?.rollout) return;
+      for (const secret of secrets) {
+        const key = `${site.name}/${secret.metadata.name}`;
+        const isOwn = copies.has(key) && copies.get(key) === undefined;
+        if (!isOwn && copies.get(key) !== versionOf(secret)) await copySecret(client, secret, site.name);
+      }
+      if (!given.includes(site)) return;
+      await giveRevision(client, { ...target, site: site.name }, specOf(site.labels)).catch(
+        (error: unknown) => {
+          if (!isStatus(error, 400, 413, 422)) throw error;
+          refusals.set(`${site.name}/${name}`, clip(`the hub refuses its PXE: ${messageOf(error)}`) ?? '');
+        },
+      );
+    }
+    // One site's error keeps no other waiting, and the next pass begins only when all of these have ended.
+    const results = await Promise.allSettled(sites.map((site) => limit(() => write(site))));
+    for (const result of results) if (result.status === 'rejected') throw result.reason;
+    if (step.status.wave !== stored.wave) queue.add(name, GATHER_MS);
+  }
+
+  const queue = session.queue(reconcile);
+  const lookAgain = (): void => rollouts.forEach((_, name) => queue.add(name, GATHER_MS));
+  changes.on(lookAgain, signal);
+  reports.onChange(lookAgain, signal);
+  lookAgain();
+}
+
+/** Fails if the rollout has changed since it was read. A new message is also an Event. */
+async function storeStatus(
+  { client, log }: Session,
+  rollout: KubeObject,
+  progress: Partial<Progress> & Pick<Progress, 'phase' | 'message'>,
+  nowMs: number,
+): Promise<void> {
+  const { name, uid, generation: observedGeneration } = rollout.metadata;
+  const stored = (rollout.status ?? {}) as Partial<RolloutStatus>;
+  const { phase, message, revision } = progress;
+  const time = new Date(nowMs).toISOString().replace(/\.\d+Z$/, 'Z');
+  const conditions = (['Complete', 'Halted'] as const).map((type) => {
+    const status = phase === type ? 'True' : 'False';
+    const since = stored.conditions?.find(
+      (old) => old.type === type && old.status === status,
+    )?.lastTransitionTime;
+    return { type, status, reason: phase, message, observedGeneration, lastTransitionTime: since ?? time };
+  });
+  const status = { ...progress, observedGeneration, conditions };
+  if (stableJson(status) === stableJson(stored)) return;
+  await client.update({ ...rollout, status }, 'status');
+  if (message === stored.message && revision === stored.revision) return;
+
+  log.info({ rollout: name, revision, phase, detail: message }, 'rollout');
+  await client
+    .create({
+      apiVersion: 'v1',
+      kind: 'Event',
+      // The Events of a cluster-scoped object live there.
+      metadata: { name: `${name}.${Math.round(nowMs).toString(16)}`, namespace: 'default' },
+      involvedObject: { ...refOf(rollout), uid },
+      type: phase === 'Halted' || phase === 'Invalid' ? 'Warning' : 'Normal',
+      reason: phase,
+      message,
+      source: { component: 'pxelet-hub' },
+      firstTimestamp: time,
+      lastTimestamp: time,
+    })
+    .catch((error: unknown) => log.warn({ error: messageOf(error) }, 'cannot write an Event'));
+}

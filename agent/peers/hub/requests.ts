@@ -1,0 +1,58 @@
+/** Carries out what someone at the hub has asked with `confirm --site` or `resolve --site`. */
+import { type KubeObject, refOf } from '../../api/object.ts';
+import {
+  conflictId,
+  entryId,
+  REQUESTS_ANNOTATION,
+  type SiteRequest,
+  siteRequests,
+} from '../../api/requests.ts';
+import { machineEntries } from '../../api/spec.ts';
+import type { Session } from '../../kube/session.ts';
+import { parseJson } from '../../lib/json.ts';
+import { confirm } from '../../site/commands/confirm.ts';
+import { livingPxe } from '../../site/commands/edits.ts';
+import { settleConflicts } from '../../site/commands/resolve.ts';
+import { conflictStatus } from '../../site/merge/conflicts.ts';
+import type { Site } from '../../site/site.ts';
+
+/** Gives the copy as it is afterwards. */
+export async function obeyRequests(
+  site: Site,
+  { client, log }: Session,
+  copy: KubeObject,
+): Promise<KubeObject> {
+  const { name, annotations, resourceVersion } = copy.metadata;
+  const text = annotations?.[REQUESTS_ANNOTATION];
+  if (text === undefined) return copy;
+  for (const request of siteRequests.safeParse(parseJson(text)).data ?? []) {
+    if (!(await obey(site, name, request, copy)))
+      log.warn({ pxe: name, request }, 'dropped a request from the hub: what it is about has changed since');
+  }
+  return client.mergePatch(refOf(copy), {
+    metadata: { resourceVersion, annotations: { [REQUESTS_ANNOTATION]: null } },
+  });
+}
+
+async function obey(site: Site, name: string, request: SiteRequest, copy: KubeObject): Promise<boolean> {
+  const pxe = livingPxe(site, name);
+  if (!pxe) return false;
+  if ('confirm' in request) {
+    const named = (spec: unknown): ReturnType<typeof machineEntries> =>
+      machineEntries(spec as typeof pxe.spec).filter((entry) => entry.name === request.confirm);
+    // Only the hub's copy has a machine that is in doubt because the site does not list it.
+    const [entry] = [...named(pxe.spec), ...named(copy.spec)];
+    const { listed, disputed } = site.machines.index();
+    const isKnown = listed.has(request.confirm) || disputed.some((side) => side.name === request.confirm);
+    if (!entry || !isKnown || entryId(entry) !== request.entry) return false;
+    await confirm(site, [request.confirm]);
+    return true;
+  }
+  const chosen = site
+    .conflicts(pxe)
+    .filter((conflict) => request.conflicts.includes(conflictId(conflictStatus(conflict))));
+  // Fields that merge as one are settled together or not at all.
+  if (chosen.length < request.conflicts.length) return false;
+  await settleConflicts(site, pxe, chosen, () => request.take !== 'site');
+  return true;
+}

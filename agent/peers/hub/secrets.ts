@@ -1,0 +1,53 @@
+/** Takes the Secrets that PXEs name from the site's namespace at the hub. None ever goes up. */
+import { SYNC_LABEL } from '../../api/names.ts';
+import type { KubeObject } from '../../api/object.ts';
+import { secretNames } from '../../api/spec.ts';
+import type { Session } from '../../kube/session.ts';
+import type { Site } from '../../site/site.ts';
+import { decodeSecretData } from '../../site/store/secrets.ts';
+
+/** Resolves once the Secrets that are named already have been read, so that no install starts with an old one. */
+export async function followHubSecrets(
+  { store, changes }: Pick<Site, 'store' | 'changes'>,
+  session: Session,
+  namespace: string,
+): Promise<void> {
+  const kind = { apiVersion: 'v1', kind: 'Secret', namespace };
+  const named = (): string[] =>
+    store.pxes.list().flatMap(({ deleted, spec }) => (deleted ? [] : secretNames(spec)));
+  /** The Secrets that have changed at the hub since they were read. */
+  const unread = new Set<string>();
+
+  async function read(name: string): Promise<void> {
+    const secret = await session.client.get({ ...kind, name });
+    // A Secret that is absent keeps its last value: the hub may have come back empty.
+    if (secret?.metadata.labels?.[SYNC_LABEL] !== 'true') return;
+    const data = decodeSecretData(secret.data as Record<string, string> | undefined);
+    store.secrets.saveFromHub(name, { version: secret.metadata.resourceVersion ?? '', data });
+  }
+
+  const queue = session.queue(read);
+  function readNamed(): void {
+    for (const name of named()) if (unread.delete(name)) queue.add(name);
+  }
+  function changed({ metadata }: KubeObject): void {
+    unread.add(metadata.name);
+    readNamed();
+  }
+
+  // A watch costs a thin link a connection, so a site whose PXEs name no Secret does without.
+  let watching: Promise<void> | undefined;
+  function watchIfNeeded(): void {
+    if (watching || named().length === 0) return readNamed();
+    watching = session.watch(
+      { ...kind, metadataOnly: true, labelSelector: `${SYNC_LABEL}=true` },
+      { listed: (items) => items.forEach(changed), changed, deleted: () => undefined },
+      { optional: true },
+    );
+    session.spawn(watching);
+  }
+  // The watch reads again whatever fails here.
+  for (const name of new Set(named())) await read(name).catch(() => undefined);
+  changes.on(watchIfNeeded, session.signal);
+  watchIfNeeded();
+}

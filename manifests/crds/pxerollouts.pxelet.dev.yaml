@@ -1,0 +1,420 @@
+# Made by "npm run generate". Change the source, not this file.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: pxerollouts.pxelet.dev
+  annotations:
+    pxelet.dev/revision: "2"
+spec:
+  group: pxelet.dev
+  scope: Cluster
+  names:
+    kind: PXERollout
+    singular: pxerollout
+    plural: pxerollouts
+    categories:
+      - pxelet
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - type: string
+          name: Phase
+          jsonPath: .status.phase
+        - type: integer
+          name: Wave
+          jsonPath: .status.wave
+        - type: integer
+          name: Sites
+          jsonPath: .status.sites.total
+        - type: integer
+          name: Done
+          jsonPath: .status.sites.done
+        - type: integer
+          name: Failing
+          jsonPath: .status.sites.failing
+        - type: integer
+          name: Silent
+          jsonPath: .status.sites.silent
+        - type: string
+          name: Revision
+          jsonPath: .status.revision
+          priority: 1
+        - type: string
+          name: Status
+          jsonPath: .status.message
+        - type: date
+          name: Age
+          jsonPath: .metadata.creationTimestamp
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: One definition of a PXE for many sites. "pxelet hub run" applies it to them in waves.
+          required:
+            - spec
+          properties:
+            apiVersion:
+              type: string
+            kind:
+              type: string
+            metadata:
+              type: object
+              properties:
+                name:
+                  type: string
+                  maxLength: 63
+            spec:
+              type: object
+              required:
+                - sites
+                - template
+              description: What the sites get, and in which order.
+              properties:
+                sites:
+                  type: object
+                  description: Selects the sites by their namespaces' labels. An empty selector selects nothing.
+                  properties:
+                    matchLabels:
+                      description: Labels that the namespace must have.
+                      type: object
+                      additionalProperties:
+                        type: string
+                    matchExpressions:
+                      description: Further conditions, as anywhere in Kubernetes.
+                      type: array
+                      items:
+                        type: object
+                        required:
+                          - key
+                          - operator
+                        properties:
+                          key:
+                            type: string
+                            description: A label.
+                          operator:
+                            type: string
+                            enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                            description: What must hold of it.
+                          values:
+                            description: For In and NotIn.
+                            type: array
+                            items:
+                              type: string
+                template:
+                  type: object
+                  description: A PXE's spec, without machines and upgrade. Its templates see {{ site }}.
+                  additionalProperties:
+                    x-kubernetes-preserve-unknown-fields: true
+                overrides:
+                  description: Laid over the template, in order.
+                  maxItems: 32
+                  type: array
+                  items:
+                    type: object
+                    required:
+                      - sites
+                      - spec
+                    properties:
+                      sites:
+                        type: object
+                        description: The sites that get it.
+                        properties:
+                          matchLabels:
+                            description: Labels that the namespace must have.
+                            type: object
+                            additionalProperties:
+                              type: string
+                          matchExpressions:
+                            description: Further conditions, as anywhere in Kubernetes.
+                            type: array
+                            items:
+                              type: object
+                              required:
+                                - key
+                                - operator
+                              properties:
+                                key:
+                                  type: string
+                                  description: A label.
+                                operator:
+                                  type: string
+                                  enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                  description: What must hold of it.
+                                values:
+                                  description: For In and NotIn.
+                                  type: array
+                                  items:
+                                    type: string
+                      spec:
+                        type: object
+                        description: Maps merge by key. Any other value replaces the one before.
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                secrets:
+                  description: Secrets to copy into each site's namespace.
+                  maxItems: 32
+                  type: array
+                  items:
+                    type: object
+                    required:
+                      - namespace
+                      - name
+                    properties:
+                      namespace:
+                        type: string
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        description: Its namespace at the hub.
+                      name:
+                        type: string
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        description: Its name, there and at the sites.
+                upgrade:
+                  description: "True: a new image also reinstalls the machines. Default: false."
+                  type: boolean
+                waves:
+                  description: In order.
+                  minItems: 1
+                  maxItems: 32
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      sites:
+                        description: The sites that join in this wave.
+                        type: object
+                        properties:
+                          matchLabels:
+                            description: Labels that the namespace must have.
+                            type: object
+                            additionalProperties:
+                              type: string
+                          matchExpressions:
+                            description: Further conditions, as anywhere in Kubernetes.
+                            type: array
+                            items:
+                              type: object
+                              required:
+                                - key
+                                - operator
+                              properties:
+                                key:
+                                  type: string
+                                  description: A label.
+                                operator:
+                                  type: string
+                                  enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                  description: What must hold of it.
+                                values:
+                                  description: For In and NotIn.
+                                  type: array
+                                  items:
+                                    type: string
+                      percent:
+                        description: The share of all sites that has joined after this wave.
+                        type: integer
+                        minimum: 1
+                        maximum: 100
+                soak:
+                  description: How long a wave must be healthy before the next begins.
+                  type: string
+                  pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?[dhms]){1,4}$
+                maxFailures:
+                  description: "How many sites may fail before it halts. Default: 0."
+                  type: integer
+                  minimum: 0
+                paused:
+                  description: "True: no further site gets the revision. Default: false."
+                  type: boolean
+            status:
+              type: object
+              description: How far it has come. This is all that "pxelet hub run" remembers.
+              properties:
+                observedGeneration:
+                  type: integer
+                  description: The generation that this status describes.
+                phase:
+                  type: string
+                  enum:
+                    - Progressing
+                    - Paused
+                    - Halted
+                    - Complete
+                    - Invalid
+                  description: How it stands.
+                message:
+                  type: string
+                  description: The same, in full.
+                conditions:
+                  type: array
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys:
+                    - type
+                  description: Complete and Halted.
+                  items:
+                    type: object
+                    required:
+                      - type
+                      - status
+                      - reason
+                      - message
+                      - observedGeneration
+                      - lastTransitionTime
+                    properties:
+                      type:
+                        type: string
+                        enum:
+                          - Complete
+                          - Halted
+                        description: What the condition is about.
+                      status:
+                        type: string
+                        enum:
+                          - "True"
+                          - "False"
+                        description: Whether it holds.
+                      reason:
+                        type: string
+                        description: The phase.
+                      message:
+                        type: string
+                        description: The message.
+                      observedGeneration:
+                        type: integer
+                        description: The generation that it describes.
+                      lastTransitionTime:
+                        type: string
+                        format: date-time
+                        description: When its status last changed.
+                revision:
+                  type: string
+                  description: The digest of the template and the overrides.
+                upgrade:
+                  type: integer
+                  description: The value of the PXEs' counter upgrade for this revision.
+                wave:
+                  type: integer
+                  description: The last wave that has begun, counted from 1.
+                healthySince:
+                  description: When that wave began to soak.
+                  type: string
+                  format: date-time
+                halted:
+                  description: Why it has halted. A new revision or "hub rollout resume" clears it.
+                  type: string
+                completed:
+                  description: The template and overrides of this revision, once it is complete.
+                  x-kubernetes-preserve-unknown-fields: true
+                previous:
+                  description: Those of the last complete revision before it, for "hub rollout undo".
+                  x-kubernetes-preserve-unknown-fields: true
+                sites:
+                  type: object
+                  required:
+                    - total
+                    - done
+                    - updating
+                    - failing
+                    - silent
+                    - waiting
+                    - leftOut
+                  description: The selected sites.
+                  properties:
+                    total:
+                      type: integer
+                      description: All of them.
+                    done:
+                      type: integer
+                      description: They serve the revision, and each machine is healthy on it.
+                    updating:
+                      type: integer
+                      description: They are on their way.
+                    failing:
+                      type: integer
+                      description: They have the revision, and something is wrong.
+                    silent:
+                      type: integer
+                      description: Their heartbeat does not arrive.
+                    waiting:
+                      type: integer
+                      description: Their turn has not come.
+                    leftOut:
+                      type: integer
+                      description: They cannot be given the revision.
+                waves:
+                  type: array
+                  description: The sites of each wave.
+                  items:
+                    type: object
+                    required:
+                      - total
+                      - done
+                      - updating
+                      - failing
+                      - silent
+                      - waiting
+                      - leftOut
+                    properties:
+                      total:
+                        type: integer
+                        description: All of them.
+                      done:
+                        type: integer
+                        description: They serve the revision, and each machine is healthy on it.
+                      updating:
+                        type: integer
+                        description: They are on their way.
+                      failing:
+                        type: integer
+                        description: They have the revision, and something is wrong.
+                      silent:
+                        type: integer
+                        description: Their heartbeat does not arrive.
+                      waiting:
+                        type: integer
+                        description: Their turn has not come.
+                      leftOut:
+                        type: integer
+                        description: They cannot be given the revision.
+                notices:
+                  type: array
+                  description: The first 100 sites that fail, are left out, are updating or are silent.
+                  items:
+                    type: object
+                    required:
+                      - site
+                      - state
+                      - message
+                    properties:
+                      site:
+                        type: string
+                        description: The site.
+                      state:
+                        type: string
+                        enum:
+                          - failing
+                          - leftOut
+                          - updating
+                          - silent
+                          - waiting
+                          - done
+                        description: How it stands.
+                      message:
+                        type: string
+                        description: Why.

@@ -1,0 +1,216 @@
+/** Running a site from the hub alone: the built command, a real API server, and real agents. */
+import { beforeAll, expect, test, vi } from 'vitest';
+import { UNREPORTED } from '../../agent/api/hardware.ts';
+import { VERSION } from '../../agent/api/version.ts';
+import { renderFile } from '../../agent/site/render/machine.ts';
+import { PLACEHOLDER_FACTS } from '../../agent/site/render/facts.ts';
+import { changePxe } from '../../agent/site/commands/edits.ts';
+import { PXELET } from '../lab/agent.ts';
+import { freePort, local } from '../lab/process.ts';
+import { soon } from './fleet.ts';
+import { bootOf, type LocalHub, type LocalSite, macOf, startLocalHub } from './sites-in-process.ts';
+
+vi.setConfig({ testTimeout: 300_000 });
+
+let hub: LocalHub;
+let site: LocalSite;
+
+beforeAll(async () => {
+  hub = await startLocalHub();
+  site = await hub.addSite('nodes');
+}, 300_000);
+
+async function at(line: string, stdin?: object) {
+  const { code, stdout, stderr } = await hub.cli([...line.split(' '), '--site', site.name], stdin);
+  expect(stderr).toMatch(new RegExp(`^site/${site.name} was last heard of \\w+ ago\n$`));
+  expect(code).toBe(line.startsWith('diff') ? 1 : 0);
+  return stdout;
+}
+const statusOf = async (name: string) =>
+  (await site.peer.list('PXEMachine')).find(({ metadata }) => metadata.name === name)?.status as any;
+const pxe = (spec: object) => ({
+  apiVersion: 'pxelet.dev/v1alpha1',
+  kind: 'PXE',
+  metadata: { name: 'nodes' },
+  spec: { boot: bootOf('v1'), ...spec },
+});
+const secret = (hash: string) => ({
+  apiVersion: 'v1',
+  kind: 'Secret',
+  metadata: { name: 'login' },
+  stringData: { hash },
+});
+
+test('hub sites lists a site with no PXE too, and enrolling again says what becomes of the old box', async () => {
+  const { machines } = site.agent.site;
+  machines.discovery.saw(
+    { mac: macOf(2), arch: 'amd64', firmware: 'uefi', stage: 'pxe', probe: false } as never,
+    'eth1',
+  );
+  machines.tick();
+  const user = async () => (await hub.api.get('rolebinding', 'pxelet-site', '-n', 'empty')).subjects[0].name;
+  await hub.cli(['hub', 'enroll', 'empty', '--label', 'ring=canary']);
+  const first = await user();
+  expect((await hub.cli(['hub', 'enroll', 'empty'])).stderr).toContain(
+    'keeps its access: --replace ends that',
+  );
+  expect((await hub.cli(['hub', 'enroll', 'empty', '--replace'])).stderr).toContain('no longer work');
+  expect(await user()).not.toBe(first);
+  expect((await hub.api.get('namespace', 'empty')).metadata.labels.ring).toBe('canary');
+
+  await soon(async () => expect(await statusOf('discovered-525400000002')).toBeDefined());
+  const { stdout } = await hub.cli(['hub', 'sites']);
+  expect(stdout).toMatch(/^empty +- +never +- +- +0 +0 +0$/m);
+  expect(stdout).toMatch(new RegExp(`^${site.name} +${VERSION} +\\w+ ago +- +[\\d.]+ \\w+ +1 +0 +1$`, 'm'));
+});
+
+test('one of two "hub run" acts, and hub status fails when none does', async () => {
+  const ports = [await freePort(), await freePort()];
+  const run = (port: number) =>
+    local.start([
+      ...PXELET,
+      'hub',
+      'run',
+      '--kubeconfig',
+      hub.controllerKubeconfig,
+      '--listen',
+      `127.0.0.1:${port}`,
+    ]);
+  const ask = async (port: number, path: string) => (await fetch(`http://127.0.0.1:${port}${path}`)).text();
+  const first = run(ports[0]);
+  await first.waitFor('connected', 120_000);
+  const second = run(ports[1]);
+  await second.waitFor('standing by', 120_000);
+  expect(await ask(ports[0], '/metrics')).toMatch(
+    /^pxelet_hub_active 1$[^]*^pxelet_hub_sites\{state="connected"\} 1$/m,
+  );
+  expect(await ask(ports[1], '/metrics')).toMatch(/^pxelet_hub_active 0$/m);
+  expect(await ask(ports[1], '/readyz')).toBe('ok\n');
+  expect(await hub.cli(['hub', 'status'])).toMatchObject({
+    code: 0,
+    stdout: expect.stringContaining(macOf(2)),
+  });
+  await first.stop();
+  await second.waitFor('connected', 120_000);
+  await second.stop();
+  expect(await hub.cli(['hub', 'status'])).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining('this data is stale'),
+  });
+});
+
+test('a discovered box is adopted, and a dead one is replaced', async () => {
+  expect(await at('get discovered')).toContain(macOf(2));
+  expect(await at(`adopt ${macOf(2)} --name node-2`)).toBe(
+    'pxe/nodes configured\n  node-2 will be wiped at its next network boot, and installed\n',
+  );
+  await soon(() => site.boot(2));
+  await soon(async () => (await statusOf('node-2')).phase === 'Installed');
+  expect(await at(`replace node-2 --mac ${macOf(3)}`)).toBe(
+    'pxe/nodes configured\n  node-2 will be wiped at its next network boot, and reinstalled\n',
+  );
+  await soon(() => site.boot(3));
+  expect([site.boot(1), site.boot(2), site.boot(3)]).toEqual([false, false, false]);
+  await soon(async () =>
+    expect((await statusOf('node-2')).install).toMatchObject({ phase: 'Installed', reinstall: 1 }),
+  );
+});
+
+test("a Secret is delivered and rotated, and the site's own wins", async () => {
+  const rendered = () => {
+    const { plan, machine } = site.agent.site.machines.index().byName.get('node-1')!;
+    return renderFile({ plan, machine, facts: PLACEHOLDER_FACTS }, 'id');
+  };
+  const items = [
+    secret('first-hash'),
+    pxe({ secrets: ['login'], files: { id: '{{ site }} {{ secrets.login.hash }}' } }),
+  ];
+  expect(await at('apply -f -', { apiVersion: 'v1', kind: 'List', items })).toBe(
+    'secret/login created\npxe/nodes configured\n',
+  );
+  await soon(() => rendered() === `${site.name} first-hash`);
+  await at('apply -f -', secret('second-hash'));
+  await soon(() => rendered() === `${site.name} second-hash`);
+  const [{ metadata }] = await site.peer.list('Secret');
+  await soon(async () =>
+    expect((await site.peer.get('nodes'))!.status).toMatchObject({
+      secrets: [{ version: metadata.resourceVersion }],
+    }),
+  );
+  expect(await at('get secrets')).toMatch(new RegExp(`^login +hub +${metadata.resourceVersion}$`, 'm'));
+
+  site.agent.site.store.secrets.saveLocal('login', { hash: 'own-hash' });
+  await soon(() => rendered() === `${site.name} own-hash`);
+  await soon(async () =>
+    expect((await site.peer.get('nodes'))!.status).toMatchObject({ secrets: [{ source: 'site' }] }),
+  );
+});
+
+test('a failed install is diagnosed, and its log leaves the site only with shareLogs', async () => {
+  expect(await at('reinstall node-1')).toBe(
+    'pxe/nodes configured\n  node-1 will be wiped at its next network boot, and reinstalled\n',
+  );
+  await soon(() => site.boot(1, 'setting own-hash\nmkfs: no space'));
+  await soon(async () => (await statusOf('node-1')).phase === 'Failed');
+  expect(JSON.stringify(await site.peer.list('PXEMachine'))).not.toMatch(/mkfs|own-hash/);
+  await site.peer.edit('nodes', (spec) => ({ ...spec, install: { shareLogs: true } }));
+  await soon(async () => expect((await statusOf('node-1')).report).toBeDefined());
+  expect(await at('describe machine node-1')).toMatch(
+    /Healthy: +False[^]*received the installer[^]*setting \[secret\]\n +mkfs: no space/,
+  );
+});
+
+test.each(['site', 'hub'])('a conflict is resolved for the %s', async (take) => {
+  const edit = (side: string) => (spec: object) => ({ ...spec, vars: { disk: `${side}'s, for ${take}` } });
+  site.agent.cut('hub');
+  await site.agent.drained();
+  await changePxe(site.agent.site, 'nodes', edit('site'));
+  await site.peer.edit('nodes', edit('hub'));
+  site.agent.mend('hub');
+  await site.agent.settle();
+  await at(`resolve nodes --take ${take} --field vars.disk`);
+  await soon(async () => {
+    const { spec, status, metadata } = (await site.peer.get('nodes')) as any;
+    expect([spec.vars, site.stored().vars, status.conflicts]).toEqual([
+      edit(take)({}).vars,
+      edit(take)({}).vars,
+      [],
+    ]);
+    expect(metadata.annotations).not.toHaveProperty(['pxelet.dev/requests']);
+  });
+});
+
+test('an upgrade names only the machines with another image, and confirm lifts a wait', async () => {
+  expect(await at('upgrade nodes --dry-run')).toContain('no machine that pxelet installed has another image');
+  const exported = JSON.parse(await at('get pxe nodes -o json'));
+  const next = { ...exported, spec: { ...exported.spec, boot: bootOf('v2'), upgrade: 1 } };
+  expect(await at('diff -f -', next)).toMatch(/\+ +path: v2[^]*node-1 will be wiped[^]*node-2 will be wiped/);
+  expect((await site.peer.get('nodes'))!.spec).toMatchObject({ boot: bootOf('v1') });
+
+  site.agent.site.machines.fences.raise('takeOver');
+  await at(`adopt ${macOf(4)} --name node-4`);
+  await soon(async () => expect((await statusOf('node-4')).waiting).toContain('pxelet confirm node-4'));
+  expect(await at('confirm node-4')).toContain('node-4 will be wiped');
+  await soon(() => site.boot(4));
+});
+
+test('under spec.image a wipe names its disk, with no installer at the hub', async () => {
+  const disk = (path: string, sizeBytes: number) => ({ ...UNREPORTED.disks[0], path, sizeBytes });
+  const { machines } = site.agent.site;
+  machines.sawHardware([macOf(1)] as never, {
+    ...UNREPORTED,
+    disks: [disk('/dev/sda', 2 ** 30), disk('/dev/sdb', 2 ** 40)],
+  });
+  await soon(async () => expect((await statusOf('node-1')).hardware).toBeDefined());
+  const image = { source: { path: 'disk.raw' }, disk: { minSize: '100GB' } };
+  expect(await at('apply --dry-run -f -', pxe({ boot: undefined, image, upgrade: 1 }))).toContain(
+    'node-1 will be wiped at its next network boot, and reinstalled, on /dev/sdb (1.0 TiB, blank)\n',
+  );
+});
+
+test('what the hub cannot do is said', async () => {
+  expect((await hub.cli(['get', 'leases', '--site', site.name])).stderr).toContain('ask on site');
+  expect((await hub.cli(['get', 'pxes', '--site', 'nowhere'])).stderr).toContain(
+    'the hub has no site nowhere',
+  );
+});
