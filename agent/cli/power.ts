@@ -2,7 +2,7 @@
 import { Argument, type Command } from 'commander';
 import { WILL_BE_WIPED } from '../api/machine.ts';
 import { POWER_ACTIONS, type PowerAction } from '../api/power.ts';
-import { clientOf } from './shared/client.ts';
+import { callerOf, clientOf } from './shared/client.ts';
 import { examples } from './shared/options.ts';
 import { print, printEdits } from './shared/output.ts';
 
@@ -28,7 +28,7 @@ export function restartCommand(parent: Command): void {
     .argument('<names...>', 'the machines')
     .addHelpText('after', examples('pxelet restart node-1', 'pxelet restart node-1 node-2'))
     .action(async (names: string[], _options: object, command: Command) => {
-      printEdits(await (await clientOf(command)).call('restart', names));
+      printEdits(await (await callerOf(command)).call('restart', names));
       print('The restart is asked for. "pxelet get machines" shows how it goes.');
     });
 }

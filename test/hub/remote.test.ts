@@ -1,4 +1,5 @@
 /** Running a site from the hub alone: the built command, a real API server, and real agents. */
+import { readFileSync } from 'node:fs';
 import { beforeAll, expect, test, vi } from 'vitest';
 import { UNREPORTED } from '../../agent/api/hardware.ts';
 import { VERSION } from '../../agent/api/version.ts';
@@ -20,7 +21,7 @@ beforeAll(async () => {
   site = await hub.addSite('nodes');
 }, 300_000);
 
-async function at(line: string, stdin?: object) {
+async function at(line: string, stdin?: object | string) {
   const { code, stdout, stderr } = await hub.cli([...line.split(' '), '--site', site.name], stdin);
   expect(stderr).toMatch(new RegExp(`^site/${site.name} was last heard of \\w+ ago\n$`));
   expect(code).toBe(line.startsWith('diff') ? 1 : 0);
@@ -85,6 +86,8 @@ test('one of two "hub run" acts, and hub status fails when none does', async () 
     /^pxelet_hub_active 1$[^]*^pxelet_hub_sites\{state="connected"\} 1$/m,
   );
   expect(await ask(ports[1], '/metrics')).toMatch(/^pxelet_hub_active 0$/m);
+  for (const name of readFileSync('docs/hub.md', 'utf8').match(/pxelet_hub_\w+/g)!)
+    expect(await ask(ports[0], '/metrics')).toContain(`# TYPE ${name} `);
   expect(await ask(ports[1], '/readyz')).toBe('ok\n');
   expect(await hub.cli(['hub', 'status'])).toMatchObject({
     code: 0,
@@ -206,6 +209,17 @@ test('under spec.image a wipe names its disk, with no installer at the hub', asy
   expect(await at('apply --dry-run -f -', pxe({ boot: undefined, image, upgrade: 1 }))).toContain(
     'node-1 will be wiped at its next network boot, and reinstalled, on /dev/sdb (1.0 TiB, blank)\n',
   );
+});
+
+test("a list's passwords reach the site as Secrets, and its machine is restarted", async () => {
+  await at(
+    'import - --pxe nodes --installed',
+    `name,mac,bmc address,bmc user,bmc password\nnode-5,${macOf(5)},ipmi://192.0.2.50,admin,bmc-word\n`,
+  );
+  const { store } = site.agent.site;
+  await soon(() => store.secrets.get(site.stored().machines.at(-1).power.secret)?.password === 'bmc-word');
+  await at('restart node-5');
+  await soon(() => site.stored().machines.at(-1).restart === 1);
 });
 
 test('what the hub cannot do is said', async () => {

@@ -80,7 +80,10 @@ export async function startLocalHub() {
     addSite,
     /** With no more than the shipped role. */
     controllerKubeconfig: await api.kubeconfigForServiceAccount('kube-system', 'pxelet-hub'),
-    cli: (args: string[], stdin?: object) =>
-      local.attempt([...PXELET, ...args], { env, stdin: stdin && JSON.stringify(stdin) }),
+    cli: (args: string[], stdin?: object | string) =>
+      local.attempt([...PXELET, ...args], {
+        env,
+        stdin: typeof stdin === 'object' ? JSON.stringify(stdin) : stdin,
+      }),
   };
 }

@@ -14,7 +14,7 @@ import { newerFeatureIn } from '../../hub/older-agents.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { isStatus } from '../../kube/errors.ts';
 import { parseJson } from '../../lib/json.ts';
-import type { ApplyReply, ApplyRequest } from '../../site/commands/apply.ts';
+import type { ApplyReply } from '../../site/commands/apply.ts';
 import type { EditResult } from '../../site/commands/edits.ts';
 import { localMetadata, readResources } from '../../site/commands/resources.ts';
 import { pendingWipes } from '../../site/machines/wipes.ts';
@@ -116,7 +116,15 @@ function editsOf(client: KubeClient, copy: SiteCopy, replica: Site): Partial<Ope
     async apply(request) {
       const reply = await onSite.apply(request);
       if (reply.findings.length) return reply;
-      return { ...reply, secrets: await applySecrets(client, copy, request) };
+      const secrets = Object.entries(readResources(request.documents).secrets);
+      const dryRun = request.dryRun || reply.question !== undefined;
+      return { ...reply, secrets: await storeSecrets(client, copy, secrets, { dryRun }) };
+    },
+    async addMachines(pxe, machines) {
+      const results = await onSite.addMachines(pxe, machines);
+      const secrets = machines.flatMap((machine) => Object.entries(machine.secrets ?? {}));
+      await storeSecrets(client, copy, secrets, { keepsKeys: true });
+      return results;
     },
     async cancelReinstall(machine) {
       const results = await onSite.cancelReinstall(machine);
@@ -170,20 +178,23 @@ function refuseIfOld({ site, agent }: SiteCopy, feature: string | undefined): vo
     throw new Error(`the agent of ${site} is too old for ${feature}: upgrade pxelet there`);
 }
 
-async function applySecrets(
+/** As on site, a Secret is replaced whole, unless `keepsKeys` lays the values over those that it has. */
+async function storeSecrets(
   client: KubeClient,
   copy: SiteCopy,
-  { documents, dryRun }: ApplyRequest,
+  secrets: [name: string, values: Record<string, string>][],
+  { dryRun, keepsKeys }: { dryRun?: boolean; keepsKeys?: boolean },
 ): Promise<ApplyReply['secrets']> {
   const results: ApplyReply['secrets'] = [];
-  for (const [name, values] of Object.entries(readResources(documents).secrets)) {
+  for (const [name, values] of secrets) {
     refuseIfOld(copy, 'Secrets from the hub');
-    const [kind, data] = [{ apiVersion: 'v1', kind: 'Secret' }, encodeSecretData(values)];
+    const kind = { apiVersion: 'v1', kind: 'Secret' };
     const live = await client.get({ ...kind, namespace: copy.site, name });
+    const data = { ...(keepsKeys && (live?.data as object | undefined)), ...encodeSecretData(values) };
     const isSame = same(live?.data ?? {}, data) && live?.metadata.labels?.[SYNC_LABEL] === 'true';
     results.push({ name, change: !live ? 'created' : isSame ? 'unchanged' : 'configured' });
     if (dryRun || isSame) continue;
-    // Replaced whole, as on site. Without its annotations it is no longer a rollout's copy, so the rollout leaves it.
+    // Without its annotations it is no longer a rollout's copy, so the rollout leaves it alone.
     const labels = { ...live?.metadata.labels, [SYNC_LABEL]: 'true' };
     const metadata = { name, namespace: copy.site, labels, resourceVersion: live?.metadata.resourceVersion };
     await (live ? client.update({ ...live, metadata, data }) : client.create({ ...kind, metadata, data }));

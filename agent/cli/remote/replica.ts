@@ -92,6 +92,7 @@ function reportedAssets({ pxes, machines }: SiteCopy): Assets {
     importInstaller: () => Promise.resolve(),
     installer: () => ({}),
     has: () => true,
+    file: () => undefined,
     onChange: ignore,
     retain: () => Promise.resolve(),
   };

@@ -87,7 +87,8 @@ test('every metric and label that a rule or the docs name exists', async () => {
   const text = [RULES, ...docs.map((name) => join('docs', name))]
     .map((file) => readFileSync(file, 'utf8'))
     .join('\n');
-  const named = [...text.matchAll(/\b(pxelet_[a-z_]+)\b(?:\{(.*?)\})?/g)];
+  // Those of "hub run" are checked against that process.
+  const named = [...text.matchAll(/\b(pxelet_(?!hub_)[a-z_]+)\b(?:\{(.*?)\})?/g)];
   expect(named.length).toBeGreaterThan(METRICS.length);
   for (const [, name, selector = ''] of named) {
     expect(scrape.includes(`# TYPE ${name} `), name).toBe(true);
