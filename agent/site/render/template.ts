@@ -20,7 +20,7 @@ const liquid = new Liquid({
 for (const tag of ['include', 'render', 'layout']) delete liquid.tags[tag];
 
 /** The top-level variables of a machine's templates and of the manifests. */
-const VARIABLES = ['machine', 'machines', 'network', 'vars', 'secrets', 'k3s', 'urls'];
+const VARIABLES = ['site', 'machine', 'machines', 'network', 'vars', 'secrets', 'k3s', 'urls'];
 
 export const HOW_TO_KEEP_TEXT = 'to serve text as it is, put it between {% raw %} and {% endraw %}';
 
