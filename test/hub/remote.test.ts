@@ -28,7 +28,7 @@ async function at(line: string, stdin?: object | string) {
   return stdout;
 }
 const statusOf = async (name: string) =>
-  (await site.peer.list('PXEMachine')).find(({ metadata }) => metadata.name === name)?.status as any;
+  (await site.peer.list('PXEMachine')).find(({ metadata }) => metadata.name === name)?.status;
 const pxe = (spec: object) => ({
   apiVersion: 'pxelet.dev/v1alpha1',
   kind: 'PXE',
@@ -173,7 +173,7 @@ test.each(['site', 'hub'])('a conflict is resolved for the %s', async (take) => 
   await site.agent.settle();
   await at(`resolve nodes --take ${take} --field vars.disk`);
   await soon(async () => {
-    const { spec, status, metadata } = (await site.peer.get('nodes')) as any;
+    const { spec, status, metadata } = await site.peer.get('nodes');
     expect([spec.vars, site.stored().vars, status.conflicts]).toEqual([
       edit(take)({}).vars,
       edit(take)({}).vars,

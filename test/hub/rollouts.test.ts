@@ -33,14 +33,14 @@ beforeAll(async () => {
 afterEach(async () => void (await Promise.all(sites.splice(0).map(({ agent }) => agent.stop()))));
 
 /** Runs the controller, and starts it anew whenever `dies` says so before or after one of its writes. */
-function control(dies = (_step: string) => false) {
+function control(dies?: (step: string) => boolean) {
   const log = { debug() {}, info() {}, warn: console.warn, error: console.error, child: () => log };
   let [ending, stopped] = [new AbortController(), false];
   const loop = (async () => {
     while (!stopped) {
       const { signal } = (ending = new AbortController());
       setMaxListeners(0, signal);
-      const step = (name: string) => dies(name) && ending.abort();
+      const step = (name: string) => dies?.(name) && ending.abort();
       const session = createSession(
         observeWrites(client, { signal, step }, (request) => request),
         ending,
@@ -62,7 +62,7 @@ function control(dies = (_step: string) => false) {
 async function fleetOf(name: string, size: number, spec = {}) {
   const labels = (index: number) => ({ fleet: name, ring: index ? 'rest' : 'canary' });
   sites = await Promise.all(Array.from({ length: size }, (_, index) => hub.addSite(name, labels(index))));
-  const status = async () => (await hub.admin.get({ ...ROLLOUTS, name }))!.status as any;
+  const status = async () => (await hub.admin.get({ ...ROLLOUTS, name }))!.status;
   const base = {
     sites: { matchLabels: { fleet: name } },
     upgrade: true,

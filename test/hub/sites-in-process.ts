@@ -44,7 +44,7 @@ export async function startLocalHub() {
       ...more,
     };
     await commitEdits(agent.site, [{ name: pxe, spec }]);
-    const stored = () => agent.site.store.pxes.get(pxe)!.spec as any;
+    const stored = () => agent.site.store.pxes.get(pxe)!.spec;
     /** The image of each install, in order. */
     const wipes: string[] = [];
 
@@ -67,9 +67,7 @@ export async function startLocalHub() {
     return {
       ...{ name, agent, peer, stored, wipes, boot },
       /** The images of all revisions that it has ever had. */
-      images: () => [
-        ...new Set(agent.site.store.pxes.history(pxe).map(({ spec }: any) => spec.boot.kernel.path)),
-      ],
+      images: () => [...new Set(agent.site.store.pxes.history(pxe).map(({ spec }) => spec.boot.kernel.path))],
       /** After a cut, spares the test the three minutes until the hub takes the site for silent. */
       expire: () => admin.mergePatch(leaseRef(name), { spec: { leaseDurationSeconds: 1 } }),
     };
