@@ -189,7 +189,7 @@ describe.concurrent('enrolment', { timeout: 400_000 }, () => {
       'get pxerollouts',
     ];
     for (const line of refused)
-      await expect(as(own.credential, line.split(' ')), line).rejects.toThrow('Forbidden');
+      await expect(as(own.credential, line.split(' ')), line).rejects.toThrow(/forbidden/i);
     await expect(as(own.kubeconfig, ['get', 'pxes'])).rejects.toThrow('Forbidden');
 
     const [mine, theirs] = [`/CN=${await own.user()}`, `/CN=${await other.user()}`];
