@@ -203,7 +203,7 @@ describe('the .deb', () => {
 
   test('removing it stops the agent, and even a purge keeps the store and the config', async () => {
     const [before, pid] = [config(), await box.unit('MainPID')];
-    await box.sh(`apt-get purge --yes pxelet; test ! -e /proc/${pid}`);
+    await box.sh(`apt-get purge --yes pxelet pxelet-installer; test ! -e /proc/${pid}`);
     expect(await box.sh("find /usr /etc/systemd -name '*pxelet*'")).toBe('');
     expect(config()).toBe(before);
     await box.sh('dpkg --install /root/next.deb; systemctl start pxelet');
