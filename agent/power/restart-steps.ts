@@ -113,7 +113,7 @@ async function awaitBoot(context: StepContext): Promise<Outcome> {
   if (node && node.bootId !== restart.bootId) {
     return isInstall && isStillAsked(context)
       ? {
-          halt: 'it came back from its disk, and not by a network boot: put the network first in its boot order',
+          halt: 'it came back from its disk: its network boot failed, or the network is not first in its boot order',
         }
       : 'join';
   }
