@@ -1,12 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { describeBox, type Hardware } from '../../api/hardware.ts';
-import { LIMITS } from '../../api/limits.ts';
-import {
-  type InstallOrder,
-  type InstallRecord,
-  type MachineStatus,
-  WILL_BE_WIPED,
-} from '../../api/machine.ts';
+import type { InstallOrder, InstallRecord } from '../../api/machine.ts';
 import type { PeerName } from '../../api/names.ts';
 import type { Clock } from '../../lib/clock.ts';
 import { union } from '../../lib/collections.ts';
@@ -17,20 +11,20 @@ import type { Mac } from '../../lib/mac.ts';
 import type { MachineFacts, NetworkFacts } from '../render/facts.ts';
 import { type BootstrapToken, formatJoinToken } from '../render/join-token.ts';
 import type { KnownNode } from '../store/nodes.ts';
-import type { Step } from '../store/steps.ts';
 import type { Store } from '../store/store.ts';
 import { type BootClients, createBootClients } from './boot-clients.ts';
 import { createSightings, doubtAbout } from './boxes.ts';
-import { decide, type Decision, isArmed, isReplacement, phaseOf } from './decision.ts';
+import { decide, type Decision, isReplacement, phaseOf } from './decision.ts';
 import { createDeliveries, type Deliveries } from './deliveries.ts';
 import { createDiscovery, type Discovery } from './discovery.ts';
 import type { Fences } from './fences.ts';
 import { createHealth, type Health } from './health.ts';
 import { createLifeCycle, type LifeCycle } from './life-cycle.ts';
 import { type ActiveMachine, buildIndex, type IndexSource, type MachineIndex } from './machine-index.ts';
-import { inheritOrders, orderOf, takeInRequests } from './orders.ts';
-import { exportedRecord, type Identity, mergeRecords, recordOf } from './records.ts';
-import { haltOf, takeInRestarts } from './restart-requests.ts';
+import { createStatuses, type Statuses } from './machine-status.ts';
+import { inheritOrders, takeInRequests } from './orders.ts';
+import { type Identity, mergeRecords, recordOf } from './records.ts';
+import { takeInRestarts } from './restart-requests.ts';
 import { createStalls, type Stalls } from './stalls.ts';
 import {
   deriveKeys,
@@ -41,17 +35,14 @@ import {
   type TicketContext,
   ticketFor,
 } from './tickets.ts';
-import { createTimeline, headline, type Timeline } from './timeline.ts';
+import { createTimeline, type Timeline } from './timeline.ts';
 
 /** What each machine boots, and what has happened to it. */
-export interface Machines {
+export interface Machines extends Statuses {
   index(): MachineIndex;
   /** Serves these PXEs from now on. */
   serve(sources: IndexSource[]): void;
   decide(active: ActiveMachine): Decision;
-  statusOf(active: ActiveMachine): MachineStatus;
-  /** The parts of a status that a lost store is refilled from. */
-  recordsOf(entry: Identity): Pick<MachineStatus, 'install' | 'order'>;
 
   /** The ticket under which the machine may fetch its image now, if it may. */
   ticketFor(active: ActiveMachine, decision: Decision): Ticket | undefined;
@@ -65,8 +56,7 @@ export interface Machines {
   health: Health;
   deliveries: Deliveries;
   lifeCycle: Pick<LifeCycle, 'start' | 'retry' | 'restore' | 'report'>;
-  /** Says why a machine that may be installed waits in the installer. It holds until its order or plan changes. */
-  hold(active: ActiveMachine, reason: string): void;
+
   sawHardware(macs: readonly Mac[], hardware: Hardware): void;
 
   /** Notes the SMBIOS UUID of the box that a listed MAC has asked from. */
@@ -86,13 +76,6 @@ export interface Machines {
   /** Fires when the discovered machines have changed. */
   onDiscovery: Emitter<void>['on'];
 }
-
-const NEXT_BOOT: Record<Decision['boot'], string> = {
-  install: WILL_BE_WIPED,
-  retry: WILL_BE_WIPED,
-  live: 'boots its image from the network',
-  disk: 'boots from its disk',
-};
 
 export function createMachines(
   store: Store,
@@ -159,65 +142,6 @@ export function createMachines(
 
   const keysOf = (active: ActiveMachine): Keys => deriveKeys(siteKey, seedOf(context, active));
 
-  function recordsOf(entry: Identity): Pick<MachineStatus, 'install' | 'order'> {
-    const [record, order] = [recordOf(store.installs, entry), orderOf(store, entry)];
-    return {
-      install: record && exportedRecord(record),
-      order: order && {
-        macs: order.macs,
-        reinstall: order.reinstall,
-        upgrade: order.upgrade,
-        cause: order.cause,
-      },
-    };
-  }
-
-  const holds = new Map<string, { reason: string; key: string | false }>();
-  const holdKey = ({ planId }: ActiveMachine, decision: Decision): string | false =>
-    decision.boot === 'install' && `${planId} ${decision.order.id} ${decision.order.authority}`;
-
-  /** What someone at the hub needs to find out why a boot went wrong. */
-  function diagnosisOf({ machine, plan }: ActiveMachine): Pick<MachineStatus, 'steps' | 'report'> {
-    const steps = timeline.recent(machine.name);
-    // The values of Secrets were cut when the report came, but one that it quotes in another encoding is missed.
-    const mayShare = plan.spec.install.shareLogs || Object.keys(plan.secrets).length === 0;
-    const failure = mayShare ? steps.findLast(({ kind }) => kind === 'failed') : undefined;
-    const { phase, startedAt = '' } = recordOf(store.installs, machine) ?? {};
-    const isCurrent = failure && phase === 'Failed' && failure.at >= Date.parse(startedAt);
-    return {
-      steps: steps.slice(-LIMITS.sharedSteps).map(summarize),
-      report: isCurrent
-        ? failure.message.slice(-LIMITS.sharedReportLength).replace(/\p{Surrogate}/gu, '')
-        : undefined,
-    };
-  }
-
-  function statusOf(active: ActiveMachine): MachineStatus {
-    const decision = decide(context, active);
-    const step = timeline.last(active.machine.name);
-    const phase = phaseOf(store, active);
-    // While pxelet's own installer is at work, its progress is the news.
-    const returns = decision.boot === 'retry' && decision.grant.target && phase === 'Installing';
-    const { restart, waiting } = store.power.get(active.machine.name);
-    const hold = holds.get(active.machine.name);
-    const held = hold?.key === holdKey(active, decision) ? hold.reason : undefined;
-    const stall = stalls.of(active.machine.name) ?? (step?.kind === 'stalled' ? step.message : undefined);
-    return {
-      phase,
-      conditions: health.conditionsOf(active, phase),
-      armed: !returns && isArmed(decision),
-      nextBoot: returns ? 'returns to the installer, to finish its install' : NEXT_BOOT[decision.boot],
-      waiting: decision.boot === 'disk' && decision.waits ? decision.reason : (held ?? waiting),
-      restart: restart && { cause: restart.cause, step: restart.step },
-      halted: haltOf(store, active)?.reason,
-      hardware: store.hardware.of(active.machine.macs),
-      stall,
-      lastStep: step && summarize(step),
-      ...((phase === 'Failed' || stall) && diagnosisOf(active)),
-      ...recordsOf(active.machine),
-    };
-  }
-
   return {
     index: () => index,
     serve(sources) {
@@ -247,7 +171,6 @@ export function createMachines(
       reviewRecords();
     },
     fences,
-    recordsOf,
     nodesListed(all) {
       if (!store.facts.get('nodesListed')) lifeCycle.deleteOldNodes(all);
       store.facts.set('nodesListed', 'yes');
@@ -272,7 +195,7 @@ export function createMachines(
       unwritten = false;
       if (discovered) discoveries.emit();
     },
-    statusOf,
+    ...createStatuses(context, timeline, stalls, health),
     decide: (active) => decide(context, active),
     ticketFor: (active, decision) => ticketFor(context, active, decision),
     redeem: (name, token) => redeem(context, name, token),
@@ -285,12 +208,6 @@ export function createMachines(
     }),
     deliveries: createDeliveries(context, lifeCycle, timeline),
     lifeCycle,
-    hold(active, reason) {
-      const { name } = active.machine;
-      if (holds.get(name)?.reason !== reason || timeline.last(name)?.kind !== 'waiting')
-        timeline.add(name, 'waiting', `waits: ${reason}`);
-      holds.set(name, { reason, key: holdKey(active, decide(context, active)) });
-    },
     sawHardware(macs, hardware) {
       const name = macs[0] && index.byMac.get(macs[0])?.machine.name;
       if (!store.hardware.save(macs, hardware)) return;
@@ -314,8 +231,4 @@ export function createMachines(
     discovery,
     onDiscovery: discoveries.on,
   };
-}
-
-function summarize({ at, kind, message }: Step): NonNullable<MachineStatus['lastStep']> {
-  return { at: new Date(at).toISOString(), kind, message: headline(message) };
 }

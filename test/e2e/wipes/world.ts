@@ -5,7 +5,6 @@ import { expect } from 'vitest';
 import type { MachineStatus } from '../../../agent/api/machine.ts';
 import type { KubeObject, ObjectRef } from '../../../agent/api/object.ts';
 import { canonicalSpec } from '../../../agent/api/spec.ts';
-import type { Preconditions } from '../../../agent/kube/client.ts';
 import type { PeerAdapter } from '../../../agent/peers/adapter.ts';
 import { clusterAdapter } from '../../../agent/peers/cluster/adapter.ts';
 import { hubAdapter } from '../../../agent/peers/hub/adapter.ts';
@@ -79,7 +78,7 @@ export async function createWorld(server: Server, seed: number) {
       async connect(session) {
         if (links[peer].signal.aborted) await once(mended, peer, { signal: session });
         const signal = AbortSignal.any([session, links[peer].signal]);
-        const remove = async (ref: ObjectRef, preconditions: Preconditions) => {
+        const remove = async (ref: ObjectRef, preconditions: { uid: string }) => {
           const left = await server.client.delete(ref, preconditions);
           if (ref.kind === 'Node') deletedNodes.push(ref.name);
           return left;

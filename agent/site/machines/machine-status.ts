@@ -1,0 +1,110 @@
+/** A machine's status, as every view and both peers get it. */
+import { LIMITS } from '../../api/limits.ts';
+import { type MachineStatus, WILL_BE_WIPED } from '../../api/machine.ts';
+import type { Step } from '../store/steps.ts';
+import { decide, type Decision, isArmed, phaseOf, type Situation } from './decision.ts';
+import type { Health } from './health.ts';
+import type { ActiveMachine } from './machine-index.ts';
+import { orderOf } from './orders.ts';
+import { exportedRecord, type Identity, recordOf } from './records.ts';
+import { haltOf } from './restart-requests.ts';
+import type { Stalls } from './stalls.ts';
+import { headline, type Timeline } from './timeline.ts';
+
+export interface Statuses {
+  statusOf(active: ActiveMachine): MachineStatus;
+  /** The parts of a status that a lost store is refilled from. */
+  recordsOf(entry: Identity): Pick<MachineStatus, 'install' | 'order'>;
+  /** Says why a machine that may be installed waits in the installer. It holds until its order or plan changes. */
+  hold(active: ActiveMachine, reason: string): void;
+}
+
+const NEXT_BOOT: Record<Decision['boot'], string> = {
+  install: WILL_BE_WIPED,
+  retry: WILL_BE_WIPED,
+  live: 'boots its image from the network',
+  disk: 'boots from its disk',
+};
+
+function summarize({ at, kind, message }: Step): NonNullable<MachineStatus['lastStep']> {
+  return { at: new Date(at).toISOString(), kind, message: headline(message) };
+}
+
+export function createStatuses(
+  context: Situation,
+  timeline: Timeline,
+  stalls: Stalls,
+  health: Health,
+): Statuses {
+  const { store } = context;
+
+  function recordsOf(entry: Identity): Pick<MachineStatus, 'install' | 'order'> {
+    const [record, order] = [recordOf(store.installs, entry), orderOf(store, entry)];
+    return {
+      install: record && exportedRecord(record),
+      order: order && {
+        macs: order.macs,
+        reinstall: order.reinstall,
+        upgrade: order.upgrade,
+        cause: order.cause,
+      },
+    };
+  }
+
+  const holds = new Map<string, { reason: string; key: string | false }>();
+  const holdKey = ({ planId }: ActiveMachine, decision: Decision): string | false =>
+    decision.boot === 'install' && `${planId} ${decision.order.id} ${decision.order.authority}`;
+
+  /** What someone at the hub needs to find out why a boot went wrong. */
+  function diagnosisOf({ machine, plan }: ActiveMachine): Pick<MachineStatus, 'steps' | 'report'> {
+    const steps = timeline.recent(machine.name);
+    // The values of Secrets were cut when the report came, but one that it quotes in another encoding is missed.
+    const mayShare = plan.spec.install.shareLogs || Object.keys(plan.secrets).length === 0;
+    const failure = mayShare ? steps.findLast(({ kind }) => kind === 'failed') : undefined;
+    const { phase, startedAt = '' } = recordOf(store.installs, machine) ?? {};
+    const isCurrent = failure && phase === 'Failed' && failure.at >= Date.parse(startedAt);
+    return {
+      steps: steps.slice(-LIMITS.sharedSteps).map(summarize),
+      report: isCurrent
+        ? failure.message.slice(-LIMITS.sharedReportLength).replace(/\p{Surrogate}/gu, '')
+        : undefined,
+    };
+  }
+
+  function statusOf(active: ActiveMachine): MachineStatus {
+    const decision = decide(context, active);
+    const step = timeline.last(active.machine.name);
+    const phase = phaseOf(store, active);
+    // While pxelet's own installer is at work, its progress is the news.
+    const returns = decision.boot === 'retry' && decision.grant.target && phase === 'Installing';
+    const { restart, waiting } = store.power.get(active.machine.name);
+    const hold = holds.get(active.machine.name);
+    const held = hold?.key === holdKey(active, decision) ? hold.reason : undefined;
+    const stall = stalls.of(active.machine.name) ?? (step?.kind === 'stalled' ? step.message : undefined);
+    return {
+      phase,
+      conditions: health.conditionsOf(active, phase),
+      armed: !returns && isArmed(decision),
+      nextBoot: returns ? 'returns to the installer, to finish its install' : NEXT_BOOT[decision.boot],
+      waiting: decision.boot === 'disk' && decision.waits ? decision.reason : (held ?? waiting),
+      restart: restart && { cause: restart.cause, step: restart.step },
+      halted: haltOf(store, active)?.reason,
+      hardware: store.hardware.of(active.machine.macs),
+      stall,
+      lastStep: step && summarize(step),
+      ...((phase === 'Failed' || stall) && diagnosisOf(active)),
+      ...recordsOf(active.machine),
+    };
+  }
+
+  return {
+    statusOf,
+    recordsOf,
+    hold(active, reason) {
+      const { name } = active.machine;
+      if (holds.get(name)?.reason !== reason || timeline.last(name)?.kind !== 'waiting')
+        timeline.add(name, 'waiting', `waits: ${reason}`);
+      holds.set(name, { reason, key: holdKey(active, decide(context, active)) });
+    },
+  };
+}
