@@ -85,6 +85,8 @@ export function createPower(site: Site, lookEveryMs = 2000): Power {
       const lack = power.cannot(call);
       if (lack) throw new Error(`${name}: ${lack}`);
       if (action === 'off') restarts.halt(name, 'it was switched off by hand');
+      // A recovery that has not been noted yet would otherwise come after this, and end the keeping off.
+      machines.health.tick(machines.index());
       keepOff(name, action === 'off' || undefined);
       machines.timeline.add(name, 'restarting', `is switched by "pxelet power ${action}"`);
       await (call === 'cycle' ? power.cycle() : power.turn(call));

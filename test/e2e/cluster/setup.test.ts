@@ -40,7 +40,7 @@ function freshHost(where = cluster) {
 describe.concurrent('the config', PATIENT, () => {
   test('a new one has comments and proxy mode, and a second run changes nothing', async () => {
     const { dir, file, setup } = freshHost();
-    expect(await setup('--interface', 'eth7', '--no-cluster')).toContain('eth7 is missing');
+    expect(await setup('--interface', 'eth7', '--no-cluster')).toContain('there is no interface eth7');
     expect(parse(read(file))).toEqual({ networks: [{ interface: 'eth7', dhcp: 'proxy' }] });
     expect(read(file)).toContain('# stateDir: /var/lib/pxelet');
     expect(statSync(file).mode & 0o027).toBe(0);
@@ -121,7 +121,10 @@ describe('the cluster', PATIENT, () => {
       'delete pxes -n default': false,
       'create pods -n pxelet': false,
       'create rolebindings -n pxelet': false,
-      'patch nodes': false,
+      'patch nodes': true,
+      'create pods --subresource eviction -n default': true,
+      'create nodes': false,
+      'delete pods -n default': false,
     };
     for (const [question, answer] of Object.entries(rights))
       expect(await may(question), question).toBe(answer);
