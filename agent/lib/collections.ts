@@ -1,4 +1,4 @@
-export const union = <T>(...lists: (readonly T[])[]): T[] => [...new Set(lists.flat() as T[])];
+export const union = <T>(...lists: (readonly T[])[]): T[] => [...new Set(lists.flatMap((list) => list))];
 
 /** An item may have several keys, or none. */
 export function groupBy<T>(

@@ -110,7 +110,13 @@ describe.each([
     for (const { metadata, status } of machines.filter(
       ({ metadata }) => !['done', 'quiet'].includes(metadata.name),
     ))
-      expect(status, metadata.name).toEqual({ phase: 'Pending' });
+      expect(status, metadata.name).toEqual({
+        phase: 'Pending',
+        armed: true,
+        nextBoot: 'will be wiped at its next network boot',
+        order: expect.objectContaining({ cause: 'NewEntry' }),
+        conditions: expect.any(Array),
+      });
     expect(agent.logs().filter(({ step }) => step && step !== 'installed')).toEqual([]);
   });
 

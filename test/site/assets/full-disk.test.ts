@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { rmSync, writeFileSync } from 'node:fs';
+import { rmSync, statfsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { assetStore } from '../../../agent/site/store/assets.ts';
@@ -68,7 +68,8 @@ test("an update of the system's iPXE that does not fit leaves the last one in us
   const old = await site.assets.importStream([Buffer.from('old loader')], 'undionly.kpxe');
   assetStore(site.db).saveImport('system:amd64/bios', old, [{ ...old, subpath: '', stamp: '' }]);
   rmSync(site.assets.file(loader).path);
-  writeFileSync(join(site.stateDir, 'ballast'), big.subarray(0, 3850 << 10));
+  const { bavail, bsize } = statfsSync(site.stateDir);
+  writeFileSync(join(site.stateDir, 'ballast'), big.subarray(0, bavail * bsize - (100 << 10)));
   await site.assets.importSystemIpxe([{ arch: 'amd64', firmware: 'bios' }]);
   expect(site.assets.systemIpxe('amd64', 'bios')).toEqual(old);
 });
