@@ -116,7 +116,11 @@ export function mergeRecords(store: Store, theirs: Iterable<[string, InstallReco
     if (installs.forgotten(name).includes(record.uid)) return [];
     if (!own) return [{ name, ...record }];
     const wasPresumed = fenced && own.attempts === 0 && own.uid !== record.uid;
-    if (!wasPresumed && compareRecords(record, own) <= 0) return [];
+    if (!wasPresumed && compareRecords(record, own) <= 0) {
+      // A record that is behind may still be the only one that knows of a box.
+      const unknown = record.macs.filter((mac) => installs.withMac(mac).length === 0);
+      return unknown.length ? [{ ...own, macs: [...own.macs, ...unknown] }] : [];
+    }
     const macs = union(record.macs, own.macs);
     if (record.startedAt === own.startedAt) {
       // The same install, so its tokens still hold. How many attempts are left is no longer certain.

@@ -294,3 +294,16 @@ test.each([
   ]);
   expect([await booted(site, OLD), await booted(site, macOf(2))]).toEqual(['disk', 'kernel']);
 });
+
+test("a box that only a peer's older record knows is not taken for a replacement", async () => {
+  const site = await startSite();
+  const record = (mac: string, reinstall: number) =>
+    new Map([
+      ['node-1', { uid: 'u', macs: [mac], hardware: [mac], reinstall, phase: 'Installed', attempts: 1 }],
+    ]);
+  site.site().machines.learnFrom('cluster', record(OLD, 2) as never);
+  site.site().machines.learnFrom('hub', record(NEW, 1) as never);
+  await site.receive(listing(entry([OLD], 0)));
+  await site.receive(listing(entry([NEW], 1)));
+  expect(await booted(site, NEW)).toBe('disk');
+});
