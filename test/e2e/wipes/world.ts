@@ -71,7 +71,8 @@ export async function createWorld(server: Server, seed: number) {
     const real = peer === 'cluster' ? clusterAdapter(running, host) : hubAdapter(running);
     return {
       ...real,
-      backoff: { firstMs: 10, maxMs: 40 },
+      // A name that two PXEs list is tried again for ever, and the pauses must grow long enough to look like rest.
+      backoff: { firstMs: 10, maxMs: 1500 },
       progressDelayMs: 0,
       prepare: undefined,
       objectsOf: async () => [],
