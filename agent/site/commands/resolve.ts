@@ -46,11 +46,20 @@ export function settleConflicts(
     }
     for (const peer of site.peers.keys()) {
       const sync = site.store.sync[peer];
-      const disagreements = sync
-        .state(name)
-        .disagreements.map((old) =>
-          chosen.some(({ path }) => same(path, old.path)) ? { ...old, overruled: true } : old,
-        );
+      const stored = sync.state(name).disagreements;
+      const lost = selectConflicts(
+        chosen.map(({ path }) => fieldName(path)),
+        stored,
+      );
+      if (lost.length === 0) continue;
+      // A unit is settled whole, also in the fields in which this peer has agreed with the site until now.
+      const agreed = chosen.filter(
+        (conflict) => !secretOf(conflict) && !stored.some(({ path }) => same(path, conflict.path)),
+      );
+      const disagreements = [
+        ...stored.map((old) => (lost.includes(old) ? { ...old, overruled: true } : old)),
+        ...agreed.map(({ path, ours }) => ({ path, theirs: ours, since: 0, overruled: true })),
+      ];
       sync.updateState(name, { disagreements });
     }
   }

@@ -264,3 +264,16 @@ test('a new site installs what is applied there with both links down, and what t
   await agent.settle();
   expect([installs(OLD), installs(SECOND)]).toEqual([true, true]);
 });
+
+test("taking one peer's box overrules the other peer's counter with its MACs", async () => {
+  const { agent, cluster, hub, cut, mend, save, conflicts, installs } = await installedSite();
+  await cut('cluster', 'hub');
+  await save(listing(m1([NEW], 1)));
+  await hub.edit('p', () => listing(m1([OLD, '52:54:00:00:00:04'])));
+  await cluster.edit('p', () => listing(m1([SECOND], 1)));
+  await mend('cluster', 'hub');
+  await resolve(agent.site, 'p', 'hub');
+  await agent.settle();
+  expect([conflicts(), installs(OLD)]).toEqual([[], false]);
+  expect((await cluster.get('p'))!.spec).toEqual((await hub.get('p'))!.spec);
+});
