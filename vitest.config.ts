@@ -3,6 +3,8 @@ import { defineConfig } from 'vitest/config';
 
 /** Run one with `npm test -- --project NAME`. */
 const BOOT = ['test/e2e/boot/**/*.test.ts'];
+/** Each takes many minutes, so only `npm run test:long` runs them. */
+const LONG = ['test/e2e/long/**/*.test.ts'];
 const PACKAGE = ['test/e2e/package/**/*.test.ts'];
 const CLUSTER = ['test/{cli/doctor,e2e,hub,kube,lab,peers}/**/*.test.ts', 'test/power/restarts.test.ts'];
 
@@ -18,7 +20,8 @@ export default defineConfig({
     projects: [
       project('boot', BOOT, [], 900_000),
       project('package', PACKAGE, [], 1_200_000),
-      project('cluster', CLUSTER, [...BOOT, ...PACKAGE], 120_000),
+      project('long', LONG, [], 3_600_000),
+      project('cluster', CLUSTER, [...BOOT, ...PACKAGE, ...LONG], 120_000),
       project('unit', ['test/**/*.test.ts'], CLUSTER, 60_000),
     ],
   },

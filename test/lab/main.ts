@@ -20,5 +20,7 @@ if (missing) {
   for (const arch of ARCHES) buildInstaller(arch, resolve('build/installer'));
 }
 
-const vitest = [process.execPath, 'node_modules/vitest/vitest.mjs', 'run', ...process.argv.slice(2)];
+const args = process.argv.slice(2);
+const projects = args.some((arg) => arg.startsWith('--project')) ? [] : ['--project=!long'];
+const vitest = [process.execPath, 'node_modules/vitest/vitest.mjs', 'run', ...projects, ...args];
 await handOverTo(isRoot ? vitest : isolated(vitest));
