@@ -2,6 +2,7 @@
 import { type AssetSource, bareDigest } from '../api/asset.ts';
 import { LIMITS } from '../api/limits.ts';
 import type { PeerName } from '../api/names.ts';
+import type { RawSpec } from '../api/spec.ts';
 import { messageOf } from '../lib/errors.ts';
 import type { Log } from '../lib/log.ts';
 import type { Assets } from './assets/assets.ts';
@@ -112,11 +113,7 @@ export async function collect(store: Store, assets: Assets, peers: PeerName[]): 
     if (confirmed && !owners.has(name)) store.pxes.purge(name);
   }
   await assets.retain({
-    sources: store.pxes
-      .list()
-      .flatMap(({ deleted, spec }) =>
-        deleted ? [] : sourcesIn([spec.boot, spec.image, spec.assets, spec.k3s]),
-      ),
+    sources: store.pxes.list().flatMap(({ deleted, spec }) => (deleted ? [] : sourcesOf(spec))),
     assets: [
       ...store.plans.collect(store.installs.running().flatMap(({ grant }) => grant?.plan ?? [])),
       // For `rollback`.
@@ -126,6 +123,9 @@ export async function collect(store: Store, assets: Assets, peers: PeerName[]): 
 }
 
 /** Read from the raw spec, so that a typo elsewhere in it does not throw away a download that has taken days. */
+export const sourcesOf = ({ boot, image, assets, k3s }: RawSpec): AssetSource[] =>
+  sourcesIn([boot, image, assets, k3s]);
+
 function sourcesIn(value: unknown): AssetSource[] {
   if (typeof value !== 'object' || value === null) return [];
   const { path, url, sha256 } = value as Record<string, unknown>;

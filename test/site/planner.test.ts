@@ -78,6 +78,11 @@ test('while an image downloads, machines are edited under the last good one, and
   expect((await powerOn(site, macOf(2))).booted).toBe('disk');
   const { image } = site.ask().pxes()[0].status;
   expect(image.wanted).not.toBe(image.cached);
+
+  // A wrong digest waits for minutes, but not once someone applies again.
+  answer = () => 'a live system';
+  await site.apply(pxe({ boot: kernel('a live system'), policy: 'Always', machines }));
+  await eventually(() => site.ready().status === 'True');
 });
 
 test('a path asset is copied, so the stick may go, and a changed file is taken at the next resync', async () => {

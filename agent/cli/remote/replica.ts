@@ -87,6 +87,7 @@ function reportedAssets({ pxes, machines }: SiteCopy): Assets {
   const used: Partial<Assets> = {
     resolve: (source) =>
       Promise.resolve({ state: 'ready', asset: 'piecesOf' in source ? source.piecesOf : assetOf(source) }),
+    retry: () => undefined,
     check: () => Promise.resolve(undefined),
     checkInstaller: () => undefined,
     importInstaller: () => Promise.resolve(),

@@ -41,6 +41,8 @@ export interface AssetsOptions extends AssetSettings {
 export interface Assets {
   /** Imports a path, or starts or joins the download of a URL. It never rejects. */
   resolve(source: Resolvable): Promise<AssetState>;
+  /** Tries a download that has failed again now. */
+  retry(source: AssetSource): void;
   /** Why a source cannot be used, found without copying or downloading. */
   check(source: AssetSource): Promise<string | undefined>;
   /** Why pxelet's own installer cannot be used, found without copying. */
@@ -108,6 +110,9 @@ export function openAssets(options: AssetsOptions): Assets {
 
   return {
     resolve: resolver.resolve,
+    retry(source) {
+      if ('url' in source) downloader.retry(source.sha256.toLowerCase());
+    },
     async importSystemIpxe(platforms = PLATFORMS) {
       for (const platform of platforms)
         systemLoaders.set(`${platform.arch}/${platform.firmware}`, await resolver.importSystemIpxe(platform));

@@ -7,8 +7,10 @@ import type { Arch } from '../../api/platform.ts';
 const HEAD_BYTES = 0x8006;
 const PE_MACHINES: Record<number, Arch> = { 0x8664: 'amd64', 0xaa64: 'arm64' };
 
+export const WEB_PAGE = /^(\xEF\xBB\xBF)?\s*<(!doctype html|html|head|\?xml)/i;
+
 const WRONG_FILES: [RegExp, string][] = [
-  [/^(\xEF\xBB\xBF)?\s*<(!doctype html|html|head|\?xml)/i, 'is a web page, probably the error of a download'],
+  [WEB_PAGE, 'is a web page, probably the error of a download'],
   [/^version https:\/\/git-lfs/, 'is a Git LFS pointer, which "git lfs pull" replaces'],
 ];
 

@@ -9,7 +9,8 @@ import { type Backoff, backoffMs, sleep, untilAborted } from '../../lib/wait.ts'
 import { isOpen, nextOpening } from '../window.ts';
 import { sizeOf } from './blobs.ts';
 import type { Shelf } from './import.ts';
-import { transfer, Wasted } from './transfer.ts';
+import { LEAST_BYTES, TooSlow } from './request.ts';
+import { CHEAP_BYTES, transfer, Wasted } from './transfer.ts';
 import { fileNameOf, publicUrl } from './url.ts';
 
 /** While a download waits, the clock is read this often: the wall clock may jump into the window. */
@@ -29,6 +30,8 @@ export interface Downloader {
   want(url: URL, sha256: string): Promise<AssetState>;
   /** Resolves once nothing writes the partial file of a download that has no URL left. */
   cancel(unwanted: (sha256: string, url: URL) => boolean): Promise<void>;
+  /** Ends the wait of a download that has failed. */
+  retry(sha256: string): void;
   has(sha256: string): boolean;
   list(): { download: Download; state: AssetState }[];
   run: Service;
@@ -119,7 +122,16 @@ export function createDownloader(options: DownloaderOptions): Downloader {
     active = undefined;
   }
 
+  function retry(sha256: string): void {
+    const download = downloads.get(sha256);
+    if (!download) return;
+    download.dueMs = Math.min(download.dueMs, clock.monotonic());
+    download.failure = undefined;
+    wake.abort();
+  }
+
   return {
+    retry,
     async want(url, sha256) {
       const receivedBytes = downloads.has(sha256) ? 0 : ((await sizeOf(blobs.partialOf(sha256))) ?? 0);
       const fresh = { sha256, receivedBytes, furthestBytes: receivedBytes, failures: 0, wasted: 0 };
@@ -127,8 +139,7 @@ export function createDownloader(options: DownloaderOptions): Downloader {
       if (!download.urls.some(({ href }) => href === url.href)) {
         // A URL that is new may be the mended one, so it does not wait out the old one's backoff.
         download.urls.unshift(url);
-        download.dueMs = clock.monotonic();
-        download.failure = undefined;
+        retry(sha256);
       }
       if (!downloads.has(sha256)) announced.set(download, coarsely(state(download)));
       downloads.set(sha256, download);
@@ -172,8 +183,6 @@ export const TIMING: Timing = {
   retryWasted: { firstMs: 600_000, maxMs: 86_400_000 },
 };
 
-/** So little, such as a login portal's page, that fetching it again costs nothing much. */
-const CHEAP_BYTES = 2 ** 20;
 const STEP_WITHOUT_TOTAL_BYTES = 128 * 2 ** 20;
 
 /** A file that is wanted and not here yet. */
@@ -191,6 +200,8 @@ export interface Download {
   dueMs: number;
   /** Stays until bytes arrive again, so that retries do not make the status flap. */
   failure?: string;
+  /** Set if the last attempt was too slow: how much this one has brought. A trickle does not end the failure. */
+  trickledBytes?: number;
 }
 
 export function noteProgress(
@@ -198,8 +209,11 @@ export function noteProgress(
   receivedBytes: number,
   totalBytes: number | undefined,
 ): void {
+  if (download.trickledBytes !== undefined)
+    download.trickledBytes += Math.max(0, receivedBytes - download.receivedBytes);
   download.receivedBytes = receivedBytes;
   download.totalBytes = totalBytes;
+  if ((download.trickledBytes ?? Infinity) < LEAST_BYTES) return;
   download.failure = undefined;
   if (receivedBytes <= download.furthestBytes) return;
   download.furthestBytes = receivedBytes;
@@ -209,6 +223,7 @@ export function noteProgress(
 /** Returns how long to wait before the next attempt. */
 export function noteFailure(download: Download, error: unknown, { retry, retryWasted }: Timing): number {
   download.failure = messageOf(error);
+  download.trickledBytes = error instanceof TooSlow ? 0 : undefined;
   if (!(error instanceof Wasted)) return backoffMs(++download.failures, retry);
   download.receivedBytes = download.furthestBytes = 0;
   return backoffMs(error.bytes < CHEAP_BYTES ? 1 : ++download.wasted, retryWasted);

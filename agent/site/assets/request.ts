@@ -7,6 +7,11 @@ import { basicAuthorization, parseHttpUrl, proxyFor } from './url.ts';
 const MAX_REDIRECTS = 10;
 const REDIRECTS = [301, 302, 303, 307, 308];
 
+/** The least that must arrive within `stallMs`. In a minute, that is about 9 kbit/s. */
+export const LEAST_BYTES = 64 * 1024;
+
+export class TooSlow extends Error {}
+
 export interface RequestOptions {
   fromByte: number;
   stallMs: number;
@@ -94,7 +99,25 @@ async function send(
     bodyTimeout: stallMs,
   });
   body.on('error', () => undefined); // A body that nobody reads fails when its connection is closed.
-  return { status: statusCode, header: (name) => [headers[name]].flat()[0], body };
+  return {
+    status: statusCode,
+    header: (name) => [headers[name]].flat()[0],
+    body: unlessTrickling(body, stallMs),
+  };
+}
+
+/** Counts only the wait for the server: a rate limit or a slow disk is not its fault. */
+async function* unlessTrickling(body: AsyncIterable<Buffer>, stallMs: number): AsyncGenerator<Buffer> {
+  let [bytes, waitedMs, sinceMs] = [0, 0, performance.now()];
+  for await (const chunk of body) {
+    if (waitedMs > stallMs)
+      throw new TooSlow(`too slow: less than ${LEAST_BYTES / 1024} KiB arrived in ${stallMs / 1000} s`);
+    waitedMs += performance.now() - sinceMs;
+    bytes += chunk.length;
+    if (bytes >= LEAST_BYTES) [bytes, waitedMs] = [0, 0];
+    yield chunk;
+    sinceMs = performance.now();
+  }
 }
 
 function inPlainWords(error: unknown, stallMs: number): unknown {

@@ -5,6 +5,7 @@ import type { RawSpec } from '../../api/spec.ts';
 import type { Problem } from '../../lib/input/problems.ts';
 import { digest } from '../../lib/json.ts';
 import { fieldName, getField } from '../merge/fields.ts';
+import { sourcesOf } from '../planner.ts';
 import { warningsOn } from '../render/lint.ts';
 import { PlanError } from '../render/plan.ts';
 import type { Site } from '../site.ts';
@@ -99,6 +100,8 @@ export async function applyDocuments(site: Site, request: ApplyRequest): Promise
       secrets: secretResults,
     };
   }
+  // Whoever applies again may have mended the server or the uplink.
+  for (const { spec } of edits) for (const source of sourcesOf(spec)) site.assets.retry(source);
   const results = await commitEdits(site, noted, {
     also() {
       for (const [name, data] of Object.entries(secrets)) store.secrets.saveLocal(name, data);

@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
-import { mkdirSync, rmSync, truncateSync, writeFileSync } from 'node:fs';
+import { mkdirSync, rmSync, statSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { eventually } from '../../lab/eventually.ts';
 import { DAY, MINUTE, openSite, sendFile, serve, sha256Of } from './asset-store.ts';
 
@@ -59,25 +59,97 @@ test('a server that ignores Range starts the file again', async () => {
   await expectImage(site, sourceAt(await cutOnce(site, (_, response) => response.end(image))));
 });
 
-test('a login portal does not cost the part that is here', async () => {
-  const site = openSite();
-  const server = await cutOnce(site, (request, response, earlier) =>
-    earlier === 1
-      ? response.writeHead(200, { 'content-type': 'text/html' }).end('<p>Log in')
-      : whole(request, response),
-  );
-  await expectImage(site, sourceAt(server));
-  expect(server.ranges()).toEqual([undefined, 'bytes=1000000-', 'bytes=1000000-']);
-  expect(JSON.stringify(site.logs)).toContain('does the uplink need a login?');
+const PAGE = '<!DOCTYPE html><p>Log in';
+const PORTALS = {
+  'a page': (_, response) => response.writeHead(200, { 'content-type': 'text/html' }).end('<p>Log in'),
+  'a page without a type': (_, response) => response.end(PAGE),
+  'a page without a length': (request) =>
+    request.socket.end('HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n<p>Log in'),
+  'a redirect to a page': (request, response) =>
+    request.url === '/login.html'
+      ? response.end(PAGE)
+      : response.writeHead(302, { location: '/login.html' }).end(),
+};
+
+describe.each(Object.entries(PORTALS))('a login portal that answers with %s', (_, portal) => {
+  const untilLogin = (site) => (request, response) =>
+    JSON.stringify(site.logs).includes('does the uplink need a login?')
+      ? whole(request, response)
+      : portal(request, response);
+
+  test('is named at the first attempt, which is soon made again', async () => {
+    const site = openSite();
+    const server = await serve(untilLogin(site));
+    await expectImage(site, sourceAt(server));
+    expect(server.ranges().filter(Boolean)).toEqual([]);
+    expect(JSON.stringify(site.logs)).not.toContain('corrupt');
+  });
+
+  test('does not cost the part that is here', async () => {
+    const site = openSite();
+    const server = await cutOnce(site, untilLogin(site));
+    await expectImage(site, sourceAt(server));
+    expect(new Set(server.ranges().slice(1))).toEqual(new Set(['bytes=1000000-']));
+    expect(JSON.stringify(site.logs)).toContain('does the uplink need a login?');
+  });
 });
 
-test("a portal's page without a length is not taken for the first part", async () => {
-  const server = await serve((request, response, earlier) => {
+test("half of a portal's page is not taken for the first part", async () => {
+  const site = openSite();
+  const server = await serve(async (request, response, earlier) => {
     if (earlier > 0) return whole(request, response);
-    request.socket.end('HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n<p>Log in');
+    response.writeHead(200, { 'content-length': 1000 }).write(PAGE);
+    await eventually(() => statSync(join(site.stateDir, 'assets/partial', sha256)).size > 0);
+    response.destroy();
   });
-  await expectImage(openSite({ timing: { retryWasted: { firstMs: 20, maxMs: 20 } } }), sourceAt(server));
+  await expectImage(site, sourceAt(server));
   expect(server.ranges()).toEqual([undefined, undefined]);
+});
+
+test('a file that is called HTML, or is HTML, is taken if its digest is right', async () => {
+  const site = openSite();
+  for (const bytes of [image, PAGE]) {
+    const { url } = await serve((_, response) => response.setHeader('content-type', 'text/html').end(bytes));
+    await site.until('ready', { url: `${url}/get`, sha256: sha256Of(bytes) });
+  }
+});
+
+test.each([
+  ['its body', 'HTTP/1.1 200 OK\r\nContent-Length: 2000000\r\n\r\n', /^too slow: less than 64 KiB/],
+  ['a body without a length', 'HTTP/1.0 200 OK\r\n\r\n', /^too slow/],
+  ['its head', 'HTTP/1.1 200 OK\r\nServer: ', /^stalled/],
+])('a server that trickles %s is named, and lets the next download by', async (_, head, reason) => {
+  const site = openSite({ timing: { stallMs: 500 } });
+  const slow = await serve(({ socket }) => {
+    socket.write(head);
+    const timer = setInterval(() => socket.write('x'), 20);
+    socket.on('close', () => clearInterval(timer));
+  });
+  const source = { url: slow.url, sha256: sha256Of('other') };
+  await site.assets.resolve(source);
+  await site.until('ready', sourceAt(await serve(whole)));
+  await eventually(() => site.logs.some((entry) => reason.test(entry.reason)));
+  const attempts = slow.requests.length;
+  await eventually(() => slow.requests[attempts]?.socket.bytesWritten > head.length + 3);
+  expect((await site.assets.resolve(source)).state).toBe('failed');
+});
+
+test("a rate limit of the site's own is no trickle", async () => {
+  const site = openSite({ timing: { stallMs: 1000 }, downloads: { bytesPerSecond: 2000 } });
+  const bytes = image.subarray(0, 3200);
+  const { url } = await serve(async (_, response) => {
+    for (const [start, end] of [
+      [0, 3000],
+      [3000, 3100],
+      [3100, 3200],
+    ]) {
+      response.write(bytes.subarray(start, end));
+      if (end < bytes.length) await received(site, end);
+    }
+    response.end();
+  });
+  await site.until('ready', { url, sha256: sha256Of(bytes) });
+  expect(JSON.stringify(site.logs)).not.toContain('too slow');
 });
 
 test('an answer without a length that ends early is resumed', async () => {
