@@ -20,6 +20,7 @@ import { scale } from './rows/scale.ts';
 import { start } from './rows/start.ts';
 import { tftpLockstep } from './rows/tftp-lockstep.ts';
 import { tftpLoss } from './rows/tftp-loss.ts';
+import { tftpBesideHttp, tftpThin } from './rows/tftp-thin.ts';
 import { tftpWindow } from './rows/tftp-window.ts';
 import { writeEmpty, writeFull } from './rows/write-image.ts';
 
@@ -27,6 +28,8 @@ const ROWS: Row[] = [
   tftpWindow,
   tftpLockstep,
   tftpLoss,
+  tftpThin,
+  tftpBesideHttp,
   http,
   dhcp,
   powerOnBios,

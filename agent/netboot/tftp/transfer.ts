@@ -29,8 +29,11 @@ export interface Transfer {
   askedAgain(nowMs: number): void;
 }
 
-/** GRUB stops acknowledging while it works on what it has. */
 const GIVE_UP_MS = 30_000;
+/** GRUB opens the initrd, and stops acknowledging until the kernel has unpacked itself and asks for it. */
+const GIVE_UP_BEGUN_MS = 300_000;
+/** How long a silent client gets quick repeats. */
+const QUICK_MS = 3000;
 /** A request that comes again this soon was sent before its answer could arrive. */
 const CROSSING_MS = 100;
 
@@ -42,7 +45,6 @@ export function startTransfer(parts: TransferParts, startMs: number): Transfer {
   // atftp aborts at a second OACK, and answers only the first repeat of a block while each one restarts its
   // timer. So after the options, and once quick repeats have failed, the client's timer gets to run out first.
   const quietMs = 1.2 * terms.timeoutMs;
-  const giveUpMs = Math.max(GIVE_UP_MS, 3 * quietMs);
   const timer = roundTrip();
   const progress = {
     acked: terms.accepted.size > 0 ? -1 : 0,
@@ -71,7 +73,7 @@ export function startTransfer(parts: TransferParts, startMs: number): Transfer {
       // Answering a repeated ACK would double all that follows: the Sorcerer's Apprentice (RFC 1123, 4.2.3.1).
       if (acked === progress.acked || acked > flight.highest) return false;
       // The options' ACK may be a repeat on the client's own timer, which says nothing of the round trip.
-      if (acked > 0 && acked === flight.highest && !flight.repeated) timer.measured(nowMs - flight.sentAtMs);
+      if (acked > 0) timer.answered(nowMs - flight.sentAtMs, acked === flight.highest && !flight.repeated);
       progress.acked = acked;
       progress.answered = true;
       progress.activeAtMs = nowMs;
@@ -82,10 +84,11 @@ export function startTransfer(parts: TransferParts, startMs: number): Transfer {
       return false;
     },
     timeOut(nowMs) {
-      if (nowMs - progress.activeAtMs > giveUpMs) return false;
-      const quick = progress.acked < 0 || timer.backOff();
+      const silentMs = nowMs - progress.activeAtMs;
+      if (silentMs > Math.max(progress.acked > 0 ? GIVE_UP_BEGUN_MS : GIVE_UP_MS, 3 * quietMs)) return false;
+      if (progress.acked >= 0) timer.backOff();
       sendFrom(progress.acked + 1, nowMs);
-      if (!quick) progress.dueAtMs = nowMs + quietMs;
+      if (silentMs > QUICK_MS) progress.dueAtMs = nowMs + quietMs;
       return true;
     },
     askedAgain(nowMs) {
@@ -95,36 +98,38 @@ export function startTransfer(parts: TransferParts, startMs: number): Transfer {
 }
 
 /** How long to wait for an ACK, from the round trips seen so far (RFC 6298). */
-export interface RoundTrip {
+interface RoundTrip {
   waitMs(): number;
-  /** Only for what was sent once: an ACK does not say which copy it answers. */
-  measured(elapsedMs: number): void;
-  /** Doubles the wait. False if it is at its longest already. */
-  backOff(): boolean;
+  /** An ACK does not say which copy it answers, so after a repeat the time is not exact, but the least possible. */
+  answered(elapsedMs: number, exact: boolean): void;
+  backOff(): void;
 }
 
 const FIRST_WAIT_MS = 200;
 /** Firmware polls its NIC, and may do so only on a timer's tick. */
 const MIN_WAIT_MS = 20;
 const MAX_WAIT_MS = 1000;
+/** Less than TCP's 2. Behind a full queue most repeats are lost, and a client that is tried rarely starves. */
+const BACK_OFF = 1.25;
 
-export function roundTrip(): RoundTrip {
-  const estimate = { meanMs: -1, deviationMs: 0, waitMs: FIRST_WAIT_MS };
+function roundTrip(): RoundTrip {
+  let [meanMs, deviationMs, waitMs] = [-1, 0, FIRST_WAIT_MS];
   return {
-    waitMs: () => Math.min(MAX_WAIT_MS, estimate.waitMs),
-    measured(elapsedMs) {
-      if (estimate.meanMs < 0) {
-        estimate.meanMs = elapsedMs;
-        estimate.deviationMs = elapsedMs / 2;
+    waitMs: () => waitMs,
+    answered(elapsedMs, exact) {
+      if (meanMs < 0) {
+        if (!exact) return;
+        [meanMs, deviationMs] = [elapsedMs, elapsedMs / 2];
       }
-      estimate.deviationMs += (Math.abs(estimate.meanMs - elapsedMs) - estimate.deviationMs) / 4;
-      estimate.meanMs += (elapsedMs - estimate.meanMs) / 8;
-      estimate.waitMs = estimate.meanMs + Math.max(MIN_WAIT_MS, 4 * estimate.deviationMs);
+      if (exact || elapsedMs > meanMs) {
+        deviationMs += (Math.abs(meanMs - elapsedMs) - deviationMs) / 4;
+        meanMs += (elapsedMs - meanMs) / 8;
+      }
+      const estimateMs = meanMs + Math.max(MIN_WAIT_MS, 4 * deviationMs);
+      // Karn's rule would keep the whole back-off, but under steady loss no time is ever exact.
+      const keptMs = exact ? 0 : Math.min(waitMs, 2 * estimateMs);
+      waitMs = Math.min(MAX_WAIT_MS, Math.max(estimateMs, keptMs));
     },
-    backOff() {
-      if (estimate.waitMs >= MAX_WAIT_MS) return false;
-      estimate.waitMs *= 2;
-      return true;
-    },
+    backOff: () => void (waitMs = Math.min(MAX_WAIT_MS, waitMs * BACK_OFF)),
   };
 }

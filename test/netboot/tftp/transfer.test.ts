@@ -25,9 +25,12 @@ function start(fileBytes: number, options: Record<string, string> = {}) {
 function receive(blocks: number, window: number, isLost: (packet: number) => boolean) {
   const transfer = start(blocks * 512 - 1, { windowsize: String(window) });
   let [have, unacknowledged, packets, nowMs, done] = [0, 0, 0, 0, false];
+  const waits: number[] = [];
   for (let next = 0; !done;) {
-    if (next === transfer.sent.length)
+    if (next === transfer.sent.length) {
+      waits.push(transfer.progress.dueAtMs - nowMs);
       expect(transfer.timeOut((nowMs = transfer.progress.dueAtMs))).toBe(true);
+    }
     const block = transfer.sent[next++];
     if (block === 'commit' || isLost(packets++)) continue;
     const inOrder = block === have + 1;
@@ -36,7 +39,7 @@ function receive(blocks: number, window: number, isLost: (packet: number) => boo
     unacknowledged = 0;
     done = !isLost(packets++) && transfer.acknowledge(have & 0xffff, ++nowMs);
   }
-  return { have, sent: transfer.sent };
+  return { have, sent: transfer.sent, waits };
 }
 
 test.for([
@@ -79,13 +82,39 @@ test('a late ACK of the options does not lengthen the wait', () => {
   expect(progress.dueAtMs).toBe(5200);
 });
 
-test('a silent client is tried ever more rarely, and given up after 30 s', () => {
-  const { timeOut, progress } = start(10_000);
+test.for([
+  { acked: [], seconds: 30 },
+  { acked: [1], seconds: 300 },
+])('a silent client is tried ever more rarely, and given up after $seconds s', ({ acked, seconds }) => {
+  const { timeOut, progress, acknowledge } = start(10_000);
+  for (const block of acked) acknowledge(block, 0);
   const times = [];
   do times.push(progress.dueAtMs);
-  while (times.length < 99 && timeOut(progress.dueAtMs));
-  expect(times.slice(0, 6)).toEqual([200, 600, 1400, 2400, 8400, 14_400]);
-  expect(times.at(-1)).toBe(32_400);
+  while (times.length < 999 && timeOut(progress.dueAtMs));
+  const waits = times.slice(1).map((time, index) => Math.round(time - times[index]));
+  expect(waits).toEqual(waits.toSorted((a, b) => a - b));
+  expect(waits[0]).toBeLessThanOrEqual(250);
+  expect(times.find((_, index) => waits[index] === 6000)).toBeLessThan(4000);
+  expect(Math.floor((times.at(-1) - 1) / 6000)).toBe(seconds / 6);
+});
+
+test.for([30, 100, 400])('when the round trip jumps to %i ms, the repeats soon end', (roundTripMs) => {
+  const { acknowledge, timeOut, progress, sent } = start(100_000);
+  for (let block = 1; block <= 50; block++) acknowledge(block, block);
+  for (let block = 51; block <= 100; block++) {
+    const ackAtMs = progress.activeAtMs + roundTripMs;
+    while (progress.dueAtMs < ackAtMs) timeOut(progress.dueAtMs);
+    acknowledge(block, ackAtMs);
+  }
+  expect(sent.slice(-40)).toEqual(Array.from({ length: 40 }, (_, index) => 62 + index));
+});
+
+test('behind a full queue that drops a third of the packets, no long wait is reached', () => {
+  const chances = fc.sample(fc.noBias(fc.nat(2)), { seed: 1350, numRuns: 20_000 });
+  const { have, waits } = receive(700, 4, (packet) => chances[packet] === 0);
+  expect(have).toBe(700);
+  expect(waits.length).toBeGreaterThan(100);
+  expect(Math.max(...waits.slice(20))).toBeLessThan(1000);
 });
 
 test('the options go again when the request does, and else only after the timeout of the client', () => {
