@@ -28,9 +28,19 @@ const network = z
       .enum(['ignore', 'inspect'])
       .default('ignore')
       .describe('inspect: a box that no PXE lists boots the installer, only to report its hardware.'),
+    sayNoIpv6Router: z
+      .boolean()
+      .default(false)
+      .describe('Spares iPXE its wait of 13 s on a link with no IPv6 router. It needs CAP_NET_RAW.'),
     leaseTime: durationMs.prefault('12h').describe('How long a lease lasts.'),
   })
-  .superRefine(({ dhcp, range, subnet, unknown }, context) => {
+  .superRefine(({ dhcp, range, subnet, unknown, sayNoIpv6Router }, context) => {
+    if (sayNoIpv6Router && (dhcp === 'none' || subnet))
+      context.addIssue({
+        code: 'custom',
+        path: ['sayNoIpv6Router'],
+        message: 'needs "dhcp: proxy" or "dhcp: server", on the interface\'s own subnet',
+      });
     if (unknown === 'inspect' && dhcp === 'none')
       context.addIssue({
         code: 'custom',

@@ -231,8 +231,9 @@ export function fileBoot(site: BootSite, power?: PowerHooks): FileBoot {
           )
         );
       }
-      const fixed = firstAnswer((method) => method.fixedFile?.(asked));
-      if (fixed) return { content: Buffer.from(fixed), beforeLastByte: unrecorded };
+      const { host } = site.networks.factsOf(link);
+      const redirect = firstAnswer((method) => method.redirect?.(asked, host));
+      if (redirect) return { content: Buffer.from(redirect), beforeLastByte: unrecorded };
       if (asked.under === 'root') return strayLoader(client, asked.file);
       if (asked.file.startsWith(`${RESTART_POLL}/`)) {
         const answer = power?.answerUnit(asked.mac, asked.file);

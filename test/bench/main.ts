@@ -12,7 +12,7 @@ import { dhcpLatency } from './rows/dhcp-latency.ts';
 import { dhcp } from './rows/dhcp.ts';
 import { http } from './rows/http.ts';
 import { memoryIdle, memoryStorm } from './rows/memory.ts';
-import { powerOnBios, powerOnUefi } from './rows/power-on.ts';
+import { powerOnRows } from './rows/power-on.ts';
 import { readyNodeRow } from './rows/ready-node.ts';
 import { ready } from './rows/ready.ts';
 import { rest } from './rows/rest.ts';
@@ -32,8 +32,7 @@ const ROWS: Row[] = [
   tftpBesideHttp,
   http,
   dhcp,
-  powerOnBios,
-  powerOnUefi,
+  ...powerOnRows,
   writeFull,
   writeEmpty,
   readyNodeRow,

@@ -24,7 +24,11 @@ export interface Lan {
   site: Namespace;
 }
 
-export async function createLan({ routerLeases = false, routerNamesAgent = false } = {}): Promise<Lan> {
+export async function createLan({
+  routerLeases = false,
+  routerNamesAgent = false,
+  ipv6Router = true,
+} = {}): Promise<Lan> {
   const lan = { switch: await createNamespace('switch'), site: await createNamespace('site') };
   await addBridge(lan.switch, { name: BRIDGE, address: '192.0.2.1/24' });
   const agentEnd = { name: AGENT_INTERFACE, address: `${AGENT_ADDRESS}/24` };
@@ -36,7 +40,7 @@ export async function createLan({ routerLeases = false, routerNamesAgent = false
     ...['--no-daemon', '--port=0', '--conf-file=/dev/null', `--interface=${BRIDGE}`, '--no-ping'],
     `--dhcp-leasefile=${join(tempDir('router'), 'leases')}`,
     // Without a router advertisement, Debian's iPXE waits 13 s for one at every boot.
-    '--dhcp-range=2001:db8::,ra-only',
+    ...(ipv6Router ? ['--dhcp-range=2001:db8::,ra-only'] : []),
     ...(routerLeases ? ['--dhcp-range=192.0.2.50,192.0.2.99'] : []),
     // As the next server, with no boot file.
     ...(routerNamesAgent ? [`--dhcp-boot=,,${AGENT_ADDRESS}`] : []),

@@ -77,6 +77,16 @@ export async function drop(namespace: Namespace, ...matches: string[]): Promise<
   return async () => void (await namespace.run(['nft', `delete table ${table}`]));
 }
 
+/** Counts the frames that enter the namespace's bridge and match an nftables expression. */
+export async function countFrames(namespace: Namespace, match: string): Promise<() => Promise<number>> {
+  const table = `bridge count_${randomBytes(4).toString('hex')}`;
+  await namespace.run([
+    'nft',
+    `table ${table} { chain arriving { type filter hook prerouting priority 0; ${match} counter; }; }`,
+  ]);
+  return async () => Number(/packets (\d+)/.exec(await namespace.run(['nft', `list table ${table}`]))![1]);
+}
+
 /** Loses a share of the packets that arrive. For loss both ways, call it on both sides. */
 export function lose(namespace: Namespace, percent: number) {
   return drop(namespace, `iifname != lo numgen random mod 1000 < ${Math.round(percent * 10)}`);

@@ -7,6 +7,8 @@ import type { DhcpBoot, DhcpSighting } from '../contract.ts';
 import { isProbe } from './client.ts';
 import { decodeMessage, encodeMessage, isReply, type Message } from './codec.ts';
 import type { LeaseWriter } from './lease-writer.ts';
+import { sayNoIpv6Router } from './no-ipv6-router.ts';
+import { OPTION } from './options.ts';
 import { decide, type Verdict } from './policy.ts';
 import { newPool } from './pool.ts';
 import { type Arrival, destinationOf, type Endpoint, originOf } from './route.ts';
@@ -56,6 +58,15 @@ export function newResponder({ boot, leaseWriter, clock, log, count }: Responder
     guarded(() => boot.saw(mac, sighting));
   }
 
+  function spareIpv6Wait({ mac }: Message, link: Link): void {
+    try {
+      sayNoIpv6Router(link, mac);
+    } catch (error) {
+      const needs = 'sayNoIpv6Router needs CAP_NET_RAW, and IPv6 on the interface';
+      log.warn({ interface: link.network.interface, error: messageOf(error) }, needs);
+    }
+  }
+
   async function answer(arrival: Arrival, port: Port): Promise<DhcpOutcome> {
     const { request } = arrival;
     const machine = boot.machine(request.mac);
@@ -81,6 +92,8 @@ export function newResponder({ boot, leaseWriter, clock, log, count }: Responder
     } else if (leaseWriter.bindings.unsaved.size > 0) void leaseWriter.commit();
 
     send();
+    if (reply && link.network.sayNoIpv6Router && request.options.has(OPTION.ipxe))
+      spareIpv6Wait(request, link);
     if (reply?.file) report(request, { kind: 'offered', file: reply.file });
     if (sighting) report(request, sighting);
     return outcome;

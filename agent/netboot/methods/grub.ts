@@ -19,7 +19,7 @@ export const grub: BootMethod = {
     firmware === 'uefi' && assets['boot.grub.shim'] ? efiName('shim', arch) : undefined,
   diskScript: grubDiskConfig,
   // A signed GRUB reads its config from a built-in path. That config sends it on to its machine's own.
-  fixedFile: ({ under, file }) =>
+  redirect: ({ under, file }) =>
     file.endsWith(`/${GRUB_CONFIG}`) || (under === 'root' && file === GRUB_CONFIG)
       ? GRUB_REDIRECT
       : undefined,

@@ -1,6 +1,6 @@
 /** iPXE, for BIOS and for UEFI without Secure Boot: the PXE's own build, or else the system's. */
 import { type Firmware, FIRMWARES } from '../../api/platform.ts';
-import { ipxeDiskScript } from '../../site/render/ipxe.ts';
+import { ipxeAutoexec, ipxeDiskScript } from '../../site/render/ipxe.ts';
 import { IPXE_SCRIPT } from '../../site/render/paths.ts';
 import type { BootMethod } from './method.ts';
 
@@ -19,4 +19,6 @@ export const ipxe: BootMethod = {
     return ipxe.loader(LOADER[firmware], source, system) && LOADER[firmware];
   },
   diskScript: (_, localBoot) => ipxeDiskScript(localBoot),
+  // Newer UEFI builds look for this, and then show no prompt.
+  redirect: ({ file }, host) => (file === 'autoexec.ipxe' ? ipxeAutoexec(host) : undefined),
 };

@@ -28,8 +28,8 @@ export interface BootMethod {
   nextFile(client: BootClient, source: BootSource, system: SystemLoaders): string | undefined;
   /** The script that sends a machine to its disk. */
   diskScript(arch: Arch, localBoot: Machine['localBoot']): string;
-  /** The text of a file that is the same for every machine, known or not. */
-  fixedFile?(asked: Extract<BootPath, { under: 'mac' | 'root' }>): string | undefined;
+  /** The text of a file that the loader reads by itself, and that sends it on to its machine's script. */
+  redirect?(asked: Extract<BootPath, { under: 'mac' | 'root' }>, host: string): string | undefined;
   /** Files that the loader asks for on every boot, and does without. */
   optionalFiles?: RegExp;
 }

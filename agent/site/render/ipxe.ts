@@ -1,4 +1,5 @@
 import type { Machine } from '../../api/pxe.ts';
+import { IPXE_SCRIPT } from './paths.ts';
 
 export interface Image {
   host: string;
@@ -19,6 +20,17 @@ function toDisk(localBoot: Machine['localBoot']): string[] {
 
 export function ipxeDiskScript(localBoot: Machine['localBoot']): string {
   return script(toDisk(localBoot));
+}
+
+/** With the firmware's lease, iPXE needs no round of DHCP of its own. Without it, iPXE starts as usual. */
+export function ipxeAutoexec(host: string): string {
+  const url = `http://${host}/\${netX/mac:hexraw}/${IPXE_SCRIPT}`;
+  return script([
+    `ifopen && isset \${netX/ip} && imgfetch --name machine --timeout 5000 ${url} || goto dhcp`,
+    'imgexec --replace machine',
+    ':dhcp',
+    'autoboot',
+  ]);
 }
 
 /** Falls back to the disk, because the agent withholds the image's last byte when the install may no longer start. */

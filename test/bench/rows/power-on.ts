@@ -13,7 +13,7 @@ import { type Row, takeTurns } from '../row.ts';
 const MAC = '52:54:00:00:00:01';
 const ARGS = 'console=ttyS0 earlyprintk=ttyS0';
 
-function powerOn(name: string, firmware: 'bios' | 'uefi'): Row {
+function powerOn(name: string, firmware: 'bios' | 'uefi', ipv6Router: boolean): Row {
   async function timer(lan: Lan) {
     const machine = await plugIn(lan, { firmware, mac: MAC });
     return async () => {
@@ -28,13 +28,16 @@ function powerOn(name: string, firmware: 'bios' | 'uefi'): Row {
 
   return {
     name,
-    title: `Power-on to the kernel's first line in QEMU, ${firmware.toUpperCase()}`,
+    title: `Power-on to the kernel's first line in QEMU, ${firmware.toUpperCase()}, with ${ipv6Router ? 'an' : 'no'} IPv6 router`,
     unit: 's',
-    target: 0.9,
+    target: 0.8,
     packages: { ...DEMO_PACKAGES, 'nginx-light': 'nginx' },
     async measure(rounds) {
-      const [ours, theirs] = [await createLan(), await createLan()];
-      const agent = await startAgent({ host: ours.site, config: { networks: [SERVER_NETWORK] } });
+      const [ours, theirs] = [await createLan({ ipv6Router }), await createLan({ ipv6Router })];
+      const agent = await startAgent({
+        host: ours.site,
+        config: { networks: [{ ...SERVER_NETWORK, sayNoIpv6Router: !ipv6Router }] },
+      });
       const folder = agent.assetDir;
       await buildGuest(folder);
       const boot = { kernel: { path: 'linux' }, initrds: [{ path: 'initrd.gz' }], args: [ARGS] };
@@ -58,6 +61,7 @@ function powerOn(name: string, firmware: 'bios' | 'uefi'): Row {
         `--dhcp-range=${SERVER_NETWORK.range.replace('-', ',')}`,
         `--dhcp-leasefile=${join(tempDir('dnsmasq'), 'leases')}`,
         '--dhcp-match=set:ipxe,175',
+        '--dhcp-option=tag:ipxe,encap:175,176,1b',
         '--dhcp-boot=tag:!ipxe,snponly.efi',
         `--dhcp-boot=tag:ipxe,http://${AGENT_ADDRESS}/boot.ipxe`,
         '--enable-tftp',
@@ -68,5 +72,7 @@ function powerOn(name: string, firmware: 'bios' | 'uefi'): Row {
   };
 }
 
-export const powerOnBios = powerOn('power-on-bios', 'bios');
-export const powerOnUefi = powerOn('power-on-uefi', 'uefi');
+export const powerOnRows = (['bios', 'uefi'] as const).flatMap((firmware) => [
+  powerOn(`power-on-${firmware}`, firmware, true),
+  powerOn(`power-on-${firmware}-ipv4`, firmware, false),
+]);

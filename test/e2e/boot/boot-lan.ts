@@ -13,9 +13,9 @@ export const GRUB = { shim: { path: 'shim.efi' }, image: { path: 'grub.efi' } };
 /** The agent is not yet started. In proxy mode, dnsmasq gives the leases. */
 export async function createSite(
   dhcp: 'server' | 'proxy',
-  { arch = 'amd64' as Arch, routerNamesAgent = false } = {},
+  { arch = 'amd64' as Arch, routerNamesAgent = false, ipv6Router = true } = {},
 ) {
-  const lan = await createLan({ routerLeases: dhcp === 'proxy', routerNamesAgent });
+  const lan = await createLan({ routerLeases: dhcp === 'proxy', routerNamesAgent, ipv6Router });
   const networks = [dhcp === 'proxy' ? PROXY_NETWORK : SERVER_NETWORK];
   const agent = await createAgent({ host: lan.site, config: { networks } });
   await buildGuest(agent.assetDir, arch);
@@ -25,7 +25,7 @@ export async function createSite(
 interface Guest {
   /** Shell commands for the guest to run. */
   script?: string;
-  boot?: { arch?: Arch; grub?: object };
+  boot?: { arch?: Arch; grub?: object; ipxe?: object };
   [field: string]: unknown;
 }
 

@@ -1,6 +1,10 @@
+import { copyFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { drop } from '../../lab/network.ts';
-import { plugIn } from '../../lab/qemu.ts';
+import { newerIpxe } from '../../lab/installer.ts';
+import { SERVER_NETWORK } from '../../lab/lan.ts';
+import { countFrames, drop } from '../../lab/network.ts';
+import { BOOT_TIMEOUT_MS, plugIn } from '../../lab/qemu.ts';
 import { createSite, expectNetboot, expectPhase, GRUB, guestPxe } from './boot-lan.ts';
 
 const MAC = '52:54:00:00:03:01';
@@ -27,4 +31,39 @@ test('arm64 reaches Linux through shim and GRUB', async () => {
   expectNetboot(printed, 'till');
   expect(printed[0]).toMatch(/^Linux .* on aarch64$/);
   await expectPhase(agent, 'till', 'Booted');
+});
+
+test('on a link with no IPv6 router, iPXE is told so, and no other host hears it', async () => {
+  const { lan, agent } = await createSite('server', { ipv6Router: false });
+  agent.configure({ networks: [{ ...SERVER_NETWORK, sayNoIpv6Router: true }] });
+  await agent.start();
+  await agent.apply(guestPxe({ machines: [{ ...machines[0], installed: true }] }));
+  const solicited = await countFrames(lan.switch, `ether saddr ${MAC} icmpv6 type nd-router-solicit`);
+  const overheard = await countFrames(lan.switch, `ether daddr != ${MAC} icmpv6 type nd-router-advert`);
+
+  const qemu = (await plugIn(lan, { firmware: 'bios', mac: MAC })).powerOn();
+  await qemu.waitFor('boot.ipxe', BOOT_TIMEOUT_MS);
+  await qemu.stop();
+  // Unanswered, it asks six times.
+  expect(await solicited()).toBeLessThan(6);
+  expect(await overheard()).toBe(0);
+});
+
+test("a newer iPXE goes on with the firmware's lease from a router, to the kernel or to the next boot entry", async () => {
+  const { lan, agent } = await createSite('proxy', { ipv6Router: false });
+  copyFileSync(newerIpxe(), join(agent.assetDir, 'ipxe.efi'));
+  await agent.start();
+  await agent.apply(
+    guestPxe({ machines, boot: { ipxe: { uefi: { path: 'ipxe.efi' } } }, script: 'post {{ urls.done }}' }),
+  );
+
+  const machine = await plugIn(lan, { firmware: 'uefi', mac: MAC });
+  for (const end of [/guest: powering off/, /BdsDxe: failed to start .*PXEv4/]) {
+    const qemu = machine.powerOn();
+    await qemu.waitFor(end, BOOT_TIMEOUT_MS);
+    await qemu.stop();
+    expect(qemu.output()).toContain('boot.ipxe');
+    expect(qemu.output()).not.toContain('Configuring');
+  }
+  await expectPhase(agent, 'till', 'Installed');
 });
