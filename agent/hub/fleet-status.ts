@@ -121,7 +121,7 @@ export function machineReport({ metadata, spec, status }: KubeObject): MachineRe
   const illness = illnessOf(said);
   const failure =
     phase === 'Failed'
-      ? `failed: ${install?.reason ?? 'no reason given'}`
+      ? `failed: ${install?.reason ?? waiting ?? 'no reason given'}`
       : stall
         ? `stalled: ${stall}`
         : said.halted

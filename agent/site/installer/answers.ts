@@ -7,6 +7,7 @@ import type { Link } from '../../api/link.ts';
 import { type Mac, sharesMac } from '../../lib/mac.ts';
 import { type ImageMap, readImageMap } from '../assets/pieces.ts';
 import type { ActiveMachine } from '../machines/machine-index.ts';
+import type { HoldKind } from '../machines/machine-status.ts';
 import { recordOf, recordOnBox } from '../machines/records.ts';
 import type { Ticket } from '../machines/tickets.ts';
 import { rootUrl, type Subject } from '../render/machine.ts';
@@ -14,7 +15,7 @@ import { PIECES_FIELD, PlanError } from '../render/plan.ts';
 import type { Site } from '../site.ts';
 import type { Grant, Install } from '../store/installs.ts';
 import type { Order } from '../store/orders.ts';
-import { chooseDisk, hintsOf, identityOf } from './disks.ts';
+import { chooseDisk, hintsOf, identityOf, unfitness } from './disks.ts';
 import { BadReport, type HardwareReport, readHardware, readPartitions, type ReportedDisk } from './report.ts';
 import { requestedFiles } from './root-files.ts';
 import { isStampOf, type Stamp } from './stamp.ts';
@@ -113,7 +114,10 @@ function startInstall(call: Call, ticket: Ticket, order: Order): Step[] {
   const { site, link, active, report } = call;
   const { machines, store } = site;
   const { name } = active.machine;
-  const hold = (reason: string): Step[] => (machines.hold(active, reason), wait(reason));
+  const hold = (reason: string, kind: HoldKind = 'waiting'): Step[] => (
+    machines.hold(active, reason, kind),
+    wait(reason)
+  );
 
   const box = recordOnBox(store.installs, order.macs);
   const isOwn = (stamp: Stamp): boolean =>
@@ -130,11 +134,12 @@ function startInstall(call: Call, ticket: Ticket, order: Order): Step[] {
     return restart('its disk holds its install already');
   }
 
-  const map = mapOf(site, ticket);
   const hints = hintsOf(ticket, store.pxes.get(ticket.plan.name)?.spec ?? {});
   if (!hints) return hold('its disk hints have changed, in a revision that is not in effect yet');
-  const disk = chooseDisk(report.disks, hints, own?.disk, map.bytes);
+  const disk = chooseDisk(report.disks, hints, own?.disk);
   if (typeof disk === 'string') return hold(disk);
+  const unfit = unfitness(disk, mapOf(site, ticket).bytes);
+  if (unfit) return hold(unfit, 'failed');
 
   // Once the box is known to be this machine's, only the disk that is to be written matters.
   const foreign = (box ? [disk] : report.disks).find(

@@ -44,7 +44,6 @@ export function chooseDisk(
   disks: ReportedDisk[],
   hints: DiskHints,
   installed: ReportedDisk | undefined,
-  imageBytes: number,
 ): ReportedDisk | string {
   const hinted = Object.keys(hints).length > 0;
   const matching = disks.filter((disk) => matches(disk, hints));
@@ -56,12 +55,18 @@ export function chooseDisk(
     return `${hinted ? 'no disk matches its hints' : 'it has no fixed disk'}: set machines[].disk to one of ${list(disks)}`;
   if (another)
     return `${matching.length} disks ${hinted ? 'match its hints' : 'could be meant'}: set machines[].disk to one of ${list(matching)}`;
-  if (!disk.usable) return `its disk is read-only or cannot be read: ${list([disk])}`;
-  if (disk.sectorSize !== 512)
-    return `its disk has sectors of ${disk.sectorSize} bytes, and the image needs 512: ${list([disk])}`;
-  if (disk.sizeBytes < imageBytes)
-    return `its disk is too small for the image's ${formatSize(imageBytes)}: ${list([disk])}`;
   return disk;
+}
+
+/** Why the disk cannot take the image, if it cannot. */
+export function unfitness(disk: ReportedDisk, imageBytes: number): string | undefined {
+  const named = describeDisk(disk);
+  if (!disk.usable) return `its disk is read-only or cannot be read: ${named}`;
+  if (disk.sectorSize !== 512)
+    return `its disk has sectors of ${disk.sectorSize} bytes, and the image needs 512: ${named}`;
+  if (disk.sizeBytes < imageBytes)
+    return `its disk is too small for the image's ${formatSize(imageBytes)}: ${named}`;
+  return undefined;
 }
 
 /** For a preview, from a box's last report. Without hints, a reinstall goes to whichever disk has the stamp. */

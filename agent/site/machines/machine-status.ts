@@ -11,12 +11,15 @@ import { haltOf } from './restart-requests.ts';
 import type { Stalls } from './stalls.ts';
 import { headline, type Timeline } from './timeline.ts';
 
+/** A hold that is `failed` shows as that phase, but keeps its order, since nothing was written. */
+export type HoldKind = 'waiting' | 'failed';
+
 export interface Statuses {
   statusOf(active: ActiveMachine): MachineStatus;
   /** The parts of a status that a lost store is refilled from. */
   recordsOf(entry: Identity): Pick<MachineStatus, 'install' | 'order'>;
   /** Says why a machine that may be installed waits in the installer. It holds until its order or plan changes. */
-  hold(active: ActiveMachine, reason: string): void;
+  hold(active: ActiveMachine, reason: string, kind: HoldKind): void;
 }
 
 const NEXT_BOOT: Record<Decision['boot'], string> = {
@@ -51,7 +54,7 @@ export function createStatuses(
     };
   }
 
-  const holds = new Map<string, { reason: string; key: string | false }>();
+  const holds = new Map<string, { reason: string; kind: HoldKind; key: string | false }>();
   const holdKey = ({ planId }: ActiveMachine, decision: Decision): string | false =>
     decision.boot === 'install' && `${planId} ${decision.order.id} ${decision.order.authority}`;
 
@@ -74,19 +77,19 @@ export function createStatuses(
   function statusOf(active: ActiveMachine): MachineStatus {
     const decision = decide(context, active);
     const step = timeline.last(active.machine.name);
-    const phase = phaseOf(store, active);
+    const hold = holds.get(active.machine.name);
+    const held = hold?.key === holdKey(active, decision) ? hold : undefined;
+    const phase = held?.kind === 'failed' ? 'Failed' : phaseOf(store, active);
     // While pxelet's own installer is at work, its progress is the news.
     const returns = decision.boot === 'retry' && decision.grant.target && phase === 'Installing';
     const { restart, waiting } = store.power.get(active.machine.name);
-    const hold = holds.get(active.machine.name);
-    const held = hold?.key === holdKey(active, decision) ? hold.reason : undefined;
     const stall = stalls.of(active.machine.name) ?? (step?.kind === 'stalled' ? step.message : undefined);
     return {
       phase,
       conditions: health.conditionsOf(active, phase),
       armed: !returns && isArmed(decision),
       nextBoot: returns ? 'returns to the installer, to finish its install' : NEXT_BOOT[decision.boot],
-      waiting: decision.boot === 'disk' && decision.waits ? decision.reason : (held ?? waiting),
+      waiting: decision.boot === 'disk' && decision.waits ? decision.reason : (held?.reason ?? waiting),
       restart: restart && { cause: restart.cause, step: restart.step },
       halted: haltOf(store, active)?.reason,
       hardware: store.hardware.of(active.machine.macs),
@@ -100,11 +103,11 @@ export function createStatuses(
   return {
     statusOf,
     recordsOf,
-    hold(active, reason) {
+    hold(active, reason, kind) {
       const { name } = active.machine;
-      if (holds.get(name)?.reason !== reason || timeline.last(name)?.kind !== 'waiting')
-        timeline.add(name, 'waiting', `waits: ${reason}`);
-      holds.set(name, { reason, key: holdKey(active, decide(context, active)) });
+      if (holds.get(name)?.reason !== reason || timeline.last(name)?.kind !== kind)
+        timeline.add(name, kind, `${kind === 'failed' ? 'cannot be installed' : 'waits'}: ${reason}`);
+      holds.set(name, { reason, kind, key: holdKey(active, decide(context, active)) });
     },
   };
 }

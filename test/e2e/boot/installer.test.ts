@@ -94,6 +94,10 @@ test(
     expect((await statusOf(agent)).waiting).toMatch(/serial FAST.*serial SMALL/);
     await apply(agent, 'tiny.img', { files }, entry('SMALL'));
     await qemu.waitFor('its disk is too small', BOOT_TIMEOUT_MS);
+    expect(await statusOf(agent)).toMatchObject({
+      phase: 'Failed',
+      waiting: expect.stringContaining('too small'),
+    });
     expect(await statusOf(agent)).not.toHaveProperty('install');
     expect(readFileSync(target).equals(Buffer.alloc(96 * MIB, 'old'))).toBe(true);
 

@@ -100,6 +100,10 @@ describe('the disk', () => {
       [{ sectors: 0 }, 'finds no disk'],
     ] as const) {
       expect(await boxOf(site, { sda: disk(faulty) }).next()).toContain(cause);
+      expect(site.status()).toMatchObject({
+        phase: /no (fixed )?disk/.test(cause) ? 'Pending' : 'Failed',
+        waiting: expect.stringContaining(cause),
+      });
     }
     expect(site.status().install).toBeUndefined();
   });
