@@ -43,6 +43,9 @@ const NODE_BINDINGS = {
   ),
 };
 
+/** Collecting garbage less often spares a Go program much of its time. */
+const THRIFTY_GO = { env: { GOGC: '300' } };
+
 const base64Of = (file: string) => readFileSync(file, 'base64');
 
 export async function startApiServer(options: ApiServerOptions = {}) {
@@ -92,22 +95,27 @@ export async function startApiServer(options: ApiServerOptions = {}) {
     ...flagsOf({ kubeconfig, 'cache-dir': dir }),
     ...args,
   ];
-  const kubectl = (args: string[], stdin?: string) => host.run(command(args), { stdin });
+  const kubectl = (args: string[], stdin?: string) => host.run(command(args), { ...THRIFTY_GO, stdin });
 
   /** Starts it, on the same port as before, and waits until it is ready. */
   async function start(patienceMs = 180_000): Promise<void> {
     etcd = `http://127.0.0.1:${await freePort()}`;
     const store = host.start(etcdCommand(data, etcd, `http://127.0.0.1:${await freePort()}`));
-    const server = host.start([
-      ...apiServerCommand(ca, tls),
-      ...flagsOf({ 'etcd-servers': etcd, 'bind-address': address, 'secure-port': port }),
-      ...flagsOf({ 'audit-policy-file': auditPolicy, 'audit-log-path': auditLog }),
-      // Both flags add to what is set already.
-      ...flagsOf(
-        options.nodes ? { 'authorization-mode': 'Node', 'enable-admission-plugins': 'NodeRestriction' } : {},
-      ),
-      ...(options.flags ?? []),
-    ]);
+    const server = host.start(
+      [
+        ...apiServerCommand(ca, tls),
+        ...flagsOf({ 'etcd-servers': etcd, 'bind-address': address, 'secure-port': port }),
+        ...flagsOf({ 'audit-policy-file': auditPolicy, 'audit-log-path': auditLog }),
+        // Both flags add to what is set already.
+        ...flagsOf(
+          options.nodes
+            ? { 'authorization-mode': 'Node', 'enable-admission-plugins': 'NodeRestriction' }
+            : {},
+        ),
+        ...(options.flags ?? []),
+      ],
+      THRIFTY_GO,
+    );
     processes = [store, server];
     const probe = ['curl', '-fsS', '--noproxy', '*', '-m', '5', '--cacert', ca.cert, `${url}/readyz`];
     await eventually(async () => !store.running() || !server.running() || host.run(probe), patienceMs);

@@ -4,6 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 export async function eventually<T>(check: () => T | Promise<T>, timeoutMs = 45_000): Promise<T> {
   const deadline = performance.now() + timeoutMs;
   for (let pauseMs = 25; ; pauseMs = Math.min(500, pauseMs * 1.5)) {
+    const began = performance.now();
     try {
       const result = await check();
       if (result === false) throw new Error(`still false after ${timeoutMs} ms: ${check}`);
@@ -11,6 +12,7 @@ export async function eventually<T>(check: () => T | Promise<T>, timeoutMs = 45_
     } catch (error) {
       if (performance.now() > deadline) throw error;
     }
-    await sleep(pauseMs);
+    // A check that starts a process is dear, and would take the processor from what it waits for.
+    await sleep(Math.max(pauseMs, Math.min(1000, performance.now() - began)));
   }
 }

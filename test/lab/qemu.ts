@@ -9,8 +9,8 @@ import { pxePath, setBootOrder } from './nvram.ts';
 import type { Process } from './process.ts';
 import { tool } from './tools.ts';
 
-/** A boot takes 10 to 40 s on an idle machine. */
-export const BOOT_TIMEOUT_MS = 300_000;
+/** A boot takes 10 to 40 s on an idle machine, and beside other work many times as long. */
+export const BOOT_TIMEOUT_MS = 900_000;
 
 /** QEMU writes the console a byte at a time and may drop what does not fit. Node's socket holds few writes. */
 const THROUGH_A_PIPE = ['bash', '-c', 'exec "$@" > >(exec cat)', 'bash'];
