@@ -39,6 +39,9 @@ export interface FileRequest {
   link: Link;
 }
 
+/** Makes a call that commits, in one commit with those of other machines. Settles when that is on disk. */
+export type Share = <T>(call: () => T) => Promise<T>;
+
 export interface BootFile {
   content: Buffer | StoredFile;
   /**
@@ -46,6 +49,8 @@ export interface BootFile {
    * that ends earlier. It commits the delivery. If it throws, the last byte must not leave.
    */
   beforeLastByte(): void;
+  /** If it is there, a server calls `beforeLastByte` through it, and holds the byte back until it resolves. */
+  share?: Share;
 }
 
 export interface FileBoot {
@@ -53,6 +58,8 @@ export interface FileBoot {
   open(request: FileRequest): BootFile | undefined;
   /** Takes a POST, and commits it before returning. Gives the answer's text, or whether such a URL exists. Throws if it cannot commit. */
   report(request: FileRequest, body: string): string | boolean;
+  /** Through what a server calls `report`, if not at once. */
+  shareOfReport?(request: FileRequest): Share | undefined;
 }
 
 /** All of the site that a boot may read. */

@@ -145,7 +145,11 @@ export function fileBoot(site: BootSite, power?: PowerHooks): FileBoot {
     if (!asset || deliveries.blockedReason(ticket)) return undefined;
     if (probe) return { content: stored(asset), beforeLastByte: withheld };
     stalls.clear(ticket.active.machine.name);
-    return { content: stored(asset), beforeLastByte: () => deliveries.commit(ticket, file.name) };
+    return {
+      content: stored(asset),
+      beforeLastByte: () => deliveries.commit(ticket, file.name),
+      share: deliveries.writes(ticket) ? site.store.share : undefined,
+    };
   }
 
   function granted(ticket: Ticket, { area, rest }: Under<'token'>, link: Link): BootFile | undefined {
@@ -257,6 +261,13 @@ export function fileBoot(site: BootSite, power?: PowerHooks): FileBoot {
       }
       const file = open();
       return file && { ...file, beforeLastByte: unrecorded };
+    },
+
+    shareOfReport({ path }) {
+      const asked = parseBootPath(path);
+      // An unknown box may be adopted, and that edit takes effect in a commit of its own.
+      const isListed = asked.under === 'token' || (asked.under === 'mac' && machines.index().byMac.has(asked.mac));
+      return isListed ? site.store.share : undefined;
     },
 
     report({ path, link }, body) {

@@ -10,13 +10,16 @@ import { fleet } from './fleet.ts';
 import { report, type Row } from './row.ts';
 import { dhcpLatency } from './rows/dhcp-latency.ts';
 import { dhcp } from './rows/dhcp.ts';
+import { folderEdit, folderImport } from './rows/folder.ts';
 import { http } from './rows/http.ts';
+import { manifests } from './rows/manifests.ts';
 import { memoryIdle, memoryStorm } from './rows/memory.ts';
 import { powerOnRows } from './rows/power-on.ts';
 import { readyNodeRow } from './rows/ready-node.ts';
 import { ready } from './rows/ready.ts';
 import { rest } from './rows/rest.ts';
 import { scale } from './rows/scale.ts';
+import { slowDisk } from './rows/slow-disk.ts';
 import { start } from './rows/start.ts';
 import { tftpLockstep } from './rows/tftp-lockstep.ts';
 import { tftpLoss } from './rows/tftp-loss.ts';
@@ -42,6 +45,10 @@ const ROWS: Row[] = [
   memoryStorm,
   scale,
   dhcpLatency,
+  manifests,
+  folderImport,
+  folderEdit,
+  slowDisk,
   rest,
   fleet,
 ];

@@ -88,6 +88,7 @@ export async function startSite(settings: object = {}, beside?: (site: Site, pow
   defer(() => now.stop());
   const boot: FileBoot = {
     open: (request) => fileBoot(now.site, now.power).open(request),
+    shareOfReport: (request) => fileBoot(now.site, now.power).shareOfReport!(request),
     report: (request, body) => fileBoot(now.site, now.power).report(request, body),
   };
   await run(httpService({ links, boot, port, log, count }));

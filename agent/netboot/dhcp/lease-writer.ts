@@ -1,5 +1,4 @@
 /** Keeps the store in step with the leases in memory. */
-import { setImmediate } from 'node:timers/promises';
 import type { Clock } from '../../lib/clock.ts';
 import { messageOf } from '../../lib/errors.ts';
 import type { Ipv4 } from '../../lib/ipv4.ts';
@@ -9,7 +8,7 @@ import { type Bindings, newBindings } from './pool.ts';
 
 export interface LeaseWriter {
   bindings: Bindings;
-  /** Whether the changes so far reached the disk. All calls in one turn of the event loop share a commit. */
+  /** Whether the changes so far reached the disk. Calls that come together share a commit. */
   commit(): Promise<boolean>;
   /** Removes leases that have ended, and redates the others if the wall clock has jumped. */
   tidy(): Promise<boolean>;
@@ -27,11 +26,9 @@ export function openLeaseWriter(store: LeaseStore, clock: Clock, log: Log): Leas
   let failedAt: number | undefined;
   let next: Promise<boolean> | undefined;
 
-  function write(): boolean {
-    if (bindings.unsaved.size === 0) return true;
-    if (failedAt !== undefined && clock.monotonic() - failedAt < RETRY_WRITE_MS) return false;
+  async function write(): Promise<boolean> {
     try {
-      store.write(...changesOf(bindings, clock));
+      await store.share(() => store.write(...changesOf(bindings, clock)));
     } catch (error) {
       if (failedAt === undefined) {
         log.error(
@@ -41,6 +38,8 @@ export function openLeaseWriter(store: LeaseStore, clock: Clock, log: Log): Leas
       }
       failedAt = clock.monotonic();
       return false;
+    } finally {
+      next = undefined;
     }
     if (failedAt !== undefined) log.info({}, 'leases are stored again');
     failedAt = undefined;
@@ -49,11 +48,9 @@ export function openLeaseWriter(store: LeaseStore, clock: Clock, log: Log): Leas
   }
 
   function commit(): Promise<boolean> {
-    next ??= setImmediate().then(() => {
-      next = undefined;
-      return write();
-    });
-    return next;
+    if (bindings.unsaved.size === 0) return Promise.resolve(true);
+    if (failedAt !== undefined && clock.monotonic() - failedAt < RETRY_WRITE_MS) return Promise.resolve(false);
+    return (next ??= write());
   }
 
   function tidy(): Promise<boolean> {

@@ -62,7 +62,11 @@ async function respond(
   }
   const tail = content.read(tailStart, end - tailStart);
   if (!request.socket.writable) return { outcome: 'aborted' };
-  if (end === size) file.beforeLastByte();
+  if (end === size) {
+    // A client that leaves while it waits for the commit spends no attempt.
+    if (file.share) await file.share(() => request.socket.writable && file.beforeLastByte());
+    else file.beforeLastByte();
+  }
   if (!response.headersSent) response.writeHead(status, headers);
   response.end(tail);
   return { outcome: end === size ? 'completed' : 'partial', bytes: end - start };

@@ -130,7 +130,9 @@ function dispatch({ boot, poller }: Context, exchange: Exchange): Result | Promi
 async function takeReport(exchange: Exchange, boot: FileBoot): Promise<Result> {
   const body = await readBody(exchange);
   if (body === undefined) return { outcome: 'aborted' };
-  const answer = boot.report(exchange.asked, body);
+  const report = (): string | boolean => boot.report(exchange.asked, body);
+  const share = boot.shareOfReport?.(exchange.asked);
+  const answer = share ? await share(report) : report();
   if (answer === false) return notFound(exchange.response);
   if (answer === true) exchange.response.writeHead(204).end();
   else

@@ -4,10 +4,10 @@ import type { Poller } from '../../lib/linux/poller.ts';
 import type { ConnectionSlot } from '../connection-slots.ts';
 import { type Content, openContent } from '../content.ts';
 import type { BootFile } from '../contract.ts';
-import type { BlockCache } from './blocks.ts';
+import type { BlockCache, SendBlocks } from './blocks.ts';
 import { ackedBlock, decode, encode, ErrorCode, type Options } from './codec.ts';
 import { negotiate } from './request.ts';
-import { startTransfer, type Transfer } from './transfer.ts';
+import { startTransfer, type Transfer, type TransferParts } from './transfer.ts';
 
 export type Ending =
   | { outcome: 'completed'; bytes: number }
@@ -72,6 +72,26 @@ export function openSession({ poller, blocks, route, file, options, mtu, ended }
     },
   });
 
+  /** Holds blocks back while the delivery waits for a shared commit, and then sends what is due. */
+  function gated(send: SendBlocks): Pick<TransferParts, 'sendBlocks' | 'beforeLastByte'> {
+    const { share } = file;
+    if (!share) return { sendBlocks: send, beforeLastByte: () => file.beforeLastByte() };
+    let heldUpTo: number | undefined;
+    return {
+      sendBlocks: (first, last) => (heldUpTo === undefined ? send(first, last) : void (heldUpTo = last)),
+      beforeLastByte() {
+        heldUpTo = 0;
+        share(() => open && file.beforeLastByte())
+          .then(() => {
+            const [first, last] = [transfer.progress.acked + 1, heldUpTo ?? 0];
+            heldUpTo = undefined;
+            if (open && first <= last) send(first, last);
+          })
+          .catch(fail);
+      },
+    };
+  }
+
   try {
     content = openContent(file.content);
     const terms = negotiate(options, content.size, mtu);
@@ -80,8 +100,7 @@ export function openSession({ poller, blocks, route, file, options, mtu, ended }
         fileBytes: content.size,
         terms,
         sendOptions: () => channel.send(encode({ kind: 'optionAck', options: terms.accepted })),
-        sendBlocks: blocks.sender(content, terms.blockBytes, channel),
-        beforeLastByte: () => file.beforeLastByte(),
+        ...gated(blocks.sender(content, terms.blockBytes, channel)),
       },
       performance.now(),
     );

@@ -81,7 +81,7 @@ export function createSightings(store: Store): Sightings {
           installs.save(unnamed.map((record) => ({ ...record, uuid })));
         }
       });
-      unwritten.clear();
+      store.afterCommit(() => unwritten.clear());
     },
   };
 }

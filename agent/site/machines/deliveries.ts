@@ -2,6 +2,7 @@
 import { messageOf } from '../../lib/errors.ts';
 import { imageFiles, imageId } from '../render/plan.ts';
 import { decide, type Decision } from './decision.ts';
+import type { Handovers } from './handovers.ts';
 import type { LifeCycle } from './life-cycle.ts';
 import { type Ticket, type TicketContext, ticketFor } from './tickets.ts';
 import type { Timeline } from './timeline.ts';
@@ -11,6 +12,8 @@ export interface Deliveries {
   blockedReason(ticket: Ticket): string | undefined;
   /** A boot starts over, so an earlier fetch of the image's last file no longer counts. */
   restart(ticket: Ticket): void;
+  /** Whether `commit` may write to the store. */
+  writes(ticket: Ticket): boolean;
   /** Throws if the file's last byte must not leave. */
   commit(ticket: Ticket, file: string): void;
 }
@@ -18,6 +21,7 @@ export interface Deliveries {
 export function createDeliveries(
   context: TicketContext,
   lifeCycle: LifeCycle,
+  handovers: Handovers,
   timeline: Timeline,
 ): Deliveries {
   const { store } = context;
@@ -44,7 +48,7 @@ export function createDeliveries(
     const { token } = ticket.keys;
     const files = (live.get(token) ?? new Set()).add(file);
     if (!isWhole(ticket, files)) return void live.set(token, files);
-    live.delete(token);
+    store.afterCommit(() => live.delete(token));
     try {
       store.deliveries.markBooted(ticket.machine.name);
     } catch {
@@ -61,9 +65,12 @@ export function createDeliveries(
   ): void {
     const { token } = ticket.keys;
     if (!isWhole(ticket, new Set([...store.deliveries.files(token), file])))
-      store.deliveries.add(token, file);
-    else if (decision.boot === 'retry') lifeCycle.retry(decision.grant);
-    else lifeCycle.start(ticket.active, decision.order, { seed: ticket.seed, token });
+      return store.transaction(() => store.deliveries.add(token, file));
+    store.transaction(() => {
+      if (decision.boot === 'retry') lifeCycle.retry(decision.grant);
+      else lifeCycle.start(ticket.active, decision.order, { seed: ticket.seed, token });
+      handovers.begin(token);
+    });
   }
 
   return {
@@ -76,6 +83,7 @@ export function createDeliveries(
       live.get(keys.token)?.delete(last);
       if (store.deliveries.files(keys.token).includes(last)) store.deliveries.remove(keys.token, last);
     },
+    writes: ({ plan, machine }) => plan.spec.policy !== 'Always' || !store.deliveries.hasBooted(machine.name),
     commit(ticket, file) {
       try {
         const renewed = renew(ticket);

@@ -18,6 +18,7 @@ import { decide, type Decision, isReplacement, phaseOf } from './decision.ts';
 import { createDeliveries, type Deliveries } from './deliveries.ts';
 import { createDiscovery, type Discovery } from './discovery.ts';
 import type { Fences } from './fences.ts';
+import { createHandovers } from './handovers.ts';
 import { createHealth, type Health } from './health.ts';
 import { createLifeCycle, type LifeCycle } from './life-cycle.ts';
 import { type ActiveMachine, buildIndex, type IndexSource, type MachineIndex } from './machine-index.ts';
@@ -92,7 +93,7 @@ export function createMachines(
   let unreviewed = false;
   /** True while the last tick could not write to the store. */
   let unwritten = false;
-  const timeline = createTimeline(store.steps, clock, log);
+  const timeline = createTimeline(store, clock, log);
   const sightings = createSightings(store);
   const lifeCycle = createLifeCycle(store, clock, timeline, sightings);
   const health = createHealth(store, clock, timeline, hasCluster);
@@ -110,8 +111,11 @@ export function createMachines(
     mayRetry: lifeCycle.mayRetry,
   };
 
+  const handovers = createHandovers(context, timeline);
+
   function reviewRecords(): void {
     unreviewed = true;
+    handovers.recover();
     takeInRestarts(store, lastReviewed, index, fences, timeline);
     lastReviewed = index;
     takeInRequests(store, index, fences.reason() !== undefined);
@@ -188,8 +192,11 @@ export function createMachines(
       if (unreviewed) reviewRecords();
       else lifeCycle.advance(index);
       health.tick(index);
-      sightings.flush();
-      timeline.flush();
+      store.transaction(() => {
+        sightings.flush();
+        timeline.flush();
+        handovers.end();
+      });
       const discovered = discovery.flush();
       if (discovered) store.hardware.keep((mac) => index.byMac.has(mac) || discovery.get(mac) !== undefined);
       unwritten = false;
@@ -206,7 +213,7 @@ export function createMachines(
       token,
       joinToken: formatJoinToken(join, store.facts.get('caHash')),
     }),
-    deliveries: createDeliveries(context, lifeCycle, timeline),
+    deliveries: createDeliveries(context, lifeCycle, handovers, timeline),
     lifeCycle,
     sawHardware(macs, hardware) {
       const name = macs[0] && index.byMac.get(macs[0])?.machine.name;

@@ -2,10 +2,12 @@ import { LIMITS } from '../../api/limits.ts';
 import type { Clock } from '../../lib/clock.ts';
 import { createEmitter, type Emitter } from '../../lib/emitter.ts';
 import type { Log } from '../../lib/log.ts';
-import type { Step, StepKind, StepStore } from '../store/steps.ts';
+import type { Step, StepKind } from '../store/steps.ts';
+import type { Store } from '../store/store.ts';
 
 /** What happened to each machine, across all protocols. A boot never waits for it to be written. */
 export interface Timeline {
+  /** Within a commit, the step is added only if that succeeds. */
   add(machine: string, kind: StepKind, message: string): void;
   last(machine: string): Step | undefined;
   /** Oldest first: of one machine, or of all. */
@@ -32,7 +34,7 @@ const REPEAT_MS = 20_000;
 /** While the store cannot be written, the oldest steps give way. */
 const MAX_UNWRITTEN = 20_000;
 
-export function createTimeline(store: StepStore, clock: Clock, log: Log): Timeline {
+export function createTimeline({ steps: store, afterCommit }: Store, clock: Clock, log: Log): Timeline {
   const latest = new Map<string, Step | undefined>();
   const steps = createEmitter<Step>();
   let unwritten: Step[] = [];
@@ -42,8 +44,7 @@ export function createTimeline(store: StepStore, clock: Clock, log: Log): Timeli
     return latest.get(machine);
   }
 
-  return {
-    add(machine, kind, message) {
+  function add(machine: string, kind: StepKind, message: string): void {
       const at = Math.round(clock.now());
       const before = last(machine);
       if (before?.message === message && Math.abs(at - before.at) < REPEAT_MS) return;
@@ -52,7 +53,10 @@ export function createTimeline(store: StepStore, clock: Clock, log: Log): Timeli
       if (unwritten.push(step) > MAX_UNWRITTEN) unwritten = unwritten.slice(MAX_UNWRITTEN / 2);
       log[isWarning(step) ? 'warn' : 'info']({ machine, step: kind, detail: headline(message) }, 'boot step');
       steps.emit(step);
-    },
+  }
+
+  return {
+    add: (...step) => afterCommit(() => add(...step)),
     last,
     recent: (machine) =>
       [
@@ -62,8 +66,9 @@ export function createTimeline(store: StepStore, clock: Clock, log: Log): Timeli
     onStep: steps.on,
     flush() {
       if (unwritten.length === 0) return;
+      const { length } = unwritten;
       store.append(unwritten);
-      unwritten = [];
+      afterCommit(() => unwritten.splice(0, length));
     },
   };
 }

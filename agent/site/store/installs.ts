@@ -18,6 +18,8 @@ export interface Grant {
   reinstall?: number;
   /** Whether its order replaces an earlier install, whose Node must then go. */
   replaces?: boolean;
+  /** Under `spec.boot`: names the newest attempt's handover, until the timeline on disk tells how that ended. */
+  handover?: string;
   /** Under `spec.image`: the disk of the newest attempt, and the boot of the installer that was told to write it. */
   target?: { boot: string; path: string; identity: string };
 }

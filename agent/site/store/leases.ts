@@ -1,6 +1,7 @@
 import { type Ipv4, ipv4ToNumber } from '../../lib/ipv4.ts';
 import type { Mac } from '../../lib/mac.ts';
 import type { Database } from './database.ts';
+import { createTransactions, type Transactions } from './transactions.ts';
 
 export interface Lease {
   address: Ipv4;
@@ -15,11 +16,11 @@ export interface Lease {
 export interface LeaseStore {
   /** In the order of their addresses. */
   list(): Lease[];
-  /** One transaction, which is on disk when this returns. */
   write(leases: readonly Lease[], removed: readonly Ipv4[]): void;
+  share: Transactions['share'];
 }
 
-export function leaseStore(db: Database): LeaseStore {
+export function leaseStore(db: Database, { run, share } = createTransactions(db)): LeaseStore {
   const all = db.prepare<[], Lease>(
     'SELECT address, mac, machine, written_at AS writtenAt, expires_at AS expiresAt FROM leases',
   );
@@ -30,9 +31,11 @@ export function leaseStore(db: Database): LeaseStore {
   const remove = db.prepare<[Ipv4]>('DELETE FROM leases WHERE address = ?');
   return {
     list: () => all.all().sort((a, b) => ipv4ToNumber(a.address) - ipv4ToNumber(b.address)),
-    write: db.transaction((leases: readonly Lease[], removed: readonly Ipv4[]) => {
-      for (const address of removed) remove.run(address);
-      for (const lease of leases) put.run(lease);
-    }),
+    write: (leases, removed) =>
+      run(() => {
+        for (const address of removed) remove.run(address);
+        for (const lease of leases) put.run(lease);
+      }),
+    share,
   };
 }

@@ -47,6 +47,9 @@ export interface Store {
   readOnly: boolean;
   /** One commit. Not for `nodes.update`, whose copy in memory would not roll back. */
   transaction: Transactions['run'];
+  share: Transactions['share'];
+  afterCommit: Transactions['afterCommit'];
+  onRollback: Transactions['onRollback'];
   onCommit: Transactions['onCommit'];
 }
 
@@ -68,12 +71,15 @@ export function createStore(db: Database, clock: Clock): Store {
     steps: stepStore(db),
     discovered: discoveredStore(db),
     hardware: hardwareStore(db),
-    leases: leaseStore(db),
+    leases: leaseStore(db, transactions),
     assets: assetStore(db),
     sync: { cluster: syncStore(db, transactions, 'cluster'), hub: syncStore(db, transactions, 'hub') },
     inventory: { cluster: inventoryStore(db, 'cluster'), hub: inventoryStore(db, 'hub') },
     readOnly: db.readonly,
     transaction: transactions.run,
+    share: transactions.share,
+    afterCommit: transactions.afterCommit,
+    onRollback: transactions.onRollback,
     onCommit: transactions.onCommit,
   };
 }

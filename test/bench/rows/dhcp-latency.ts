@@ -3,10 +3,10 @@ import { truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { tempDir } from '../../lab/cleanup.ts';
-import { script } from '../../lab/process.ts';
 import { CLUSTER_PARTS, connectedAgent, groupOf } from '../cluster.ts';
 import { startNginx } from '../peers.ts';
 import type { Row } from '../row.ts';
+import { dhcpLatencies } from '../silence.ts';
 
 const MIB = 2 ** 20;
 const IMAGE_MIB = 1024;
@@ -32,14 +32,7 @@ export const dhcpLatency: Row = {
     await startNginx(host, mirror);
 
     async function during(work: () => Promise<unknown>) {
-      const client = host.start(script(new URL('../load/latency.ts', import.meta.url)));
-      await client.waitFor('\n');
-      await work();
-      const latencies = (await client.stop()).stdout
-        .trim()
-        .split('\n')
-        .map(Number)
-        .sort((a, b) => a - b);
+      const latencies = await dhcpLatencies(host, work);
       return { p99: latencies[Math.floor(latencies.length * 0.99)], max: latencies.at(-1)! };
     }
     const idle = await during(() => sleep(3000));

@@ -195,7 +195,11 @@ describe('faults', () => {
   test('a lost answer costs no attempt, and a lost last report no second install', async () => {
     const site = await started();
     const box = boxOf(site);
-    expect(await box.ask()).toEqual(await box.ask());
+    const lost = await box.ask();
+    expect(await box.ask()).toEqual(lost);
+    // As if the agent had been killed between its commit and that answer.
+    await site.restart();
+    expect(await box.ask()).toEqual(lost);
     await box.next();
     await box.look();
     box.powerCycle();
