@@ -6,10 +6,12 @@ export const LIMITS = {
   /** All rendered files of one machine. They must fit a Secret. */
   renderedBytes: 900 * 1024,
   manifestBytes: 8 * 1024 * 1024,
-  templateMs: 1000,
-  /** A machine's templates, or the manifests, render in one go. This is well within systemd's watchdog. */
-  templateGroupMs: 10_000,
-  planMs: 120_000,
+  /** Rendering is bounded in steps, which are the same on every box. */
+  templateSteps: 10_000_000,
+  /** A machine's templates render in one go, so this must stay within systemd's watchdog on a slow box. */
+  machineSteps: 10_000_000,
+  manifestSteps: 100_000_000,
+  planSteps: 1_000_000_000,
   /** The smaller of what Linux takes on amd64 and arm64. */
   kernelCommandLineBytes: 2047,
   /** Of the disk that an image fills. */

@@ -23,13 +23,32 @@ export function backoffMs(failures: number, backoff: Backoff, random: () => numb
 
 const SLICE_MS = 10;
 
-/** Iterates without holding the event loop for long, so that DHCP is answered during a large plan. */
-export async function forEachPaced<T>(items: Iterable<T>, visit: (item: T) => void): Promise<void> {
+/** Long work that yields wherever it may be interrupted. */
+export type Paced<T> = Generator<void, T, void>;
+
+/** Works without holding the event loop for long, so that DHCP is answered during a large plan. */
+export async function runPaced<T>(work: Paced<T>): Promise<T> {
   let sliceEnd = performance.now() + SLICE_MS;
-  for (const item of items) {
-    visit(item);
-    if (performance.now() < sliceEnd) continue;
-    await setImmediate();
-    sliceEnd = performance.now() + SLICE_MS;
+  for (;;) {
+    const { done, value } = work.next();
+    if (performance.now() >= sliceEnd) {
+      await setImmediate();
+      sliceEnd = performance.now() + SLICE_MS;
+    }
+    if (done) return value;
   }
+}
+
+export function runAtOnce<T>(work: Paced<T>): T {
+  for (;;) {
+    const { done, value } = work.next();
+    if (done) return value;
+  }
+}
+
+export function forEachPaced<T>(items: Iterable<T>, visit: (item: T) => void): Promise<void> {
+  function* visits(): Paced<void> {
+    for (const item of items) yield visit(item);
+  }
+  return runPaced(visits());
 }

@@ -2,21 +2,17 @@
 import { isDeepStrictEqual as same } from 'node:util';
 import type { Asset, AssetSource, AssetState } from '../api/asset.ts';
 import { LIMITS } from '../api/limits.ts';
-import { type Named, refOf } from '../api/object.ts';
+import type { Named } from '../api/object.ts';
 import { type PxeSpec, pxeSpec } from '../api/pxe.ts';
 import type { RawSpec } from '../api/spec.ts';
 import type { AwaitedAsset } from '../api/status.ts';
 import { problemsOf } from '../lib/input/problems.ts';
 import { digest } from '../lib/json.ts';
-import { forEachPaced } from '../lib/wait.ts';
 import type { Assets } from './assets/assets.ts';
 import { faultOf } from './assets/boot-files.ts';
 import { noInstaller } from './assets/installer.ts';
 import type { Resolvable } from './assets/resolve.ts';
-import type { Networks } from './networks.ts';
 import { placeholderAssets } from './render/facts.ts';
-import { renderManifests } from './render/manifests.ts';
-import { renderPlan } from './render/objects.ts';
 import {
   assetFields,
   filesByPath,
@@ -55,13 +51,14 @@ export interface PlanParts {
   store: Store;
   namespace: string;
   site?: string;
-  networks: Networks;
+  /** Throws a `PlanError` unless all of the plan renders. Gives its manifests. */
+  check(plan: Plan): Promise<Named>;
   assets: Pick<Assets, 'has' | 'file' | 'importInstaller' | 'installer'>;
   resolve(source: Resolvable): Promise<AssetState>;
 }
 
 export async function planPxe(parts: PlanParts, pxe: StoredPxe): Promise<PlanOutcome> {
-  const { store, namespace, site, networks } = parts;
+  const { store, namespace, site } = parts;
   const outcome: PlanOutcome = { revision: pxe.revision, clashes: [], awaited: [] };
   let reason: NonNullable<PlanOutcome['problem']>['reason'] = 'Invalid';
   try {
@@ -85,14 +82,11 @@ export async function planPxe(parts: PlanParts, pxe: StoredPxe): Promise<PlanOut
       pxe.revision,
     ];
     if (outcome.awaited.length) {
-      await checkRendering(plan, networks);
-      outcome.upcoming = renderManifests(plan, networks.likelyFacts()).map((object) => ({
-        ref: refOf(object),
-      }));
+      outcome.upcoming = await parts.check(plan);
       if (!last) return outcome;
       [plan, revision] = [withOldImage(plan, last.plan), last.revision];
     }
-    await checkRendering(plan, networks);
+    await parts.check(plan);
     const isNews = revision !== last?.revision || digest(plan) !== digest(last.plan);
     if (isNews && store.pxes.revisionOf(pxe.name) === pxe.revision) savePlan(store, plan, revision, last);
     return outcome;
@@ -252,14 +246,4 @@ export function checkSiteLimit(spec: PxeSpec, machinesElsewhere: number): void {
   if (total <= LIMITS.machinesPerSite) return;
   const message = `would bring the site to ${total} machines, and the limit is ${LIMITS.machinesPerSite}`;
   throw new PlanError({ path: ['spec', 'machines'], message });
-}
-
-/** Renders everything once, so that a fault shows now and not when a machine boots. */
-export async function checkRendering(plan: Plan, networks: Pick<Networks, 'likelyFacts'>): Promise<void> {
-  const deadline = performance.now() + LIMITS.planMs;
-  await forEachPaced(renderPlan(plan, networks.likelyFacts), () => {
-    if (performance.now() < deadline) return;
-    const message = `the templates of all machines take longer than the limit of ${LIMITS.planMs / 1000} s to render`;
-    throw new PlanError({ path: ['spec', 'files'], message });
-  });
 }

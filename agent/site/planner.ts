@@ -7,7 +7,9 @@ import { messageOf } from '../lib/errors.ts';
 import type { Log } from '../lib/log.ts';
 import type { Assets } from './assets/assets.ts';
 import { createBackgroundImports } from './assets/background-imports.ts';
+import type { Networks } from './networks.ts';
 import { type PlanOutcome, type PlanParts, planPxe } from './plan-pxe.ts';
+import { createChecks } from './render/checks.ts';
 import type { Store } from './store/store.ts';
 
 export interface Planner {
@@ -20,7 +22,8 @@ export interface Planner {
   retry(only: (outcome: PlanOutcome) => boolean): void;
 }
 
-interface Options extends Omit<PlanParts, 'resolve' | 'assets'> {
+interface Options extends Omit<PlanParts, 'resolve' | 'assets' | 'check'> {
+  networks: Networks;
   assets: Assets;
   log: Log;
   signal: AbortSignal;
@@ -35,6 +38,7 @@ export function createPlanner(options: Options): Planner {
   const outcomes = new Map<string, PlanOutcome>();
   const dirty = new Set<string>();
   const beginPass = createBackgroundImports(options.assets, request);
+  const checks = createChecks(options.networks.likelyFacts);
   let running: Promise<void> | undefined;
 
   function request(name: string): void {
@@ -61,9 +65,10 @@ export function createPlanner(options: Options): Planner {
     const pass = beginPass(name);
     if (!pxe || pxe.deleted) {
       outcomes.delete(name);
+      checks.forget(name);
       pass.end();
     } else {
-      const outcome = await planPxe({ ...options, resolve: pass.resolve }, pxe).catch(
+      const outcome = await planPxe({ ...options, resolve: pass.resolve, check: checks.check }, pxe).catch(
         (error: unknown): PlanOutcome => {
           const problem = {
             reason: 'StoreFailed',

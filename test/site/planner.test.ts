@@ -4,9 +4,11 @@ import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { Liquid } from 'liquidjs';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { defer } from '../lab/cleanup.ts';
 import { eventually } from '../lab/eventually.ts';
+import { serve } from './assets/asset-store.ts';
 import { download, install, loadScript, offer, powerOn } from './firmware.ts';
 import { BOOT, machine, macOf, pxe, startSite } from './lone-agent.ts';
 
@@ -178,6 +180,31 @@ test('at rest, a resync and a restart write nothing', async () => {
   await site.site().planner.settled();
   site.pass(3_600_000);
   expect(site.db().prepare('SELECT total_changes()').pluck().get()).toBe(0);
+});
+
+test('a plan is rendered again only if it has changed, also while its image downloads', async () => {
+  const site = await startSite();
+  const manifests = ['{apiVersion: v1, kind: ConfigMap, metadata: {name: "{{ vars.name }}"}}'];
+  const server = await serve(() => {});
+  const awaited = { ...BOOT, kernel: { url: server.url, sha256: '0'.repeat(64) } };
+  const rendering = vi.spyOn(Liquid.prototype, '_render');
+  onTestFinished(() => rendering.mockRestore());
+  async function rendersAtResync() {
+    rendering.mockClear();
+    site.site().resync();
+    await site.site().planner.settled();
+    return rendering.mock.calls.length > 0;
+  }
+
+  for (const spec of [{ vars: { name: 'a' } }, { vars: {} }, { vars: { name: 'b' }, boot: awaited }]) {
+    await site.receive(pxe({ manifests, ...spec }));
+    const before = site.ready();
+    expect(await rendersAtResync()).toBe(false);
+    expect(site.ready()).toMatchObject({ reason: before.reason, message: before.message });
+  }
+  expect(site.site().planner.outcome('workers')?.upcoming).toMatchObject([{ ref: { name: 'b' } }]);
+  site.links.current()[0].network.dns = ['192.0.2.53'] as never;
+  expect(await rendersAtResync()).toBe(true);
 });
 
 test('the limits on machines are refused by name', async () => {

@@ -1,4 +1,5 @@
 import type { ParsedNode } from 'yaml';
+import { type Paced, runAtOnce } from '../wait.ts';
 import { formatProblem, type Path, type Problem } from './problems.ts';
 import { checkSize, exactNumber, lineAt, MAX_NESTING, TextError, TOO_DEEP } from './text.ts';
 import { locate, parseYaml } from './yaml-syntax.ts';
@@ -34,6 +35,10 @@ interface Parsed {
 
 /** Reads YAML or JSON as kubectl does. Empty documents are dropped, and a `List` gives its items. */
 export function parseDocuments(source: string, file: string): Document[] {
+  return runAtOnce(parseDocumentsPaced(source, file));
+}
+
+export function* parseDocumentsPaced(source: string, file: string): Paced<Document[]> {
   checkSize(source.length, file);
   // kubectl reads by lines, so a last line always has its end.
   const text = source.replace(/^\uFEFF/, '').replace(/\r\n?|(?<!\n)$/g, '\n');
@@ -43,7 +48,7 @@ export function parseDocuments(source: string, file: string): Document[] {
     yamlStart = json.at(-1)?.end ?? 0;
     const parsed = [
       ...json.map(({ value, start, end }) => ({ value, start, tree: jsonTree(text.slice(start, end)) })),
-      ...readYaml(text.slice(yamlStart), yamlStart),
+      ...(yield* readYaml(text.slice(yamlStart), yamlStart)),
     ];
     return parsed.flatMap((one) =>
       itemsOf(one.value, []).map(({ value, path }) => ({
@@ -60,14 +65,19 @@ export function parseDocuments(source: string, file: string): Document[] {
   }
 }
 
-function readYaml(text: string, start: number): Parsed[] {
+function* readYaml(text: string, start: number): Paced<Parsed[]> {
   const unreadable = text.search(/[^\P{Cc}\t\n]|[\u2028\u2029\uFFFE\uFFFF]/u);
   if (unreadable !== -1) {
     const code = text.charCodeAt(unreadable).toString(16).padStart(4, '0');
     throw new TextError(unreadable, `a control character: remove it, or write \\u${code} in double quotes`);
   }
   const read = valueReader();
-  return parseYaml(text).map((root) => ({ value: read(root), start, tree: () => root }));
+  const parsed: Parsed[] = [];
+  for (const root of yield* parseYaml(text)) {
+    parsed.push({ value: read(root), start, tree: () => root });
+    yield;
+  }
+  return parsed;
 }
 
 /** JSON is also YAML, so the slower YAML parser can find a field's line. It runs only for an error message. */
@@ -75,7 +85,7 @@ function jsonTree(json: string): Parsed['tree'] {
   let tree: ParsedNode | undefined;
   return () => {
     try {
-      return (tree ??= parseYaml(json)[0]);
+      return (tree ??= runAtOnce(parseYaml(json))[0]);
     } catch {
       return undefined;
     }

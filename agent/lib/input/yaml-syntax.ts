@@ -1,11 +1,13 @@
 import { Composer, CST, isMap, isScalar, isSeq, Lexer, Parser } from 'yaml';
-import type { ErrorCode, ParsedNode, YAMLError } from 'yaml';
+import type { Document, ErrorCode, ParsedNode, YAMLError } from 'yaml';
+import type { Paced } from '../wait.ts';
 import type { Path } from './problems.ts';
 import { MAX_NESTING, TextError, TOO_DEEP } from './text.ts';
 import { keyText, resolvePlain } from './yaml-values.ts';
 
 /** Words, punctuation and spaces. Each costs the YAML parser some 250 bytes; a machine takes about 50. */
 const MAX_YAML_TOKENS = 1_000_000;
+const TOKENS_PER_PAUSE = 256;
 
 /** Our own words, since the library's may quote the source, and that may be a Secret. */
 const CAUSES: Partial<Record<ErrorCode, string>> = {
@@ -32,19 +34,21 @@ function causeOf({ code, pos: [offset] }: YAMLError, text: string): string {
 }
 
 /** The syntax tree of each document, with every scalar still text. */
-export function parseYaml(text: string): ParsedNode[] {
-  const strict = compose(text, new Lexer().lex(text));
+export function* parseYaml(text: string): Paced<ParsedNode[]> {
+  const strict = yield* compose(text, new Lexer().lex(text));
   if (Array.isArray(strict)) return strict;
-  const loose = compose(text, looseLexemes(text));
+  const loose = yield* compose(text, looseLexemes(text));
   if (Array.isArray(loose)) return loose;
   // The strict reading places a quote or bracket that is never closed; the loose one runs past it.
   throw new TextError(strict.pos[0], `not valid YAML: ${causeOf(strict, text)}`);
 }
 
-function compose(text: string, lexemes: Iterable<string>): ParsedNode[] | YAMLError {
-  const composer = new Composer({ schema: 'failsafe', uniqueKeys: false, resolveKnownTags: false });
+function* compose(text: string, lexemes: Iterable<string>): Paced<ParsedNode[] | YAMLError> {
   const roots: ParsedNode[] = [];
-  for (const { errors, contents, directives, range } of composer.compose(tokensOf(text, lexemes))) {
+  for (const document of documentsOf(text, lexemes)) {
+    yield;
+    if (!document) continue;
+    const { errors, contents, directives, range } = document;
     // kubectl needs no space between a closing quote or bracket and a comment.
     const error = errors.find(({ message }) => !message.startsWith('Comments must be separated'));
     if (error) return error;
@@ -56,8 +60,9 @@ function compose(text: string, lexemes: Iterable<string>): ParsedNode[] | YAMLEr
   return roots;
 }
 
-/** Stops at a limit while reading, before anything recurses. */
-function* tokensOf(text: string, lexemes: Iterable<string>): Generator<CST.Token> {
+/** Stops at a limit while reading, before anything recurses. Between documents it yields nothing, as a pause. */
+function* documentsOf(text: string, lexemes: Iterable<string>): Generator<Document.Parsed | undefined> {
+  const composer = new Composer({ schema: 'failsafe', uniqueKeys: false, resolveKnownTags: false });
   const parser = new Parser();
   let count = 0;
   let previous = '';
@@ -68,16 +73,18 @@ function* tokensOf(text: string, lexemes: Iterable<string>): Generator<CST.Token
         `more than the limit of ${MAX_YAML_TOKENS} YAML tokens: split the file`,
       );
     }
+    if (count % TOKENS_PER_PAUSE === 0) yield;
     if (previous === CST.SCALAR) refuseAmbiguous(text, lexeme, parser);
     previous = lexeme;
     for (const token of parser.next(lexeme)) {
-      yield token;
-      if (token.type === 'error') return;
+      yield* composer.next(token);
+      if (token.type === 'error') return yield* composer.end();
     }
     // The stack also holds the document and the scalar being read.
     if (parser.stack.length > MAX_NESTING + 2) throw new TextError(parser.offset, TOO_DEEP);
   }
-  yield* parser.end();
+  for (const token of parser.end()) yield* composer.next(token);
+  yield* composer.end();
 }
 
 /** kubectl and the YAML spec read `[?a]` and `{a:}` differently, and neither as it was likely meant. */

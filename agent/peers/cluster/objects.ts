@@ -1,6 +1,7 @@
 import { desire, type Desired, MANIFESTS } from '../../kube/apply/desired.ts';
-import { forEachPaced } from '../../lib/wait.ts';
+import { forEachPaced, runPaced } from '../../lib/wait.ts';
 import type { ActiveMachine } from '../../site/machines/machine-index.ts';
+import type { NetworkFacts } from '../../site/render/facts.ts';
 import { joinTokenExpiry } from '../../site/render/join-token.ts';
 import { renderManifests } from '../../site/render/manifests.ts';
 import { bootSecret, joinTokenSecret } from '../../site/render/objects.ts';
@@ -15,6 +16,7 @@ export function clusterObjects(
   const { machines, networks } = site;
   /** Each step of a boot causes a reconcile run, so nothing is rendered again unless its inputs have changed. */
   const rendered = new WeakMap<Plan, Map<string, { inputs: string; objects: Desired[] }>>();
+  const manifests = new WeakMap<Plan, { inputs: string; objects: Promise<Desired[]> }>();
 
   function remembered(plan: Plan, key: string, inputs: unknown, render: () => Desired[]): Desired[] {
     const entries = rendered.get(plan) ?? new Map<string, { inputs: string; objects: Desired[] }>();
@@ -37,6 +39,14 @@ export function clusterObjects(
     });
   }
 
+  function manifestsOf(plan: Plan): Promise<Desired[]> {
+    const network = networks.likelyFacts();
+    const [known, inputs] = [manifests.get(plan), JSON.stringify(network)];
+    const objects = known?.inputs === inputs ? known.objects : desiredManifests(plan, network);
+    manifests.set(plan, { inputs, objects });
+    return objects;
+  }
+
   return async ({ plan }) => {
     const objects: Desired[] = [];
     const expiry = joinTokenExpiry(site.clock.now());
@@ -45,12 +55,13 @@ export function clusterObjects(
       for (const token of machines.joinTokens(active))
         objects.push(desire(joinTokenSecret(plan, active.machine, token, expiry)));
     });
-    const network = networks.likelyFacts();
-    return [
-      ...objects,
-      ...remembered(plan, '', network, () =>
-        renderManifests(plan, network).map((object) => desire(object, MANIFESTS)),
-      ),
-    ];
+    return [...objects, ...(await manifestsOf(plan))];
   };
+}
+
+async function desiredManifests(plan: Plan, network: NetworkFacts): Promise<Desired[]> {
+  const desired: Desired[] = [];
+  const objects = await runPaced(renderManifests(plan, network));
+  await forEachPaced(objects, (object) => desired.push(desire(object, MANIFESTS)));
+  return desired;
 }

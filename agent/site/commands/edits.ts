@@ -2,11 +2,13 @@
 import { isDeepStrictEqual as same } from 'node:util';
 import { siteName } from '../../api/config.ts';
 import { canonicalSpec, machineEntries, type RawSpec } from '../../api/spec.ts';
+import { runPaced } from '../../lib/wait.ts';
 import type { Decision } from '../machines/decision.ts';
 import { changeOrders } from '../machines/orders.ts';
 import { newWipes, type Wipe } from '../machines/wipes.ts';
-import { checkRendering, checkSiteLimit, parseSpec } from '../plan-pxe.ts';
+import { checkSiteLimit, parseSpec } from '../plan-pxe.ts';
 import { placeholderAssets, placeholderSecret } from '../render/facts.ts';
+import { renderPlan } from '../render/objects.ts';
 import { assetFields, PlanError, secretFields, type Secrets } from '../render/plan.ts';
 import type { Site } from '../site.ts';
 import { pxeStatus } from '../status.ts';
@@ -76,17 +78,15 @@ export async function checkEdit(
     placeholderSecret(secret);
   const secrets = Object.fromEntries(secretFields(spec).map(({ name }) => [name, secretOf(name)]));
   const config = site.config();
-  await checkRendering(
-    {
+  const plan = {
       name,
       namespace: config.cluster.namespace,
       site: siteName(config),
       spec,
       assets: placeholderAssets(spec),
       secrets,
-    },
-    site.networks,
-  );
+  };
+  await runPaced(renderPlan(plan, site.networks.likelyFacts));
 }
 
 export function previewEdit(site: Site, { name, spec, metadata, notes = [] }: Edit): EditResult {

@@ -1,5 +1,6 @@
 import { configSchema } from '../../api/config.ts';
 import type { KubeObject } from '../../api/object.ts';
+import { runAtOnce } from '../../lib/wait.ts';
 import { parseSpec } from '../plan-pxe.ts';
 import { PLACEHOLDER_NETWORK, placeholderAssets, placeholderSecret } from '../render/facts.ts';
 import { renderPlan } from '../render/objects.ts';
@@ -24,7 +25,9 @@ export function previewObjects(documents: unknown[]): { objects: KubeObject[]; f
       const spec = parseSpec(raw);
       const secrets = Object.fromEntries(secretFields(spec).map(({ name }) => [name, masked(name)]));
       const plan: Plan = { name, namespace, site: 'SITE', spec, assets: placeholderAssets(spec), secrets };
-      return [...renderPlan(plan, () => PLACEHOLDER_NETWORK)].map(readable);
+      const ofMachines: KubeObject[] = [];
+      const manifests = runAtOnce(renderPlan(plan, () => PLACEHOLDER_NETWORK, (object) => ofMachines.push(object)));
+      return [...ofMachines, ...manifests].map(readable);
     } catch (error) {
       if (!(error instanceof PlanError)) throw error;
       findings.push({ ...error.problem, document });

@@ -1,6 +1,6 @@
 import { LIMITS } from '../../api/limits.ts';
 import { imageFiles, type Plan, PlanError } from './plan.ts';
-import { groupDeadline, renderTemplate } from './template.ts';
+import { renderTemplate, stepLimit } from './template.ts';
 
 /** Neither loader has an escape that reaches the kernel unchanged, so what they would alter is refused. */
 const REFUSED: { pattern: RegExp; why: string; only?: 'grub' }[] = [
@@ -35,10 +35,10 @@ export function renderKernelArgs(plan: Plan, scope: object): string[] {
       message: `the kernel's command line is longer than its limit of ${LIMITS.kernelCommandLineBytes} bytes`,
     });
 
-  const checkTime = groupDeadline();
+  const checkSteps = stepLimit(plan);
   const words = args.flatMap((source, index) => {
     const path = ['spec', 'boot', 'args', index];
-    checkTime(path);
+    checkSteps(path);
     // A YAML block scalar ends in a line break that nobody means.
     const text = renderTemplate(plan, path, source, scope).replace(/\n$/, '');
     if (text.length > LIMITS.kernelCommandLineBytes) throw tooLong();

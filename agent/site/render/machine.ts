@@ -9,7 +9,7 @@ import { K3S_INSTALL_SCRIPT, k3sFiles, k3sInstallScript } from './k3s.ts';
 import { renderKernelArgs } from './kernel-args.ts';
 import { GRUB_CONFIG, IPXE_SCRIPT, machinePath } from './paths.ts';
 import { imageFiles, imageId, namedAssetField, type Plan, PlanError } from './plan.ts';
-import { groupDeadline, type Render, renderK3sServer, renderTemplate } from './template.ts';
+import { type Render, renderK3sServer, renderTemplate, stepLimit } from './template.ts';
 
 /** A machine under a plan: all that its scripts and files are rendered from. */
 export interface Subject {
@@ -56,8 +56,8 @@ function scopeOf(subject: Subject, mac?: Mac): object {
 }
 
 export function rendererOf(subject: Subject): Render {
-  const [scope, checkTime] = [scopeOf(subject), groupDeadline()];
-  return (path, source) => (checkTime(path), renderTemplate(subject.plan, path, source, scope));
+  const [scope, checkSteps] = [scopeOf(subject), stepLimit(subject.plan)];
+  return (path, source) => (checkSteps(path), renderTemplate(subject.plan, path, source, scope));
 }
 
 /** The scripts that make each loader boot `spec.boot`, by file name. */
@@ -94,12 +94,12 @@ export function renderK3sInstall(subject: Subject): string {
 /** A machine's scripts and files together. */
 export function renderMachine(subject: Subject): Record<string, string> {
   return forMachine(subject.machine, () => {
-    const checkTime = groupDeadline();
+    const checkSteps = stepLimit(subject.plan);
     renderK3sServer(subject.plan, { ...subject.plan.spec.vars, ...subject.machine.vars });
     const rendered = renderScripts(subject);
     let bytes = 0;
     for (const name of Object.keys(subject.plan.spec.files)) {
-      checkTime(['spec', 'files', name]);
+      checkSteps(['spec', 'files', name]);
       bytes += Buffer.byteLength((rendered[name] = renderFile(subject, name) ?? ''));
       if (bytes <= LIMITS.renderedBytes) continue;
       const message = `the files render to more than the limit of ${LIMITS.renderedBytes} bytes: make this one an asset`;

@@ -2,14 +2,16 @@ import { LIMITS } from '../../api/limits.ts';
 import { ownerLabels } from '../../api/names.ts';
 import { describeRef, groupKindOf, type KubeObject, refOf } from '../../api/object.ts';
 import { messageOf } from '../../lib/errors.ts';
-import { parseDocuments } from '../../lib/input/documents.ts';
+import { parseDocumentsPaced } from '../../lib/input/documents.ts';
 import { isRecord } from '../../lib/json.ts';
+import type { Paced } from '../../lib/wait.ts';
 import type { NetworkFacts } from './facts.ts';
 import { type Plan, PlanError, redact } from './plan.ts';
-import { groupDeadline, renderK3sServer, renderTemplate } from './template.ts';
+import { renderK3sServer, renderTemplatePaced, stepLimit } from './template.ts';
 
 /** Renders `spec.manifests`, once for the whole PXE. The objects gain our labels and nothing else. */
-export function renderManifests(plan: Plan, { host, ...network }: NetworkFacts): KubeObject[] {
+export function* renderManifests(shared: Plan, { host, ...network }: NetworkFacts): Paced<KubeObject[]> {
+  const plan = { ...shared };
   const { spec } = plan;
   if (spec.manifests.length === 0) return [];
   const scope = {
@@ -31,32 +33,33 @@ export function renderManifests(plan: Plan, { host, ...network }: NetworkFacts):
     },
     urls: { host },
   };
-  const seen = new Set<string>();
-  const checkTime = groupDeadline();
+  const objects = new Map<string, KubeObject>();
+  const checkSteps = stepLimit(plan, LIMITS.manifestSteps);
   let bytes = 0;
 
-  return spec.manifests.flatMap((source, index) => {
+  for (const [index, source] of spec.manifests.entries()) {
     const path = ['spec', 'manifests', index];
-    checkTime(path);
-    const text = renderTemplate(plan, path, source, scope);
+    checkSteps(path);
+    const text = yield* renderTemplatePaced(plan, path, source, scope);
     bytes += Buffer.byteLength(text);
     if (bytes > LIMITS.manifestBytes) {
       const message = `the manifests render to more than the limit of ${LIMITS.manifestBytes} bytes: split the PXE`;
       throw new PlanError({ path, message });
     }
     try {
-      return parseDocuments(text, 'the rendered text').map(({ value }) => {
+      for (const { value } of yield* parseDocumentsPaced(text, 'the rendered text')) {
         const object = labelled(plan, value);
         const { namespace = plan.namespace, name } = object.metadata;
         const identity = [groupKindOf(object), namespace, name].join('/');
-        if (seen.has(identity)) throw new Error(`${describeRef(refOf(object))} is rendered twice`);
-        seen.add(identity);
-        return object;
-      });
+        if (objects.has(identity)) throw new Error(`${describeRef(refOf(object))} is rendered twice`);
+        objects.set(identity, object);
+        yield;
+      }
     } catch (error) {
       throw new PlanError({ path, message: redact(messageOf(error), plan.secrets) });
     }
-  });
+  }
+  return [...objects.values()];
 }
 
 function labelled(plan: Plan, value: unknown): KubeObject {

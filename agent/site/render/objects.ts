@@ -1,9 +1,11 @@
 /** The Kubernetes objects that a plan renders to. */
+import { LIMITS } from '../../api/limits.ts';
 import type { MachineSpec, MachineStatus } from '../../api/machine.ts';
 import { API_VERSION, ownerLabels } from '../../api/names.ts';
 import type { KubeObject } from '../../api/object.ts';
 import type { Machine } from '../../api/pxe.ts';
 import { dnsName } from '../../api/values.ts';
+import type { Paced } from '../../lib/wait.ts';
 import { requestedFiles } from '../installer/root-files.ts';
 import { encodeSecretData } from '../store/secrets.ts';
 import { type NetworkFacts, PLACEHOLDER_FACTS } from './facts.ts';
@@ -12,7 +14,7 @@ import { refuseJinja } from './lint.ts';
 import { forMachine, renderMachine, type Subject } from './machine.ts';
 import { renderManifests } from './manifests.ts';
 import { archOf, imageId, type Plan, PlanError } from './plan.ts';
-import { renderTemplate } from './template.ts';
+import { renderTemplate, stepLimit } from './template.ts';
 
 export const BOOTSTRAP_TOKEN_NAMESPACE = 'kube-system';
 
@@ -106,22 +108,28 @@ export function adoptedName(plan: Plan, site: string, n: number, mac: string): s
 const PLACEHOLDER_TOKEN = { id: 'TOKEN-ID', secret: 'TOKEN-SECRET' };
 
 /**
- * Every object of a plan, with placeholders for tokens. Throws a `PlanError` at the first that fails
- * to render. It is a generator, so that a caller can keep its event loop turning meanwhile.
+ * Renders every object of a plan, with placeholders for tokens, and throws a `PlanError` at the first that fails.
+ * `visit` gets the machines' objects, so that they need not stay in memory. The manifests are returned.
  */
 export function* renderPlan(
-  plan: Plan,
+  shared: Plan,
   networkOf: (machine?: Machine) => NetworkFacts,
-): Generator<KubeObject> {
+  visit: (object: KubeObject) => void = () => undefined,
+): Paced<KubeObject[]> {
+  const plan = { ...shared };
+  const checkSteps = stepLimit(plan, LIMITS.planSteps, 'the templates of all machines');
   refuseJinja(plan.spec);
   for (const machine of plan.spec.machines) {
-    yield machineObject(plan, machine, { phase: 'Pending' });
+    visit(machineObject(plan, machine, { phase: 'Pending' }));
     const subject = { plan, machine, facts: { ...PLACEHOLDER_FACTS, network: networkOf(machine) } };
-    yield bootSecret(subject);
+    visit(bootSecret(subject));
+    yield;
     forMachine(machine, () => requestedFiles(subject));
     if (plan.spec.k3s && machine.role !== 'server')
-      yield joinTokenSecret(plan, machine, PLACEHOLDER_TOKEN, 'EXPIRY');
+      visit(joinTokenSecret(plan, machine, PLACEHOLDER_TOKEN, 'EXPIRY'));
+    checkSteps(['spec', 'files']);
+    yield;
   }
   if (plan.spec.autoAdopt) adoptedName(plan, 'site', 1, '52:54:00:12:34:56');
-  yield* renderManifests(plan, networkOf());
+  return yield* renderManifests(plan, networkOf());
 }

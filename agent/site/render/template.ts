@@ -1,9 +1,11 @@
-import { Liquid, LiquidError, type Template } from 'liquidjs';
+import { Liquid, LiquidError, Parser, type Template, Tokenizer } from 'liquidjs';
 import { LIMITS } from '../../api/limits.ts';
 import { httpUrl } from '../../api/values.ts';
 import { messageOf } from '../../lib/errors.ts';
 import type { Problem } from '../../lib/input/problems.ts';
+import { type Paced, runAtOnce } from '../../lib/wait.ts';
 import { type Plan, PlanError, redact } from './plan.ts';
+import { type Meter, renderInSteps, TOO_LARGE, TOO_MANY_STEPS, WORKING_BYTES } from './steps.ts';
 
 const liquid = new Liquid({
   strictVariables: true,
@@ -12,9 +14,7 @@ const liquid = new Liquid({
   lenientIf: true,
   ownPropertyOnly: true,
   templates: {},
-  parseLimit: LIMITS.specBytes,
-  renderLimit: LIMITS.templateMs,
-  memoryLimit: 8 * LIMITS.renderedBytes,
+  memoryLimit: WORKING_BYTES,
 });
 // Templates read no files.
 for (const tag of ['include', 'render', 'layout']) delete liquid.tags[tag];
@@ -36,13 +36,30 @@ export function foreignVariables(source: string): string[] {
   }
 }
 
-const parsed = new WeakMap<Plan, Map<string, Template[]>>();
+/** A plan's parsed templates, and the steps that have been spent on them. */
+interface Work extends Meter {
+  templates: Map<string, Template[]>;
+}
 
-function parse(plan: Plan, source: string): Template[] {
-  const templates = parsed.get(plan) ?? new Map<string, Template[]>();
-  const template = templates.get(source) ?? liquid.parse(source);
-  parsed.set(plan, templates.set(source, template));
-  return template;
+const works = new WeakMap<Plan, Work>();
+
+function workOn(plan: Plan): Work {
+  const work = works.get(plan) ?? { steps: 0, templates: new Map() };
+  works.set(plan, work);
+  return work;
+}
+
+/** As `liquid.parse` does, but with a pause after each tag, and in linear time. */
+function* parse(source: string): Paced<Template[]> {
+  const tokens = new Tokenizer(source, liquid.options.operators).readTopLevelTokens(liquid.options).reverse();
+  // The parser takes each token by `shift`, which moves all the others.
+  tokens.shift = () => tokens.pop();
+  const [parser, templates] = [new Parser(liquid), [] as Template[]];
+  for (let token = tokens.shift(); token; token = tokens.shift()) {
+    templates.push(parser.parseToken(token, tokens));
+    yield;
+  }
+  return templates;
 }
 
 /** Renders one machine's template that stands at `path`. */
@@ -50,11 +67,18 @@ export type Render = (path: Problem['path'], source: string) => string;
 
 /** Renders the template that stands at `path` in the plan's PXE. */
 export function renderTemplate(plan: Plan, path: Problem['path'], source: string, scope: object): string {
+  return source.includes('{') ? runAtOnce(renderTemplatePaced(plan, path, source, scope)) : source;
+}
+
+export function* renderTemplatePaced(plan: Plan, path: Problem['path'], source: string, scope: object): Paced<string> {
   if (!source.includes('{')) return source;
+  const work = workOn(plan);
   try {
+    const template = work.templates.get(source) ?? (yield* parse(source));
+    work.templates.set(source, template);
     // A copy, because tags such as `increment` write to the scope.
-    const text = liquid.renderSync(parse(plan, source), { ...scope }) as string;
-    if (text.length > LIMITS.renderedBytes) throw new Error('memory alloc limit exceeded');
+    const text = yield* renderInSteps(liquid, template, { ...scope }, work);
+    if (text.length > LIMITS.renderedBytes) throw new Error(TOO_LARGE);
     return text;
   } catch (error) {
     const line = error instanceof LiquidError ? error.token.getPosition()[0] : undefined;
@@ -62,20 +86,28 @@ export function renderTemplate(plan: Plan, path: Problem['path'], source: string
   }
 }
 
-/** Starts the clock for templates that render in one go. The result throws once they have taken too long. */
-export function groupDeadline(): (path: Problem['path']) => void {
-  const deadline = performance.now() + LIMITS.templateGroupMs;
+const overLimit = (steps: number): string =>
+  `more than the limit of ${steps / 1e6} million steps to render`;
+
+/**
+ * Starts to count for a group of templates. The result throws once they have taken too many steps. Work that
+ * pauses needs its own copy of the plan, or a boot's steps would be counted with it.
+ */
+export function stepLimit(
+  plan: Plan,
+  steps: number = LIMITS.machineSteps,
+  subject = 'the templates before it',
+): (path: Problem['path']) => void {
+  const work = workOn(plan);
+  const lastStep = work.steps + steps;
   return (path) => {
-    if (performance.now() < deadline) return;
-    const message = `with the templates before it, takes longer than the limit of ${LIMITS.templateGroupMs / 1000} s to render`;
-    throw new PlanError({ path, message });
+    if (work.steps > lastStep) throw new PlanError({ path, message: `${subject} take ${overLimit(steps)}` });
   };
 }
 
 function causeOf(error: unknown): string {
   const message = messageOf(error).replace(/, line:\d+, col:\d+$/, '');
-  if (message.includes('render limit'))
-    return `takes longer than the limit of ${LIMITS.templateMs} ms to render`;
+  if (message === TOO_MANY_STEPS) return `takes ${overLimit(LIMITS.templateSteps)}`;
   if (/memory alloc limit|Invalid string length/.test(message)) {
     return `renders to more than the limit of ${LIMITS.renderedBytes} bytes`;
   }
