@@ -52,3 +52,25 @@ export function forEachPaced<T>(items: Iterable<T>, visit: (item: T) => void): P
   }
   return runPaced(visits());
 }
+
+/** Keeps Node's four threads for files busy, and no other call waits long behind so many. */
+const OVERLAP = 32;
+
+/** Visits several items at a time. After a failure it starts no more, and rejects once none is running. */
+export async function forEachOverlapped<T>(
+  items: readonly T[],
+  visit: (item: T) => Promise<unknown>,
+  overlap = OVERLAP,
+): Promise<void> {
+  const failures: unknown[] = [];
+  let next = 0;
+  async function work(): Promise<void> {
+    try {
+      while (next < items.length && failures.length === 0) await visit(items[next++] as T);
+    } catch (error) {
+      failures.push(error);
+    }
+  }
+  await Promise.all(Array.from({ length: Math.min(overlap, items.length) }, work));
+  if (failures.length > 0) throw failures[0];
+}

@@ -266,7 +266,8 @@ export function fileBoot(site: BootSite, power?: PowerHooks): FileBoot {
     shareOfReport({ path }) {
       const asked = parseBootPath(path);
       // An unknown box may be adopted, and that edit takes effect in a commit of its own.
-      const isListed = asked.under === 'token' || (asked.under === 'mac' && machines.index().byMac.has(asked.mac));
+      const isListed =
+        asked.under === 'token' || (asked.under === 'mac' && machines.index().byMac.has(asked.mac));
       return isListed ? site.store.share : undefined;
     },
 

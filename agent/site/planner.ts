@@ -1,5 +1,5 @@
 /** Keeps every PXE's plan in step with its newest revision, its Secrets and its assets. */
-import { type AssetSource, bareDigest } from '../api/asset.ts';
+import { type Asset, type AssetSource, bareDigest } from '../api/asset.ts';
 import { LIMITS } from '../api/limits.ts';
 import type { PeerName } from '../api/names.ts';
 import type { RawSpec } from '../api/spec.ts';
@@ -22,7 +22,7 @@ export interface Planner {
   retry(only: (outcome: PlanOutcome) => boolean): void;
 }
 
-interface Options extends Omit<PlanParts, 'resolve' | 'assets' | 'check'> {
+interface Options extends Omit<PlanParts, 'resolve' | 'assets' | 'check' | 'verifyLater'> {
   networks: Networks;
   assets: Assets;
   log: Log;
@@ -68,15 +68,15 @@ export function createPlanner(options: Options): Planner {
       checks.forget(name);
       pass.end();
     } else {
-      const outcome = await planPxe({ ...options, resolve: pass.resolve, check: checks.check }, pxe).catch(
-        (error: unknown): PlanOutcome => {
-          const problem = {
-            reason: 'StoreFailed',
-            message: `the plan cannot be stored: ${messageOf(error)}`,
-          } as const;
-          return { revision: pxe.revision, problem, clashes: [], awaited: [] };
-        },
-      );
+      const verifyLater = before?.revision === pxe.revision ? undefined : verifierOf(name);
+      const parts = { ...options, resolve: pass.resolve, check: checks.check, verifyLater };
+      const outcome = await planPxe(parts, pxe).catch((error: unknown): PlanOutcome => {
+        const problem = {
+          reason: 'StoreFailed',
+          message: `the plan cannot be stored: ${messageOf(error)}`,
+        } as const;
+        return { revision: pxe.revision, problem, clashes: [], awaited: [] };
+      });
       if (signal.aborted) return;
 
       outcomes.set(name, { ...outcome, costly: pass.end() });
@@ -93,6 +93,13 @@ export function createPlanner(options: Options): Planner {
       retry((other) => other !== outcomes.get(name) && other.clashes.length > 0);
     options.planned(name);
   }
+
+  const verifierOf =
+    (name: string) =>
+    (source: AssetSource, assumed: Asset): void =>
+      void options.assets.resolve(source).then((found) => {
+        if (found.state !== 'ready' || found.asset.sha256 !== assumed.sha256) request(name);
+      });
 
   function retry(only: (outcome: PlanOutcome) => boolean): void {
     for (const [name, outcome] of outcomes) if (only(outcome)) request(name);

@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
 import { once } from 'node:events';
-import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
@@ -107,6 +107,40 @@ test('a path asset is copied, so the stick may go, and a changed file is taken a
   const mirror = await download(site, `${base}files/m`);
   for (const path of ['dists/Release', '/dists/Release'])
     expect(await download(site, mirror + path)).toBe('release');
+});
+
+test('an edit waits for a look at a large folder only if it concerns the image', async () => {
+  const site = await startSite();
+  const put = (path: string, text: string) => writeFileSync(join(site.assetDir, path), text);
+  mkdirSync(join(site.assetDir, 'mirror'));
+  for (let n = 0; n < 1000; n++) put(`mirror/${n}`, '');
+  const served = () => {
+    const { store, assets } = site.site();
+    const folder = store.plans.current().get('workers')!.plan.assets['assets.mirror'];
+    return readFileSync(assets.file(folder, '0')!.path, 'utf8');
+  };
+  let spec: object = { assets: { mirror: { path: 'mirror/' } } };
+  await site.apply(pxe(spec));
+  await eventually(() => site.ready().status === 'True');
+
+  put('mirror/0', 'later');
+  await site.apply(pxe((spec = { ...spec, vars: { a: 1 } })));
+  expect(served()).toBe('');
+  await eventually(() => served() === 'later');
+
+  const edits = {
+    unchanged: {},
+    reinstall: { machines: [machine(1, { reinstall: 1 })] },
+    upgrade: { upgrade: 1 },
+    kernel: { boot: { ...BOOT, kernel: { path: 'kernel-2' } } },
+  };
+  for (const [name, edit] of Object.entries(edits)) {
+    put('mirror/0', name);
+    await site.apply(pxe((spec = { ...spec, ...edit })));
+    // On a slow disk the copy goes on in the background, and the PXE says so.
+    if (site.ready().status === 'True') expect(served()).toBe(name);
+    await eventually(() => served() === name);
+  }
 });
 
 test.each(['kernel', 'mirror'])(

@@ -87,6 +87,7 @@ function reportedAssets({ pxes, machines }: SiteCopy): Assets {
   const used: Partial<Assets> = {
     resolve: (source) =>
       Promise.resolve({ state: 'ready', asset: 'piecesOf' in source ? source.piecesOf : assetOf(source) }),
+    largeFolder: () => undefined,
     retry: () => undefined,
     check: () => Promise.resolve(undefined),
     checkInstaller: () => undefined,

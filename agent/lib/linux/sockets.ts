@@ -1,4 +1,4 @@
-/** The socket calls that Node lacks. This is the only file that uses koffi. */
+/** The calls that Node lacks, nearly all for sockets. This is the only file that uses koffi. */
 import { createSocket, type Socket } from 'node:dgram';
 import { once } from 'node:events';
 import { closeSync } from 'node:fs';
@@ -165,6 +165,15 @@ export function socketAddress(address: Ipv4 | undefined, port: number): Buffer {
 
 export function lastError(): string {
   return getSystemErrorName(-koffi.errno());
+}
+
+/** Makes all that was written to a file's file system durable, off the event loop. Gives whether it could. */
+export function syncFileSystem(fd: number): Promise<boolean> {
+  return new Promise((resolve) => {
+    library
+      .func('int syncfs(int)')
+      .async(fd, (error: unknown, result: number) => resolve(!error && result === 0));
+  });
 }
 
 /** The error of the call that has just failed, with a `code` as Node's own have. */

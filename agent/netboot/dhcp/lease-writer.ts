@@ -49,7 +49,8 @@ export function openLeaseWriter(store: LeaseStore, clock: Clock, log: Log): Leas
 
   function commit(): Promise<boolean> {
     if (bindings.unsaved.size === 0) return Promise.resolve(true);
-    if (failedAt !== undefined && clock.monotonic() - failedAt < RETRY_WRITE_MS) return Promise.resolve(false);
+    if (failedAt !== undefined && clock.monotonic() - failedAt < RETRY_WRITE_MS)
+      return Promise.resolve(false);
     return (next ??= write());
   }
 

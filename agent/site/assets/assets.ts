@@ -41,6 +41,8 @@ export interface AssetsOptions extends AssetSettings {
 export interface Assets {
   /** Imports a path, or starts or joins the download of a URL. It never rejects. */
   resolve(source: Resolvable): Promise<AssetState>;
+  /** The last import of a path, if it is a folder so large that an edit should not wait for another look at it. */
+  largeFolder(source: AssetSource): Asset | undefined;
   /** Tries a download that has failed again now. */
   retry(source: AssetSource): void;
   /** Why a source cannot be used, found without copying or downloading. */
@@ -78,6 +80,7 @@ export interface Assets {
  * and checking all would delay a boot.
  */
 const SAMPLED_FILES = 64;
+const LARGE_FOLDER_FILES = 1000;
 
 /** Touches no file until it is asked for something. */
 export function openAssets(options: AssetsOptions): Assets {
@@ -108,8 +111,17 @@ export function openAssets(options: AssetsOptions): Assets {
     installerDir: options.installerDir,
   });
 
+  function largeFolder(source: AssetSource): Asset | undefined {
+    const last = resolver.lastState(source);
+    const asset = last?.state === 'ready' && last.asset.folder ? last.asset : undefined;
+    return asset && store.lastEntries(asset.sha256, LARGE_FOLDER_FILES).length === LARGE_FOLDER_FILES
+      ? asset
+      : undefined;
+  }
+
   return {
     resolve: resolver.resolve,
+    largeFolder,
     retry(source) {
       if ('url' in source) downloader.retry(source.sha256.toLowerCase());
     },
@@ -122,6 +134,7 @@ export function openAssets(options: AssetsOptions): Assets {
     installer: (arch) => installers.get(arch),
     checkInstaller: (arch) => (findInstaller(arch, options.installerDir) ? undefined : noInstaller(arch)),
     async check(source) {
+      if (largeFolder(source)) return undefined;
       try {
         if ('path' in source) await checkReadable(await scanPath(source.path, settings.assetDirs));
         else parseUrlSource(source);

@@ -1,9 +1,11 @@
 /** The files of the asset store on disk: writing them durably, and keeping room free. */
 import { createHash, randomUUID } from 'node:crypto';
-import { renameSync } from 'node:fs';
+import { renameSync, writeFile } from 'node:fs';
 import { type FileHandle, mkdir, open, readdir, rename, rm, stat, statfs } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
+import { promisify } from 'node:util';
 import { codeOf } from '../../lib/errors.ts';
+import { forEachOverlapped } from '../../lib/wait.ts';
 import type { Content } from '../store/assets.ts';
 
 /** The files on disk. One gets its digest for a name only once it is whole, verified and synced. */
@@ -18,15 +20,20 @@ export interface Blobs {
   /** Comes before any write. */
   prepare(neededBytes?: number): Promise<void>;
   write(chunks: AsyncIterable<Uint8Array>): Promise<Content>;
+  /** Writes small files with one sync for all. `produce` calls `put` for each, and waits for it. */
+  writeTogether(produce: (put: (bytes: Buffer) => Promise<Content>) => Promise<void>): Promise<void>;
   adopt(path: string, sha256: string): Promise<void>;
   /** Makes the names of all that was written or adopted durable. */
   sync(): Promise<void>;
   remove(sha256: string): Promise<void>;
 }
 
+/** That of node:fs/promises costs several times as much, for a small file. */
+const writeSmallFile = promisify(writeFile);
+
 export function openBlobs(stateDir: string): Blobs {
   const root = resolve(stateDir, 'assets');
-  const pathOf = (sha256: string): string => join(root, 'sha256', sha256);
+  const pathOf = (sha256: string): string => `${root}/sha256/${sha256}`;
   const scratchPath = (): string => join(root, 'scratch', randomUUID());
   const held = new Set<string>();
   let holders = 0;
@@ -80,6 +87,31 @@ export function openBlobs(stateDir: string): Blobs {
         throw error;
       }
     },
+    async writeTogether(produce) {
+      const [folder, digests] = [scratchPath(), new Set<string>()];
+      try {
+        await mkdir(folder);
+        // Opened first, because a sync reports only the write errors since then.
+        await withFile(folder, 'r', async ({ fd }) => {
+          await produce(async (bytes) => {
+            const sha256 = createHash('sha256').update(bytes).digest('hex');
+            const isNew = !digests.has(sha256);
+            digests.add(sha256);
+            if (isNew) await writeSmallFile(`${folder}/${sha256}`, bytes, { mode: 0o600 });
+            return { sha256, size: bytes.length };
+          });
+          // On demand, so that commands start without the native module.
+          const { syncFileSystem } = await import('../../lib/linux/sockets.ts');
+          if (!(await syncFileSystem(fd))) throw new Error(`cannot write ${root}: the disk failed to sync`);
+        });
+        await checkRoom(root, 0);
+        await forEachOverlapped([...digests], (sha256) => rename(`${folder}/${sha256}`, hold(sha256)));
+      } catch (error) {
+        throw asNoRoom(error, root);
+      } finally {
+        await rm(folder, { recursive: true, force: true });
+      }
+    },
     adopt: (path, sha256) => rename(path, hold(sha256)),
     sync: () => withFile(join(root, 'sha256'), 'r', (folder) => folder.sync()),
     async remove(sha256) {
@@ -100,13 +132,16 @@ const MIB = 2 ** 20;
 /** Left free for the store and for k3s, which share the disk: this much, or 5% of a small disk. */
 const RESERVE_BYTES = 256 * MIB;
 /** Syncing as we go keeps a large copy from stalling the store's own commits behind it. */
-const SYNC_EVERY_BYTES = 8 * MIB;
+export const SYNC_EVERY_BYTES = 8 * MIB;
 
 export class NoRoom extends Error {}
 
 function noRoom(folder: string, needed: string): NoRoom {
   return new NoRoom(`not enough free space in ${folder}: it needs ${needed}; free some, or move stateDir`);
 }
+
+const asNoRoom = (error: unknown, folder: string): unknown =>
+  ['ENOSPC', 'EDQUOT'].includes(codeOf(error) ?? '') ? noRoom(folder, 'more') : error;
 
 export async function checkRoom(folder: string, neededBytes: number): Promise<void> {
   const { bavail, blocks, bsize } = await statfs(folder);
@@ -133,7 +168,7 @@ export async function appendAll(
     }
     await file.sync();
   } catch (error) {
-    throw ['ENOSPC', 'EDQUOT'].includes(codeOf(error) ?? '') ? noRoom(folder, 'more') : error;
+    throw asNoRoom(error, folder);
   }
 }
 

@@ -1,13 +1,30 @@
 import { createHash } from 'node:crypto';
-import { constants } from 'node:fs';
+import fs, { type BigIntStats, constants } from 'node:fs';
 import type { FileHandle } from 'node:fs/promises';
+import { promisify } from 'node:util';
 import type { Asset } from '../../api/asset.ts';
+import { groupBy } from '../../lib/collections.ts';
+import { forEachOverlapped } from '../../lib/wait.ts';
 import type { AssetStore, Content, ImportedFile } from '../store/assets.ts';
-import { type Blobs, chunksOf, digestOf, withFile } from './blobs.ts';
+import { type Blobs, chunksOf, digestOf, SYNC_EVERY_BYTES, withFile } from './blobs.ts';
 import { Absent, fingerprintOf, type Scan, type SourceFile } from './scan.ts';
 
 /** Neither follow a link nor wait on a pipe that took the file's place after the scan. */
 const READ_FLAGS = constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK;
+
+/** Up to this size a file is read in one piece, and many at a time. */
+const SMALL_BYTES = 256 * 1024;
+/** From so many small files on, one sync of the whole disk costs less than one for each. */
+const MANY_FILES = 64;
+const BLOCK_BYTES = 4096;
+
+// A FileHandle costs more than reading a small file does.
+const [open, read, fstat, close] = [
+  promisify(fs.open),
+  promisify(fs.read),
+  promisify(fs.fstat),
+  promisify(fs.close),
+];
 
 export interface Shelf {
   blobs: Blobs;
@@ -40,8 +57,11 @@ export function importSource(shelf: Shelf, source: string, scan: () => Promise<S
 /** The last import of a source, if all its files are still whole. */
 export async function keptImport({ blobs, store }: Shelf, source: string): Promise<Asset | undefined> {
   const last = store.lastImport(source);
-  for (const file of last?.files ?? []) if (!(await isStored(blobs, file))) return undefined;
-  return last?.asset;
+  let whole = true;
+  await forEachOverlapped(last?.files ?? [], async (file) => {
+    if (whole && !(await isStored(blobs, file))) whole = false;
+  });
+  return whole ? last?.asset : undefined;
 }
 
 export async function isStored(blobs: Blobs, { sha256, size }: Content): Promise<boolean> {
@@ -50,19 +70,46 @@ export async function isStored(blobs: Blobs, { sha256, size }: Content): Promise
 
 async function copyChanged(blobs: Blobs, found: SourceFile[], last: ImportedFile[]): Promise<ImportedFile[]> {
   const before = new Map(last.map((file) => [file.subpath, file]));
-  const stored = new Map<SourceFile, ImportedFile>();
-  for (const file of found) {
-    const copy = await storedCopy(blobs, file, before.get(file.subpath));
-    if (copy) stored.set(file, copy);
+  const stored = new Map<SourceFile, ImportedFile | undefined>();
+  const isSmall = ({ size }: SourceFile): boolean => size <= SMALL_BYTES;
+  const look = async (file: SourceFile): Promise<unknown> =>
+    stored.set(file, await storedCopy(blobs, file, before.get(file.subpath)));
+  const known = found.filter(({ subpath }) => before.has(subpath));
+  await forEachOverlapped(known.filter(isSmall), look);
+  for (const file of known) if (!isSmall(file)) await look(file);
+
+  const missing = found.filter((file) => !stored.get(file));
+  if (missing.length > 0) {
+    await blobs.prepare(missing.reduce((sum, { size }) => sum + size, 0));
+    const small = missing.filter(isSmall);
+    if (small.length >= MANY_FILES) await copyTogether(blobs, small, stored);
+    for (const file of missing)
+      if (!stored.get(file))
+        stored.set(file, await readSource(file, (handle) => blobs.write(chunksOf(handle))));
+    await blobs.sync();
   }
-  const missing = found.filter((file) => !stored.has(file));
-  if (missing.length > 0) await blobs.prepare(missing.reduce((sum, { size }) => sum + size, 0));
-  const files: ImportedFile[] = [];
-  for (const file of found) {
-    files.push(stored.get(file) ?? (await readSource(file, (handle) => blobs.write(chunksOf(handle)))));
-  }
-  if (missing.length > 0) await blobs.sync();
-  return files;
+  return found.flatMap((file) => stored.get(file) ?? []);
+}
+
+async function copyTogether(
+  blobs: Blobs,
+  files: SourceFile[],
+  stored: Map<SourceFile, ImportedFile | undefined>,
+): Promise<void> {
+  let bytes = 0;
+  const batches = groupBy(files, ({ size }) => {
+    bytes += Math.max(size, BLOCK_BYTES);
+    return String(Math.floor(bytes / SYNC_EVERY_BYTES));
+  });
+  const copy = (batch: SourceFile[]): Promise<void> =>
+    blobs.writeTogether((put) =>
+      forEachOverlapped(batch, async (file) => {
+        const content = await put(await readSmall(file));
+        stored.set(file, { subpath: file.subpath, stamp: file.fingerprint, ...content });
+      }),
+    );
+  // Two at a time, so that one is read while the other waits for the disk.
+  await forEachOverlapped([...batches.values()], copy, 2);
 }
 
 async function storedCopy(
@@ -76,20 +123,34 @@ async function storedCopy(
   return (await isStored(blobs, now)) ? now : undefined;
 }
 
-function readSource(
-  { subpath, realPath, fingerprint }: SourceFile,
-  read: (file: FileHandle) => Promise<Content>,
-): Promise<ImportedFile> {
-  return withFile(realPath, READ_FLAGS, async (file) => {
-    const checkUnchanged = async (): Promise<void> => {
-      if (fingerprintOf(await file.stat({ bigint: true })) === fingerprint) return;
-      throw new Error(`${realPath} changed while it was read: wait until it is written in full`);
-    };
-    await checkUnchanged();
-    const content = await read(file);
-    await checkUnchanged();
-    return { subpath, stamp: fingerprint, ...content };
+function readSource(source: SourceFile, use: (file: FileHandle) => Promise<Content>): Promise<ImportedFile> {
+  return withFile(source.realPath, READ_FLAGS, async (file) => {
+    checkUnchanged(source, await file.stat({ bigint: true }));
+    const content = await use(file);
+    checkUnchanged(source, await file.stat({ bigint: true }));
+    return { subpath: source.subpath, stamp: source.fingerprint, ...content };
   });
+}
+
+async function readSmall(source: SourceFile): Promise<Buffer> {
+  const [fd, bytes] = [await open(source.realPath, READ_FLAGS), Buffer.allocUnsafe(source.size)];
+  try {
+    let length = 0;
+    while (length < bytes.length) {
+      const { bytesRead } = await read(fd, bytes, length, bytes.length - length, length);
+      if (bytesRead === 0) break;
+      length += bytesRead;
+    }
+    checkUnchanged(source, await fstat(fd, { bigint: true }));
+    return bytes.subarray(0, length);
+  } finally {
+    await close(fd);
+  }
+}
+
+function checkUnchanged({ realPath, fingerprint }: SourceFile, stats: BigIntStats): void {
+  if (fingerprintOf(stats) !== fingerprint)
+    throw new Error(`${realPath} changed while it was read: wait until it is written in full`);
 }
 
 export function digestOfListing(files: ImportedFile[]): Content {

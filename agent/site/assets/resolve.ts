@@ -33,6 +33,8 @@ export interface Resolver {
   importSystemIpxe: (platform: Platform) => Promise<Asset | undefined>;
   /** Whether a source is being resolved, or is a system loader. */
   needs(key: string): boolean;
+  /** What a source resolved to last. */
+  lastState(source: AssetSource): AssetState | undefined;
   outcomes(): Outcome[];
   forgetAllBut(keys: ReadonlySet<string>): void;
 }
@@ -144,6 +146,7 @@ export function createResolver(options: ResolverOptions): Resolver {
       return keptImport(options, key);
     },
     needs: (key) => running.has(key) || key.startsWith(SYSTEM),
+    lastState: (source) => outcomes.get(keyOf(source))?.state,
     outcomes: () => [...outcomes.values()],
     forgetAllBut(keys) {
       for (const key of outcomes.keys()) if (!keys.has(key) && !key.startsWith(SYSTEM)) outcomes.delete(key);

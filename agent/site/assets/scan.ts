@@ -2,6 +2,7 @@ import type { BigIntStats } from 'node:fs';
 import { access, constants, readdir, realpath, stat } from 'node:fs/promises';
 import { basename, join, resolve, sep } from 'node:path';
 import { codeOf, reasonOf } from '../../lib/errors.ts';
+import { forEachOverlapped } from '../../lib/wait.ts';
 
 export const MAX_FOLDER_ENTRIES = 50_000;
 
@@ -64,7 +65,7 @@ export async function scanFile(path: string): Promise<SourceFile> {
 }
 
 export async function checkReadable({ files }: Scan): Promise<void> {
-  for (const { realPath } of files) await access(realPath, constants.R_OK);
+  await forEachOverlapped(files, ({ realPath }) => access(realPath, constants.R_OK));
 }
 
 async function scanFolder(
@@ -72,23 +73,27 @@ async function scanFolder(
   confine: (realPath: string, link: string) => void,
 ): Promise<SourceFile[]> {
   const files: SourceFile[] = [];
+  const found: { subpath: string; realPath: string }[] = [];
   let entries = 0;
   async function walk(folder: string, prefix: string, above: string[]): Promise<void> {
     for (const entry of await readdir(folder, { withFileTypes: true })) {
       if (++entries > MAX_FOLDER_ENTRIES) {
         throw new Error(`${top} has more than the limit of ${MAX_FOLDER_ENTRIES} files and folders`);
       }
-      const path = join(folder, entry.name);
+      const path = `${folder}/${entry.name}`;
       const realPath = entry.isSymbolicLink() ? await realPathOf(path) : path;
       // Installer media link back to their own root (`debian -> .`), and only root can read lost+found.
       if (realPath === undefined || above.includes(realPath) || entry.name === 'lost+found') continue;
-      confine(realPath, path);
-      const stats = await stat(realPath, { bigint: true });
-      if (stats.isDirectory()) await walk(realPath, `${prefix}${entry.name}/`, [...above, realPath]);
-      else files.push(sourceFile(prefix + entry.name, realPath, stats));
+      if (entry.isSymbolicLink()) confine(realPath, path);
+      if (!entry.isFile() && (await stat(realPath)).isDirectory())
+        await walk(realPath, `${prefix}${entry.name}/`, [...above, realPath]);
+      else found.push({ subpath: prefix + entry.name, realPath });
     }
   }
   await walk(top, '', [top]);
+  await forEachOverlapped(found, async ({ subpath, realPath }) =>
+    files.push(sourceFile(subpath, realPath, await stat(realPath, { bigint: true }))),
+  );
   return files.sort((a, b) => (a.subpath < b.subpath ? -1 : 1));
 }
 

@@ -79,12 +79,12 @@ export async function checkEdit(
   const secrets = Object.fromEntries(secretFields(spec).map(({ name }) => [name, secretOf(name)]));
   const config = site.config();
   const plan = {
-      name,
-      namespace: config.cluster.namespace,
-      site: siteName(config),
-      spec,
-      assets: placeholderAssets(spec),
-      secrets,
+    name,
+    namespace: config.cluster.namespace,
+    site: siteName(config),
+    spec,
+    assets: placeholderAssets(spec),
+    secrets,
   };
   await runPaced(renderPlan(plan, site.networks.likelyFacts));
 }

@@ -26,7 +26,13 @@ export function previewObjects(documents: unknown[]): { objects: KubeObject[]; f
       const secrets = Object.fromEntries(secretFields(spec).map(({ name }) => [name, masked(name)]));
       const plan: Plan = { name, namespace, site: 'SITE', spec, assets: placeholderAssets(spec), secrets };
       const ofMachines: KubeObject[] = [];
-      const manifests = runAtOnce(renderPlan(plan, () => PLACEHOLDER_NETWORK, (object) => ofMachines.push(object)));
+      const manifests = runAtOnce(
+        renderPlan(
+          plan,
+          () => PLACEHOLDER_NETWORK,
+          (object) => ofMachines.push(object),
+        ),
+      );
       return [...ofMachines, ...manifests].map(readable);
     } catch (error) {
       if (!(error instanceof PlanError)) throw error;

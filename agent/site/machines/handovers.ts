@@ -58,20 +58,28 @@ export function createHandovers({ store, fences }: Situation, timeline: Timeline
   const holders = (matches: (grant: Grant) => boolean): Install[] =>
     installs.running().filter(({ grant }) => grant && matches(grant));
   const amend = (records: Install[], change: Partial<Grant>): void =>
-    installs.save(records.map((record) => ({ ...record, grant: record.grant && { ...record.grant, ...change } })));
+    installs.save(
+      records.map((record) => ({ ...record, grant: record.grant && { ...record.grant, ...change } })),
+    );
 
   return {
     begin(token) {
       const id = randomUUID();
       own.add(id);
-      amend(holders((grant) => grant.token === token), { handover: id });
+      amend(
+        holders((grant) => grant.token === token),
+        { handover: id },
+      );
       if (!leaveNote(id)) return;
       store.onRollback(() => takeNote(id));
       store.afterCommit(() => unlinkSync(notePath(id)));
     },
     end() {
       if (own.size === 0) return;
-      amend(holders(({ handover = '' }) => own.has(handover)), { handover: undefined });
+      amend(
+        holders(({ handover = '' }) => own.has(handover)),
+        { handover: undefined },
+      );
       store.afterCommit(() => own.clear());
     },
     recover() {

@@ -45,14 +45,14 @@ export function createTimeline({ steps: store, afterCommit }: Store, clock: Cloc
   }
 
   function add(machine: string, kind: StepKind, message: string): void {
-      const at = Math.round(clock.now());
-      const before = last(machine);
-      if (before?.message === message && Math.abs(at - before.at) < REPEAT_MS) return;
-      const step = { machine, at, kind, message };
-      latest.set(machine, step);
-      if (unwritten.push(step) > MAX_UNWRITTEN) unwritten = unwritten.slice(MAX_UNWRITTEN / 2);
-      log[isWarning(step) ? 'warn' : 'info']({ machine, step: kind, detail: headline(message) }, 'boot step');
-      steps.emit(step);
+    const at = Math.round(clock.now());
+    const before = last(machine);
+    if (before?.message === message && Math.abs(at - before.at) < REPEAT_MS) return;
+    const step = { machine, at, kind, message };
+    latest.set(machine, step);
+    if (unwritten.push(step) > MAX_UNWRITTEN) unwritten = unwritten.slice(MAX_UNWRITTEN / 2);
+    log[isWarning(step) ? 'warn' : 'info']({ machine, step: kind, detail: headline(message) }, 'boot step');
+    steps.emit(step);
   }
 
   return {

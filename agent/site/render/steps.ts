@@ -41,10 +41,19 @@ function weightOf(value: unknown): number {
   return weight;
 }
 
-export function* renderInSteps(liquid: Liquid, template: Template[], scope: object, meter: Meter): Paced<string> {
+export function* renderInSteps(
+  liquid: Liquid,
+  template: Template[],
+  scope: object,
+  meter: Meter,
+): Paced<string> {
   const lastStep = meter.steps + LIMITS.templateSteps;
   const tasks = [liquid._render(template, scope, { sync: true }) as Task];
-  let [value, failed, pauseAt]: [unknown, boolean, number] = [undefined, false, meter.steps + STEPS_PER_PAUSE];
+  let [value, failed, pauseAt]: [unknown, boolean, number] = [
+    undefined,
+    false,
+    meter.steps + STEPS_PER_PAUSE,
+  ];
 
   for (let task = tasks.at(-1); task; task = tasks.at(-1)) {
     try {
@@ -62,7 +71,8 @@ export function* renderInSteps(liquid: Liquid, template: Template[], scope: obje
     // Each block returns all the output so far, which nothing reads before the end.
     else if (!(task instanceof liquid.renderer.renderTemplates) || tasks.length === 0) {
       meter.steps += weightOf(value);
-      if (typeof value === 'string' && value.length > WORKING_BYTES) [value, failed] = [new Error(TOO_LARGE), true];
+      if (typeof value === 'string' && value.length > WORKING_BYTES)
+        [value, failed] = [new Error(TOO_LARGE), true];
     }
     // Thrown into the tasks, an error gains its line.
     if (meter.steps > lastStep && !failed) [value, failed] = [new Error(TOO_MANY_STEPS), true];

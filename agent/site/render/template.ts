@@ -70,7 +70,12 @@ export function renderTemplate(plan: Plan, path: Problem['path'], source: string
   return source.includes('{') ? runAtOnce(renderTemplatePaced(plan, path, source, scope)) : source;
 }
 
-export function* renderTemplatePaced(plan: Plan, path: Problem['path'], source: string, scope: object): Paced<string> {
+export function* renderTemplatePaced(
+  plan: Plan,
+  path: Problem['path'],
+  source: string,
+  scope: object,
+): Paced<string> {
   if (!source.includes('{')) return source;
   const work = workOn(plan);
   try {
@@ -86,8 +91,7 @@ export function* renderTemplatePaced(plan: Plan, path: Problem['path'], source: 
   }
 }
 
-const overLimit = (steps: number): string =>
-  `more than the limit of ${steps / 1e6} million steps to render`;
+const overLimit = (steps: number): string => `more than the limit of ${steps / 1e6} million steps to render`;
 
 /**
  * Starts to count for a group of templates. The result throws once they have taken too many steps. Work that

@@ -55,5 +55,7 @@ async function install(index: number): Promise<number> {
 
 const startMs = performance.now();
 const initrdsMs = await Promise.all(Array.from({ length: count }, (_, index) => install(index)));
-console.log(JSON.stringify({ value: (performance.now() - startMs) / 1000, quickestInitrdMs: Math.min(...initrdsMs) }));
+console.log(
+  JSON.stringify({ value: (performance.now() - startMs) / 1000, quickestInitrdMs: Math.min(...initrdsMs) }),
+);
 process.exit();

@@ -32,7 +32,8 @@ async function agentWith(assetDir: string) {
   const networks = [{ interface: 'lo', dhcp: 'server', range: '127.1.0.1-127.1.0.200' }];
   const agent = await startAgent({ host, config: { networks, assetDirs: [assetDir] } });
   await agent.apply(groupOf(0, 10));
-  const apply = (spec: object) => agent.cli(['apply', '--wait', '-f', '-'], JSON.stringify(groupOf(0, 10, spec)));
+  const apply = (spec: object) =>
+    agent.cli(['apply', '--wait', '-f', '-'], JSON.stringify(groupOf(0, 10, spec)));
   return { host, agent, apply };
 }
 
@@ -55,7 +56,10 @@ export const folderImport: Row = {
         const { pid } = agent.process();
         const cpuBefore = cpuSeconds(pid);
         let value = 0;
-        const latencies = await dhcpLatencies(host, async () => (value = await seconds(() => apply(WITH_FOLDER))));
+        const latencies = await dhcpLatencies(
+          host,
+          async () => (value = await seconds(() => apply(WITH_FOLDER))),
+        );
         const figures = { cpuSeconds: cpuSeconds(pid) - cpuBefore, peakMiB: memoryMiB(pid, 'VmHWM') };
         await agent.stop();
         return { value, ...figures, slowestDhcpMs: latencies.at(-1)! };

@@ -34,6 +34,13 @@ test('a file too big for the disk is refused before it is copied', async () => {
   await site.expectUnharmed();
 });
 
+test('small files that fill the disk with their blocks say so and give the room back', async () => {
+  const site = await siteOnDisk('1m');
+  for (let n = 0; n < 300; n++) site.put(`tree/${n}`, `file ${n}`);
+  expect((await site.assets.resolve({ path: 'tree' })).reason).toMatch(/not enough free space/);
+  await site.expectUnharmed();
+});
+
 test('a stream of unknown size that fills the disk says so and gives the room back', async () => {
   const site = await siteOnDisk('4m');
   await expect(site.assets.importStream([big], 'big')).rejects.toThrow(/not enough free space/);

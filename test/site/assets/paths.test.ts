@@ -2,7 +2,11 @@ import { randomBytes } from 'node:crypto';
 import { mkdirSync, rmSync, statSync, symlinkSync, truncateSync, utimesSync, writeFileSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
+import { openBlobs } from '../../../agent/site/assets/blobs.ts';
+import { importSource } from '../../../agent/site/assets/import.ts';
+import { scanPath } from '../../../agent/site/assets/scan.ts';
 import { findSystemIpxe } from '../../../agent/site/assets/system-ipxe.ts';
+import { assetStore } from '../../../agent/site/store/assets.ts';
 import { tempDir } from '../../lab/cleanup.ts';
 import { local } from '../../lab/process.ts';
 import { tool } from '../../lab/tools.ts';
@@ -161,4 +165,32 @@ test('a UEFI loader is chosen by the processor in its header', async () => {
   expect(await findSystemIpxe('amd64', 'uefi', root)).toBeUndefined();
   const fedora = install('usr/share/ipxe/ipxe-snponly-x86_64.efi', 0x8664);
   expect(await findSystemIpxe('amd64', 'uefi', root)).toBe(fedora);
+});
+
+test('many small files are copied together, with twins, empty and large ones among them', async () => {
+  const site = openSite();
+  const contents = Array.from({ length: 100 }, (_, n) =>
+    n < 90 ? randomBytes(n * 2500) : Buffer.from('twin'),
+  );
+  contents.push(randomBytes(300_000));
+  contents.forEach((bytes, n) => site.put(`tree/${n % 7}/${n}`, bytes));
+  const { asset } = await site.assets.resolve({ path: 'tree' });
+  contents.forEach((bytes, n) => expect(site.read(asset, `${n % 7}/${n}`).equals(bytes)).toBe(true));
+  expect(site.onDisk()).toEqual([...new Set(contents.map(sha256Of))].sort());
+  expect(site.onDisk('scratch')).toEqual([]);
+  expect(statSync(site.assets.file(asset, '1/1').path).mode & 0o077).toBe(0);
+
+  const written = rowsWritten(site);
+  expect((await site.assets.resolve({ path: 'tree' })).asset).toEqual(asset);
+  expect(rowsWritten(site)).toBe(written);
+});
+
+test('one of many small files that changes during the import fails it, and nothing is stored', async () => {
+  const site = openSite();
+  for (let n = 0; n < 100; n++) site.put(`tree/${n}`, `file ${n}`);
+  const scan = await scanPath('tree', [site.dir]);
+  site.put('tree/50', 'another length');
+  const shelf = { blobs: openBlobs(site.stateDir), store: assetStore(site.db) };
+  await expect(importSource(shelf, 'path:tree', async () => scan)).rejects.toThrow('tree/50 changed while');
+  expect([site.onDisk(), site.onDisk('scratch'), rowsWritten(site)]).toEqual([[], [], 0]);
 });

@@ -60,7 +60,9 @@ describe('templates', () => {
     const clock = vi.spyOn(performance, 'now').mockImplementation(() => (nowMs += 600_000));
     onTestFinished(() => clock.mockRestore());
     const template = '{% for i in (1..3) %}{{ i }}{% endfor %}';
-    const manifests = ['a', 'b'].map((name) => `{apiVersion: v1, kind: Pod, metadata: {name: ${name}${template}}}`);
+    const manifests = ['a', 'b'].map(
+      (name) => `{apiVersion: v1, kind: Pod, metadata: {name: ${name}${template}}}`,
+    );
     expect(files({ files: { a: template, b: template }, manifests }).b).toBe('123');
   });
 
@@ -68,7 +70,9 @@ describe('templates', () => {
     // Some 6 million steps that cost little time.
     const heavy = '{% assign r = (1..80000) %}{% for a in (1..200) %}{% if r %}{% endif %}{% endfor %}';
     expect(file(heavy)).toBe('');
-    expect(() => files({ files: { a: heavy, b: heavy, c: heavy, d: heavy } })).toThrow('before it take more than the limit of 10 million');
+    expect(() => files({ files: { a: heavy, b: heavy, c: heavy, d: heavy } })).toThrow(
+      'before it take more than the limit of 10 million',
+    );
     expect(() => render({ manifests: Array(30).fill(heavy) })).toThrow('limit of 100 million steps');
     const machines = Array.from({ length: 300 }, (_, n) => machine(n));
     expect(() => render({ files: { a: heavy }, machines })).toThrow('limit of 1000 million steps');
@@ -94,12 +98,14 @@ describe('templates', () => {
       'limit of 10 million steps',
     ],
     // Each of these is little in tags, and much in work.
-    ...['{% if r contains -1 %}{% endif %}', '{% for b in r reversed limit: 1 %}{% endfor %}', '{% if n == n %}{% endif %}'].map(
-      (body) => [
-        `{% assign r = (1..99999) %}{% assign n = "" | split: "" | push: r %}{% for a in r %}${body}{% endfor %}`,
-        'limit of 10 million steps',
-      ],
-    ),
+    ...[
+      '{% if r contains -1 %}{% endif %}',
+      '{% for b in r reversed limit: 1 %}{% endfor %}',
+      '{% if n == n %}{% endif %}',
+    ].map((body) => [
+      `{% assign r = (1..99999) %}{% assign n = "" | split: "" | push: r %}{% for a in r %}${body}{% endfor %}`,
+      'limit of 10 million steps',
+    ]),
   ])('refuse %s', (template, cause) => {
     expect(() => file(template)).toThrow(new RegExp(`^spec.files.f: .*${cause}`));
   });
