@@ -22,6 +22,7 @@ import {
   redact,
   type Secrets,
 } from '../site/render/plan.ts';
+import { hasSecrets, withPrivateQuote } from '../site/quotes.ts';
 import type { BootFile, BootSite, FileBoot } from './contract.ts';
 import {
   HARDWARE_REPORT,
@@ -188,16 +189,27 @@ export function fileBoot(site: BootSite, power?: PowerHooks): FileBoot {
     return content && { content, beforeLastByte: fetched(`from the folder ${key}`) };
   }
 
-  /** Puts a missing or failing file on the machine's timeline. */
-  function traced(machine: string, asked: string, open: () => BootFile | undefined): BootFile | undefined {
-    const shown = JSON.stringify(hideTokens(asked).slice(0, 200));
+  /** Puts a missing or failing file on the machine's timeline. A path may come from a template of the `plan`. */
+  function traced(
+    machine: string,
+    asked: string,
+    open: () => BootFile | undefined,
+    plan?: Plan,
+  ): BootFile | undefined {
+    const shown = JSON.stringify(hideTokens(redact(asked, plan?.secrets ?? {})).slice(0, 200));
+    const note = (kind: 'missing' | 'refused', text: string): void =>
+      timeline.add(
+        machine,
+        kind,
+        plan && hasSecrets(plan) ? withPrivateQuote('a request for a file has failed', text) : text,
+      );
     try {
       const file = open();
       if (!file && !BOOT_METHODS.some(({ optionalFiles }) => optionalFiles?.test(asked)))
-        timeline.add(machine, 'missing', `asked for ${shown}, which is not served`);
+        note('missing', `asked for ${shown}, which is not served`);
       return file;
     } catch (error) {
-      timeline.add(machine, 'refused', `${shown} cannot be served: ${messageOf(error)}`);
+      note('refused', `${shown} cannot be served: ${messageOf(error)}`);
       throw error;
     }
   }
@@ -230,8 +242,11 @@ export function fileBoot(site: BootSite, power?: PowerHooks): FileBoot {
         }
         return (
           ticket &&
-          traced(ticket.active.machine.name, [asked.area, ...asked.rest].join('/'), () =>
-            granted(ticket, asked, link),
+          traced(
+            ticket.active.machine.name,
+            [asked.area, ...asked.rest].join('/'),
+            () => granted(ticket, asked, link),
+            ticket.plan,
           )
         );
       }
@@ -290,12 +305,13 @@ export function fileBoot(site: BootSite, power?: PowerHooks): FileBoot {
   };
 }
 
-/** `redact` misses a Secret that is quoted in another encoding, so with Secrets the text stays off the first line. */
 function describeFailure(body: string, secrets: Secrets): string {
   const text = hideTokens(redact(body, secrets))
     .slice(0, FAILURE_TEXT_LENGTH)
     .replace(/[^\P{Cc}\n\t]/gu, '')
     .trim();
   if (!text) return 'reported a failure';
-  return `reported a failure${Object.keys(secrets).length ? '; "pxelet describe machine" on site shows its text\n' : ': '}${text}`;
+  return hasSecrets({ secrets })
+    ? withPrivateQuote('reported a failure', text)
+    : `reported a failure: ${text}`;
 }

@@ -7,8 +7,9 @@ import type { Machine } from '../api/pxe.ts';
 import type { Mac } from '../lib/mac.ts';
 import { answerPartitions } from '../site/installer/answers.ts';
 import { printable } from '../site/installer/report.ts';
-import { formatSteps } from '../site/installer/steps.ts';
+import { formatSteps, isOwnStep } from '../site/installer/steps.ts';
 import type { Ticket } from '../site/machines/tickets.ts';
+import { hasSecrets, withPrivateQuote } from '../site/quotes.ts';
 import { grubImageConfig } from '../site/render/grub.ts';
 import { type Image, ipxeImageScript } from '../site/render/ipxe.ts';
 import { GRUB_CONFIG, hideTokens, IPXE_SCRIPT, loaderPath } from '../site/render/paths.ts';
@@ -71,6 +72,10 @@ async function mendPiece({ assets, planner }: BootSite, plan: Plan, name: string
   planner.request(plan.name);
 }
 
+/** What can be said of a failure without quoting the machine: the installer's own words, and the kernel's. */
+const KNOWN_CAUSE =
+  /the (image is corrupt|disk takes no writes) at \d{1,7} MiB|does not match its digest|(I\/O|Input\/output) error|No space left|Read-only file system/;
+
 /** A POST under a running install's token. There is no `done`: only the disk's stamp can say that. */
 export function takeInstallerReport(
   site: BootSite,
@@ -90,11 +95,18 @@ export function takeInstallerReport(
     .trim()
     .split('\n', 21)
     .map((line) => printable(line, 200));
-  if (area === 'progress') site.machines.timeline.add(active.machine.name, 'installing', doing);
+  const isPrivate = hasSecrets(plan);
+  const step = !isPrivate || isOwnStep(doing, grant.target?.path) ? doing : 'at work';
+  if (area === 'progress') site.machines.timeline.add(active.machine.name, 'installing', step);
   else if (area === 'failed') {
-    const headline = `the installer failed while ${doing}: ${log.at(-1) ?? 'it gave no cause'}`;
-    site.machines.lifeCycle.report(grant, 'failed', [headline, ...log.slice(0, -1)].join('\n'));
-    void mendPiece(site, plan, /is corrupt at (\d+) MiB$/.exec(headline)?.[1]);
+    const cause = log.at(-1) ?? 'it gave no cause';
+    const failed = `the installer failed while ${step}`;
+    const known = KNOWN_CAUSE.exec(cause)?.[0];
+    const message = isPrivate
+      ? withPrivateQuote(known ? `${failed}: ${known}` : failed, log.join('\n'))
+      : [`${failed}: ${cause}`, ...log.slice(0, -1)].join('\n');
+    site.machines.lifeCycle.report(grant, 'failed', message);
+    void mendPiece(site, plan, /is corrupt at (\d+) MiB$/.exec(cause)?.[1]);
   }
   return area === 'progress' || area === 'failed';
 }

@@ -8,6 +8,7 @@ import { haltOf } from './machines/restart-requests.ts';
 import { conflictStatus, type PeerConflict } from './merge/conflicts.ts';
 import { fieldName } from './merge/fields.ts';
 import type { PlanOutcome } from './plan-pxe.ts';
+import { applyErrorsForHub, renderErrorForHub } from './quotes.ts';
 import { imageId } from './render/plan.ts';
 import type { Site } from './site.ts';
 import type { Pin } from './store/images.ts';
@@ -46,7 +47,7 @@ export function pxeStatus(site: StatusSource, pxe: StoredPxe, reader: PeerName |
 
   return {
     conditions: [
-      { type: 'Ready', ...readiness(site, pxe, outcome, phases.length) },
+      { type: 'Ready', ...readiness(site, pxe, outcome, phases.length, reader === 'hub') },
       { type: 'AssetsReady', ...assetReadiness(outcome, site.store.images.pins(pxe.name)) },
       { type: 'Synced', ...syncedness(site, pxe, conflicts, reader) },
     ],
@@ -81,10 +82,16 @@ function readiness(
   pxe: StoredPxe,
   outcome: PlanOutcome | undefined,
   machines: number,
+  forHub: boolean,
 ): Verdict {
-  const applyErrors = [...site.peers.values()].flatMap((peer) => peer.applyErrors.get(pxe.name) ?? []);
+  const applyErrors = [...site.peers.values()].flatMap((peer) => {
+    const errors = peer.applyErrors.get(pxe.name) ?? [];
+    return forHub && peer.name === 'cluster' ? applyErrorsForHub(pxe.spec, errors) : errors;
+  });
   if (pxe.deleted) return no('Deleting', firstOf(['its objects are being pruned', ...applyErrors]));
   if (outcome?.revision !== pxe.revision) return no('Planning', 'the newest revision is being planned');
+  if (forHub && outcome.problem?.reason === 'RenderFailed')
+    return no('RenderFailed', renderErrorForHub(pxe.spec, outcome.problem.message));
   if (outcome.problem) return no(outcome.problem.reason, outcome.problem.message);
   if (outcome.awaited.length) return no('AssetsPending', firstOf(outcome.awaited.map(describeAwaited)));
   if (outcome.clashes.length) return no('Claimed', firstOf(outcome.clashes));

@@ -23,6 +23,11 @@ export function formatSteps(steps: Step[]): string {
 export const wait = (reason: string): Step[] => [['wait', printable(reason, 2000)]];
 export const restart = (reason: string): Step[] => [['restart', printable(reason, 2000)]];
 
+/** Whether the text is one that a step `progress` of this file gives the installer to report. */
+export const isOwnStep = (text: string, disk: string | undefined): boolean =>
+  text === `erasing ${disk}` ||
+  /^(starting|writing the image \(\d{1,3}%\)|growing the root file system|writing its files)$/.test(text);
+
 /** What marks a root file system. */
 const PASSWD = '/etc/passwd';
 const SYSTEMD = ['/usr/lib/systemd/systemd', '/lib/systemd/systemd'];

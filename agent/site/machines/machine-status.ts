@@ -1,6 +1,7 @@
 /** A machine's status, as every view and both peers get it. */
 import { LIMITS } from '../../api/limits.ts';
 import { type MachineStatus, WILL_BE_WIPED } from '../../api/machine.ts';
+import { mayShareReport } from '../quotes.ts';
 import type { Step } from '../store/steps.ts';
 import { decide, type Decision, isArmed, phaseOf, type Situation } from './decision.ts';
 import type { Health } from './health.ts';
@@ -61,16 +62,15 @@ export function createStatuses(
   /** What someone at the hub needs to find out why a boot went wrong. */
   function diagnosisOf({ machine, plan }: ActiveMachine): Pick<MachineStatus, 'steps' | 'report'> {
     const steps = timeline.recent(machine.name);
-    // The values of Secrets were cut when the report came, but one that it quotes in another encoding is missed.
-    const mayShare = plan.spec.install.shareLogs || Object.keys(plan.secrets).length === 0;
-    const failure = mayShare ? steps.findLast(({ kind }) => kind === 'failed') : undefined;
+    const failure = steps.findLast(({ kind }) => kind === 'failed');
     const { phase, startedAt = '' } = recordOf(store.installs, machine) ?? {};
     const isCurrent = failure && phase === 'Failed' && failure.at >= Date.parse(startedAt);
     return {
       steps: steps.slice(-LIMITS.sharedSteps).map(summarize),
-      report: isCurrent
-        ? failure.message.slice(-LIMITS.sharedReportLength).replace(/\p{Surrogate}/gu, '')
-        : undefined,
+      report:
+        isCurrent && mayShareReport(plan, failure.message)
+          ? failure.message.slice(-LIMITS.sharedReportLength).replace(/\p{Surrogate}/gu, '')
+          : undefined,
     };
   }
 

@@ -217,7 +217,18 @@ describe('faults', () => {
     expect(await box.next()).toBe('wait the disk that its install began on cannot be found again');
   });
 
-  test('progress and failures are bounded, hold no Secret, and use up the attempts', async () => {
+  test('progress is bounded', async () => {
+    const site = await started();
+    const box = boxOf(site);
+    await box.next();
+    await post(`${box.job().url}/progress`, `writing \x1b[2J${'x'.repeat(9000)}`);
+    expect(site.status()).toMatchObject({
+      armed: false,
+      lastStep: { message: expect.stringMatching(/^writing [ -~]{192}$/) },
+    });
+  });
+
+  test('progress and failures hold no Secret in any encoding, and use up the attempts', async () => {
     const site = await startImageSite();
     const secret = {
       apiVersion: 'v1',
@@ -228,14 +239,17 @@ describe('faults', () => {
     await apply(site, { secrets: ['s'], install: { attempts: 2 } }, {}, secret);
     const box = boxOf(site);
     await box.next();
-    await post(`${box.job().url}/progress`, `writing \x1b[2J${'x'.repeat(9000)}`);
-    expect(site.status()).toMatchObject({
-      armed: false,
-      lastStep: { message: expect.stringMatching(/^writing [ -~]{192}$/) },
-    });
-    await post(`${box.job().url}/failed`, 'writing its files\nearlier\nhunter2: No space left\n');
-    expect(site.status().install?.reason).toBe(
-      'the installer failed while writing its files: [secret]: No space left',
+    const hex = Buffer.from('hunter2').toString('hex');
+    await post(`${box.job().url}/progress`, hex);
+    await fetch(`${box.job().url}/files/${hex}`);
+    await post(`${box.job().url}/failed`, `writing its files\nhunter2\n\x1b[2J${hex}: No space left\n`);
+    expect(site.status().install?.reason).toMatch(
+      /^the installer failed while writing its files: No space left; .* on site/,
+    );
+    expect(site.status().steps).toContainEqual(expect.objectContaining({ kind: 'missing' }));
+    expect(JSON.stringify(site.status())).not.toMatch(new RegExp(`hunter2|${hex}`));
+    expect(site.site().machines.timeline.last('node-1')?.message).toMatch(
+      new RegExp(`\\n\\[secret]\\n[ -~]*${hex}: No space left$`),
     );
     expect(await box.next()).toBe('job sda');
     await post(`${box.job().url}/failed`, 'erasing\nI/O error');
