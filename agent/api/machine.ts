@@ -45,6 +45,7 @@ export const installOrder = z.object({
 export type InstallOrder = z.output<typeof installOrder>;
 
 export const WILL_BE_WIPED = 'will be wiped at its next network boot';
+export const INSTALLERS_CHOICE = 'the disk that your installer picks';
 
 export const machineSpec = z.strictObject({
   pxe: z.string().optional().describe('The PXE that lists it. A discovered machine has none.'),

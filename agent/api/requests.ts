@@ -3,21 +3,28 @@
  * may show a request again, so each names exactly what its author saw.
  */
 import * as z from 'zod';
-import { digest } from '../lib/json.ts';
+import { digest, parseJson } from '../lib/json.ts';
 import { GROUP, PEER_NAMES } from './names.ts';
+import type { KubeObject } from './object.ts';
 import type { MachineEntry } from './spec.ts';
 import type { ConflictStatus } from './status.ts';
 
 /** On the hub's PXE: a JSON list, which the site carries out and then removes. */
 export const REQUESTS_ANNOTATION = `${GROUP}/requests`;
 
-export const siteRequests = z.array(
+const siteRequests = z.array(
   z.union([
     z.object({ confirm: z.string(), entry: z.string() }),
     z.object({ take: z.enum(['site', ...PEER_NAMES]), conflicts: z.array(z.string()) }),
   ]),
 );
 export type SiteRequest = z.output<typeof siteRequests>[number];
+
+/** Undefined without the annotation, and empty if it cannot be read. */
+export function requestsOf({ metadata }: Pick<KubeObject, 'metadata'>): SiteRequest[] | undefined {
+  const text = metadata.annotations?.[REQUESTS_ANNOTATION];
+  return text === undefined ? undefined : (siteRequests.safeParse(parseJson(text)).data ?? []);
+}
 
 /** Changes with the box, and with each request to wipe it. */
 export const entryId = ({ macs, reinstall }: MachineEntry): string =>

@@ -1,6 +1,5 @@
 /** The commands that change machines: adopt, import, reinstall, upgrade, replace, confirm and forget. */
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import { WILL_BE_WIPED } from '../api/machine.ts';
 import { readBytes } from '../lib/input/files.ts';
 import type { Mac } from '../lib/mac.ts';
 import type { AdoptOptions } from '../site/commands/machines.ts';
@@ -83,8 +82,6 @@ export function reinstallCommand(parent: Command): void {
       const results = await (await callerOf(command)).call(cancel ? 'cancelReinstall' : 'reinstall', name);
       printEdits(results);
       if (cancel) print(`  ${name} keeps its disk`);
-      else if (results.every(({ change, wipes }) => change === 'unchanged' && wipes.length === 0))
-        print(`  an install of ${name} is pending already, so it ${WILL_BE_WIPED}`);
     });
 }
 

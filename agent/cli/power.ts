@@ -1,6 +1,6 @@
 /** The commands that switch machines: power and restart. */
 import { Argument, type Command } from 'commander';
-import { WILL_BE_WIPED } from '../api/machine.ts';
+import { INSTALLERS_CHOICE, WILL_BE_WIPED } from '../api/machine.ts';
 import { POWER_ACTIONS, type PowerAction } from '../api/power.ts';
 import { callerOf, clientOf } from './shared/client.ts';
 import { examples } from './shared/options.ts';
@@ -14,10 +14,14 @@ export function powerCommand(parent: Command): void {
     .argument('<name>', 'the machine')
     .addHelpText('after', examples('pxelet power status node-1', 'pxelet power cycle node-1'))
     .action(async (action: PowerAction, name: string, _options: object, command: Command) => {
-      const { state, armed } = await (await clientOf(command)).call('power', name, action);
+      const {
+        state,
+        armed,
+        disk = INSTALLERS_CHOICE,
+      } = await (await clientOf(command)).call('power', name, action);
       const unseen = action === 'status' ? 'cannot tell whether it is on' : 'was told to start';
       print(`${name} ${state === 'unknown' ? unseen : `is ${state}`}`);
-      if (armed) print(`  ${name} ${WILL_BE_WIPED}`);
+      if (armed) print(`  ${name} ${WILL_BE_WIPED}, on ${disk}`);
     });
 }
 

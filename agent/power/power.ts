@@ -6,6 +6,7 @@ import type { Service } from '../lib/service.ts';
 import { sleep } from '../lib/wait.ts';
 import type { PowerHooks } from '../site/installer/answers.ts';
 import { isArmed } from '../site/machines/decision.ts';
+import { wipesOfMachines } from '../site/machines/wipes.ts';
 import type { Site } from '../site/site.ts';
 import { autoAdopt } from './auto-adopt.ts';
 import { createNodeUnits } from './drivers/node-unit.ts';
@@ -18,6 +19,8 @@ export interface PowerReport {
   state: PowerState;
   /** Whether its next network boot wipes it. */
   armed: boolean;
+  /** Which disk that is, as in a `Wipe`. */
+  disk?: string;
 }
 
 export interface PowerCheck {
@@ -79,7 +82,8 @@ export function createPower(site: Site, lookEveryMs = 2000): Power {
         throw new Error(`${name} is the agent's own host`);
       const power = switches(active, { byHand: true });
       const [armed, state] = [isArmed(machines.decide(active)), await power.status()];
-      if (action === 'status') return { machine: name, state, armed };
+      const disk = armed ? wipesOfMachines(store, active.plan.spec, new Set([name]))[0]?.disk : undefined;
+      if (action === 'status') return { machine: name, state, armed, disk };
 
       const call = action === 'cycle' && state !== 'on' ? 'on' : action;
       const lack = power.cannot(call);
@@ -90,7 +94,12 @@ export function createPower(site: Site, lookEveryMs = 2000): Power {
       keepOff(name, action === 'off' || undefined);
       machines.timeline.add(name, 'restarting', `is switched by "pxelet power ${action}"`);
       await (call === 'cycle' ? power.cycle() : power.turn(call));
-      return { machine: name, state: state === 'unknown' ? state : call === 'off' ? 'off' : 'on', armed };
+      return {
+        machine: name,
+        state: state === 'unknown' ? state : call === 'off' ? 'off' : 'on',
+        armed,
+        disk,
+      };
     },
     check() {
       const switched = [...machines.index().byName.values()].filter(({ machine }) => machine.power);

@@ -33,7 +33,7 @@ test('power wakes a machine, restart cycles one, and doctor names the one that c
   const wire = lan.switch.start([process.execPath, '-e', LISTEN]);
   await wire.waitFor('listening');
   expect(await agent.cli(['power', 'on', 'asleep'])).toBe(
-    'asleep was told to start\n  asleep will be wiped at its next network boot\n',
+    'asleep was told to start\n  asleep will be wiped at its next network boot, on the disk that your installer picks\n',
   );
   await wire.waitFor(`ffffffffffff${'525400000001'.repeat(16)}\n`);
   await expect(agent.cli(['power', 'off', 'asleep'])).rejects.toThrow('nothing can switch it off');

@@ -2,17 +2,17 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Command } from 'commander';
 import { type KubeObject, refOf } from '../../api/object.ts';
-import { type Revision, ROLLOUTS, type RolloutStatus } from '../../api/rollout.ts';
+import { type Revision, ROLLOUTS, rolloutSpec, type RolloutStatus } from '../../api/rollout.ts';
 import { refuseStale } from '../../hub/leader.ts';
 import { revisionId } from '../../hub/rollout/revisions.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { isStatus } from '../../kube/errors.ts';
 import { hubClock, type HubOptions, kubeconfigOption, withHub } from '../shared/hub.ts';
 import { examples, type Format, outputOption } from '../shared/options.ts';
-import { print, printAs, table } from '../shared/output.ts';
+import { print, printAs, printWipes, table } from '../shared/output.ts';
 
 type Rollout = KubeObject & { spec: { upgrade?: boolean }; status?: Partial<RolloutStatus> };
-type Options = HubOptions & { watch?: boolean; output?: Format };
+type Options = HubOptions & { watch?: boolean; dryRun?: boolean; output?: Format };
 
 const POLL_MS = 2000;
 
@@ -61,7 +61,10 @@ export function hubRolloutCommand(parent: Command): void {
       `pxerollout/${name} resumed${halted ? '. It halts again if more than maxFailures sites still fail.' : ''}`,
     );
   });
-  add('undo', 'go back to the last revision that was complete', undo);
+  add('undo', 'go back to the last revision that was complete', undo).option(
+    '--dry-run',
+    'only name the machines and the disks',
+  );
 }
 
 async function read(client: KubeClient, name: string): Promise<Rollout> {
@@ -70,7 +73,7 @@ async function read(client: KubeClient, name: string): Promise<Rollout> {
   return rollout as Rollout;
 }
 
-async function undo(client: KubeClient, name: string): Promise<void> {
+async function undo(client: KubeClient, name: string, options: Options): Promise<void> {
   const rollout = await read(client, name);
   const { spec, status = {} } = rollout;
   const present = revisionId({ template: {}, overrides: [], ...spec });
@@ -81,15 +84,26 @@ async function undo(client: KubeClient, name: string): Promise<void> {
     throw new Error(
       `PXERollout ${name} has no earlier revision that was complete: apply the template that you want`,
     );
-  try {
-    await client.update({ ...rollout, spec: { ...spec, ...target, paused: false } });
-  } catch (error) {
-    if (isStatus(error, 409)) return undo(client, name);
-    throw error;
+  const undone = { ...spec, ...target, paused: false };
+  const { wipesOfRevision } = await import('../remote/rollout-wipes.ts');
+  const wipes = await wipesOfRevision(client, name, rolloutSpec.parse(undone));
+  if (!options.dryRun) {
+    // The status changes often, and only a change of the spec is a reason to think again.
+    const fresh = await read(client, name);
+    if (fresh.metadata.generation !== rollout.metadata.generation) return undo(client, name, options);
+    try {
+      await client.update({ ...fresh, spec: undone });
+    } catch (error) {
+      if (isStatus(error, 409)) return undo(client, name, options);
+      throw error;
+    }
   }
-  print(`pxerollout/${name} goes back to revision ${revisionId(target)}, at the sites that have another`);
-  if (spec.upgrade)
-    print('  there, each machine that has another image will be wiped at its next network boot');
+  const suffix = options.dryRun ? ' (dry run)' : '';
+  print(
+    `pxerollout/${name} goes back to revision ${revisionId(target)}, at the sites that have another${suffix}`,
+  );
+  if (wipes.length > 0) print("  unless it still has that revision's image, in its site's wave:");
+  printWipes(wipes);
 }
 
 async function showStatus(client: KubeClient, name: string, { watch, output }: Options): Promise<void> {

@@ -5,10 +5,10 @@ import {
   conflictId,
   entryId,
   REQUESTS_ANNOTATION,
+  requestsOf,
   type SiteRequest,
-  siteRequests,
 } from '../../api/requests.ts';
-import { machineEntries, specDigest } from '../../api/spec.ts';
+import { machineEntries, rawMachines, specDigest } from '../../api/spec.ts';
 import { editOperations, type Operations } from '../../daemon/admin/operations.ts';
 import { newerFeatureIn } from '../../hub/older-agents.ts';
 import type { KubeClient } from '../../kube/client.ts';
@@ -17,8 +17,8 @@ import { parseJson } from '../../lib/json.ts';
 import type { ApplyReply } from '../../site/commands/apply.ts';
 import type { EditResult } from '../../site/commands/edits.ts';
 import { localMetadata, readResources } from '../../site/commands/resources.ts';
-import { pendingWipes } from '../../site/machines/wipes.ts';
-import { fieldPath, selectConflicts } from '../../site/merge/fields.ts';
+import { pendingWipes, type Wipe, wipesOfMachines } from '../../site/machines/wipes.ts';
+import { fieldPath, selectConflicts, setField } from '../../site/merge/fields.ts';
 import type { Site } from '../../site/site.ts';
 import type { StepKind } from '../../site/store/steps.ts';
 import { encodeSecretData } from '../../site/store/secrets.ts';
@@ -98,8 +98,8 @@ function editsOf(client: KubeClient, copy: SiteCopy, replica: Site): Partial<Ope
 
   async function ask(pxe: PxeView, requests: SiteRequest[]): Promise<void> {
     refuseIfOld(copy, 'this command');
-    const { name, resourceVersion, annotations } = pxe.metadata;
-    const earlier = siteRequests.safeParse(parseJson(annotations?.[REQUESTS_ANNOTATION])).data ?? [];
+    const { name, resourceVersion } = pxe.metadata;
+    const earlier = requestsOf(pxe) ?? [];
     await client.mergePatch(
       { apiVersion: API_VERSION, kind: 'PXE', namespace: copy.site, name },
       {
@@ -157,20 +157,26 @@ function editsOf(client: KubeClient, copy: SiteCopy, replica: Site): Partial<Ope
         throw new Error(`PXE ${name} has no such conflict: see "pxelet get conflicts --site ${copy.site}"`);
       await ask(pxe, [{ take, conflicts: chosen.map(({ conflict }) => conflictId(conflict)) }]);
       // The conflict has held these back. The hub knows its own side's orders, and those that the site has reported.
-      const ordered = copy.machines.flatMap(({ metadata, spec, status }) =>
-        spec.pxe === name && status.order
-          ? ({ machine: metadata.name, why: status.install ? 'reinstall' : 'install' } as const)
-          : [],
-      );
-      return [
-        {
-          name,
-          change: 'configured',
-          wipes: take === 'hub' ? pendingWipes(replica.store, pxe.spec) : ordered,
-        },
-      ];
+      const wipes =
+        take === 'hub' ? pendingWipes(replica.store, pxe.spec) : orderedOnSite(copy, replica, pxe);
+      return [{ name, change: 'configured', wipes }];
     },
   };
+}
+
+/** The wipes of a PXE's orders, by the site's side of its conflicts. A long value is cut short in the status. */
+function orderedOnSite({ machines }: SiteCopy, { store }: Site, { metadata, spec, status }: PxeView): Wipe[] {
+  const sideOfSite = status.conflicts.reduce((result, { field, siteValue }) => {
+    const value = parseJson(siteValue);
+    return value === undefined && siteValue !== '(absent)'
+      ? result
+      : setField(result, fieldPath(field), value);
+  }, spec);
+  return machines.flatMap(({ metadata: { name }, spec: { pxe }, status: { order } }) => {
+    if (!order || pxe !== metadata.name) return [];
+    const entry = { ...rawMachines(sideOfSite).find((each) => each.name === name), name, macs: order.macs };
+    return wipesOfMachines(store, { ...sideOfSite, machines: [entry] }, new Set([name]));
+  });
 }
 
 function refuseIfOld({ site, agent }: SiteCopy, feature: string | undefined): void {

@@ -1,4 +1,4 @@
-import { WILL_BE_WIPED } from '../../api/machine.ts';
+import { INSTALLERS_CHOICE, WILL_BE_WIPED } from '../../api/machine.ts';
 import { toYaml } from '../../lib/input/documents.ts';
 import { formatDuration } from '../../lib/units.ts';
 import type { EditResult } from '../../site/commands/edits.ts';
@@ -61,8 +61,8 @@ const WIPES: Record<Wipe['why'], string> = {
 };
 
 export function printWipes(wipes: Wipe[]): void {
-  for (const { machine, why, disk } of wipes)
-    print(`  ${machine} ${WIPES[why]}${disk ? `, on ${disk}` : ''}`);
+  for (const { machine, why, disk = INSTALLERS_CHOICE } of wipes)
+    print(`  ${machine} ${WIPES[why]}${why === 'netboot' ? '' : `, on ${disk}`}`);
 }
 
 export function printNotes(notes: string[] = []): void {

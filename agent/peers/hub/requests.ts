@@ -4,12 +4,11 @@ import {
   conflictId,
   entryId,
   REQUESTS_ANNOTATION,
+  requestsOf,
   type SiteRequest,
-  siteRequests,
 } from '../../api/requests.ts';
 import { machineEntries } from '../../api/spec.ts';
 import type { Session } from '../../kube/session.ts';
-import { parseJson } from '../../lib/json.ts';
 import { confirm } from '../../site/commands/confirm.ts';
 import { livingPxe } from '../../site/commands/edits.ts';
 import { settleConflicts } from '../../site/commands/resolve.ts';
@@ -22,10 +21,10 @@ export async function obeyRequests(
   { client, log }: Session,
   copy: KubeObject,
 ): Promise<KubeObject> {
-  const { name, annotations, resourceVersion } = copy.metadata;
-  const text = annotations?.[REQUESTS_ANNOTATION];
-  if (text === undefined) return copy;
-  for (const request of siteRequests.safeParse(parseJson(text)).data ?? []) {
+  const { name, resourceVersion } = copy.metadata;
+  const requests = requestsOf(copy);
+  if (!requests) return copy;
+  for (const request of requests) {
     if (!(await obey(site, name, request, copy)))
       log.warn({ pxe: name, request }, 'dropped a request from the hub: what it is about has changed since');
   }

@@ -5,7 +5,7 @@ import { canonicalSpec, machineEntries, type RawSpec } from '../../api/spec.ts';
 import { runPaced } from '../../lib/wait.ts';
 import type { Decision } from '../machines/decision.ts';
 import { changeOrders } from '../machines/orders.ts';
-import { newWipes, type Wipe } from '../machines/wipes.ts';
+import { newWipes, type Wipe, wipesOfMachines } from '../machines/wipes.ts';
 import { checkSiteLimit, parseSpec } from '../plan-pxe.ts';
 import { placeholderAssets, placeholderSecret } from '../render/facts.ts';
 import { renderPlan } from '../render/objects.ts';
@@ -151,21 +151,21 @@ function decisionsOf({ machines }: Site, pxes: string[]): Decisions {
 function withOutcome(site: Site, result: EditResult, before: Decisions, after: Decisions): EditResult {
   const wipes = new Map(result.wipes.map((wipe) => [wipe.machine, wipe]));
   const waits: EditResult['waits'] = [];
+  const alsoArmed = new Set<string>();
   const armed = new Set([...before.values()].map((was) => was.boot === 'install' && was.order.id));
   for (const [machine, decision] of after) {
     const was = before.get(machine);
-    const installed = site.store.installs.get(machine) !== undefined;
     const isNew = decision.boot === 'install' ? !armed.has(decision.order.id) : was?.boot === 'disk';
     if (decision.boot === 'disk') {
       if (decision.waits && (wipes.has(machine) || !same(was, decision)))
         waits.push({ machine, reason: decision.reason });
     } else if (isNew && !wipes.has(machine)) {
-      wipes.set(machine, {
-        machine,
-        why: decision.boot === 'live' ? 'netboot' : installed ? 'reinstall' : 'install',
-      });
+      if (decision.boot === 'live') wipes.set(machine, { machine, why: 'netboot' });
+      else alsoArmed.add(machine);
     }
   }
+  for (const { plan } of alsoArmed.size ? site.store.plans.current().values() : [])
+    for (const wipe of wipesOfMachines(site.store, plan.spec, alsoArmed)) wipes.set(wipe.machine, wipe);
   const pxe = livingPxe(site, result.name);
   const ready = pxe && pxeStatus(site, pxe, 'site').conditions.find(({ type }) => type === 'Ready');
   return {

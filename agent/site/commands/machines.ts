@@ -13,6 +13,7 @@ import { type Mac, sharesMac } from '../../lib/mac.ts';
 import { recordsOfBox } from '../machines/boxes.ts';
 import { changeOrders, namesBox, orderOf } from '../machines/orders.ts';
 import { recordOf } from '../machines/records.ts';
+import { wipesOfMachines } from '../machines/wipes.ts';
 import { setField } from '../merge/fields.ts';
 import type { Secrets } from '../render/plan.ts';
 import type { Site } from '../site.ts';
@@ -70,7 +71,7 @@ export function raised({ store }: Site, entry: MachineEntry): number {
 const withCounter = (spec: RawSpec, name: string, counter: number): RawSpec =>
   setField(spec, ['machines', name, 'reinstall'], counter || undefined);
 
-export function reinstall(site: Site, name: string): Promise<EditResult[]> {
+export async function reinstall(site: Site, name: string): Promise<EditResult[]> {
   const { pxe, entry } = requireMachine(site, name);
   if (pxe.spec.policy === 'Always')
     throw new Error(
@@ -80,7 +81,10 @@ export function reinstall(site: Site, name: string): Promise<EditResult[]> {
   const pending = order && order.cause !== 'Upgrade' && namesBox(order, entry.macs) ? order : undefined;
   const spec = pending ? pxe.spec : withCounter(pxe.spec, name, raised(site, entry));
   const also = (): void => changeOrders(site.store, ({ id }) => id === pending?.id, { authority: 'command' });
-  return commitEdits(site, [{ name: pxe.name, spec }], { also, authority: 'command' });
+  const results = await commitEdits(site, [{ name: pxe.name, spec }], { also, authority: 'command' });
+  if (!pending || results.some(({ wipes }) => wipes.length > 0)) return results;
+  const wipes = wipesOfMachines(site.store, spec, new Set([name]));
+  return results.map((result) => ({ ...result, notes: [`an install of ${name} is pending already`], wipes }));
 }
 
 /** Skips the checks of other edits: it must work however broken the rest of the PXE is. */

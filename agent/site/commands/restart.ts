@@ -2,6 +2,7 @@
 import { rawMachines } from '../../api/spec.ts';
 import { groupBy } from '../../lib/collections.ts';
 import { isArmed } from '../machines/decision.ts';
+import { wipesOfMachines } from '../machines/wipes.ts';
 import { setField } from '../merge/fields.ts';
 import type { Site } from '../site.ts';
 import { commitEdits, type EditResult, requirePxe } from './edits.ts';
@@ -30,12 +31,9 @@ export async function restart(site: Site, names: string[]): Promise<EditResult[]
   }));
   const also = (): void => store.power.update(asked.map(({ name, commanded }) => ({ name, commanded })));
   // The restart of a machine that is armed leads into its install.
+  const armed = new Set(asked.flatMap(({ name, armed }) => (armed ? name : [])));
   return (await commitEdits(site, edits, { also })).map((result) => ({
     ...result,
-    wipes: asked.flatMap(({ name, pxe, armed }) =>
-      armed && pxe === result.name
-        ? { machine: name, why: store.installs.get(name) ? 'reinstall' : 'install' }
-        : [],
-    ),
+    wipes: wipesOfMachines(store, requirePxe(site, result.name).spec, armed),
   }));
 }

@@ -70,12 +70,19 @@ export function unfitness(disk: ReportedDisk, imageBytes: number): string | unde
 }
 
 /** For a preview, from a box's last report. Without hints, a reinstall goes to whichever disk has the stamp. */
-export function describeTarget(disks: Disk[], hints: DiskHints): string | undefined {
+export function describeTarget(disks: Disk[] | undefined, hints: DiskHints): string {
   const hinted = Object.keys(hints).length > 0;
+  const rule = hinted ? `the disk that matches ${describeHints(hints)}` : 'its only fixed disk';
+  if (!disks) return `${rule} (the box has not reported its disks)`;
   const possible = disks.filter((disk) => matches(disk, hints) || (!hinted && disk.contents.length > 0));
   const text = possible.map(describeDisk).join('; ');
-  return possible.length > 1 ? `one of ${text}` : text || undefined;
+  return possible.length > 1 ? `one of ${text}` : text || `${rule} (the box has reported no such disk)`;
 }
+
+const describeHints = (hints: DiskHints): string =>
+  Object.entries(hints)
+    .map(([key, value]) => `${key} ${typeof value === 'number' ? formatSize(value) : JSON.stringify(value)}`)
+    .join(', ');
 
 /** What tells a disk from the others at a later boot, when its path may have changed. */
 export const identityOf = ({ serial, wwn, sizeBytes }: ReportedDisk): string =>

@@ -1,6 +1,8 @@
 /** Tells what an edit would wipe before it is made, by the rule that acts on it afterwards. */
 import { isDeepStrictEqual as same } from 'node:util';
+import { describeDisk } from '../../api/hardware.ts';
 import { type DiskHints, diskHints } from '../../api/image.ts';
+import { INSTALLERS_CHOICE } from '../../api/machine.ts';
 import { pxeSpec } from '../../api/pxe.ts';
 import { machineEntries, type MachineEntry, type RawSpec, upgradeCounter } from '../../api/spec.ts';
 import { groupBy } from '../../lib/collections.ts';
@@ -17,19 +19,31 @@ export interface Wipe {
   machine: string;
   /** `netboot`: an installed machine will boot the image every time, and the image may be an installer. */
   why: 'install' | 'reinstall' | 'netboot';
-  /** Under `spec.image`, once the box has reported its disks. */
+  /** Which disk, in words. Absent if the user's installer picks it, in a box that has not reported its disks. */
   disk?: string;
 }
 
-function diskOf({ hardware }: Store, spec: RawSpec, { name, macs }: MachineEntry): Pick<Wipe, 'disk'> {
-  const disks = spec.image ? hardware.of(macs)?.disks : undefined;
-  if (!disks) return {};
+function diskOf({ hardware }: Store, spec: RawSpec, { name, macs }: MachineEntry): string | undefined {
+  const disks = hardware.of(macs)?.disks;
+  if (!spec.image)
+    return disks?.length ? `${INSTALLERS_CHOICE} from ${disks.map(describeDisk).join('; ')}` : undefined;
   const hintsAt = (...path: string[]): DiskHints | undefined =>
     diskHints.safeParse(getField(spec, path)).data;
+  return describeTarget(disks, { ...hintsAt('image', 'disk'), ...hintsAt('machines', name, 'disk') });
+}
+
+function wipeOf(store: Store, spec: RawSpec, entry: MachineEntry): Wipe {
+  const disk = diskOf(store, spec, entry);
   return {
-    disk: describeTarget(disks, { ...hintsAt('image', 'disk'), ...hintsAt('machines', name, 'disk') }),
+    machine: entry.name,
+    why: recordOf(store.installs, entry) ? 'reinstall' : 'install',
+    ...(disk && { disk }),
   };
 }
+
+/** What the installs of these machines wipe. The caller knows that they are due. */
+export const wipesOfMachines = (store: Store, spec: RawSpec, names: ReadonlySet<string>): Wipe[] =>
+  machineEntries(spec).flatMap((entry) => (names.has(entry.name) ? wipeOf(store, spec, entry) : []));
 
 /** By a key that changes with the box, so that a replacement counts as a new wipe. */
 function wipesOf(store: Store, orders: readonly Order[], spec: RawSpec = {}): Map<string, Wipe> {
@@ -41,14 +55,7 @@ function wipesOf(store: Store, orders: readonly Order[], spec: RawSpec = {}): Ma
     if (spec.policy === 'Always')
       return record ? [[`${machine} ${macs.join()}`, { machine, why: 'netboot' }]] : [];
     const order = byMachine.get(machine)?.find((open) => namesBox(open, macs) && open.reinstall <= reinstall);
-    return order
-      ? [
-          [
-            `${machine} ${order.id}`,
-            { machine, why: record ? 'reinstall' : 'install', ...diskOf(store, spec, entry) },
-          ],
-        ]
-      : [];
+    return order ? [[`${machine} ${order.id}`, wipeOf(store, spec, entry)]] : [];
   });
   return new Map(wipes);
 }
