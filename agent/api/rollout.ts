@@ -182,6 +182,8 @@ const mark = z.object({
   replaced: z
     .array(z.object({ path: z.array(z.string()), was: z.unknown().optional(), is: z.string() }))
     .optional(),
+  /** Each field of the revision that had its value already, with the digest of that value. */
+  kept: z.array(z.object({ path: z.array(z.string()), is: z.string() })).optional(),
 });
 export type RolloutMark = z.output<typeof mark>;
 

@@ -6,12 +6,39 @@ import { rolloutCrd } from '../api/rollout.ts';
 import { siteCrds } from '../api/site-crds.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { ensureCrd, ensureNamespace } from '../kube/ensure.ts';
-import { enrolledIdentity, enrolmentObjects, siteRoles } from './rbac.ts';
+import { isStatus } from '../kube/errors.ts';
+import {
+  enrolledIdentity,
+  enrolmentObjects,
+  SECRET_ROLES,
+  secretWriterBinding,
+  siteBindingRef,
+  siteRoles,
+} from './rbac.ts';
 
 /** What all sites share. */
 export async function installHub(client: KubeClient): Promise<void> {
   for (const crd of [...siteCrds(), fleetCrd(), rolloutCrd()]) await ensureCrd(client, crd);
   for (const role of siteRoles()) await client.apply(role);
+  await completeEnrolments(client);
+}
+
+/** A site that the first release enrolled lacks the binding by which a rollout gives it Secrets. */
+async function completeEnrolments(client: KubeClient): Promise<void> {
+  const { apiVersion, kind, name: enrolment } = siteBindingRef('');
+  async function namespacesWith(name: string): Promise<string[]> {
+    const fieldSelector = `metadata.name=${name}`;
+    const { items } = await client.list({ apiVersion, kind, fieldSelector, metadataOnly: true });
+    return items.flatMap(({ metadata }) => metadata.namespace ?? []);
+  }
+  const complete = new Set(await namespacesWith(SECRET_ROLES.write));
+  for (const site of await namespacesWith(enrolment)) {
+    if (complete.has(site)) continue;
+    await client.apply(secretWriterBinding(site)).catch((error: unknown) => {
+      // Its namespace is being deleted.
+      if (!isStatus(error, 403, 404)) throw error;
+    });
+  }
 }
 
 /** A site that is enrolled already keeps its identity, so its certificate goes on working. */

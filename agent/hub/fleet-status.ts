@@ -32,7 +32,7 @@ export interface PxeReport {
   upgrade: number;
   deleting: boolean;
   /** `altered`: a field that the rollout's last write had set, and that has another value now. */
-  rollout?: Omit<RolloutMark, 'replaced'> & { altered?: string };
+  rollout?: Omit<RolloutMark, 'replaced' | 'kept'> & { altered?: string };
 }
 
 export interface MachineReport {
@@ -96,10 +96,10 @@ export function pxeReport(pxe: KubeObject): PxeReport {
 }
 
 function rolloutAt(pxe: KubeObject): PxeReport['rollout'] {
-  const { replaced = [], ...mark } = markOf(pxe) ?? {};
+  const { replaced = [], kept = [], ...mark } = markOf(pxe) ?? {};
   if (Object.keys(mark).length === 0) return undefined;
   const spec = canonicalSpec(pxe.spec);
-  const altered = replaced.find(
+  const altered = [...replaced, ...kept].find(
     ({ path, is }) => path[0] !== 'upgrade' && fingerprint(getField(spec, path)) !== is,
   );
   return { ...mark, altered: altered && clip(fieldName(altered.path)) };

@@ -11,6 +11,17 @@ const RBAC_V1 = `${RBAC}/v1`;
 const SITE_ROLE = 'pxelet-site';
 const SITE_CLUSTER_ROLE = 'pxelet-site-cluster';
 const CONTROLLER = 'pxelet-hub';
+const CONTROLLER_ACCOUNT = { name: CONTROLLER, namespace: SYSTEM_NAMESPACE };
+const CONTROLLER_SUBJECTS = [{ kind: 'ServiceAccount', ...CONTROLLER_ACCOUNT }];
+
+/** "hub run" has no right to Secrets but in the namespaces where one of these roles is bound to it. */
+export const SECRET_ROLES = { read: 'pxelet-hub-read-secrets', write: 'pxelet-hub-write-secrets' };
+
+export const secretWriterBinding = (site: string): KubeObject =>
+  binding({ ...siteBindingRef(site), name: SECRET_ROLES.write }, SECRET_ROLES.write, CONTROLLER_SUBJECTS);
+
+export const commandToBind = (role: string, namespace: string): string =>
+  `kubectl -n ${namespace} create rolebinding ${role} --clusterrole ${role} --serviceaccount ${SYSTEM_NAMESPACE}:${CONTROLLER}`;
 
 const clusterRole = (name: string, rules: Rule[]): KubeObject => ({
   apiVersion: RBAC_V1,
@@ -81,7 +92,12 @@ export function enrolmentObjects(identity: SiteIdentity, namespaceUid: string | 
   const wide = binding(siteClusterBindingRef(site), SITE_CLUSTER_ROLE, [user, { kind, ...account }]);
   const ownerReferences = [{ apiVersion: 'v1', kind: 'Namespace', name: site, uid: namespaceUid }];
   Object.assign(wide.metadata, { ownerReferences });
-  return [binding(siteBindingRef(site), SITE_ROLE, [user]), { apiVersion, kind, metadata: account }, wide];
+  return [
+    binding(siteBindingRef(site), SITE_ROLE, [user]),
+    { apiVersion, kind, metadata: account },
+    wide,
+    secretWriterBinding(site),
+  ];
 }
 
 /** Undefined if the site was never enrolled, or has been revoked. */
@@ -90,16 +106,16 @@ export async function enrolledIdentity(client: KubeClient, site: string): Promis
   return subjects?.map(({ name }) => parseSiteUser(name)).find((identity) => identity?.site === site);
 }
 
-/** For "hub run". RBAC cannot narrow the Secrets to those that a rollout copies. */
+/** For "hub run". */
 export function controllerRbac(): KubeObject[] {
-  const account = { name: CONTROLLER, namespace: SYSTEM_NAMESPACE };
   return [
-    { apiVersion: 'v1', kind: 'ServiceAccount', metadata: account },
+    { apiVersion: 'v1', kind: 'ServiceAccount', metadata: CONTROLLER_ACCOUNT },
+    clusterRole(SECRET_ROLES.read, [rule('', ['secrets'], ['get'])]),
+    clusterRole(SECRET_ROLES.write, [rule('', ['secrets'], ['get', 'create', 'patch'])]),
     clusterRole(CONTROLLER, [
       rule(GROUP, ['pxes'], [...READ, 'create', 'update', 'patch']),
       rule(GROUP, ['pxerollouts'], READ),
       rule(GROUP, ['pxerollouts/status'], ['update']),
-      rule('', ['secrets'], [...READ, 'create', 'patch']),
       rule('', ['events'], ['create']),
       rule(GROUP, ['pxemachines'], READ),
       rule(GROUP, ['pxefleets'], [...READ, 'create', 'update', 'delete']),
@@ -112,8 +128,10 @@ export function controllerRbac(): KubeObject[] {
       rule(CSR_GROUP, ['certificatesigningrequests/approval'], ['update']),
       rule(CSR_GROUP, ['signers'], ['approve'], [SIGNER]),
     ]),
-    binding({ apiVersion: RBAC_V1, kind: 'ClusterRoleBinding', name: CONTROLLER }, CONTROLLER, [
-      { kind: 'ServiceAccount', ...account },
-    ]),
+    binding(
+      { apiVersion: RBAC_V1, kind: 'ClusterRoleBinding', name: CONTROLLER },
+      CONTROLLER,
+      CONTROLLER_SUBJECTS,
+    ),
   ];
 }

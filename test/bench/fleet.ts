@@ -3,6 +3,7 @@ import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { HEARTBEAT_MS } from '../../agent/api/lease.ts';
+import { commandToBind, SECRET_ROLES } from '../../agent/hub/rbac.ts';
 import { caKeyOf, type Hub, startHub } from '../hub/fleet.ts';
 import { readAuditLog } from '../lab/audit.ts';
 import { tempDir } from '../lab/cleanup.ts';
@@ -17,6 +18,8 @@ const PROCESSES = 4;
 /** Long enough for every site to reach its longest backoff. */
 const OUTAGE_MS = 20_000;
 const IDLE_MS = 2 * HEARTBEAT_MS;
+/** The connections that a burst has opened are closed after 90 s, which happens once and not every day. */
+const SETTLE_MS = 100_000;
 const PATIENCE_MS = 20 * 60_000;
 
 const secondsSince = (startMs: number) => (performance.now() - startMs) / 1000;
@@ -57,14 +60,18 @@ async function untilFleetIsWhole(hub: Hub) {
   }, PATIENCE_MS);
 }
 
-/** A new image in three waves. The machines were found installed, so none is reinstalled. */
+/** A new image and a Secret, in three waves. The machines were found installed, so none is reinstalled. */
 async function rollOut(hub: Hub) {
+  await hub.kubectl(['create', 'secret', 'generic', 'login', '--from-literal=hash=bench']);
+  await hub.kubectl(commandToBind(SECRET_ROLES.read, 'default').split(' ').slice(1));
   const requests = () => siteRequests(hub) + requestsOf(hub, 'system:serviceaccount:kube-system:pxelet-hub');
   const spec = {
     sites: { matchLabels: { fleet: 'bench' } },
-    template: { boot: { kernel: { path: 'next' } } },
+    template: { boot: { kernel: { path: 'next' } }, secrets: ['login'] },
+    secrets: [{ namespace: 'default', name: 'login' }],
     waves: [1, 10, 100].map((percent) => ({ percent })),
   };
+  const status = async () => (await hub.get('pxerollout', 'workers')).status;
   const [before, startedAt] = [requests(), performance.now()];
   const rollout = {
     apiVersion: 'pxelet.dev/v1alpha1',
@@ -75,8 +82,10 @@ async function rollOut(hub: Hub) {
   await hub.kubectl(['create', '-f', '-'], JSON.stringify(rollout));
   await eventually(async () => {
     await sleep(1000);
-    return (await hub.get('pxerollout', 'workers')).status.sites.done === SITES;
+    return ['Complete', 'Halted'].includes((await status()).phase);
   }, PATIENCE_MS);
+  const { sites, message } = await status();
+  if (sites.done < SITES) throw new Error(`${sites.done} sites are done: ${message}`);
   return {
     'seconds to roll out': secondsSince(startedAt),
     'requests/site to roll out': (requests() - before) / SITES,
@@ -87,7 +96,7 @@ export const fleet: Row = {
   name: 'fleet',
   title: `${SITES} sites of 3 machines on one API server, in a single round: a day of an idle site`,
   unit: 'MB',
-  target: 10,
+  target: 5,
   packages: { 'etcd-server': 'etcd', nftables: 'nft', openssl: 'openssl' },
   install: installKubernetes,
   async measure() {
@@ -124,17 +133,21 @@ export const fleet: Row = {
       return pxes.filter(arrived).length === SITES;
     }, PATIENCE_MS);
     await untilFleetIsWhole(hub);
+    const convergenceRequests = siteRequests(hub) - beforeReturn;
 
+    const rollout = await rollOut(hub);
+    console.log(`  rolled out in ${Math.round(rollout['seconds to roll out'])} s`);
+    // Last, since a site whose PXE names a Secret holds one more watch.
+    await sleep(SETTLE_MS);
     const beforeIdle = siteRequests(hub);
     const bytes = await bytesDuring(host, IDLE_MS);
     const idleRequests = siteRequests(hub) - beforeIdle;
-    const rollout = await rollOut(hub);
     const [, peakKiB] = /VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${controller.pid}/status`, 'utf8'))!;
     const sample = {
       value: (bytes / SITES / 1e6) * (86_400_000 / IDLE_MS),
       'idle requests/s': idleRequests / (IDLE_MS / 1000),
       'seconds to converge': convergence,
-      'requests/site to converge': (beforeIdle - beforeReturn) / SITES,
+      'requests/site to converge': convergenceRequests / SITES,
       ...rollout,
       'peak MiB of hub run': Number(peakKiB) / 1024,
     };

@@ -1,7 +1,6 @@
 /** Carries out the PXERollouts. Each pass reads a rollout afresh, stores its next status, and only then writes to sites. */
 import pLimit from 'p-limit';
-import { SYNC_LABEL } from '../../api/names.ts';
-import { describeRef, type KubeObject, refOf } from '../../api/object.ts';
+import { type KubeObject, refOf } from '../../api/object.ts';
 import { ROLLOUTS, type RolloutSpec, rolloutSpec, type RolloutStatus, selects } from '../../api/rollout.ts';
 import type { ServerClock } from '../../kube/client.ts';
 import { isStatus } from '../../kube/errors.ts';
@@ -15,8 +14,9 @@ import { sleep } from '../../lib/wait.ts';
 import { clip } from '../fleet-status.ts';
 import type { LiveReports } from '../reports.ts';
 import { faultOf, specsOf } from './revisions.ts';
+import { createCopier, readSources } from './secrets.ts';
 import { nextStep, type Progress, type SiteReport } from './waves.ts';
-import { copiedFrom, copySecret, giveRevision, takeBack, versionOf } from './writes.ts';
+import { giveRevision, takeBack } from './writes.ts';
 
 const GATHER_MS = 500;
 /** For what no watch reports: the end of a soak, and a change of a Secret that is copied. */
@@ -30,7 +30,7 @@ export async function runRollouts(session: Session, reports: LiveReports, now: S
   // A hub of the first release gets the CRD with its next enrolment.
   while (!(await client.resource(ROLLOUTS))) await sleep(RECHECK_MS, signal);
   const changes = createEmitter();
-  const [rollouts, namespaces, copies] = await Promise.all([
+  const [rollouts, namespaces] = await Promise.all([
     startInformer(
       session,
       { ...ROLLOUTS, metadataOnly: true },
@@ -43,13 +43,8 @@ export async function runRollouts(session: Session, reports: LiveReports, now: S
       ({ metadata }) => metadata.labels ?? {},
       changes.emit,
     ),
-    startInformer(
-      session,
-      { apiVersion: 'v1', kind: 'Secret', labelSelector: `${SYNC_LABEL}=true`, metadataOnly: true },
-      copiedFrom,
-      changes.emit,
-    ),
   ]);
+  const copySecret = createCopier(client, now);
   /** By `SITE/NAME`. Each counts as a failure until the rollout halts, completes or has a new revision. */
   const refusals = new Map<string, string>();
 
@@ -82,13 +77,8 @@ export async function runRollouts(session: Session, reports: LiveReports, now: S
       return refuse(
         `${formatPath(['spec', ...(error.issues[0]?.path ?? []).map(String)])}: ${error.issues[0]?.message}`,
       );
-    const secrets: KubeObject[] = [];
-    for (const where of spec.secrets) {
-      const ref = { apiVersion: 'v1', kind: 'Secret', ...where };
-      const secret = await client.get(ref);
-      if (!secret) return refuse(`the hub has no ${describeRef(ref)}`);
-      secrets.push(secret);
-    }
+    const secrets = await readSources(client, spec.secrets);
+    if (typeof secrets === 'string') return refuse(secrets);
     const sites = sitesOf(name, spec);
     const fault = faultOf(spec, sites);
     if (fault) return refuse(fault);
@@ -106,22 +96,18 @@ export async function runRollouts(session: Session, reports: LiveReports, now: S
       revision: step.status.revision,
       upgrade: spec.upgrade ? step.status.upgrade : undefined,
     };
-    async function write(site: SiteReport): Promise<void> {
+    const write = async (site: SiteReport): Promise<void> => {
       if (step.takeBack.includes(site)) await takeBack(client, site.name, name, site.pxe?.rollout?.revision);
-      if (!given.includes(site) && !site.pxe?.rollout) return;
-      for (const secret of secrets) {
-        const key = `${site.name}/${secret.metadata.name}`;
-        const isOwn = copies.has(key) && copies.get(key) === undefined;
-        if (!isOwn && copies.get(key) !== versionOf(secret)) await copySecret(client, secret, site.name);
+      const isDue = given.includes(site);
+      if (!isDue && !site.pxe?.rollout) return;
+      try {
+        for (const secret of secrets) await copySecret(secret, site.name);
+        if (isDue) await giveRevision(client, { ...target, site: site.name }, specOf(site.labels));
+      } catch (error) {
+        if (!isDue || !isStatus(error, 400, 403, 413, 422)) throw error;
+        refusals.set(`${site.name}/${name}`, clip(`the hub refuses the write: ${messageOf(error)}`) ?? '');
       }
-      if (!given.includes(site)) return;
-      await giveRevision(client, { ...target, site: site.name }, specOf(site.labels)).catch(
-        (error: unknown) => {
-          if (!isStatus(error, 400, 413, 422)) throw error;
-          refusals.set(`${site.name}/${name}`, clip(`the hub refuses its PXE: ${messageOf(error)}`) ?? '');
-        },
-      );
-    }
+    };
     // One site's error keeps no other waiting, and the next pass begins only when all of these have ended.
     const results = await Promise.allSettled(sites.map((site) => limit(() => write(site))));
     for (const result of results) if (result.status === 'rejected') throw result.reason;

@@ -1,5 +1,5 @@
-/** What a rollout writes in a site's namespace. Each write may be repeated, and none deletes an object. */
-import { API_VERSION, GROUP, SYNC_LABEL } from '../../api/names.ts';
+/** What a rollout writes to a site's PXE. Each write may be repeated, and none deletes the PXE. */
+import { API_VERSION } from '../../api/names.ts';
 import type { KubeObject, ObjectRef } from '../../api/object.ts';
 import {
   fingerprint,
@@ -8,9 +8,10 @@ import {
   ROLLOUT_MANAGER,
   type RolloutMark,
 } from '../../api/rollout.ts';
-import { canonicalSpec, type RawSpec } from '../../api/spec.ts';
+import { canonicalSpec, childShape, type RawSpec, SPEC } from '../../api/spec.ts';
 import type { PxeStatus } from '../../api/status.ts';
 import type { KubeClient } from '../../kube/client.ts';
+import { isRecord, type Shape } from '../../lib/json.ts';
 import { getField, setField } from '../../site/merge/fields.ts';
 import { changedFields } from '../../site/merge/merge.ts';
 
@@ -20,6 +21,14 @@ const pxeRef = (namespace: string, name: string): ObjectRef => ({
   namespace,
   name,
 });
+
+/** The paths of the values that a spec sets. */
+function fieldsOf(shape: Shape | undefined, value: unknown): string[][] {
+  if (!shape || !isRecord(value)) return [[]];
+  return Object.entries(value).flatMap(([key, child]) =>
+    fieldsOf(childShape(shape, key), child).map((path) => [key, ...path]),
+  );
+}
 
 /**
  * Applies a revision to a site's PXE, once. The site may be away already, and not known to be. So the same
@@ -50,6 +59,10 @@ export async function giveRevision(
       was: getField(before, path),
       is: fingerprint(getField(after, path)),
     })),
+    kept: fieldsOf(SPEC, given).flatMap((path) => {
+      const is = fingerprint(getField(after, path));
+      return is === fingerprint(getField(before, path)) ? { path, is } : [];
+    }),
   };
   const annotations = { [ROLLOUT_ANNOTATION]: JSON.stringify(mark) };
   await client.applyAs(ROLLOUT_MANAGER, { ...object, metadata: { ...metadata, annotations } });
@@ -76,33 +89,5 @@ export async function takeBack(
     ...live,
     metadata: { ...live.metadata, annotations },
     spec: created ? { ...spec, suspend: true } : spec,
-  });
-}
-
-/** On a copy of a Secret: which version of which Secret it is. */
-const SOURCE_ANNOTATION = `${GROUP}/source`;
-
-export const versionOf = ({ metadata }: KubeObject): string =>
-  `${metadata.namespace}/${metadata.name} ${metadata.resourceVersion}`;
-/** Nothing for a Secret that is no rollout's copy. */
-export const copiedFrom = ({ metadata }: KubeObject): string | undefined =>
-  metadata.annotations?.[SOURCE_ANNOTATION];
-
-/** A Secret of that name that someone else has put in the site's namespace stays as it is. */
-export async function copySecret(client: KubeClient, source: KubeObject, site: string): Promise<void> {
-  const {
-    apiVersion,
-    kind,
-    data,
-    metadata: { name },
-  } = source;
-  const live = await client.get({ apiVersion, kind, namespace: site, name });
-  if (live && !copiedFrom(live)) return;
-  const marks = { labels: { [SYNC_LABEL]: 'true' }, annotations: { [SOURCE_ANNOTATION]: versionOf(source) } };
-  await client.applyAs(ROLLOUT_MANAGER, {
-    apiVersion,
-    kind,
-    metadata: { name, namespace: site, ...marks },
-    data,
   });
 }
