@@ -6,9 +6,12 @@ import { VERSION } from '../../agent/api/version.ts';
 import { renderFile } from '../../agent/site/render/machine.ts';
 import { PLACEHOLDER_FACTS } from '../../agent/site/render/facts.ts';
 import { changePxe } from '../../agent/site/commands/edits.ts';
+import { setField } from '../../agent/site/merge/fields.ts';
 import { PXELET } from '../lab/agent.ts';
+import { tempDir } from '../lab/cleanup.ts';
 import { freePort, local } from '../lab/process.ts';
-import { soon } from './fleet.ts';
+import { tool } from '../lab/tools.ts';
+import { conditionOf, soon } from './fleet.ts';
 import { bootOf, type LocalHub, type LocalSite, macOf, startLocalHub } from './sites-in-process.ts';
 
 vi.setConfig({ testTimeout: 300_000 });
@@ -21,8 +24,8 @@ beforeAll(async () => {
   site = await hub.addSite('nodes');
 }, 300_000);
 
-async function at(line: string, stdin?: object | string) {
-  const { code, stdout, stderr } = await hub.cli([...line.split(' '), '--site', site.name], stdin);
+async function at(line: string, stdin?: object | string, env = {}) {
+  const { code, stdout, stderr } = await hub.cli([...line.split(' '), '--site', site.name], stdin, env);
   expect(stderr).toMatch(new RegExp(`^site/${site.name} was last heard of \\w+ ago\n$`));
   expect(code).toBe(line.startsWith('diff') ? 1 : 0);
   return stdout;
@@ -105,12 +108,12 @@ test('one of two "hub run" acts, and hub status fails when none does', async () 
 test('a discovered box is adopted, and a dead one is replaced', async () => {
   expect(await at('get discovered')).toContain(macOf(2));
   expect(await at(`adopt ${macOf(2)} --name node-2`)).toBe(
-    'pxe/nodes configured\n  node-2 will be wiped at its next network boot, and installed\n',
+    'pxe/nodes configured\n  node-2 will be wiped at its next network boot, and installed, on the disk that your installer picks\n',
   );
   await soon(() => site.boot(2));
   await soon(async () => (await statusOf('node-2')).phase === 'Installed');
   expect(await at(`replace node-2 --mac ${macOf(3)}`)).toBe(
-    'pxe/nodes configured\n  node-2 will be wiped at its next network boot, and reinstalled\n',
+    'pxe/nodes configured\n  node-2 will be wiped at its next network boot, and reinstalled, on the disk that your installer picks\n',
   );
   await soon(() => site.boot(3));
   expect([site.boot(1), site.boot(2), site.boot(3)]).toEqual([false, false, false]);
@@ -151,7 +154,7 @@ test("a Secret is delivered and rotated, and the site's own wins", async () => {
 
 test('a failed install is diagnosed, and its log leaves the site only with shareLogs', async () => {
   expect(await at('reinstall node-1')).toBe(
-    'pxe/nodes configured\n  node-1 will be wiped at its next network boot, and reinstalled\n',
+    'pxe/nodes configured\n  node-1 will be wiped at its next network boot, and reinstalled, on the disk that your installer picks\n',
   );
   await soon(() => site.boot(1, 'setting own-hash\nmkfs: no space'));
   await soon(async () => (await statusOf('node-1')).phase === 'Failed');
@@ -165,11 +168,10 @@ test('a failed install is diagnosed, and its log leaves the site only with share
 
 test.each(['site', 'hub'])('a conflict is resolved for the %s', async (take) => {
   const edit = (side: string) => (spec: object) => ({ ...spec, vars: { disk: `${side}'s, for ${take}` } });
-  site.agent.cut('hub');
-  await site.agent.drained();
+  const mend = await site.cut();
   await changePxe(site.agent.site, 'nodes', edit('site'));
   await site.peer.edit('nodes', edit('hub'));
-  site.agent.mend('hub');
+  await mend();
   await site.agent.settle();
   await at(`resolve nodes --take ${take} --field vars.disk`);
   await soon(async () => {
@@ -181,6 +183,36 @@ test.each(['site', 'hub'])('a conflict is resolved for the %s', async (take) => 
     ]);
     expect(metadata.annotations).not.toHaveProperty(['pxelet.dev/requests']);
   });
+});
+
+test('edit runs the editor on the PXE, and keeps an edit that arrives meanwhile', async () => {
+  const patch = JSON.stringify({ spec: { vars: { meanwhile: 'kept' } } });
+  const kubectl = `${tool('kubectl')} --cache-dir ${tempDir('kubectl')} -n ${site.name}`;
+  const VISUAL = `${kubectl} patch pxe nodes --type merge -p '${patch}' >/dev/null && sed -i 's/disk: .*/disk: edited/'`;
+  expect(await at('edit pxe nodes', undefined, { VISUAL })).toBe('pxe/nodes configured\n');
+  await soon(() => expect(site.stored().vars).toEqual({ disk: 'edited', meanwhile: 'kept' }));
+});
+
+test("a template's error reaches the hub without what it may quote of a Secret", async () => {
+  const { files } = site.stored();
+  async function errorOf(id: string, shareLogs = false) {
+    const { metadata } = await site.peer.edit('nodes', (spec) => ({
+      ...spec,
+      files: { id },
+      install: { shareLogs },
+    }));
+    return soon(async () => {
+      const ready = conditionOf(await site.peer.get('nodes'), 'Ready');
+      expect(ready).toMatchObject({ reason: 'RenderFailed', observedGeneration: metadata.generation });
+      return ready.message;
+    });
+  }
+  const quoting = '{% assign key = secrets.login.hash | upcase %}{{ vars[key] }}';
+  expect(await errorOf(quoting)).toMatch(/^spec\.files\.id: line 1: the cause may quote a Secret/);
+  expect(await errorOf(quoting, true)).toContain('OWN-HASH');
+  expect(await errorOf('{{ secrets.login.hsah }}')).toContain('undefined variable: secrets.login.hsah');
+  await site.peer.edit('nodes', (spec) => ({ ...spec, files }));
+  await site.agent.settle();
 });
 
 test('an upgrade names only the machines with another image, and confirm lifts a wait', async () => {
@@ -197,7 +229,7 @@ test('an upgrade names only the machines with another image, and confirm lifts a
   await soon(() => site.boot(4));
 });
 
-test('under spec.image a wipe names its disk, with no installer at the hub', async () => {
+test('each command that wipes names the disk, with no installer at the hub', async () => {
   const disk = (path: string, sizeBytes: number) => ({ ...UNREPORTED.disks[0], path, sizeBytes });
   const { machines } = site.agent.site;
   machines.sawHardware([macOf(1)] as never, {
@@ -206,9 +238,31 @@ test('under spec.image a wipe names its disk, with no installer at the hub', asy
   });
   await soon(async () => expect((await statusOf('node-1')).hardware).toBeDefined());
   const image = { source: { path: 'disk.raw' }, disk: { minSize: '100GB' } };
-  expect(await at('apply --dry-run -f -', pxe({ boot: undefined, image, upgrade: 1 }))).toContain(
+  const preview = await at('apply --dry-run -f -', pxe({ boot: undefined, image, upgrade: 1 }));
+  expect(preview).toContain(
     'node-1 will be wiped at its next network boot, and reinstalled, on /dev/sdb (1.0 TiB, blank)\n',
   );
+  expect(preview).toContain(
+    'node-2 will be wiped at its next network boot, and reinstalled, on the disk that matches minSize 93.1 GiB (the box has not reported its disks)\n',
+  );
+
+  const wipe =
+    '  node-1 will be wiped at its next network boot, and reinstalled, on the disk that your installer picks from /dev/sda (1.0 GiB, blank); /dev/sdb (1.0 TiB, blank)\n';
+  expect(await at('reinstall node-1')).toBe(`pxe/nodes configured\n${wipe}`);
+  await soon(async () => expect((await statusOf('node-1')).order).toBeDefined());
+  expect(await at('reinstall node-1')).toContain(`pending already\n${wipe}`);
+  const mend = await site.cut();
+  await changePxe(site.agent.site, 'nodes', (spec) =>
+    setField(spec, ['machines', 'node-1', 'power'], { address: 'wol://' }),
+  );
+  await site.peer.edit('nodes', (spec) =>
+    setField(spec, ['machines', 'node-1', 'power'], { address: 'command://pdu/1' }),
+  );
+  await mend();
+  await site.agent.settle();
+  expect(await at('resolve nodes --take site')).toContain(wipe);
+  await soon(async () => expect((await site.peer.get('nodes')).status.conflicts).toEqual([]));
+  expect(await at('restart node-1')).toContain(wipe);
 });
 
 test("a list's passwords reach the site as Secrets, and its machine is restarted", async () => {
@@ -227,4 +281,15 @@ test('what the hub cannot do is said', async () => {
   expect((await hub.cli(['get', 'pxes', '--site', 'nowhere'])).stderr).toContain(
     'the hub has no site nowhere',
   );
+});
+
+test("the cluster's refusal of a manifest reaches the hub without what it quotes of a Secret", async () => {
+  const { agent, peer } = await hub.addSite('maps', {}, { k3s: { server: 'https://192.0.2.1:6443' } });
+  agent.site.store.secrets.saveLocal('login', { hash: 'own hash' });
+  const metadata = { name: 'map', labels: { hash: '{{ secrets.login.hash | upcase }}' } };
+  const manifests = [JSON.stringify({ apiVersion: 'v1', kind: 'ConfigMap', metadata })];
+  await changePxe(agent.site, 'maps', (spec) => ({ ...spec, secrets: ['login'], manifests }));
+  await soon(async () => conditionOf(await peer.get('maps'), 'Ready').reason === 'ApplyFailed');
+  expect(agent.site.peers.get('cluster').applyErrors.get('maps').join()).toContain('OWN HASH');
+  expect(JSON.stringify(await peer.get('maps'))).not.toMatch(/own hash/i);
 });

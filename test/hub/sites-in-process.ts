@@ -1,17 +1,26 @@
-/** A hub on loopback, with sites whose agents run in the test's own process and have no cluster. */
-import { writeFileSync } from 'node:fs';
+/**
+ * A hub, with sites whose agents run in the test's own process. That process moves into a network namespace, where
+ * each site reaches the hub at an address of its own, so that nftables can cut one site's link.
+ */
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { expect, onTestFinished } from 'vitest';
+import { userOf } from '../../agent/api/enrolment.ts';
 import { leaseRef } from '../../agent/api/lease.ts';
-import { installHub } from '../../agent/hub/enroll.ts';
-import { controllerRbac } from '../../agent/hub/rbac.ts';
+import { ROLLOUTS } from '../../agent/api/rollout.ts';
+import { enrollSite, installHub } from '../../agent/hub/enroll.ts';
+import { commandToBind, controllerRbac, SECRET_ROLES } from '../../agent/hub/rbac.ts';
+import { connect } from '../../agent/kube/client.ts';
 import { fileBoot } from '../../agent/netboot/files.ts';
 import { commitEdits } from '../../agent/site/commands/edits.ts';
 import { PXELET } from '../lab/agent.ts';
 import { defer } from '../lab/cleanup.ts';
+import { eventually } from '../lab/eventually.ts';
+import { createNamespace, drop, enter } from '../lab/network.ts';
 import { local } from '../lab/process.ts';
 import { createPeer, startServer } from '../peers/sync/peers.ts';
 import { createTestSite, netboot } from '../peers/sync/synced-site.ts';
-import { soon } from './fleet.ts';
+import { fileWith, soon } from './fleet.ts';
 
 export type LocalHub = Awaited<ReturnType<typeof startLocalHub>>;
 export type LocalSite = Awaited<ReturnType<LocalHub['addSite']>>;
@@ -21,18 +30,41 @@ export const macOf = (n: number) => `52:54:00:00:00:0${n}`;
 const LINK = { address: '192.0.2.1', subnet: { prefix: 24 }, network: { dns: [] } };
 
 export async function startLocalHub() {
-  const server = await startServer();
+  const network = await createNamespace('fleet');
+  enter(network);
+  const server = await startServer({ flags: ['--bind-address=0.0.0.0'] });
   const { api, admin } = server;
   await installHub(admin);
   for (const object of controllerRbac()) await admin.apply(object);
   const env = { KUBECONFIG: api.kubeconfig };
+  let links = 1;
 
-  /** Its PXE has the machine node-1, which is installed from the image v1. */
-  async function addSite(pxe: string, labels: Record<string, string> = {}, more = {}) {
+  /** A client with the site's own rights. */
+  async function enrol(name: string, labels: Record<string, string>) {
+    const address = `127.0.0.${++links}`;
+    const user = userOf(await enrollSite(admin, name, labels));
+    const config = JSON.parse(readFileSync(await api.kubeconfigFor(user), 'utf8'));
+    Object.assign(config.clusters[0].cluster, {
+      server: `https://${address}:${api.port}`,
+      'tls-server-name': 'hub.test',
+    });
+    const closing = new AbortController();
+    defer(() => closing.abort());
+    return {
+      client: await connect(fileWith(JSON.stringify(config)), closing.signal),
+      cut: () => drop(network, `ip daddr ${address}`, `ip saddr ${address}`),
+    };
+  }
+
+  /** Its PXE has the machine node-1, which is installed from the image v1. With `k3s`, this server is its cluster too. */
+  async function addSite(pxe: string, labels: Record<string, string> = {}, more: { k3s?: object } = {}) {
     const peer = await createPeer(server);
     const name = peer.namespace;
-    await admin.mergePatch({ apiVersion: 'v1', kind: 'Namespace', name }, { metadata: { labels } });
-    const agent = createTestSite({ hub: peer });
+    const { client, cut } = await enrol(name, labels);
+    const agent = createTestSite({
+      hub: { ...peer, client },
+      ...(more.k3s && { cluster: await createPeer(server) }),
+    });
     defer(agent.stop);
     await agent.start();
     for (const image of ['v1', 'v2', 'bad'])
@@ -65,11 +97,16 @@ export async function startLocalHub() {
     await soon(() => boot());
     await agent.settle();
     return {
-      ...{ name, agent, peer, stored, wipes, boot },
+      ...{ name, agent, peer, stored, wipes, boot, cut },
       /** The images of all revisions that it has ever had. */
       images: () => [...new Set(agent.site.store.pxes.history(pxe).map(({ spec }) => spec.boot.kernel.path))],
-      /** After a cut, spares the test the three minutes until the hub takes the site for silent. */
-      expire: () => admin.mergePatch(leaseRef(name), { spec: { leaseDurationSeconds: 1 } }),
+      /** A cut of minutes: the agent has given its connections up, and the hub takes the site for silent. */
+      async vanish() {
+        const mend = await cut();
+        await agent.start();
+        await admin.mergePatch(leaseRef(name), { spec: { leaseDurationSeconds: 1 } });
+        return mend;
+      },
     };
   }
 
@@ -78,10 +115,58 @@ export async function startLocalHub() {
     addSite,
     /** With no more than the shipped role. */
     controllerKubeconfig: await api.kubeconfigForServiceAccount('kube-system', 'pxelet-hub'),
-    cli: (args: string[], stdin?: object | string) =>
+    startCli: (args: string[]) => local.start([...PXELET, ...args], { env }),
+    cli: (args: string[], stdin?: object | string, moreEnv = {}) =>
       local.attempt([...PXELET, ...args], {
-        env,
+        env: { ...env, ...moreEnv },
         stdin: typeof stdin === 'object' ? JSON.stringify(stdin) : stdin,
       }),
   };
+}
+
+export const CANARY = { sites: { matchLabels: { ring: 'canary' } } };
+
+/** Sites for one test, and their rollout. The first site is the canary, whose PXE also has `canarySpec`. */
+export async function startFleet(hub: LocalHub, name: string, size: number, spec = {}, canarySpec = {}) {
+  const sites = await Promise.all(
+    Array.from({ length: size }, (_, index) =>
+      hub.addSite(name, { fleet: name, ring: index ? 'rest' : 'canary' }, index ? {} : canarySpec),
+    ),
+  );
+  const read = async () => (await hub.admin.get({ ...ROLLOUTS, name }))!;
+  const base = {
+    sites: { matchLabels: { fleet: name } },
+    upgrade: true,
+    waves: [CANARY, { percent: 100 }],
+    ...spec,
+  };
+  const roll = (image: string, more = {}, template = {}) =>
+    hub.admin.apply({
+      ...ROLLOUTS,
+      metadata: { name },
+      spec: { ...base, template: { boot: bootOf(image), ...template }, ...more },
+    });
+  onTestFinished(async () => {
+    await Promise.all(sites.map(({ agent }) => agent.stop()));
+    await hub.api.kubectl(['delete', 'pxerollout', name, '--ignore-not-found']);
+  });
+  /** Meanwhile every box boots again and again, and the image `bad` fails. */
+  const until = (wanted: object) =>
+    eventually(async () => {
+      for (const site of sites) {
+        site.agent.site.machines.tick();
+        site.boot(1, site.stored().boot.kernel.path === 'bad' ? 'no disk' : undefined);
+      }
+      const { metadata, status } = await read();
+      expect(status).toMatchObject({ observedGeneration: metadata.generation, ...wanted });
+    }, 300_000);
+  return { sites, status: async () => (await read()).status, roll, until };
+}
+
+/** A Secret `default/login`, which `hub run` may read. */
+export async function putSecret({ admin, api }: LocalHub, hash: string) {
+  const metadata = { namespace: 'default', name: 'login' };
+  const isFirst = !(await admin.get({ apiVersion: 'v1', kind: 'Secret', ...metadata }));
+  await admin.apply({ apiVersion: 'v1', kind: 'Secret', metadata, data: { hash: btoa(hash) } });
+  if (isFirst) await api.kubectl(commandToBind(SECRET_ROLES.read, 'default').split(' ').slice(1));
 }

@@ -1,5 +1,7 @@
 /** Private networks. Nothing here has a link to the machine's own interfaces. */
 import { randomBytes } from 'node:crypto';
+import { openSync } from 'node:fs';
+import koffi from 'koffi';
 import { defer } from './cleanup.ts';
 import { eventually } from './eventually.ts';
 import { type Host, hostBehind, local } from './process.ts';
@@ -29,6 +31,13 @@ export async function createNamespace(label: string): Promise<Namespace> {
   };
   await ip('link set lo up');
   return { ...host, name, ip };
+}
+
+/** Moves this process there for good: each socket and each child that it makes from now on is in the namespace. */
+export function enter({ name }: Namespace): void {
+  const setns = koffi.load(null).func('int setns(int, int)');
+  if (setns(openSync(`/run/netns/${name}`, 'r'), 0) !== 0)
+    throw new Error(`cannot enter the namespace ${name}: errno ${koffi.errno()}`);
 }
 
 function configure(namespace: Namespace, { name, address, mac, bridge }: Interface) {
