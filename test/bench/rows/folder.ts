@@ -1,9 +1,14 @@
 import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
 import { mkdirSync, writeFileSync } from 'node:fs';
+import { request } from 'node:http';
 import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { controlSocketPath } from '../../../agent/daemon/state-dir.ts';
 import { startAgent } from '../../lab/agent.ts';
 import { tempDir } from '../../lab/cleanup.ts';
+import { eventually } from '../../lab/eventually.ts';
 import { createNamespace } from '../../lab/network.ts';
 import { local } from '../../lab/process.ts';
 import { groupOf } from '../cluster.ts';
@@ -27,13 +32,23 @@ async function makeAssetDir(): Promise<string> {
   return dir;
 }
 
+/** Asks the control socket itself: a command for each look would take a core from the import. */
+async function isReady(stateDir: string): Promise<boolean> {
+  const asking = request({ socketPath: controlSocketPath(stateDir), method: 'POST', path: '/call/pxes' });
+  const [response] = await once(asking.end('[]'), 'response');
+  const [{ status }] = JSON.parse(await text(response)).result;
+  return status.conditions.some(({ type, status }) => type === 'Ready' && status === 'True');
+}
+
 async function agentWith(assetDir: string) {
   const host = await createNamespace('folder');
   const networks = [{ interface: 'lo', dhcp: 'server', range: '127.1.0.1-127.1.0.200' }];
   const agent = await startAgent({ host, config: { networks, assetDirs: [assetDir] } });
   await agent.apply(groupOf(0, 10));
-  const apply = (spec: object) =>
-    agent.cli(['apply', '--wait', '-f', '-'], JSON.stringify(groupOf(0, 10, spec)));
+  async function apply(spec: object): Promise<void> {
+    await agent.apply(groupOf(0, 10, spec));
+    await eventually(() => isReady(agent.stateDir), 250_000);
+  }
   return { host, agent, apply };
 }
 
