@@ -10,7 +10,7 @@ import { tempDir } from '../lab/cleanup.ts';
 import { eventually } from '../lab/eventually.ts';
 import { installKubernetes } from '../lab/install.ts';
 import type { Namespace } from '../lab/network.ts';
-import { script } from '../lab/process.ts';
+import { type Process, script } from '../lab/process.ts';
 import type { Row } from './row.ts';
 
 const SITES = Number(process.env.SITES ?? 1000);
@@ -26,6 +26,9 @@ const secondsSince = (startMs: number) => (performance.now() - startMs) / 1000;
 const requestsOf = (hub: Hub, prefix: string) =>
   readAuditLog(join(dirname(hub.caFile), 'audit.log')).filter(({ user }) => user?.startsWith(prefix)).length;
 const siteRequests = (hub: Hub) => requestsOf(hub, 'pxelet:site:');
+
+const peakMiB = ({ pid }: Process) =>
+  Number(/VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))![1]) / 1024;
 
 function startSites(hub: Hub, host: Namespace) {
   const folder = tempDir('fleet');
@@ -136,20 +139,21 @@ export const fleet: Row = {
     const convergenceRequests = siteRequests(hub) - beforeReturn;
 
     const rollout = await rollOut(hub);
-    console.log(`  rolled out in ${Math.round(rollout['seconds to roll out'])} s`);
+    console.log(
+      `  rolled out in ${Math.round(rollout['seconds to roll out'])} s, with ${rollout['requests/site to roll out'].toFixed(1)} requests a site; hub run's peak is ${Math.round(peakMiB(controller))} MiB`,
+    );
     // Last, since a site whose PXE names a Secret holds one more watch.
     await sleep(SETTLE_MS);
     const beforeIdle = siteRequests(hub);
     const bytes = await bytesDuring(host, IDLE_MS);
     const idleRequests = siteRequests(hub) - beforeIdle;
-    const [, peakKiB] = /VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${controller.pid}/status`, 'utf8'))!;
     const sample = {
       value: (bytes / SITES / 1e6) * (86_400_000 / IDLE_MS),
       'idle requests/s': idleRequests / (IDLE_MS / 1000),
       'seconds to converge': convergence,
       'requests/site to converge': convergenceRequests / SITES,
       ...rollout,
-      'peak MiB of hub run': Number(peakKiB) / 1024,
+      'peak MiB of hub run': peakMiB(controller),
     };
     return { pxelet: [sample] };
   },
