@@ -19,7 +19,7 @@ export interface Switch {
   status(): Promise<PowerState>;
   /** Resolves once the machine is in that state, where the driver can tell. */
   turn(to: 'on' | 'off'): Promise<void>;
-  /** Restarts a machine that is on. The request is never repeated. */
+  /** Restarts a machine that is on. A request that may have arrived is never repeated. */
   cycle(): Promise<void>;
   netboot(): Promise<void>;
 }
@@ -36,6 +36,7 @@ export type Switches = (active: ActiveMachine, options?: SwitchOptions) => Switc
 
 export const PATIENCE = { callMs: 30_000, tries: 3, pauseMs: 1000, changeMs: 60_000 };
 const CALLS_AT_ONCE = 16;
+const NOT_FINAL: PowerError['kind'][] = ['unavailable', 'unanswered'];
 
 const LACKS: Partial<Record<keyof Driver, string>> = {
   on: `${UNIT_SILENT}, and nothing can switch it on`,
@@ -50,6 +51,16 @@ export function createSwitches(
 ): Switches {
   const { store, signal } = site;
   const limit = pLimit(CALLS_AT_ONCE);
+  const leaders = new Map<string, Promise<unknown>>();
+
+  /** Machines may share a BMC. Of the calls that come together one goes first, so that a wrong login is sent once. */
+  function afterLeader<T>(login: string, call: () => Promise<T>): Promise<T> {
+    const leader = leaders.get(login);
+    if (leader) return leader.then(call, call);
+    const result = call().finally(() => leaders.delete(login));
+    leaders.set(login, result);
+    return result;
+  }
 
   function credentialsOf({ secret = '' }: PowerSpec): Credentials {
     const data = store.secrets.get(secret);
@@ -107,7 +118,7 @@ export function createSwitches(
             `its power control gave no answer in ${patience.callMs / 1000} s`,
           );
         if (!isPowerError(error, 'credentials')) throw error;
-        const message = `${(error as Error).message}. It is not tried again until the Secret ${machine.power?.secret} changes, or "pxelet power status ${machine.name}" is run`;
+        const message = `${error.message}. It is not tried again until the Secret ${machine.power?.secret} changes, or "pxelet power status ${machine.name}" is run`;
         store.facts.set(refusedLogin, message);
         throw new PowerError('credentials', message);
       }
@@ -116,16 +127,16 @@ export function createSwitches(
     function ask(name: keyof Driver): Promise<PowerState | void> {
       const call = driver[name];
       if (!call) throw new PowerError('refused', LACKS[name] ?? name);
-      return limit(() => tryOnce<PowerState | void>(call));
+      const limited = (): Promise<PowerState | void> => limit(() => tryOnce<PowerState | void>(call));
+      return machine.power?.secret ? afterLeader(refusedLogin, limited) : limited();
     }
 
-    /** Only for what may be done twice. */
-    async function retried<T>(work: () => Promise<T>): Promise<T> {
+    async function retried<T>(work: () => Promise<T>, after = NOT_FINAL): Promise<T> {
       for (let tries = 1; ; tries++) {
         try {
           return await work();
         } catch (error) {
-          if (tries >= patience.tries || !isPowerError(error, 'unanswered')) throw error;
+          if (tries >= patience.tries || !isPowerError(error, ...after)) throw error;
           await sleep(patience.pauseMs * tries, signal);
         }
       }
@@ -147,7 +158,7 @@ export function createSwitches(
       cannot,
       status,
       turn,
-      cycle: async () => void (await ask('cycle')),
+      cycle: async () => void (await retried(() => ask('cycle'), ['unavailable'])),
       netboot: async () => void (driver.netboot && (await retried(() => ask('netboot')))),
     };
   };

@@ -4,10 +4,11 @@ import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { createNodeUnits } from '../../agent/power/drivers/node-unit.ts';
 import { createSwitches, PATIENCE } from '../../agent/power/switches.ts';
-import { emptyChassis, LOGIN, loginSecret, startIpmi, startRedfish } from '../lab/bmc.ts';
+import { emptyChassis, LOGIN, loginSecret, startIpmi } from '../lab/bmc.ts';
 import { tempDir } from '../lab/cleanup.ts';
 import { eventually } from '../lab/eventually.ts';
 import { local } from '../lab/process.ts';
+import { startRedfish } from '../lab/redfish.ts';
 import { tool } from '../lab/tools.ts';
 import { machine, pxe, startSite, type TestSite } from '../site/lone-agent.ts';
 
@@ -76,8 +77,39 @@ describe('Redfish', () => {
     expect(await power.status()).toBe('on');
     expect(chassis.changes.join(' ')).toBe('off on off on off on');
     expect(bmc.boot.BootSourceOverrideTarget).toBe('Pxe');
-    bmc.refusesOverride = true;
+    bmc.refusesOverride = 'openly';
     await expect(power.netboot()).rejects.toThrow('HTTP 400: BootSourceOverrideEnabled is read-only');
+    bmc.refusesOverride = 'quietly';
+    await expect(power.netboot()).rejects.toThrow('did not take the boot override');
+  });
+
+  test.each(['usesTasks', 'usesActionInfo', 'usesSettings', 'usesWeakEtag', 'movedTo', 'busyFor'])(
+    'boots a service with %s from the network, with one restart',
+    async (trait) => {
+      const chassis = emptyChassis();
+      const bmc = Object.assign(await startRedfish(chassis), { resetTypes: ['On', 'PowerCycle'] });
+      bmc[trait] = { movedTo: `//${bmc.host}/moved`, busyFor: 2 }[trait] ?? true;
+      const power = switchOf(await siteWith(bmc.power));
+      await power.netboot();
+      await power.cycle();
+      expect([bmc.boot.BootSourceOverrideTarget, chassis.changes]).toEqual(['Pxe', ['off', 'on']]);
+    },
+  );
+
+  test('reports a task that fails, follows no redirect to another service, and picks no system of two', async () => {
+    const [bmc, other] = [await startRedfish(emptyChassis()), await startRedfish(emptyChassis())];
+    const site = await siteWith({ address: `redfish://${bmc.host}`, secret: 'bmc', insecure: true });
+    Object.assign(bmc, { usesTasks: true, refusesOverride: 'openly' });
+    await expect(switchOf(site).netboot()).rejects.toThrow(
+      'HTTP 400: BootSourceOverrideEnabled is read-only',
+    );
+    bmc.systems = 2;
+    expect(await faultOf(site)).toContain('has 2 systems');
+    bmc.movedTo = `https://${other.host}`;
+    expect(await faultOf(site)).toContain(`redirects to https://${other.host}:`);
+    expect(other.requests).toEqual([]);
+    bmc.movedTo = '/again';
+    expect(await faultOf(site)).toContain('HTTP 301');
   });
 
   test('sends no password to a certificate that is unknown or has changed', async () => {
@@ -105,9 +137,10 @@ describe('Redfish', () => {
     expect(bmc.requests).toHaveLength(3);
   });
 
-  test('a wrong password is tried once, through a restart too, and again only when someone asks', async () => {
+  test('a wrong password is tried once, for all machines of a BMC and through a restart, and again only when someone asks', async () => {
     const bmc = await startRedfish(emptyChassis());
     const site = await siteWith(bmc.power, { ...LOGIN, password: 'mistyped' });
+    await site.apply(pxe({ machines: [1, 2, 3].map((n) => machine(n, { power: bmc.power })) }));
     const faults = [await faultOf(site), await faultOf(site)];
     await site.restart();
     faults.push(await faultOf(site));
@@ -141,7 +174,11 @@ test('IPMI switches, and tells a wrong login from silence', async () => {
   }
   await site.apply(loginSecret());
   await bmc.sim.stop();
-  await expect(switchOf(site, { tries: 1 }).status()).rejects.toThrow('does not answer IPMI');
+  // With no session the request was not sent, so even a restart may be tried again.
+  await expect(switchOf(site, { tries: 1 }).cycle()).rejects.toMatchObject({
+    kind: 'unavailable',
+    message: expect.stringContaining('does not answer IPMI'),
+  });
 });
 
 test("a command is one of the config's, gets its argument as text, and is ended at the timeout", async () => {

@@ -27,9 +27,10 @@ export class PowerError extends Error {
   /**
    * - `refused`: nothing was done, and asking again will not help.
    * - `credentials`: the same, and asking again may lock the account.
+   * - `unavailable`: nothing was done, and asking again may help.
    * - `unanswered`: it may have been done.
    */
-  readonly kind: 'refused' | 'credentials' | 'unanswered';
+  readonly kind: 'refused' | 'credentials' | 'unavailable' | 'unanswered';
 
   constructor(kind: PowerError['kind'], message: string) {
     super(message);
@@ -37,8 +38,8 @@ export class PowerError extends Error {
   }
 }
 
-export const isPowerError = (error: unknown, kind: PowerError['kind']): boolean =>
-  error instanceof PowerError && error.kind === kind;
+export const isPowerError = (error: unknown, ...kinds: PowerError['kind'][]): error is PowerError =>
+  error instanceof PowerError && kinds.includes(error.kind);
 
 const MAX_OUTPUT = 64 * 1024;
 

@@ -4,6 +4,7 @@ import { type Credentials, type Driver, PowerError, runProgram } from './driver.
 /** Only the verbose output tells a wrong login from a BMC that is silent. */
 const WRONG_LOGIN =
   /RAKP 2 HMAC is invalid|RAKP [24] message indicates an error.*(unauthorized|invalid|illegal)/i;
+const NO_SESSION = /Unable to establish .* session/;
 const REFUSAL =
   /^(Set|Unable to get|Error setting) .*(failed|Status): .*|^lanplus: .*|^Error in open session.*/m;
 
@@ -26,8 +27,11 @@ export function ipmiDriver(address: string, { username, password }: Credentials)
     const refusal = REFUSAL.exec(stderr)?.[0];
     if (refusal && !/timeout|no response/i.test(refusal))
       throw new PowerError('refused', `${host} refuses: ${refusal}`);
-    if (code !== 0) throw new PowerError('unanswered', `${host} does not answer IPMI`);
-    return stdout;
+    if (code === 0) return stdout;
+    throw new PowerError(
+      NO_SESSION.test(stderr) ? 'unavailable' : 'unanswered',
+      `${host} does not answer IPMI`,
+    );
   }
   const action =
     (...words: string[]) =>

@@ -1,71 +1,83 @@
-/** Redfish (DMTF DSP0266): a ComputerSystem's PowerState, its Reset action and its boot override. */
-import { once } from 'node:events';
-import { type IncomingMessage, request } from 'node:http';
-import { connect as connectTcp, type Socket } from 'node:net';
-import { connect as connectTls } from 'node:tls';
+/** Redfish: the PowerState, the Reset action and the boot override of DMTF's ComputerSystem schema. */
 import type { PowerSpec } from '../../api/power.ts';
-import { codeOf, messageOf } from '../../lib/errors.ts';
 import { sleep } from '../../lib/wait.ts';
-import { type Credentials, type Driver, PowerError } from './driver.ts';
+import { type Credentials, type Driver, isPowerError, PowerError } from './driver.ts';
+import { POLL_MS, redfishClient, type Resource } from './redfish-client.ts';
 
-/** The parts that we read of a ComputerSystem, of the collection of them, and of an error. */
-interface Body {
-  PowerState?: string;
+interface Link {
+  '@odata.id'?: string;
+}
+
+/** The parts that we read of a ComputerSystem, or of what leads to one: the service root and the collection. */
+interface System {
+  /** Null while the service cannot tell. */
+  PowerState?: string | null;
   Boot?: { BootSourceOverrideEnabled?: string; BootSourceOverrideTarget?: string };
   Actions?: {
-    '#ComputerSystem.Reset'?: { target?: string; 'ResetType@Redfish.AllowableValues'?: string[] };
+    '#ComputerSystem.Reset'?: {
+      target?: string;
+      'ResetType@Redfish.AllowableValues'?: string[];
+      '@Redfish.ActionInfo'?: string;
+    };
   };
-  Members?: { '@odata.id'?: string }[];
-  error?: { message?: string; '@Message.ExtendedInfo'?: { Message?: string }[] };
+  '@Redfish.Settings'?: { SettingsObject?: Link };
+  Systems?: Link;
+  Members?: Link[];
+  'Members@odata.count'?: number;
 }
 
-interface Resource {
-  path: string;
-  etag?: string;
-  body: Body;
+interface ActionInfo {
+  Parameters?: { Name?: string; AllowableValues?: string[] }[];
 }
 
-const SYSTEMS = '/redfish/v1/Systems';
-const MAX_BODY_BYTES = 1024 * 1024;
-const POLL_MS = 500;
+const SERVICE_ROOT = '/redfish/v1/';
 
 export function redfishDriver(power: PowerSpec, credentials: Credentials): Driver {
   const url = new URL(power.address.replace(/^redfish\+http/, 'http').replace(/^redfish/, 'https'));
-  const send = redfishClient(url, power, credentials);
+  const client = redfishClient(url, power, credentials);
+  let systemLink = url.pathname === '/' ? SERVICE_ROOT : url.pathname;
 
-  /** An address without a path means the BMC's only system. */
-  async function readSystem(signal: AbortSignal): Promise<Resource> {
-    const found = await send(
-      signal,
-      'GET',
-      /^\/(redfish\/v1\/?)?$/.test(url.pathname) ? SYSTEMS : url.pathname,
-    );
-    if (!found.body.Members) return found;
-    const [only, ...others] = found.body.Members.map((member) => member['@odata.id']);
-    if (only && others.length === 0) return send(signal, 'GET', only);
+  /** An address that names no system means the BMC's only one. */
+  async function readSystem(signal: AbortSignal): Promise<Resource<System>> {
+    let found = await client.get<System>(systemLink, signal);
+    const collection = found.body.Systems?.['@odata.id'];
+    if (collection) found = await client.get<System>(collection, signal);
+    const { Members } = found.body;
+    if (!Members) return found;
+    // A service may send the members a page at a time.
+    const count = Math.max(Members.length, found.body['Members@odata.count'] ?? 0);
+    const first = Members[0]?.['@odata.id'];
+    if (first && count === 1) return client.get((systemLink = first), signal);
     throw new PowerError(
       'refused',
-      `${url.host} has ${found.body.Members.length} systems: name one in the address, such as ${only ?? `${SYSTEMS}/1`}`,
+      `${url.host} has ${count} systems: name one in the address, such as ${first ?? `${SERVICE_ROOT}Systems/1`}`,
     );
   }
 
   /** A system refuses or drops a request while it is PoweringOn or PoweringOff. */
-  async function settled(signal: AbortSignal, until = /^(?!Powering)/): Promise<Resource> {
+  async function settled(signal: AbortSignal, until = /^(?!Powering)/): Promise<System> {
     for (;;) {
-      const system = await readSystem(signal);
-      if (until.test(system.body.PowerState ?? '')) return system;
+      const { body } = await readSystem(signal);
+      if (until.test(body.PowerState ?? '')) return body;
       await sleep(POLL_MS, signal);
     }
   }
 
+  async function allowedBy(actionInfo: string, signal: AbortSignal): Promise<string[] | undefined> {
+    const { Parameters } = (await client.get<ActionInfo>(actionInfo, signal)).body;
+    return Parameters?.find(({ Name }) => Name === 'ResetType')?.AllowableValues;
+  }
+
   /** Sends the first of the types that the system allows. False if it allows none. */
   async function reset(signal: AbortSignal, ...types: string[]): Promise<boolean> {
-    const action = (await settled(signal)).body.Actions?.['#ComputerSystem.Reset'];
-    const allowed = action?.['ResetType@Redfish.AllowableValues'] ?? types;
-    const ResetType = types.find((type) => allowed.includes(type));
-    if (!action?.target || !ResetType) return false;
-    await send(signal, 'POST', action.target, { ResetType });
-    return true;
+    const action = (await settled(signal)).Actions?.['#ComputerSystem.Reset'];
+    if (!action?.target) return false;
+    const info = action['@Redfish.ActionInfo'];
+    const allowed =
+      action['ResetType@Redfish.AllowableValues'] ?? (info ? await allowedBy(info, signal) : undefined);
+    const ResetType = types.find((type) => allowed?.includes(type) ?? true);
+    if (ResetType) await client.post(action.target, { ResetType }, signal);
+    return ResetType !== undefined;
   }
 
   const switchBy =
@@ -76,9 +88,18 @@ export function redfishDriver(power: PowerSpec, credentials: Credentials): Drive
     };
   const [on, off] = [switchBy('On', 'ForceOn'), switchBy('ForceOff')];
 
+  /** Some services take the override only in the system's settings resource, which holds what the next boot uses. */
+  async function readBootSettings(signal: AbortSignal): Promise<Resource<System>> {
+    const system = await readSystem(signal);
+    const link = system.body['@Redfish.Settings']?.SettingsObject?.['@odata.id'];
+    const settings = link ? await client.get<System>(link, signal) : undefined;
+    return settings?.body.Boot?.BootSourceOverrideTarget === undefined ? system : settings;
+  }
+
   return {
     async status(signal) {
-      const { PowerState } = (await settled(signal)).body;
+      const { PowerState } = await settled(signal);
+      if (PowerState === null) throw new PowerError('unavailable', `${url.host} cannot tell the power state`);
       if (!PowerState) throw new PowerError('refused', `${url.host}${url.pathname} is no Redfish system`);
       return PowerState === 'Off' ? 'off' : 'on';
     },
@@ -87,108 +108,22 @@ export function redfishDriver(power: PowerSpec, credentials: Credentials): Drive
     async cycle(signal) {
       if (await reset(signal, 'ForceRestart', 'PowerCycle')) return;
       await off(signal);
-      await settled(signal, /^Off$/);
-      await on(signal);
+      try {
+        await settled(signal, /^Off$/);
+        await on(signal);
+      } catch (error) {
+        // Half of it is done, so it must not begin anew.
+        throw isPowerError(error, 'unavailable') ? new PowerError('unanswered', error.message) : error;
+      }
     },
     async netboot(signal) {
-      const { path, etag } = await readSystem(signal);
+      const settings = await readBootSettings(signal);
       const Boot = { BootSourceOverrideEnabled: 'Once', BootSourceOverrideTarget: 'Pxe' };
-      await send(signal, 'PATCH', path, { Boot }, etag);
+      await client.patch(settings, { Boot }, signal);
       // A PATCH that is carried out only in part is answered with 200 too.
-      const taken = (await send(signal, 'GET', path)).body.Boot;
+      const taken = (await client.get<System>(settings.link, signal)).body.Boot;
       if (taken?.BootSourceOverrideTarget !== 'Pxe' || taken.BootSourceOverrideEnabled === 'Disabled')
         throw new PowerError('refused', `${url.host} did not take the boot override`);
     },
   };
-}
-
-type Send = (
-  signal: AbortSignal,
-  method: string,
-  path: string,
-  json?: object,
-  etag?: string,
-) => Promise<Resource>;
-
-/**
- * Uses Basic authentication, which every service must support, and which leaves no session open if the agent dies.
- * It follows no redirect and no link to another host, so the password goes to the address alone.
- */
-function redfishClient(url: URL, trust: PowerSpec, { username, password }: Credentials): Send {
-  const login = Buffer.from(`${username}:${password}`).toString('base64');
-
-  function refusal(status: number, { error }: Body): PowerError {
-    if (status === 401) return new PowerError('credentials', `${url.host} refuses the login`);
-    const said = String(error?.['@Message.ExtendedInfo']?.[0]?.Message ?? error?.message ?? '');
-    const cause = said.replaceAll(password, '[secret]').replaceAll(login, '[secret]').slice(0, 200);
-    // 412: the system has changed since its ETag was read.
-    const kind = status >= 500 || status === 412 ? 'unanswered' : 'refused';
-    return new PowerError(kind, `${url.host} answers with HTTP ${status}${cause && `: ${cause}`}`);
-  }
-
-  return async (signal, method, link, json, etag) => {
-    const path = new URL(link, url).pathname;
-    const headers = {
-      host: url.host,
-      accept: 'application/json',
-      'OData-Version': '4.0',
-      authorization: `Basic ${login}`,
-      ...(json && { 'content-type': 'application/json' }),
-      ...(etag && { 'if-match': etag }),
-    };
-    let socket: Socket | undefined;
-    try {
-      socket = await connect(url, trust, signal);
-      const sent = request({ method, path, headers, signal, createConnection: () => socket });
-      const [response] = (await once(sent.end(json && JSON.stringify(json)), 'response')) as [
-        IncomingMessage,
-      ];
-      const [status, body] = [response.statusCode ?? 0, await readJson(response)];
-      if (status >= 300) throw refusal(status, body);
-      return { path, body, etag: response.headers.etag };
-    } catch (error) {
-      if (error instanceof PowerError || signal.aborted) throw error;
-      throw new PowerError('unanswered', `cannot reach ${url.host}: ${codeOf(error) ?? messageOf(error)}`);
-    } finally {
-      socket?.destroy();
-    }
-  };
-}
-
-/** The certificate is judged here, before a byte of the request is written. */
-async function connect(url: URL, { fingerprint, insecure }: PowerSpec, signal: AbortSignal): Promise<Socket> {
-  signal.throwIfAborted();
-  const host = url.hostname.replace(/[[\]]/g, '');
-  if (url.protocol === 'http:') return connectTcp({ host, port: Number(url.port || 80) });
-
-  const socket = connectTls({ host, port: Number(url.port || 443), rejectUnauthorized: false });
-  try {
-    await once(socket, 'secureConnect', { signal });
-    const normal = (digits: string): string => `sha256:${digits.replace(/sha256|:/g, '').toLowerCase()}`;
-    const shown = normal(socket.getPeerCertificate().fingerprint256);
-    if (insecure || (fingerprint ? shown === normal(fingerprint) : socket.authorized)) return socket;
-    const fault = fingerprint ? 'has changed' : `is not trusted (${String(socket.authorizationError)})`;
-    throw new PowerError(
-      'refused',
-      `the certificate of ${url.host} ${fault}: if it is the BMC's own, set power.fingerprint to ${shown}`,
-    );
-  } catch (error) {
-    socket.destroy();
-    throw error;
-  }
-}
-
-/** An answer may have no body, or a web server's page in place of one. */
-async function readJson(response: IncomingMessage): Promise<Body> {
-  let text = '';
-  for await (const chunk of response.setEncoding('utf8')) {
-    text += chunk as string;
-    if (text.length > MAX_BODY_BYTES)
-      throw new PowerError('refused', "the BMC's answer is larger than 1 MiB");
-  }
-  try {
-    return (JSON.parse(text) as Body | null) ?? {};
-  } catch {
-    return {};
-  }
 }
