@@ -15,7 +15,7 @@ export type Cause = RestartStatus['cause'];
 type Sources = Pick<Site, 'store' | 'machines' | 'clock' | 'peers' | 'leadership'>;
 
 export const K3S_AWAY = 'k3s is away, or the agent may not watch its Nodes';
-const BOOT_STEPS: ReadonlySet<StepKind> = new Set(['offered', 'loader', 'script', 'fetched']);
+export const BOOT_STEPS: ReadonlySet<StepKind> = new Set(['offered', 'loader', 'script', 'fetched']);
 const BOOTING_MS = 2 * 60_000;
 
 /** A restart leads into an install only if `decide` gives the machine one now. */

@@ -8,10 +8,11 @@ import { formatDuration } from '../lib/units.ts';
 import type { ActiveMachine } from '../site/machines/machine-index.ts';
 import { recordOf } from '../site/machines/records.ts';
 import { requestOf } from '../site/machines/restart-requests.ts';
+import { headline } from '../site/machines/timeline.ts';
 import type { Site } from '../site/site.ts';
 import type { PowerRecord, Restart } from '../site/store/power.ts';
 import { isPowerError } from './drivers/driver.ts';
-import { causeOf } from './due.ts';
+import { BOOT_STEPS, causeOf } from './due.ts';
 import type { Switch } from './switches.ts';
 
 export interface StepContext {
@@ -97,12 +98,27 @@ async function send(context: StepContext, node: LiveNode | undefined): Promise<O
     commit({ taken: true });
   } catch (error) {
     if (!isPowerError(error, 'unanswered')) throw error;
+    site.machines.timeline.add(
+      name,
+      'restarting',
+      `is watched, as its restart may not have arrived: ${error.message}`,
+    );
   }
   return undefined;
 }
 
+/** A cycle that is made of "off" and "on" may have been cut short. */
 async function switchOnIfOff({ power }: StepContext): Promise<void> {
   if ((await power().status()) === 'off') await power().turn('on');
+}
+
+function whyNotInstalled({ site, active }: StepContext): string {
+  const steps = site.machines.timeline.recent(active.machine.name);
+  const since = steps.slice(steps.findLastIndex(({ kind }) => kind === 'restarting') + 1);
+  const last = since.findLast(({ kind }) => BOOT_STEPS.has(kind));
+  return last
+    ? `its network boot broke off after it ${headline(last.message)}`
+    : 'it asked for no network boot, so check its boot order and its link';
 }
 
 async function awaitBoot(context: StepContext): Promise<Outcome> {
@@ -112,13 +128,10 @@ async function awaitBoot(context: StepContext): Promise<Outcome> {
   if (hasBegunInstall(context)) return 'install';
   if (node && node.bootId !== restart.bootId) {
     return isInstall && isStillAsked(context)
-      ? {
-          halt: 'it came back from its disk: its network boot failed, or the network is not first in its boot order',
-        }
+      ? { halt: `it came back from its disk: ${whyNotInstalled(context)}` }
       : 'join';
   }
 
-  // A cycle that is made of "off" and "on" may have been cut short.
   await switchOnIfOff(context).catch(() => undefined);
   if (restart.cause === 'Repair') return 'join';
   if (restart.node === undefined && restart.taken && !(isInstall && isStillAsked(context))) return 'uncordon';
@@ -145,6 +158,8 @@ async function awaitJoin(context: StepContext): Promise<Outcome> {
   const { install, repair } = active.plan.spec;
   const { status } = site.machines.health.of(active);
   if (hasBegunInstall(context)) return status === 'Unknown' ? undefined : 'uncordon';
+  // A BMC may show "on" for a while after it has taken an "off".
+  if (!restart.taken) await switchOnIfOff(context).catch(() => undefined);
   const isBack = restart.node === undefined ? status === 'True' : (await liveNode(context))?.ready;
   const patienceMs = restart.cause === 'Repair' ? (repair?.after ?? 0) : install.joinTimeout;
   return isBack || waitedMs >= patienceMs ? 'uncordon' : undefined;

@@ -8,10 +8,11 @@ import { expect } from 'vitest';
 import { connect } from '../../agent/kube/client.ts';
 import { clusterAdapter } from '../../agent/peers/cluster/adapter.ts';
 import { runPeer } from '../../agent/peers/peer.ts';
-import { loginSecret, startRedfish } from '../lab/bmc.ts';
+import { loginSecret } from '../lab/bmc.ts';
 import { defer } from '../lab/cleanup.ts';
 import { eventually } from '../lab/eventually.ts';
 import { agentKubeconfig, type RoleName } from '../lab/rbac.ts';
+import { startRedfish } from '../lab/redfish.ts';
 import type { Server } from '../peers/sync/peers.ts';
 import { post, powerOn } from '../site/firmware.ts';
 import { BOOT, macOf, pxe, startSite, type TestSite } from '../site/lone-agent.ts';
@@ -77,7 +78,7 @@ async function createBox(server: Server, site: TestSite, name: string, mac: stri
   let [on, token, work] = [false, '', Promise.resolve()];
   const queue = (task: () => Promise<unknown>) => void (work = work.then(async () => void (await task())));
 
-  async function boot() {
+  async function netboot() {
     // The agent may be down. Firmware would try again too.
     const {
       booted,
@@ -92,6 +93,10 @@ async function createBox(server: Server, site: TestSite, name: string, mac: stri
       token = /token=K10\w+::(\S+)/.exec(text!)![1];
       await until(async () => (await post(url)) < 300);
     }
+  }
+
+  async function boot() {
+    await (box.failingBoot ?? netboot)();
     if (box.broken.includes(box.installs.at(-1)!)) return;
     await until(
       async () =>
@@ -112,6 +117,8 @@ async function createBox(server: Server, site: TestSite, name: string, mac: stri
     installs: [] as string[],
     /** The images with which it never gets a Node. */
     broken: [] as string[],
+    /** Runs in the place of its network boot. */
+    failingBoot: undefined as (() => Promise<unknown>) | undefined,
     /** Called when it loses power. */
     onDown: async () => {},
     node: () => server.admin.get({ ...NODE, name }),

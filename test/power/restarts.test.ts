@@ -1,10 +1,11 @@
-/** Upgrades, restarts and repairs, on one real API server. */
+/** Upgrades, restarts and repairs, on one real API server. The agent's death is in e2e/cluster/restarts.test.ts. */
 import { rmSync } from 'node:fs';
 import { beforeAll, expect, test } from 'vitest';
 import { eventually } from '../lab/eventually.ts';
 import { sleepingPod } from '../lab/nodes.ts';
 import { grantRoles } from '../lab/rbac.ts';
 import { type Server, startServer } from '../peers/sync/peers.ts';
+import { loadScript } from '../site/firmware.ts';
 import { type ClusterSite, imageOf, MINUTE, startClusterSite, until } from './cluster-site.ts';
 
 const PATIENT = { timeout: 600_000 };
@@ -30,7 +31,7 @@ async function upgrade(site: ClusterSite, kernel: string) {
   await site.ask().upgrade('workers');
 }
 
-test('an upgrade drains, restarts and reinstalls one node after the other', PATIENT, async () => {
+test.concurrent('an upgrade drains, restarts and reinstalls one node after the other', PATIENT, async () => {
   const site = await startClusterSite(server, 'turn', 3);
   const seen: object[] = [];
   for (const box of site.boxes) {
@@ -40,7 +41,7 @@ test('an upgrade drains, restarts and reinstalls one node after the other', PATI
       seen.push({ cordoned: await isCordoned(box), pod: await podExists(`on-${box.name}`), others });
     };
   }
-  site.boxes[0].bmc.refusesOverride = true;
+  site.boxes[0].bmc.refusesOverride = 'openly';
   await upgrade(site, 'kernel-2');
   await site.settled();
   expect(seen).toEqual(Array(3).fill({ cordoned: true, pod: false, others: 2 }));
@@ -59,7 +60,7 @@ test('an upgrade drains, restarts and reinstalls one node after the other', PATI
   expect(events.items.map(({ reason }) => reason)).toContain('Restarting');
 });
 
-test(
+test.concurrent(
   'a disruption budget halts it and uncordons; then an image that never joins halts it',
   PATIENT,
   async () => {
@@ -88,90 +89,52 @@ test(
   },
 );
 
-/** The agent dies just before, or just after, the nth commit of the state machine from now. */
-function dieAt(site: ClusterSite, nth: number, when: string) {
-  const { power } = site.site().store;
-  const { update } = power;
-  const death: { revival?: Promise<void>; cancel(): void } = { cancel: () => void (power.update = update) };
-  power.update = (changes) => {
-    if (!changes.some((change) => 'restart' in change) || --nth > 0) return update(changes);
-    if (when === 'after') update(changes);
-    death.revival = site.restart();
-    throw new Error('the agent is dead');
-  };
-  return death;
-}
-
-test.each(['upgrade', 'restart'])(
-  'the agent dies before and after each step of one %s',
+test.concurrent(
+  'a machine that comes back from its disk halts it, which says how far the boot got',
   PATIENT,
-  async (kind) => {
-    const site = await startClusterSite(server, `dies-${kind}`, 1);
+  async () => {
+    const site = await startClusterSite(server, 'disk', 1);
     const [box] = site.boxes;
-    let rounds = 0;
-    for (let died = true; died; rounds++) {
-      const death = dieAt(site, 1 + Math.floor(rounds / 2), rounds % 2 ? 'after' : 'before');
-      // The command itself may lose its agent, once its edit is stored.
-      if (kind === 'restart')
-        await site
-          .ask()
-          .restart([box.name])
-          .catch(() => {});
-      else
-        await site
-          .change({ boot: imageOf(rounds % 2 ? 'kernel' : 'kernel-2'), upgrade: rounds + 1 })
-          .catch(() => {});
-      await until(async () => {
-        await death.revival;
-        const { restart } = site.site().store.power.get(box.name);
-        // It died before it asked the BMC, and must first see that the Node stays up.
-        if (restart?.step === 'restart' && death.revival && box.starts === rounds + 1) site.pass(MINUTE);
-        expect([restart, box.starts]).toEqual([undefined, rounds + 2]);
-      });
-      await death.revival;
-      await site.connected();
-      await site.settled();
-      expect([box.starts, box.installs.length]).toEqual([rounds + 2, kind === 'upgrade' ? rounds + 2 : 1]);
-      died = death.revival !== undefined;
-      death.cancel();
-    }
-    expect(rounds).toBeGreaterThan(12);
-
-    // This BMC cycles by "off" and "on", and the agent dies between the two.
-    Object.assign(box.bmc, { resetTypes: ['On', 'ForceOff'], hangsOn: /ForceOff/ });
-    await site.ask().restart([box.name]);
-    await until(() => !box.isOn());
-    await site.restart();
-    await until(() => box.isOn());
-    await site.settled();
-    expect(box.starts).toBe(rounds + 2);
+    const halts = (reason: RegExp) => until(() => expect(site.status(box.name).halted).toMatch(reason));
+    box.failingBoot = async () => {};
+    await upgrade(site, 'kernel-2');
+    await halts(/from its disk: it asked for no network boot/);
+    box.failingBoot = () => loadScript(site, box.mac);
+    await site.ask().upgrade('workers');
+    await halts(/from its disk: its network boot broke off after it fetched boot.ipxe/);
+    await until(async () => !(await isCordoned(box)));
+    expect([box.starts, box.installs]).toEqual([3, ['kernel']]);
   },
 );
 
-test('no node is restarted without the role, with k3s away, or as the last server', PATIENT, async () => {
-  const site = await startClusterSite(server, 'held', 1, ['agent', 'join', 'crds']);
-  const [box] = site.boxes;
-  await site.ask().restart([box.name]);
-  await site.waits(box.name, 'lacks the drain role');
+test.concurrent(
+  'no node is restarted without the role, with k3s away, or as the last server',
+  PATIENT,
+  async () => {
+    const site = await startClusterSite(server, 'held', 1, ['agent', 'join', 'crds']);
+    const [box] = site.boxes;
+    await site.ask().restart([box.name]);
+    await site.waits(box.name, 'lacks the drain role');
 
-  await site.k3s(false);
-  await site.waits(box.name, 'k3s is away');
-  await server.api.kubectl(['label', 'node', box.name, 'node-role.kubernetes.io/control-plane=true']);
-  await grantRoles(server.api, 'held', ['drain']);
-  await site.k3s(true);
-  const waitsOn = (check: () => unknown) => eventually(() => (site.pass(20_000), check()), 120_000);
-  await waitsOn(() => expect(site.status(box.name).waiting).toContain('the last healthy k3s server'));
-  expect([await isCordoned(box), box.starts]).toEqual([false, 1]);
+    await site.k3s(false);
+    await site.waits(box.name, 'k3s is away');
+    await server.api.kubectl(['label', 'node', box.name, 'node-role.kubernetes.io/control-plane=true']);
+    await grantRoles(server.api, 'held', ['drain']);
+    await site.k3s(true);
+    const waitsOn = (check: () => unknown) => eventually(() => (site.pass(20_000), check()), 120_000);
+    await waitsOn(() => expect(site.status(box.name).waiting).toContain('the last healthy k3s server'));
+    expect([await isCordoned(box), box.starts]).toEqual([false, 1]);
 
-  // A cordon that a person has set outlasts the restart.
-  await server.api.kubectl(['cordon', box.name]);
-  await server.api.kubectl(['label', 'node', box.name, 'node-role.kubernetes.io/control-plane-']);
-  await waitsOn(() => box.starts === 2 || site.status(box.name).restart !== undefined);
-  await until(() => box.starts === 2 && !site.status(box.name).restart);
-  expect([await isCordoned(box), box.installs]).toEqual([true, ['kernel']]);
-});
+    // A cordon that a person has set outlasts the restart.
+    await server.api.kubectl(['cordon', box.name]);
+    await server.api.kubectl(['label', 'node', box.name, 'node-role.kubernetes.io/control-plane-']);
+    await waitsOn(() => box.starts === 2 || site.status(box.name).restart !== undefined);
+    await until(() => box.starts === 2 && !site.status(box.name).restart);
+    expect([await isCordoned(box), box.installs]).toEqual([true, ['kernel']]);
+  },
+);
 
-test('a repair cycles one dead machine, twice at most, and wipes nothing', PATIENT, async () => {
+test.concurrent('a repair cycles one dead machine, twice at most, and wipes nothing', PATIENT, async () => {
   const site = await startClusterSite(server, 'mend', 2);
   const [first, second] = site.boxes;
   await site.change({ repair: {}, install: {} });
@@ -202,7 +165,29 @@ test('a repair cycles one dead machine, twice at most, and wipes nothing', PATIE
   await site.waits(first.name, 'switched off by hand');
 });
 
-test(
+test.concurrent('a repair that is cut short switches on a machine that goes off late', PATIENT, async () => {
+  const site = await startClusterSite(server, 'late', 1);
+  const [box] = site.boxes;
+  Object.assign(box.bmc, {
+    resetTypes: ['On', 'ForceOff'],
+    hangsOn: /ForceOff/,
+    changeMs: MINUTE,
+    hidesChange: true,
+  });
+  await site.change({ repair: { attempts: 1 } });
+  await box.hang();
+  await until(() => site.health(box.name).status === 'False');
+  await site.elapse(10 * MINUTE);
+  await until(() => box.bmc.requests.includes('Reset ForceOff'));
+  await site.restart();
+  await until(() => site.status(box.name).restart?.step === 'join');
+  box.bmc.changeMs = 0;
+  box.bmc.finishChange();
+  await site.settled();
+  expect([box.starts, box.installs]).toEqual([2, ['kernel']]);
+});
+
+test.concurrent(
   'after "kubectl delete node" a machine is unhealthy, and joins again without a wipe',
   PATIENT,
   async () => {
@@ -223,17 +208,23 @@ test(
   },
 );
 
-test('a store that is lost during a drain leaves no cordon, and restarts nothing', PATIENT, async () => {
-  const site = await startClusterSite(server, 'lost', 1);
-  const [box] = site.boxes;
-  await runPod('stays', box.name);
-  await server.api.kubectl(['create', 'pdb', 'stays', '--selector=app=stays', '--min-available=1']);
-  await site.ask().restart([box.name]);
-  await until(() => isCordoned(box));
-  await until(async () => (await server.api.get('-n', 'lost', 'pxe/workers')).spec.machines[0].restart === 1);
-  await site.restart(() => rmSync(site.stateDir, { recursive: true }));
-  await site.settled();
-  await site.elapse(MINUTE);
-  const { restart, waiting } = site.status(box.name);
-  expect([restart, waiting, box.starts]).toEqual([undefined, undefined, 1]);
-});
+test.concurrent(
+  'a store that is lost during a drain leaves no cordon, and restarts nothing',
+  PATIENT,
+  async () => {
+    const site = await startClusterSite(server, 'lost', 1);
+    const [box] = site.boxes;
+    await runPod('stays', box.name);
+    await server.api.kubectl(['create', 'pdb', 'stays', '--selector=app=stays', '--min-available=1']);
+    await site.ask().restart([box.name]);
+    await until(() => isCordoned(box));
+    await until(
+      async () => (await server.api.get('-n', 'lost', 'pxe/workers')).spec.machines[0].restart === 1,
+    );
+    await site.restart(() => rmSync(site.stateDir, { recursive: true }));
+    await site.settled();
+    await site.elapse(MINUTE);
+    const { restart, waiting } = site.status(box.name);
+    expect([restart, waiting, box.starts]).toEqual([undefined, undefined, 1]);
+  },
+);
