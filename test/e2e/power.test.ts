@@ -6,9 +6,7 @@ import { startAgent } from '../lab/agent.ts';
 import { emptyChassis, loginSecret, startIpmi } from '../lab/bmc.ts';
 import { createLan, PROXY_NETWORK } from '../lab/lan.ts';
 import { eventually } from '../lab/eventually.ts';
-
-const LISTEN = `const socket = require('dgram').createSocket('udp4');
-socket.on('message', (packet) => console.log(packet.toString('hex'))).bind(9, () => console.log('listening'));`;
+import { listenForWake } from '../power/machine-ends.ts';
 
 test('power wakes a machine, restart cycles one, and doctor names the one that cannot be switched', async () => {
   const lan = await createLan();
@@ -30,12 +28,11 @@ test('power wakes a machine, restart cycles one, and doctor names the one that c
     spec,
   });
 
-  const wire = lan.switch.start([process.execPath, '-e', LISTEN]);
-  await wire.waitFor('listening');
+  const woken = await listenForWake(lan.switch);
   expect(await agent.cli(['power', 'on', 'asleep'])).toBe(
     'asleep was told to start\n  asleep will be wiped at its next network boot, on the disk that your installer picks\n',
   );
-  await wire.waitFor(`ffffffffffff${'525400000001'.repeat(16)}\n`);
+  await woken(machines[0].macs[0]);
   await expect(agent.cli(['power', 'off', 'asleep'])).rejects.toThrow('nothing can switch it off');
 
   await expect(agent.cli(['restart', 'running', 'plain'])).rejects.toThrow('plain has no power control');

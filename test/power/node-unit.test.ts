@@ -1,21 +1,18 @@
-/** The script that the installer leaves on a node, run by busybox against the agent. Its `systemctl` only prints. */
+/** The script that the installer leaves on a node, run by busybox against the agent. */
 import { once } from 'node:events';
-import { symlinkSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
-import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { defer, tempDir } from '../lab/cleanup.ts';
+import { defer } from '../lab/cleanup.ts';
 import { eventually } from '../lab/eventually.ts';
-import { local } from '../lab/process.ts';
-import { tool } from '../lab/tools.ts';
 import { boxOf, imagePxe, startImageSite } from '../site/installer/box.ts';
+import { startUnit, UNIT_SCRIPT } from './machine-ends.ts';
 
 test('the unit restarts its node when the agent asks, and for no forged or replayed answer', async () => {
   const site = await startImageSite();
   await site.apply(JSON.parse(JSON.stringify(imagePxe())));
   await eventually(() => expect(site.ready().status).toBe('True'));
-  const script = (await boxOf(site).install())['/usr/local/lib/pxelet/restart.sh'];
+  const script = (await boxOf(site).install())[UNIT_SCRIPT];
 
   // The test stands between the two, so that it can keep an answer and give it again.
   const agent = `http://127.0.0.1:${site.port}`;
@@ -29,20 +26,14 @@ test('the unit restarts its node when the agent asks, and for no forged or repla
   defer(() => relay.close());
   await once(relay, 'listening');
 
-  const dir = tempDir('node');
   const relayed = script.replace(agent, `http://127.0.0.1:${(relay.address() as AddressInfo).port}`);
-  writeFileSync(join(dir, 'restart.sh'), relayed.replace('sleep 10', 'sleep 0.2'));
-  writeFileSync(join(dir, 'systemctl'), '#!/bin/sh\necho "systemctl $*"\n', { mode: 0o755 });
-  symlinkSync(tool('busybox'), join(dir, 'busybox'));
-  const startUnit = () =>
-    local.start(['env', `PATH=${dir}`, join(dir, 'busybox'), 'sh', join(dir, 'restart.sh')]);
   async function asksOn(unit: ReturnType<typeof startUnit>) {
     const before = exchanges.length;
     await eventually(() => exchanges.length >= before + 3);
     expect([unit.running(), unit.output()]).toEqual([true, '']);
   }
 
-  const first = startUnit();
+  const first = startUnit(relayed);
   await asksOn(first);
   expect((await site.ask().power('node-1', 'status')).state).toBe('on');
   await site.ask().power('node-1', 'cycle');
@@ -51,7 +42,7 @@ test('the unit restarts its node when the agent asks, and for no forged or repla
   const { path, answer } = exchanges.at(-1)!;
   expect((await fetch(agent + path.replace(/.{64}$/, '0'.repeat(64)))).status).toBe(404);
   instead = answer;
-  const second = startUnit();
+  const second = startUnit(relayed);
   for (instead of [answer, path.slice(-64), '0'.repeat(64), 'restart']) await asksOn(second);
   await second.stop();
   site.pass(60_000);

@@ -7,7 +7,7 @@ import type { Namespace } from '../../lab/network.ts';
 import { hostBehind, local } from '../../lab/process.ts';
 import { CACHE, tool } from '../../lab/tools.ts';
 
-const INCLUDED = ['systemd', 'dbus', 'xz-utils', 'zstd'];
+const INCLUDED = ['systemd', 'dbus', 'ipmitool', 'xz-utils', 'zstd'];
 
 /** The package needs the C library that it was built against, so the box runs this machine's release. */
 export async function debianRoot(): Promise<string> {

@@ -4,13 +4,17 @@ import { join } from 'node:path';
 import { beforeAll, describe, expect, onTestFailed, test } from 'vitest';
 import { VERSION } from '../../../agent/api/version.ts';
 import { startApiServer } from '../../lab/apiserver.ts';
+import { emptyChassis, loginSecret, startIpmi } from '../../lab/bmc.ts';
 import { tempDir } from '../../lab/cleanup.ts';
 import { imageWithoutRoot } from '../../lab/disk.ts';
 import { eventually } from '../../lab/eventually.ts';
-import { createLan } from '../../lab/lan.ts';
+import { AGENT_ADDRESS, createLan } from '../../lab/lan.ts';
 import { local } from '../../lab/process.ts';
+import { startRedfish } from '../../lab/redfish.ts';
+import { listenForWake, startUnit, UNIT_SCRIPT } from '../../power/machine-ends.ts';
+import { boxOf } from '../../site/installer/box.ts';
 import { bootBox, debianRoot } from './box.ts';
-import { plugIn, putAssets, pxeOf } from './machine.ts';
+import { macOf, plugIn, putAssets, pxeOf } from './machine.ts';
 
 const SETUP = 'pxelet setup --interface eth1 --dhcp server';
 const media = tempDir('media');
@@ -35,7 +39,7 @@ async function createSite() {
 
   /** The till shows that the agent serves, and the worker that it has not forgotten the install. */
   const remembers = async () => expect([await till.boot(), await worker.boot()]).toEqual(['image', 'disk']);
-  return { ...box, network: lan.site, servesABoot, remembers };
+  return { ...box, network: lan.site, wire: lan.switch, servesABoot, remembers };
 }
 
 describe('the .deb', () => {
@@ -100,6 +104,41 @@ describe('the .deb', () => {
     await box.sh('pxelet apply -f -', JSON.stringify(pxe));
     await eventually(async () => expect(await box.sh('pxelet get pxe disks')).toMatch(/disks +True/));
     await box.sh('pxelet delete pxe disks');
+  });
+
+  test('the confined agent switches machines by every power driver', async () => {
+    onTestFailed(async () => console.error(await box.journal()));
+    const [byRedfish, byIpmi] = [emptyChassis(), emptyChassis()];
+    const powers = [
+      undefined,
+      (await startRedfish(byRedfish, box.network)).power,
+      (await startIpmi(byIpmi, box.network)).power,
+      { address: 'wol://' },
+      { address: 'command://pdu/outlet-7' },
+    ];
+    const machines = powers.map((power, n) => ({ name: `node-${n + 3}`, macs: [macOf(n + 3)], power }));
+    const pxe = { ...pxeOf('switched', []), spec: { image: { source: { path: 'disk.img.xz' } }, machines } };
+    await box.sh(
+      `cat >/usr/local/bin/pdu; chmod 755 /usr/local/bin/pdu
+      echo 'power: { commands: { pdu: /usr/local/bin/pdu } }' >>/etc/pxelet/config.yaml; systemctl restart pxelet`,
+      '#!/bin/sh\necho "$(id -un) $*" >>/run/pxelet/pdu; echo on\n',
+    );
+    for (const object of [loginSecret(), pxe]) await box.sh('pxelet apply -f -', JSON.stringify(object));
+    await eventually(async () => expect(await box.sh('pxelet get pxe switched')).toMatch(/switched +True/));
+
+    const curl = ['curl', '-fsS', '--noproxy', '*', '--data-binary', '@-'];
+    const fetch = async (url, { body }) => new Response(await box.wire.run([...curl, url], { stdin: body }));
+    const files = await boxOf({ address: AGENT_ADDRESS, port: 8069, fetch }, undefined, macOf(3)).install();
+    const [unit, woken] = [startUnit(files[UNIT_SCRIPT], box.wire), await listenForWake(box.wire)];
+    await eventually(async () => expect(await box.sh('pxelet power status node-3')).toContain('is on'));
+
+    for (const { name } of machines) await box.sh(`pxelet power cycle ${name}`);
+    await unit.waitFor('systemctl reboot');
+    for (const { changes } of [byRedfish, byIpmi])
+      await eventually(() => expect(changes).toEqual(['off', 'on']));
+    await woken(macOf(6));
+    expect(await box.sh('cat /run/pxelet/pdu')).toBe('pxelet status outlet-7\npxelet cycle outlet-7');
+    await box.sh('pxelet doctor power; pxelet delete pxe switched');
   });
 
   test("the hub's unit runs with its own role, serves its port, and gives up its Lease when it stops", async () => {

@@ -3,7 +3,7 @@ import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { tempDir } from '../../lab/cleanup.ts';
 import { imageWithoutRoot } from '../../lab/disk.ts';
-import { machine, macOf, pxe, startSite, type TestSite } from '../lone-agent.ts';
+import { machine, macOf, pxe, startSite } from '../lone-agent.ts';
 
 export const GB = 1e9;
 export const ROOT = ['/etc/passwd', '/usr/lib/systemd/systemd'];
@@ -38,12 +38,15 @@ export const disk = (more: object = {}) => ({
   ...more,
 });
 
-export function boxOf(site: TestSite, disks: Record<string, object> = { sda: disk() }, mac = macOf(1)) {
+/** A `TestSite`, or an agent that is reached in another way. */
+type Reach = { port: number; address?: string; fetch?: typeof fetch };
+
+export function boxOf(site: Reach, disks: Record<string, object> = { sda: disk() }, mac = macOf(1)) {
   let boot = 0;
   let job = { url: '', disk: '' };
 
   async function post(url: string, lines: string[]) {
-    const response = await fetch(url, {
+    const response = await (site.fetch ?? fetch)(url, {
       method: 'POST',
       body: ['protocol=1', ...lines, 'end=1', ''].join('\n'),
     });
@@ -69,14 +72,17 @@ export function boxOf(site: TestSite, disks: Record<string, object> = { sda: dis
     powerCycle: () => void boot++,
     /** The answer to a report, not carried out. */
     ask: (...more: string[]) =>
-      post(`http://127.0.0.1:${site.port}/${mac.replaceAll(':', '')}/installer/hardware`, [
-        ...[`boot=${boot}`, 'vendor=LENOVO', 'serial=PC-1', `nic.eth0.mac=${mac}`, ...more],
-        ...Object.entries(disks).flatMap(([name, values]) =>
-          Object.entries(values).flatMap(([key, value]) =>
-            value === undefined ? [] : `disk.${name}.${key}=${value}`,
+      post(
+        `http://${site.address ?? '127.0.0.1'}:${site.port}/${mac.replaceAll(':', '')}/installer/hardware`,
+        [
+          ...[`boot=${boot}`, 'vendor=LENOVO', 'serial=PC-1', `nic.eth0.mac=${mac}`, ...more],
+          ...Object.entries(disks).flatMap(([name, values]) =>
+            Object.entries(values).flatMap(([key, value]) =>
+              value === undefined ? [] : `disk.${name}.${key}=${value}`,
+            ),
           ),
-        ),
-      ]),
+        ],
+      ),
     /** The first line of the answer: `wait REASON`, `restart REASON` or `job DISK`. The rest is carried out. */
     async next() {
       const [[name, first, second]] = obey(await box.ask());
