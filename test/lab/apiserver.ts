@@ -158,6 +158,8 @@ export async function startApiServer(options: ApiServerOptions = {}) {
     },
     /** Gives standard output, or throws with standard error. */
     kubectl,
+    /** For a command that keeps running, such as `get --watch`. */
+    startKubectl: (args: string[]) => host.start(command(args)),
     /** `kubectl get ARGS -o json`, parsed. */
     get: async (...args: string[]) => JSON.parse(await kubectl(['get', ...args, '-o', 'json'])),
     start,
