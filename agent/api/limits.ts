@@ -30,5 +30,7 @@ export const LIMITS = {
   /** What the peers get of a boot that went wrong. */
   sharedSteps: 10,
   sharedReportLength: 2048,
+  /** How many objects a peer's copy lists in its status. Prune goes by the store, which has them all. */
+  sharedInventory: 200,
   tombstones: 100,
 } as const;

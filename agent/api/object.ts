@@ -46,6 +46,8 @@ export interface Collection {
   fieldSelector?: string;
   /** The objects arrive with their apiVersion, kind and metadata, and nothing else. */
   metadataOnly?: boolean;
+  /** Of a watch event's metadata, only the name and the resourceVersion arrive. The rest can be as large as a spec. */
+  versionsOnly?: boolean;
 }
 
 export const FIELD_MANAGER = 'pxelet';

@@ -1,4 +1,5 @@
 import * as z from 'zod';
+import { LIMITS } from './limits.ts';
 import { timestamp } from './machine.ts';
 import { PEER_NAMES } from './names.ts';
 
@@ -66,6 +67,10 @@ export const pxeStatus = z.strictObject({
   assets: z.array(awaitedAsset).describe('The assets that are not on site yet.'),
   secrets: z.array(secretStatus).optional().describe('The Secrets that the spec names. Never their values.'),
   conflicts: z.array(conflict).describe('The fields that two sides changed differently.'),
+  objects: z
+    .int()
+    .optional()
+    .describe('How many objects of this PXE the agent has applied here, or has yet to prune.'),
   inventory: z
     .array(
       z.strictObject({
@@ -75,7 +80,9 @@ export const pxeStatus = z.strictObject({
         name: z.string().describe('Its name.'),
       }),
     )
-    .describe('The objects of this PXE that the agent has applied here, or has yet to prune.'),
+    .describe(
+      `Those objects. A peer's copy lists the first ${LIMITS.sharedInventory}, and "pxelet get inventory" all.`,
+    ),
 });
 
 export type PxeStatus = z.output<typeof pxeStatus>;

@@ -3,6 +3,7 @@ import type { Clock } from '../lib/clock.ts';
 import { collectionPath, createDiscovery, objectPath, withQuery } from './discovery.ts';
 import type { Discovery, Kind, Query, Resource } from './discovery.ts';
 import { ApiError, apiErrorOf, isKindNotServed, isStatus, KIND_NOT_SERVED } from './errors.ts';
+import type { Operation } from './json-patch.ts';
 import { garbled, openTransport, type StreamOptions, type Timeouts } from './transport.ts';
 
 export interface List {
@@ -26,6 +27,8 @@ export interface KubeClient extends Discovery {
   create(object: KubeObject): Promise<KubeObject>;
   update(object: KubeObject, subresource?: string): Promise<KubeObject>;
   mergePatch(ref: ObjectRef, patch: object, subresource?: string): Promise<KubeObject>;
+  /** A JSON patch or a merge patch. Gives the new resourceVersion, and spares the link the object. */
+  patch(ref: ObjectRef, patch: Operation[] | object, subresource?: string): Promise<string>;
   /** Server-side apply, forcing conflicts. */
   apply(object: KubeObject, subresource?: string): Promise<KubeObject>;
   /** The same, as another field manager. A dry run gives the object as it would be. */
@@ -46,6 +49,9 @@ const PAGE_SIZE = 500;
 const WRITE = { fieldManager: FIELD_MANAGER, fieldValidation: 'Strict' };
 const APPLY_PATCH = 'application/apply-patch+yaml';
 const MERGE_PATCH = 'application/merge-patch+json';
+const JSON_PATCH = 'application/json-patch+json';
+/** The least that a server will say of an object: the row that `kubectl get` prints, and the resourceVersion. */
+const ROW_ONLY = { includeObject: 'None' };
 
 /** Reads the kubeconfig, and sends nothing yet. Aborting the signal ends every request and socket. */
 export async function connect(
@@ -63,12 +69,13 @@ export async function connect(
     body?: object,
     type?: string,
     query?: Query,
+    accept = 'application/json',
   ): Promise<T> {
     const contentType = type ?? (method === 'PATCH' ? MERGE_PATCH : 'application/json');
     return (await transport.send({
       method,
       path: body && method !== 'DELETE' ? withQuery(path, { ...WRITE, ...query }) : path,
-      headers: body ? { 'content-type': contentType } : { 'accept-encoding': 'gzip' },
+      headers: { accept, 'accept-encoding': 'gzip', ...(body && { 'content-type': contentType }) },
       body: body && Buffer.from(JSON.stringify(body)),
     })) as T;
   }
@@ -129,6 +136,23 @@ export async function connect(
     get: (ref) => onObject(ref, 'GET').catch(unlessAbsent),
     update: (object, subresource) => onObject(refOf(object), 'PUT', object, subresource),
     mergePatch: (ref, patch, subresource) => onObject(ref, 'PATCH', patch, subresource),
+    patch: (ref, patch, subresource) =>
+      onKind(ref, async (resource) => {
+        const [path, type] = [
+          objectPath(resource, ref, subresource),
+          Array.isArray(patch) ? JSON_PATCH : MERGE_PATCH,
+        ];
+        const row = await request<Partial<KubeObject>>(
+          'PATCH',
+          path,
+          patch,
+          type,
+          ROW_ONLY,
+          acceptAs('Table'),
+        );
+        if (!row.metadata?.resourceVersion) throw garbled(server);
+        return row.metadata.resourceVersion;
+      }),
     create: (object) =>
       onKind(object, (resource) =>
         request('POST', collectionPath(resource, object.metadata.namespace), object),
@@ -150,12 +174,22 @@ export async function connect(
         }),
       ),
     async *events(collection, query, options) {
-      const path = selectionPath(await served(collection), collection, { ...query, watch: 'true' });
-      const headers = { accept: accepted(collection, 'PartialObjectMetadata') };
+      const { versionsOnly } = collection;
+      const path = selectionPath(await served(collection), collection, {
+        ...query,
+        ...(versionsOnly && ROW_ONLY),
+        watch: 'true',
+      });
+      const headers = {
+        accept: versionsOnly ? acceptAs('Table') : accepted(collection, 'PartialObjectMetadata'),
+      };
       for await (const line of transport.stream({ method: 'GET', path, headers }, options)) {
         const event = line as WatchEvent | { type: 'ERROR'; object: { code: number } };
         if (event.type === 'ERROR') throw apiErrorOf(event.object.code, event.object);
-        yield { type: event.type, object: typed(event.object, collection) };
+        yield {
+          type: event.type,
+          object: typed(versionsOnly ? fromRow(event.object) : event.object, collection),
+        };
       }
     },
   };
@@ -172,7 +206,15 @@ function selectionPath(resource: Resource, collection: Collection, query: Query)
 }
 
 function accepted({ metadataOnly }: Collection, as: string): string {
-  return metadataOnly ? `application/json;as=${as};g=meta.k8s.io;v=v1,application/json` : 'application/json';
+  return metadataOnly ? acceptAs(as) : 'application/json';
+}
+
+const acceptAs = (kind: string): string => `application/json;as=${kind};g=meta.k8s.io;v=v1,application/json`;
+
+/** A table of one row has its object's resourceVersion, and the name is the first cell. */
+function fromRow({ apiVersion, kind, metadata, rows }: KubeObject): KubeObject {
+  const name = (rows as { cells: string[] }[] | undefined)?.[0]?.cells[0] ?? metadata.name;
+  return { apiVersion, kind, metadata: { name, resourceVersion: metadata.resourceVersion } };
 }
 
 /** The items of a built-in list come without a kind, and metadata comes as a kind of its own. */

@@ -2,7 +2,7 @@ import { API_VERSION } from '../api/names.ts';
 import type { KubeObject } from '../api/object.ts';
 import type { Session } from '../kube/session.ts';
 
-/** A cache of the peer's PXEs. A watch event is only a hint to read a PXE again, so the watch fetches metadata alone. */
+/** A cache of the peer's PXEs. A watch event is only a hint to read a PXE again, so it carries only the version. */
 export interface Copies {
   /** Resolves with the names that exist. */
   watch(hint: (name: string) => void): Promise<string[]>;
@@ -48,7 +48,7 @@ export function createCopies(session: Session, namespace: string): Copies {
         hint(name);
       };
       await session.watch(
-        { ...kind, metadataOnly: true },
+        { ...kind, metadataOnly: true, versionsOnly: true },
         {
           listed(items) {
             for (const name of known.keys()) hear(name, GONE);

@@ -44,12 +44,19 @@ export async function reconcilePeer(
     namespace: adapter.namespace,
     disputed: (pxe) =>
       site.conflicts(pxe).some((conflict) => conflict.peer !== adapter.name && !secretOf(conflict)),
-
+    wrote: copies.wrote,
     heard(name) {
       heard.add(name);
       if (unheard.delete(name)) liftFence();
     },
   });
+
+  /** The PXEs whose spec is in step, but whose status or finalizer the peer has refused. */
+  const refusedAfterSync = new Set<string>();
+  function clearError(name: string): void {
+    refusedAfterSync.delete(name);
+    if (state.syncErrors.delete(name)) site.progress.emit(name);
+  }
 
   async function syncOne(name: string): Promise<KubeObject | undefined> {
     const before = await copies.read(name);
@@ -58,7 +65,7 @@ export async function reconcilePeer(
       if (unheard.delete(name)) liftFence();
       const copy = synced && adapter.obey ? await adapter.obey(session, synced) : synced;
       copies.wrote(name, copy);
-      if (state.syncErrors.delete(name)) site.progress.emit(name);
+      if (!refusedAfterSync.has(name)) clearError(name);
       return copy;
     } catch (error) {
       // A peer that refuses a spec may still take its objects, and a status that says why.
@@ -79,6 +86,12 @@ export async function reconcilePeer(
 
   async function reconcile(name: string): Promise<void> {
     const copy = await syncOne(name);
+    refusedAfterSync.add(name);
+    await conclude(name, copy);
+    clearError(name);
+  }
+
+  async function conclude(name: string, copy: KubeObject | undefined): Promise<void> {
     const pxe = store.pxes.get(name);
     if (!pxe) return;
     const permission = permissionFor(pxe, copy);

@@ -39,11 +39,16 @@ export async function writeStatus(
   const patch = mergePatch(old, wanted.status);
   if (Object.keys(patch).length === 0) return copy;
   // The patch fits this version only. A UID would guard nothing: the status subresource ignores it.
-  const written = await session.client.mergePatch(
+  const version = await session.client.patch(
     refOf(copy),
     { metadata: { resourceVersion }, status: patch },
     'status',
   );
+  const written = {
+    ...copy,
+    metadata: { ...copy.metadata, resourceVersion: version },
+    status: { ...old, ...wanted.status },
+  };
   for (const condition of wanted.status.conditions) {
     if (before(condition.type)?.reason !== condition.reason) adapter.announce?.(session, written, condition);
   }
@@ -56,7 +61,9 @@ function mergePatch(old: Record<string, unknown>, wanted: Record<string, unknown
   return Object.fromEntries(
     changes.map(([key, value]) => {
       const was = old[key];
-      return [key, isRecord(value) && isRecord(was) ? mergePatch(was, value) : (value ?? null)];
+      if (!isRecord(value) || !isRecord(was)) return [key, value ?? null];
+      const dropped = Object.fromEntries(Object.keys(was).map((inner) => [inner, undefined]));
+      return [key, mergePatch(was, { ...dropped, ...value })];
     }),
   );
 }

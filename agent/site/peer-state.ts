@@ -10,7 +10,7 @@ export interface PeerState {
   server?: string;
   error?: string;
   credentialExpiresAt?: number;
-  /** By PXE: why the peer refuses its spec. */
+  /** By PXE: why the peer refuses a write to its copy: of the spec, the status or the finalizer. */
   syncErrors: Map<string, string>;
   /** By PXE: the objects that could not be applied or pruned. */
   applyErrors: Map<string, string[]>;

@@ -1,4 +1,5 @@
 /** A PXE's status, as the CLI shows it and as the peers are told it. */
+import { LIMITS } from '../api/limits.ts';
 import type { Phase } from '../api/machine.ts';
 import type { PeerName } from '../api/names.ts';
 import { secretNames } from '../api/spec.ts';
@@ -44,6 +45,7 @@ export function pxeStatus(site: StatusSource, pxe: StoredPxe, reader: PeerName |
     ...site.store.secrets.originOf(name),
   }));
   const inventory = site.store.inventory[reader === 'hub' ? 'hub' : 'cluster'].list(pxe.name);
+  const objects = inventory.flatMap(({ ref, uid }) => (uid ? ref : []));
 
   return {
     conditions: [
@@ -69,7 +71,8 @@ export function pxeStatus(site: StatusSource, pxe: StoredPxe, reader: PeerName |
     assets: outcome?.awaited ?? [],
     secrets: secrets.length ? secrets : undefined,
     conflicts: conflicts.slice(0, MAX_CONFLICTS).map(conflictStatus),
-    inventory: inventory.flatMap(({ ref, uid }) => (uid ? ref : [])),
+    objects: objects.length,
+    inventory: reader === 'site' ? objects : objects.slice(0, LIMITS.sharedInventory),
   };
 }
 

@@ -856,9 +856,12 @@ spec:
                       peerValue:
                         type: string
                         description: The peer's value, likewise.
+                objects:
+                  description: How many objects of this PXE the agent has applied here, or has yet to prune.
+                  type: integer
                 inventory:
                   type: array
-                  description: The objects of this PXE that the agent has applied here, or has yet to prune.
+                  description: Those objects. A peer's copy lists the first 200, and "pxelet get inventory" all.
                   items:
                     type: object
                     required:

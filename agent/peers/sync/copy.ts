@@ -2,7 +2,7 @@
 import { BASE_ANNOTATION, FINALIZER } from '../../api/names.ts';
 import type { KubeObject } from '../../api/object.ts';
 import { canonicalSpec, type RawSpec, specDigest } from '../../api/spec.ts';
-import { commonBase } from '../../site/merge/merge.ts';
+import { baseBefore, commonBase } from '../../site/merge/merge.ts';
 import type { MergeBase, SyncStore } from '../../site/store/sync.ts';
 
 export interface Copy {
@@ -54,7 +54,8 @@ export interface Base {
  *
  * `previous` is what this connection last agreed on. A peer cannot be restored without dropping the
  * connection, so the copy descends from that. After a reconnect it might descend from any of the
- * readings, and only what they all share is certain.
+ * readings, and only what they all share is certain. If the peer has confirmed a later write, it was restored.
+ * If not, the link may merely have broken, and a field with a value that no reading had is an ordinary edit.
  */
 export function findBase(sync: SyncStore, name: string, copy: Copy, previous?: MergeBase): Base | undefined {
   // `kubectl replace` drops the base id, so a copy without one may descend from any merge base on its UID.
@@ -68,15 +69,17 @@ export function findBase(sync: SyncStore, name: string, copy: Copy, previous?: M
   );
   const candidates = exact ? [exact] : ancestorsOf(copy, named, previous);
   const latest = candidates.at(-1);
-  return (
-    latest && {
-      spec: candidates.map((mergeBase) => sync.base(mergeBase)).reduce(commonBase),
-      revision: Math.min(...candidates.map(({ revision }) => revision)),
-      latest,
-      exact: exact !== undefined,
-      unedited: named.findLast(({ written }) => written)?.seen === copy.seen,
-    }
-  );
+  if (!latest) return undefined;
+  const specs = candidates.map((mergeBase) => sync.base(mergeBase));
+  const { confirmed = Infinity } = sync.state(name);
+  const brokeOff = copy.baseId !== '' && specs.length > 1 && confirmed < latest.id;
+  return {
+    spec: brokeOff ? baseBefore(copy.spec, specs) : specs.reduce(commonBase),
+    revision: Math.min(...candidates.map(({ revision }) => revision)),
+    latest,
+    exact: exact !== undefined,
+    unedited: named.findLast(({ written }) => written)?.seen === copy.seen,
+  };
 }
 
 function ancestorsOf(copy: Copy, named: MergeBase[], previous: MergeBase | undefined): MergeBase[] {

@@ -11,9 +11,9 @@ import type { LocalMetadata, StoredPxe } from '../../site/store/pxes.ts';
 import type { Store } from '../../site/store/store.ts';
 import type { MergeBase } from '../../site/store/sync.ts';
 import { type Copy, findBase, readCopy } from './copy.ts';
-import { disownSpec } from './disown.ts';
 import { hasUnreadEdit, hasUnseenEdit, hasUnsharedEdit, honourDeletion, pull, withValues } from './pull.ts';
 import type { Pulled, SyncRound } from './pull.ts';
+import { disownSpec, updateCopy } from './write.ts';
 
 export interface SyncOptions {
   client: KubeClient;
@@ -24,6 +24,8 @@ export interface SyncOptions {
   disputed(pxe: StoredPxe): boolean;
   /** Called once the store has all of the peer's edits. The rest of the round only writes to the peer. */
   heard(name: string): void;
+  /** Called with the outcome of a write that another follows, so that its echo is not taken for an edit. */
+  wrote(name: string, object: KubeObject): void;
 }
 
 /** Takes the peer's copy as it was just read, or nothing if there is none. Gives the copy as it is afterwards. */
@@ -64,11 +66,18 @@ export function createSyncer(options: SyncOptions): Syncer {
   function written(pxe: StoredPxe, mergeBase: MergeBase, object: KubeObject): KubeObject {
     const { uid = '' } = object.metadata;
     previous.set(pxe.name, { ...mergeBase, uid });
+    options.wrote(pxe.name, object);
     store.transaction(() => {
       sync.bind(pxe.name, mergeBase.baseId, uid);
       const [{ revision }, metadata] = [pxe, digest(pxe.metadata)];
-      const isNews = metadata !== sync.state(pxe.name).metadata;
-      sync.updateState(pxe.name, { revision, metadata, ...(isNews && { metadataRevision: revision }) });
+      const sent = sync.state(pxe.name);
+      const [isNews, confirmed] = [metadata !== sent.metadata, Math.max(mergeBase.id, sent.confirmed ?? 0)];
+      sync.updateState(pxe.name, {
+        revision,
+        confirmed,
+        metadata,
+        ...(isNews && { metadataRevision: revision }),
+      });
     });
     return object;
   }
@@ -97,7 +106,7 @@ export function createSyncer(options: SyncOptions): Syncer {
     const next = propose(name, draft, commonBase(pxe.spec, theirs), copy.baseId);
     // Unless there is an edit to make, the spec keeps the spelling that it has.
     const update = withBase(object, edits ? theirs : object.spec, next, newMetadata ? metadata : {});
-    return written(pxe, next, await client.update(update));
+    return written(pxe, next, await updateCopy(client, object, update));
   }
 
   return async (name, object) => {
@@ -147,7 +156,7 @@ function withBase(
     spec,
     metadata: {
       ...metadata,
-      labels: { ...labels, ...given.labels },
+      labels: Object.keys(given.labels ?? {}).length ? { ...labels, ...given.labels } : labels,
       annotations: { ...kept, ...given.annotations, [BASE_ANNOTATION]: baseId },
       finalizers: finalizers.includes(FINALIZER) ? finalizers : [...finalizers, FINALIZER],
     },

@@ -90,6 +90,25 @@ export function commonBase(a: RawSpec, b: RawSpec): RawSpec {
   return (advanceAt(SPEC, [], UNKNOWN, a, b, false) ?? {}) as RawSpec;
 }
 
+/**
+ * The base of a copy that descends from one of these, oldest first. Where they differ and the copy has the value
+ * of none, it was edited after all of them, so the newest counts. Elsewhere only what they have in common does.
+ */
+export function baseBefore(copy: RawSpec, bases: RawSpec[]): RawSpec {
+  function at(shape: Shape | undefined, common: unknown, values: unknown[], theirs: unknown): unknown {
+    if (common === UNKNOWN)
+      return values.some((value) => value === UNKNOWN || same(value, theirs)) ? UNKNOWN : values.at(-1);
+    if (!shape || !isRecord(common)) return common;
+    const [each, ofCopy] = [values.map((value) => split(shape, value)), split(shape, theirs)];
+    const fields = Object.entries(common).map(([key, was]) => {
+      const inner = each.map((base) => base.get(key));
+      return [key, at(childShape(shape, key), was, inner, ofCopy.get(key))] as const;
+    });
+    return join(shape.kind === 'list' ? { kind: 'map' } : shape, fields);
+  }
+  return (at(SPEC, bases.reduce(commonBase), bases, copy) ?? {}) as RawSpec;
+}
+
 /** The base for a union in which these machines, which only one side lists, are conflicts. */
 export function doubtMachines(ours: RawSpec, theirs: RawSpec, names: string[]): RawSpec {
   const base = advance(undefined, ours, theirs);

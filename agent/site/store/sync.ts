@@ -32,6 +32,8 @@ export interface StoredConflict {
 export interface SyncState {
   /** The site's revision that the peer was last known to have in full. */
   revision?: number;
+  /** The id of the newest merge base that the peer has confirmed a write of. */
+  confirmed?: number;
   disagreements: StoredConflict[];
   /** The digest of the labels and annotations that were last sent. */
   metadata?: string;

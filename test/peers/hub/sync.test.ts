@@ -30,7 +30,7 @@ beforeAll(async () => {
 
 const vars = (values: object) => ({ spec: { vars: values } });
 const specWrites = (requests: ReturnType<Hub['writes']>) =>
-  requests.filter(({ resource, verb, code }) => resource === 'pxes' && verb === 'update' && code === 200);
+  requests.filter(({ resource, subresource, code }) => resource === 'pxes' && !subresource && code === 200);
 
 describe.concurrent('a site and its hub', { timeout: 400_000 }, () => {
   test('edits from three places reach the other two once, and across a cut within 30 s', async () => {
@@ -74,8 +74,8 @@ describe.concurrent('a site and its hub', { timeout: 400_000 }, () => {
     expect(performance.now() - mendedAt).toBeLessThan(30_000);
     await everywhere(merged);
     await soon(async () => (await atHub.pxe()).status.observedGeneration === 6);
-    // Only the latest state went up.
-    expect(specWrites(hub.writes(user))).toHaveLength(writesBefore + 1);
+    // Only the latest state went up: one write for the spec, and one to disown it.
+    expect(specWrites(hub.writes(user))).toHaveLength(writesBefore + 2);
   });
 
   test('a conflict shows both values on both sides, and either side resolves it', async () => {

@@ -56,7 +56,7 @@ interface Scenario {
 }
 
 const LAST = { boot: BOOT, machines: [machine(3)], manifests: maps('last') };
-const APPLIES = ['apply PXEMachine', 'apply Secret', 'apply ConfigMap', 'mergePatch PXE status'];
+const APPLIES = ['apply PXEMachine', 'apply Secret', 'apply ConfigMap', 'patch PXE status'];
 const PRUNES = ['delete PXEMachine', 'delete Secret', 'delete ConfigMap'];
 
 const SCENARIOS: Record<string, Scenario> = {
@@ -77,7 +77,7 @@ const SCENARIOS: Record<string, Scenario> = {
       await peer.edit('p', (spec) => setField(spec, ['vars', 'after'], 'cluster'));
       return { ...FIRST, manifests: maps('new'), vars: { during: 'cluster', after: 'cluster' } };
     },
-    writes: ['update PXE', ...APPLIES, ...PRUNES],
+    writes: ['patch PXE', ...APPLIES, ...PRUNES],
   },
   'kubectl deletes': {
     from: FIRST,

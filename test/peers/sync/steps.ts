@@ -44,7 +44,7 @@ export function observeCommits(db: Database, { signal, step }: Observer): void {
 }
 
 const READS = ['get', 'list', 'request'] as const;
-const WRITES = ['create', 'update', 'mergePatch', 'apply', 'applyAs', 'delete'] as const;
+const WRITES = ['create', 'update', 'patch', 'mergePatch', 'apply', 'applyAs', 'delete'] as const;
 
 /** `track` is given every request but the watches. A request that has left may arrive, though its answer is lost. */
 export function observeWrites(
