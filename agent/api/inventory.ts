@@ -20,6 +20,7 @@ export interface Inventory {
   owners(): string[];
   /** By owner, each in the order in which its rows were first recorded. */
   list(owner?: string): InventoryRow[];
+  get(owner: string, identity: string): InventoryRow | undefined;
   /** One transaction, or none if there is nothing to change. */
   commit(put: readonly InventoryRow[], drop?: readonly InventoryRow[]): void;
 }

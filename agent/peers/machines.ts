@@ -2,6 +2,7 @@
 import type { MachineStatus } from '../api/machine.ts';
 import { API_VERSION } from '../api/names.ts';
 import type { Collection, KubeObject } from '../api/object.ts';
+import { machineEntries } from '../api/spec.ts';
 import { forEachPaced } from '../lib/wait.ts';
 import { LAST_SEEN_STEP_MS } from '../site/machines/discovery.ts';
 import { entriesNamed, pxeOfMachine } from '../site/machines/machine-index.ts';
@@ -17,14 +18,14 @@ export const machineCollection = (namespace: string): Collection => ({
 
 /** One for each machine that a PXE lists: in its plan, in its newest revision, or in a peer's side of a conflict. */
 export async function machineObjects(
-  { machines }: Pick<Site, 'machines'>,
+  { machines, store }: Pick<Site, 'machines' | 'store'>,
   pxe: string,
   namespace: string,
 ): Promise<KubeObject[]> {
   const index = machines.index();
   const names = new Set([
-    ...index.byName.keys(),
-    ...index.listed.keys(),
+    ...(index.byPxe.get(pxe) ?? []).map(({ machine }) => machine.name),
+    ...machineEntries(store.pxes.get(pxe)?.spec ?? {}).map(({ name }) => name),
     ...index.disputed.map(({ name }) => name),
   ]);
   const objects: KubeObject[] = [];

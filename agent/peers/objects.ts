@@ -1,4 +1,5 @@
 /** Applies and prunes each PXE's objects at one peer, once sync has said that it may. */
+import { Mutex } from 'async-mutex';
 import { API_VERSION } from '../api/names.ts';
 import { describeRef, type KubeObject, type Named, type ObjectRef } from '../api/object.ts';
 import { createApplier } from '../kube/apply/applier.ts';
@@ -201,24 +202,27 @@ function createWanted({ store, planner }: Pick<Site, 'store' | 'planner'>, adapt
    * not yet in `wanted`, so without this list its objects could be pruned.
    */
   let upcomingAtRefresh: Named[] = [];
+  /** Refreshes that ran side by side would each render every new plan. */
+  const oneAtATime = new Mutex();
 
   return {
     owners: () => wanted.keys(),
     wants: (owner) => wanted.get(owner)?.objects,
     upcoming: () => [...upcomingAtRefresh, ...upcomingNow()],
-    async refresh(owner) {
-      const [plans, upcoming] = [store.plans.current(), upcomingNow()];
-      for (const name of wanted.keys()) if (!plans.has(name)) wanted.delete(name);
-      for (const name of store.pxes.tombstones()) wanted.set(name, { objects: NOTHING });
-      for (const [name, plan] of plans) {
-        if (name !== owner && wanted.get(name)?.plan === plan.id) continue;
-        try {
-          wanted.set(name, { plan: plan.id, objects: await adapter.objectsOf(plan) });
-        } catch (error) {
-          if (name === owner) throw error;
+    refresh: (owner) =>
+      oneAtATime.runExclusive(async () => {
+        const [plans, upcoming] = [store.plans.current(), upcomingNow()];
+        for (const name of wanted.keys()) if (!plans.has(name)) wanted.delete(name);
+        for (const name of store.pxes.tombstones()) wanted.set(name, { objects: NOTHING });
+        for (const [name, plan] of plans) {
+          if (name !== owner && wanted.get(name)?.plan === plan.id) continue;
+          try {
+            wanted.set(name, { plan: plan.id, objects: await adapter.objectsOf(plan) });
+          } catch (error) {
+            if (name === owner) throw error;
+          }
         }
-      }
-      upcomingAtRefresh = upcoming;
-    },
+        upcomingAtRefresh = upcoming;
+      }),
   };
 }

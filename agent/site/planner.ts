@@ -27,8 +27,8 @@ interface Options extends Omit<PlanParts, 'resolve' | 'assets' | 'check' | 'veri
   assets: Assets;
   log: Log;
   signal: AbortSignal;
-  /** Called after each PXE. */
-  planned(name: string): void;
+  /** Called after each PXE, with the number of those that are still to be planned. */
+  planned(name: string, waiting: number): void;
   /** Called when nothing is left to plan. */
   rested(): void;
 }
@@ -91,7 +91,7 @@ export function createPlanner(options: Options): Planner {
     // What this PXE let go, another may be waiting for.
     if (before?.revision !== pxe?.revision)
       retry((other) => other !== outcomes.get(name) && other.clashes.length > 0);
-    options.planned(name);
+    options.planned(name, dirty.size);
   }
 
   const verifierOf =

@@ -58,6 +58,9 @@ interface Serving {
   whole: boolean;
 }
 
+/** The machine index is rebuilt whole. So while many PXEs wait to be planned, their plans are served in batches. */
+const BATCH = { minWaiting: 10, delayMs: 500 };
+
 /** Serves the last good plans as soon as it returns. Nothing is planned until `resync` or the next commit. */
 export function createSite(parts: SiteParts): Site {
   const { config, store, assets, links, clock, log, signal } = parts;
@@ -101,6 +104,27 @@ export function createSite(parts: SiteParts): Site {
     );
   }
 
+  /** The PXEs that have been planned, and whose plans are not served yet. */
+  const unserved = new Set<string>();
+  let batch: NodeJS.Timeout | undefined;
+
+  function servePlanned(): void {
+    const names = [...unserved];
+    unserved.clear();
+    clearTimeout(batch);
+    batch = undefined;
+    if (signal.aborted) return;
+    try {
+      const plans = store.plans.current();
+      const isServed = (name: string, plan = plans.get(name)): boolean =>
+        same(plan && servingOf(plan), serving.get(name));
+      if (!names.every((name) => isServed(name))) serve();
+      for (const name of names) changes.emit(name);
+    } catch (error) {
+      log.error({ pxes: names.slice(0, 20), error: messageOf(error) }, 'cannot serve the new plans');
+    }
+  }
+
   const planner = createPlanner({
     store,
     assets,
@@ -109,12 +133,13 @@ export function createSite(parts: SiteParts): Site {
     signal,
     namespace: cluster.namespace,
     site: siteName(config()),
-    planned(name) {
-      const plan = store.plans.current().get(name);
-      if (!same(plan && servingOf(plan), serving.get(name))) serve();
-      changes.emit(name);
+    planned(name, waiting) {
+      unserved.add(name);
+      if (waiting < BATCH.minWaiting) servePlanned();
+      else batch ??= setTimeout(servePlanned, BATCH.delayMs);
     },
     rested() {
+      servePlanned();
       collect(store, assets, [...peers.keys()]).catch((error: unknown) =>
         log.warn({ error: messageOf(error) }, 'cannot collect what is unused'),
       );

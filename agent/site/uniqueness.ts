@@ -1,6 +1,6 @@
 /** A name, MAC or address that two PXEs claim stays with its present holder until that lets go. */
 import type { Machine } from '../api/pxe.ts';
-import { type MachineEntry, machineEntries } from '../api/spec.ts';
+import { type MachineEntry, machineEntries, type RawSpec } from '../api/spec.ts';
 import type { Store } from './store/store.ts';
 
 type Claimant = Pick<MachineEntry, 'name' | 'macs' | 'address'>;
@@ -12,22 +12,34 @@ const claimsOf = ({ name, macs, address }: Claimant): string[] => [
 ];
 
 export interface Others {
-  /** The PXE that holds each claim. */
-  holders: Map<string, string>;
+  /** The PXE that holds a claim. */
+  holderOf: (claim: string) => string | undefined;
   machineCount: number;
+}
+
+const claimSets = new WeakMap<readonly Claimant[], Set<string>>();
+
+function hasClaim(machines: readonly Claimant[], claim: string): boolean {
+  if (!claimSets.has(machines)) claimSets.set(machines, new Set(machines.flatMap(claimsOf)));
+  return claimSets.get(machines)?.has(claim) === true;
 }
 
 /** What the other PXEs hold: that which their plans serve, and their newest revisions still list. */
 export function heldByOthers(store: Store, pxe: string): Others {
-  const others: Others = { holders: new Map(), machineCount: 0 };
-  for (const [name, { plan }] of store.plans.current()) {
-    if (name === pxe) continue;
-    const listed = new Set(machineEntries(store.pxes.get(name)?.spec ?? {}).flatMap(claimsOf));
-    for (const claim of plan.spec.machines.flatMap(claimsOf))
-      if (listed.has(claim)) others.holders.set(claim, name);
-    others.machineCount += plan.spec.machines.length;
+  const others = [...store.plans.current().values()]
+    .map(({ plan }) => plan)
+    .filter(({ name }) => name !== pxe);
+  const specs = new Map<string, RawSpec>();
+  function lists(name: string, claim: string): boolean {
+    const spec = specs.get(name) ?? store.pxes.get(name)?.spec ?? {};
+    specs.set(name, spec);
+    return hasClaim(machineEntries(spec), claim);
   }
-  return others;
+  return {
+    holderOf: (claim) =>
+      others.findLast(({ name, spec }) => hasClaim(spec.machines, claim) && lists(name, claim))?.name,
+    machineCount: others.reduce((sum, { spec }) => sum + spec.machines.length, 0),
+  };
 }
 
 export interface Granted {
@@ -37,14 +49,13 @@ export interface Granted {
 }
 
 /** A machine whose new entry clashes keeps the entry that it had, if it had one. */
-export function grantClaims(wanted: Machine[], previous: readonly Machine[], { holders }: Others): Granted {
+export function grantClaims(wanted: Machine[], previous: readonly Machine[], { holderOf }: Others): Granted {
   const clashes: string[] = [];
-  const taken = (machine: Machine): string | undefined =>
-    claimsOf(machine).find((claim) => holders.has(claim));
+  const taken = (machine: Machine): string | undefined => claimsOf(machine).find((claim) => holderOf(claim));
   const machines = wanted.flatMap((machine) => {
     const claim = taken(machine);
     if (!claim) return machine;
-    clashes.push(`spec.machines[${machine.name}]: ${claim} is held by PXE ${holders.get(claim)}`);
+    clashes.push(`spec.machines[${machine.name}]: ${claim} is held by PXE ${holderOf(claim)}`);
     return previous.filter((old) => old.name === machine.name && !taken(old));
   });
   return { machines, clashes };

@@ -3,6 +3,7 @@ import { randomBytes } from 'node:crypto';
 import { setImmediate } from 'node:timers/promises';
 import { API_VERSION } from '../../api/names.ts';
 import { type ObjectRef, refOf } from '../../api/object.ts';
+import { identityOf } from '../../kube/apply/desired.ts';
 import type { Session } from '../../kube/session.ts';
 import { messageOf } from '../../lib/errors.ts';
 import { headline, isWarning } from '../../site/machines/timeline.ts';
@@ -74,10 +75,8 @@ export function createEvents(site: Pick<Site, 'store' | 'machines' | 'clock'>, n
   /** `kubectl describe` shows only the Events that carry the object's UID. */
   function machineRef(name: string): ObjectRef & { uid?: string } {
     const owner = site.machines.index().byName.get(name)?.plan.name ?? '';
-    const row = site.store.inventory.cluster
-      .list(owner)
-      .find(({ ref }) => ref.kind === 'PXEMachine' && ref.name === name);
-    return { apiVersion: API_VERSION, kind: 'PXEMachine', namespace, name, uid: row?.uid };
+    const ref = { apiVersion: API_VERSION, kind: 'PXEMachine', namespace, name };
+    return { ...ref, uid: site.store.inventory.cluster.get(owner, identityOf(ref))?.uid };
   }
 
   return {

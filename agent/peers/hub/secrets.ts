@@ -4,6 +4,7 @@ import type { KubeObject } from '../../api/object.ts';
 import { secretNames } from '../../api/spec.ts';
 import type { Session } from '../../kube/session.ts';
 import type { Site } from '../../site/site.ts';
+import type { StoredPxe } from '../../site/store/pxes.ts';
 import { decodeSecretData } from '../../site/store/secrets.ts';
 
 /** Resolves once the Secrets that are named already have been read, so that no install starts with an old one. */
@@ -13,8 +14,9 @@ export async function followHubSecrets(
   namespace: string,
 ): Promise<void> {
   const kind = { apiVersion: 'v1', kind: 'Secret', namespace };
-  const named = (): string[] =>
-    store.pxes.list().flatMap(({ deleted, spec }) => (deleted ? [] : secretNames(spec)));
+  const namedBy = (pxe: StoredPxe | undefined): string[] =>
+    !pxe || pxe.deleted ? [] : secretNames(pxe.spec);
+  const named = (): string[] => store.pxes.list().flatMap(namedBy);
   /** The Secrets that have changed at the hub since they were read. */
   const unread = new Set<string>();
 
@@ -27,18 +29,18 @@ export async function followHubSecrets(
   }
 
   const queue = session.queue(read);
-  function readNamed(): void {
-    for (const name of named()) if (unread.delete(name)) queue.add(name);
+  function readUnread(names: string[]): void {
+    for (const name of names) if (unread.delete(name)) queue.add(name);
   }
   function changed({ metadata }: KubeObject): void {
     unread.add(metadata.name);
-    readNamed();
+    readUnread(named());
   }
 
   // A watch costs a thin link a connection, so a site whose PXEs name no Secret does without.
   let watching: Promise<void> | undefined;
-  function watchIfNeeded(): void {
-    if (watching || named().length === 0) return readNamed();
+  function watchIfNeeded(names: string[]): void {
+    if (watching || names.length === 0) return readUnread(names);
     watching = session.watch(
       { ...kind, metadataOnly: true, labelSelector: `${SYNC_LABEL}=true` },
       { listed: (items) => items.forEach(changed), changed, deleted: () => undefined },
@@ -48,6 +50,6 @@ export async function followHubSecrets(
   }
   // The watch reads again whatever fails here.
   for (const name of new Set(named())) await read(name).catch(() => undefined);
-  changes.on(watchIfNeeded, session.signal);
-  watchIfNeeded();
+  changes.on((name) => watchIfNeeded(namedBy(store.pxes.get(name))), session.signal);
+  watchIfNeeded(named());
 }

@@ -24,6 +24,9 @@ export function inventoryStore(db: Database, peer: string): Inventory {
   const select = db
     .prepare(`SELECT ${COLUMNS} FROM inventory WHERE peer = ? AND owner = ? ORDER BY rowid`)
     .raw();
+  const selectOne = db
+    .prepare(`SELECT ${COLUMNS} FROM inventory WHERE peer = ? AND owner = ? AND identity = ?`)
+    .raw();
   const remove = db.prepare('DELETE FROM inventory WHERE peer = ? AND owner = ? AND identity = ?');
   const upsert = db.prepare(`
     INSERT INTO inventory (peer, ${COLUMNS}) VALUES (
@@ -41,6 +44,7 @@ export function inventoryStore(db: Database, peer: string): Inventory {
   return {
     owners,
     list: (owner) => (owner === undefined ? owners().flatMap(rowsOf) : rowsOf(owner)),
+    get: (owner, identity) => (selectOne.all(peer, owner, identity) as Columns[]).map(toRow)[0],
     commit(put, drop = []) {
       if (put.length + drop.length > 0) write(put, drop);
     },

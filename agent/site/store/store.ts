@@ -58,7 +58,7 @@ export function createStore(db: Database, clock: Clock): Store {
   return {
     pxes: pxeStore(db, transactions, clock),
     appliedFiles: appliedFileStore(db),
-    plans: planStore(db),
+    plans: planStore(db, transactions),
     images: imageStore(db),
     secrets: secretStore(db, transactions),
     facts: factStore(db, transactions),
