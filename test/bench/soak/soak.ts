@@ -1,4 +1,4 @@
-/** Keeps an agent at work, and fails unless its memory, descriptors and store stay flat. */
+/** Keeps an agent at work, and fails on any error or conflict, and unless its memory, descriptors and store stay flat. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../../agent/lib/errors.ts';
 import { cleanUp } from '../../lab/cleanup.ts';
@@ -31,7 +31,7 @@ function keepBusy(rounds: Rounds) {
 
 async function soak(): Promise<void> {
   if (!Number.isInteger(MINUTES) || MINUTES < 2) throw new Error('expected 2 or more whole minutes');
-  const { agent, rounds, converged } = await startSoakedSite();
+  const { agent, rounds, converged, expectNoConflict } = await startSoakedSite();
   const work = keepBusy(rounds);
   const minutes: Usage[][] = [];
   const startMs = performance.now();
@@ -42,6 +42,7 @@ async function soak(): Promise<void> {
       await sleep(SAMPLE_MS);
       if (!agent.process().running())
         throw new Error(`the agent ended:\n${agent.process().output().slice(-4000)}`);
+      await expectNoConflict();
       samples.push(usageOf(agent));
     }
     minutes.push(samples);
@@ -53,7 +54,7 @@ async function soak(): Promise<void> {
     if (!flat) failures.push(`${name} grew`);
   }
   await work.stop();
-  await converged();
+  await converged().finally(expectNoConflict);
   const errors = agent.logs().filter(({ level }) => level === 'error');
   failures.push(...errors.map((entry) => `the agent logged ${JSON.stringify(entry)}`));
 }

@@ -1,10 +1,11 @@
 /** The site that is soaked: an agent with a cluster and a hub, and the rounds of work that it is given. */
-import { deepStrictEqual } from 'node:assert';
+import { deepStrictEqual, strictEqual } from 'node:assert';
 import { randomBytes } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { LIMITS } from '../../../agent/api/limits.ts';
+import { ROLLOUTS } from '../../../agent/api/rollout.ts';
 import { clientFor } from '../../../agent/cli/shared/client.ts';
 import { loadConfig } from '../../../agent/daemon/config.ts';
 import { createAgent, PXELET } from '../../lab/agent.ts';
@@ -21,6 +22,10 @@ const IMAGE = { kernel: randomBytes(1 << 20), initrd: randomBytes(4 << 20) };
 const BOOT = { kernel: { path: 'kernel' }, initrds: [{ path: 'initrd' }], args: ['done={{ urls.done }}'] };
 /** Short cuts are ridden out, and long ones end the agent's connections. */
 const CUTS_MS = [5000, 50_000];
+/** For what has to outlast a cut. */
+const PATIENCE_MS = 180_000;
+/** Enough to fill the merge bases too, of which the store keeps twice as many as revisions. */
+const EARLIER_EDITS = 2 * LIMITS.revisionsPerPxe;
 
 /** Each round is repeated, with its pause between, and throws if the site did not do its part. */
 export type Rounds = Record<string, { pauseMs: number; run(round: number): Promise<unknown> }>;
@@ -38,11 +43,22 @@ const livePxe = (round: number) =>
     'live',
   );
 
-async function expectImage(standIn: StandIn): Promise<string> {
+const patiently = (check: () => Promise<unknown>) => eventually(() => sleep(1000).then(check), PATIENCE_MS);
+
+const bootOf = (kernel: string) => ({ ...BOOT, kernel: { path: kernel } });
+
+async function expectImage(standIn: StandIn, kernel = IMAGE.kernel): Promise<string> {
   const { image, done } = await standIn.boot();
-  if (!Buffer.concat(image).equals(Buffer.concat(Object.values(IMAGE))))
-    throw new Error('no image was booted');
+  if (image.length === 0) throw new Error('no image was booted');
+  if (!Buffer.concat(image).equals(Buffer.concat([kernel, IMAGE.initrd])))
+    throw new Error('another image was booted');
   return done;
+}
+
+/** The box gets this image, and at its next boot its disk. */
+async function expectInstall(standIn: StandIn, kernel?: typeof IMAGE.kernel): Promise<void> {
+  await standIn.report(await expectImage(standIn, kernel));
+  if ((await standIn.boot()).image.length > 0) throw new Error('a disk was wiped unasked');
 }
 
 export async function startSoakedSite() {
@@ -52,6 +68,8 @@ export async function startSoakedSite() {
     startApiServer({ host: lan.site }),
   ]);
   await lan.site.run([...PXELET, 'hub', 'enroll', HUB_SITE, '--kubeconfig', hub.kubeconfig]);
+  await hub.kubectl(['label', 'namespace', HUB_SITE, 'fleet=soak']);
+  lan.site.start([...PXELET, 'hub', 'run', '--kubeconfig', hub.kubeconfig]);
   const agent = await createAgent({
     host: lan.site,
     config: {
@@ -61,6 +79,12 @@ export async function startSoakedSite() {
     },
   });
   for (const [name, bytes] of Object.entries(IMAGE)) writeFileSync(join(agent.assetDir, name), bytes);
+  function newKernel(name: string) {
+    const kernel = randomBytes(IMAGE.kernel.length);
+    writeFileSync(join(agent.assetDir, name), kernel);
+    return kernel;
+  }
+  const firstKernel = newKernel('upgraded');
   await agent.start();
   // The commands' own client, without the cost of a process for each edit.
   const control = clientFor((await loadConfig(agent.configFile)).config);
@@ -68,12 +92,19 @@ export async function startSoakedSite() {
     deepStrictEqual((await control.call('apply', { documents })).findings, []);
   }
   // Each history is full from the start.
-  for (let round = -LIMITS.revisionsPerPxe; round <= 0; round++) {
-    const once = (name: string, n: number) =>
-      pxe({ boot: BOOT, vars: { round: String(round) }, machines: [machine(n)] }, name);
-    await apply(livePxe(round), once('workers', 11), once('shared', 12));
+  for (let round = -EARLIER_EDITS; round <= 0; round++) {
+    const once = (name: string, n: number, boot = BOOT) =>
+      pxe({ boot, vars: { round: String(round) }, machines: [machine(n)] }, name);
+    await apply(
+      livePxe(round),
+      once('workers', 11),
+      once('shared', 12),
+      once('upgraded', 13, bootOf('upgraded')),
+      once('rolled', 14),
+    );
   }
   const [live, installed] = [await plugInStandIn(lan, macOf(1)), await plugInStandIn(lan, macOf(11))];
+  const [upgraded, rolled] = [await plugInStandIn(lan, macOf(13)), await plugInStandIn(lan, macOf(14))];
 
   const peers: [ApiServer, string][] = [
     [cluster, 'pxelet'],
@@ -82,6 +113,8 @@ export async function startSoakedSite() {
   const specAt = async ([server, namespace]: (typeof peers)[number], name: string) =>
     (await server.get('pxe', name, '-n', namespace)).spec;
   for (const peer of peers) await eventually(() => specAt(peer, 'shared'), 120_000);
+  await expectInstall(upgraded, firstKernel);
+  await expectInstall(rolled);
   let cutOff: ApiServer | undefined;
 
   const rounds: Rounds = {
@@ -89,9 +122,37 @@ export async function startSoakedSite() {
     installs: {
       pauseMs: 1000,
       async run() {
-        await installed.report(await expectImage(installed));
-        if ((await installed.boot()).image.length > 0) throw new Error('a disk was wiped unasked');
+        await expectInstall(installed);
         await control.call('reinstall', 'node-11');
+      },
+    },
+    upgrades: {
+      pauseMs: 3000,
+      async run() {
+        const kernel = newKernel('upgraded');
+        await control.call('upgrade', 'upgraded');
+        await agent.serving();
+        await expectInstall(upgraded, kernel);
+      },
+    },
+    rollouts: {
+      pauseMs: 1000,
+      async run(round) {
+        const name = `rolled-${round % 2}`;
+        const kernel = newKernel(name);
+        const spec = {
+          sites: { matchLabels: { fleet: 'soak' } },
+          template: { boot: bootOf(name) },
+          upgrade: true,
+        };
+        const rollout = JSON.stringify({ ...ROLLOUTS, metadata: { name: 'rolled' }, spec });
+        await patiently(() => hub.kubectl(['apply', '--server-side', '-f', '-'], rollout));
+        await patiently(async () => (await control.call('status')).armed.includes('node-14'));
+        await expectInstall(rolled, kernel);
+        await patiently(async () => {
+          const { metadata, status } = await hub.get('pxerollout', 'rolled');
+          strictEqual(`${status.phase} ${status.observedGeneration}`, `Complete ${metadata.generation}`);
+        });
       },
     },
     'local edits': { pauseMs: 2000, run: (round) => apply(livePxe(round + 1)) },
@@ -123,15 +184,16 @@ export async function startSoakedSite() {
   /** Once the work has stopped, both peers must come to hold what the site does. */
   const converged = () =>
     eventually(async () => {
-      // A cut just after the agent has read an edit makes the next edit of that field a conflict.
-      for (const { pxe, peer, ...conflict } of await control.call('conflicts')) {
-        console.log(`resolving ${JSON.stringify(conflict)} for the ${peer}`);
-        await agent.cli(['resolve', pxe, '--take', peer]);
-      }
       for (const { metadata, spec } of await agent.get('pxes')) {
         for (const peer of peers) deepStrictEqual(await specAt(peer, metadata.name), spec);
       }
     }, 120_000);
 
-  return { agent, rounds, converged };
+  /** Each field is edited in one place only, so nobody causes a conflict. */
+  async function expectNoConflict(): Promise<void> {
+    const conflicts = await control.call('conflicts');
+    if (conflicts.length > 0) throw new Error(`a conflict that nobody caused: ${JSON.stringify(conflicts)}`);
+  }
+
+  return { agent, rounds, converged, expectNoConflict };
 }
