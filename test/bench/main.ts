@@ -13,6 +13,8 @@ import { dhcp } from './rows/dhcp.ts';
 import { folderEdit, folderImport } from './rows/folder.ts';
 import { http } from './rows/http.ts';
 import { manifests } from './rows/manifests.ts';
+import { hubEdit, hubInstall } from './rows/hub-bytes.ts';
+import { manyPxes } from './rows/many-pxes.ts';
 import { memoryIdle, memoryStorm } from './rows/memory.ts';
 import { powerOnRows } from './rows/power-on.ts';
 import { readyNodeRow } from './rows/ready-node.ts';
@@ -20,6 +22,7 @@ import { ready } from './rows/ready.ts';
 import { rest } from './rows/rest.ts';
 import { scale } from './rows/scale.ts';
 import { slowDisk } from './rows/slow-disk.ts';
+import { stalls } from './rows/stalls.ts';
 import { start } from './rows/start.ts';
 import { tftpLockstep } from './rows/tftp-lockstep.ts';
 import { tftpLoss } from './rows/tftp-loss.ts';
@@ -44,12 +47,16 @@ const ROWS: Row[] = [
   memoryIdle,
   memoryStorm,
   scale,
+  manyPxes,
+  stalls,
   dhcpLatency,
   manifests,
   folderImport,
   folderEdit,
   slowDisk,
   rest,
+  hubInstall,
+  hubEdit,
   fleet,
 ];
 const NETWORK_PACKAGES = { curl: 'curl', ethtool: 'ethtool', iproute2: 'ip', 'util-linux': 'setpriv' };
