@@ -112,6 +112,23 @@ describe('a patch', () => {
   });
 });
 
+test('a watch of versions gets the name and the version of each change', async () => {
+  const peer = await createPeer(server);
+  const collection = { apiVersion: API_VERSION, kind: 'PXE', namespace: peer.namespace, versionsOnly: true };
+  const { resourceVersion } = await peer.admin.list(collection);
+  const { metadata } = await peer.create('p', listing(1));
+  await peer.delete((await peer.get('p'))!);
+  const query = { resourceVersion, timeoutSeconds: 50 };
+  const options = { signal: new AbortController().signal, keepAliveMs: 50_000, silenceMs: 50_000 };
+  const events: [string, object][] = [];
+  for await (const { type, object } of peer.admin.events(collection, query, options))
+    if (events.push([type, object.metadata]) === 2) break;
+  expect(events).toEqual([
+    ['ADDED', { name: 'p', resourceVersion: metadata.resourceVersion }],
+    ['DELETED', { name: 'p', resourceVersion: expect.stringMatching(/^\d+$/) }],
+  ]);
+});
+
 describe('the link breaks after the agent has read an edit, and the field is edited again', () => {
   const withVar = (a: string) => ({ ...listing(1), vars: { a } });
 
