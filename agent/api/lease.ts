@@ -3,6 +3,7 @@ import * as z from 'zod';
 import { parseJson } from '../lib/json.ts';
 import { GROUP } from './names.ts';
 import type { KubeObject, ObjectRef } from './object.ts';
+import { LEVELS } from './verdict.ts';
 
 export const LEASE_NAME = 'pxelet';
 
@@ -36,12 +37,20 @@ export function lastWritten({ metadata }: KubeObject): number {
 /** On a site's Lease at the hub: what its agent says of itself, as JSON. */
 export const AGENT_ANNOTATION = `${GROUP}/agent`;
 
+export const MAX_CONCERNS = 8;
+export const MAX_SUMMARY_LENGTH = 200;
+
 const agentReport = z.object({
   version: z.string().max(64).optional(),
   /** The revision of the CRDs whose fields it can read. */
   schema: z.int(),
   freeBytes: z.number().optional(),
   credentialExpiresAt: z.iso.datetime().optional(),
+  /** Its own part of the site's verdict. The rest follows from the PXEs and the machines. */
+  concerns: z
+    .array(z.object({ level: z.enum(LEVELS).catch('fault'), summary: z.string().max(MAX_SUMMARY_LENGTH) }))
+    .max(MAX_CONCERNS)
+    .optional(),
 });
 export type AgentReport = z.output<typeof agentReport>;
 

@@ -1,4 +1,5 @@
 import { Argument, type Command } from 'commander';
+import { type Concern, NO_ANSWER, verdictOf } from '../api/verdict.ts';
 import { configPath, loadConfig } from '../daemon/config.ts';
 import { messageOf } from '../lib/errors.ts';
 import type { Subject } from './doctor/check.ts';
@@ -30,8 +31,9 @@ export function doctorCommand(parent: Command): void {
         CHECK_NAMES.filter((name) => checks.length === 0 || checks.includes(name)),
       );
       const healthy = findings.every(({ result }) => result !== 'fault');
-      if (output) printAs(output, { healthy, findings });
-      else print(describe(findings));
+      const title = checks.length === 0 ? titleOf(subject, findings) : undefined;
+      if (output) printAs(output, { healthy, title, findings });
+      else print(describe(findings) + (title ? `\n${title}.` : ''));
       if (!healthy) process.exitCode = 1;
     });
 }
@@ -57,6 +59,14 @@ async function askAgent(client: Client): Promise<Pick<Subject, 'agent' | 'silenc
       silence: deadline.aborted ? `the agent gave no answer within ${PATIENCE_S} s` : messageOf(error),
     };
   }
+}
+
+/** The agent's own verdict, unless the checks have found worse. */
+function titleOf({ agent }: Subject, findings: Report): string {
+  const found = findings.flatMap(({ result, message }): Concern[] =>
+    result === 'fault' || result === 'warning' ? [{ level: result, summary: message }] : [],
+  );
+  return agent ? verdictOf([...agent.status.verdict.concerns, ...found]).title : NO_ANSWER;
 }
 
 function describe(findings: Report): string {

@@ -1,6 +1,7 @@
 import type { Command } from 'commander';
 import { WILL_BE_WIPED } from '../api/machine.ts';
-import type { AgentStatus } from '../daemon/admin/operations.ts';
+import { sentenceOf } from '../api/verdict.ts';
+import type { AgentStatus } from '../daemon/admin/snapshot.ts';
 import type { PeerView } from '../site/views.ts';
 import { clientOf } from './shared/client.ts';
 import { examples, type Format, outputOption } from './shared/options.ts';
@@ -9,7 +10,7 @@ import { age, type Cell, print, printAs, table, time } from './shared/output.ts'
 export function statusCommand(parent: Command): void {
   parent
     .command('status')
-    .description("show the agent's networks, peers and PXEs, and what is waiting")
+    .description("say whether the site needs a look, and show its networks, peers, PXEs and installs")
     .addOption(outputOption())
     .addHelpText('after', examples('pxelet status', 'pxelet status -o json'))
     .action(async ({ output }: { output?: Format }, command: Command) => {
@@ -22,24 +23,21 @@ export function statusCommand(parent: Command): void {
 function describe(status: AgentStatus): string {
   const section = (title: string, rows: Cell[][], none: string): string =>
     `${title}:\n${table(rows.length ? rows : [[none]], '  ')}`;
-  const failing = status.parts
-    .filter(({ error }) => error)
-    .map(({ name, error }) => `  ${name} fails: ${error}`);
   const counts = (values: Record<string, number>): string =>
     Object.entries(values)
       .flatMap(([key, count]) => (count ? `${count} ${key}` : []))
       .join(', ');
 
-  const headline = status.displacedBy
-    ? `Serving nothing: ${status.displacedBy} holds the namespace. If that agent is gone for good, run "pxelet setup --take-over".`
-    : status.ready
-      ? 'The agent is running.'
-      : 'The agent is not ready.';
+  const { title, concerns } = status.verdict;
+  const verdict = concerns.flatMap((concern) => [
+    `  ${sentenceOf(concern)}`,
+    ...(concern.fix ? [`    -> ${concern.fix}`] : []),
+  ]);
   const networks = status.networks.map(({ interface: name, subnet, dhcp, address }) => [
     name,
     subnet,
     `dhcp: ${dhcp}`,
-    address ? `serving from ${address}` : 'not served: see "pxelet doctor"',
+    address ? `serving from ${address}` : 'not served',
   ]);
   const pxes = status.pxes.flatMap(({ name, revision, machines: { total, ...phases }, conditions }) => [
     [
@@ -55,7 +53,8 @@ function describe(status: AgentStatus): string {
   );
 
   return [
-    [headline, `Version: ${status.version}`, ...failing].join('\n'),
+    [`${title}.`, ...verdict].join('\n'),
+    `The agent is ${status.ready ? 'running' : 'not ready'}.\nVersion: ${status.version}`,
     section('Networks', networks, 'none is configured'),
     section('Peers', status.peers.flatMap(peerRows), 'none: the agent runs on its own store'),
     section('PXEs', pxes, 'none yet: see "pxelet apply --help"'),

@@ -22,6 +22,8 @@ import { createStore } from '../site/store/store.ts';
 import { type Count, createCounters, type Protocol, type RunningAgent } from './admin/agent.ts';
 import { controlSocket } from './admin/control.ts';
 import { adminPort } from './admin/port.ts';
+import { agentConcerns, NEEDED_TO_BOOT } from './concerns.ts';
+import { configConcerns } from './config.ts';
 import { clearTakeOver, controlSocketPath, isTakeOverRequested } from './state-dir.ts';
 import { createSupervisor } from './supervisor.ts';
 
@@ -35,11 +37,13 @@ export interface Agent extends RunningAgent {
 export interface StartOptions {
   /** Take each peer's namespace from whichever agent holds it. */
   takeOver?: boolean;
+  /** The `--config` that the agent was started with. */
+  configFlag?: string;
 }
 
-const NEEDED_TO_BE_READY = ['dhcp', 'tftp', 'http', 'control'];
+const NEEDED_TO_BE_READY = [...NEEDED_TO_BOOT, 'control'];
 
-export async function startAgent(initial: Config, log: Log, { takeOver }: StartOptions = {}): Promise<Agent> {
+export async function startAgent(initial: Config, log: Log, { takeOver, configFlag }: StartOptions): Promise<Agent> {
   let config = initial;
   controlSocketPath(config.stateDir);
   const db = openDatabase(config.stateDir, log.child({ part: 'store' }));
@@ -80,6 +84,7 @@ export async function startAgent(initial: Config, log: Log, { takeOver }: StartO
       counters,
       stop,
       parts: () => supervisor.parts(),
+      concerns: async () => [...agentConcerns(site, agent.parts()), ...(await configConcerns(configFlag, config))],
       ready: () =>
         NEEDED_TO_BE_READY.every((name) =>
           supervisor.parts().some((part) => part.name === name && part.ready),
@@ -122,7 +127,7 @@ export async function startAgent(initial: Config, log: Log, { takeOver }: StartO
     for (const peer of site.peers.keys()) {
       // The Kubernetes client is large, and no boot waits for it.
       void supervisor.start(peer, async (...args) =>
-        (await import('./peers.ts')).peerService(site, peer, power.useCluster)(...args),
+        (await import('./peers.ts')).peerService(agent, peer)(...args),
       );
     }
     return agent;

@@ -1,18 +1,18 @@
 /** Builds the service for each configured peer. It loads the Kubernetes client, so load it with `import()`. */
 import { readFileSync } from 'node:fs';
 import { hostname } from 'node:os';
-import type { UseCluster } from '../api/drain.ts';
 import type { PeerName } from '../api/names.ts';
 import type { Service } from '../lib/service.ts';
 import { clusterAdapter } from '../peers/cluster/adapter.ts';
 import { hubAdapter } from '../peers/hub/adapter.ts';
 import { runPeer } from '../peers/peer.ts';
 import type { Host } from '../site/leadership.ts';
-import type { Site } from '../site/site.ts';
+import type { RunningAgent } from './admin/agent.ts';
 
-export function peerService(site: Site, peer: PeerName, useCluster?: UseCluster): Service {
+export function peerService({ site, power, concerns }: RunningAgent, peer: PeerName): Service {
   const host = hostIdentity();
-  return runPeer(site, peer === 'cluster' ? clusterAdapter(site, host, useCluster) : hubAdapter(site), host);
+  const adapter = peer === 'cluster' ? clusterAdapter(site, host, power.useCluster) : hubAdapter(site, concerns);
+  return runPeer(site, adapter, host);
 }
 
 function hostIdentity(): Host {

@@ -4,7 +4,7 @@ import { existsSync, statSync } from 'node:fs';
 import type { Config } from '../api/config.ts';
 import { messageOf } from '../lib/errors.ts';
 import { type Agent, startAgent, type StartOptions } from './agent.ts';
-import { configPath, keepAsLastGood, loadConfig, type LoadedConfig, readConfig } from './config.ts';
+import { configPath, keepAsLastGood, lastGoodOf, loadConfig, type LoadedConfig, readConfig } from './config.ts';
 import { createLog } from './log.ts';
 import { feedWatchdog, notify } from './systemd.ts';
 import { VERSION } from '../api/version.ts';
@@ -16,11 +16,7 @@ export async function runAgent(configFlag: string | undefined, options: StartOpt
   const hangups = on(process, 'SIGHUP');
   for (const name of ['SIGTERM', 'SIGINT']) process.once(name, () => void hangups.return?.());
 
-  const loaded = await loadConfig(configFlag);
-  let agent = await start(loaded.config, options);
-  if (loaded.problem)
-    agent.site.log.error({ error: loaded.problem }, 'the config is faulty, so the last good one is used');
-  else remember(loaded, agent);
+  let agent = await firstStart({ ...options, configFlag });
   const stopFeeding = feedWatchdog(() => ({ db: agent.db, log: agent.site.log }));
   try {
     notify('READY', agent.site.log);
@@ -37,7 +33,22 @@ export async function runAgent(configFlag: string | undefined, options: StartOpt
   }
 }
 
-async function start(config: Config, options?: StartOptions): Promise<Agent> {
+/** A valid config may yet name a stateDir that cannot be used. A reload would refuse it, and so does a start. */
+async function firstStart(options: StartOptions): Promise<Agent> {
+  let loaded = await loadConfig(options.configFlag);
+  const agent = await start(loaded.config, options).catch(async (error: unknown) => {
+    const last = await lastGoodOf(options.configFlag);
+    if (!last || last.source.text === loaded.source.text) throw error;
+    loaded = { ...last, problem: messageOf(error) };
+    return start(last.config, options);
+  });
+  if (loaded.problem)
+    agent.site.log.error({ error: loaded.problem }, 'the config is faulty, so the last good one is used');
+  else remember(loaded, agent);
+  return agent;
+}
+
+async function start(config: Config, options: StartOptions): Promise<Agent> {
   refuseOthersState(config.stateDir);
   const log = createLog(config.logLevel);
   const agent = await startAgent(config, log, options);
@@ -78,8 +89,8 @@ async function reload(agent: Agent, configFlag: string | undefined): Promise<Age
     return agent;
   }
   await agent.stop();
-  const next = await start(config).catch(refuse);
-  if (!next) return start(current());
+  const next = await start(config, { configFlag }).catch(refuse);
+  if (!next) return start(current(), { configFlag });
   remember(loaded, next);
   log.info({}, 'reloaded the config');
   return next;

@@ -3,7 +3,6 @@ import { FLEET_LIMITS, type FleetStatus, PROBLEMS } from '../api/fleet.ts';
 import { LIMITS } from '../api/limits.ts';
 import {
   healthOf,
-  illnessOf,
   type MachineCondition,
   type MachineSpec,
   type MachineStatus,
@@ -13,6 +12,7 @@ import type { KubeObject } from '../api/object.ts';
 import { fingerprint, markOf, type RolloutMark } from '../api/rollout.ts';
 import { canonicalSpec, type RawSpec, upgradeCounter } from '../api/spec.ts';
 import type { PxeStatus } from '../api/status.ts';
+import { failureOf, type Trouble, troubleOf } from '../api/verdict.ts';
 import { groupBy } from '../lib/collections.ts';
 import { fieldName, getField } from '../site/merge/fields.ts';
 
@@ -51,11 +51,12 @@ export interface MachineReport {
   armed: boolean;
   /** That it will be wiped, or why it waits. */
   request?: string;
+  phase?: string;
+  isWaiting: boolean;
+  trouble?: Trouble['state'];
   failure?: string;
 }
 
-/** A PXE that is not ready for one of these reasons is making progress, and needs no operator. */
-const PASSING = ['Planning', 'AssetsPending', 'Deleting'];
 const ID_LENGTH = 64;
 
 export const clip = (
@@ -75,9 +76,7 @@ export function pxeReport(pxe: KubeObject): PxeReport {
   const { metadata, spec = {}, status } = pxe;
   const { conditions = [], machines, image, observedGeneration } = (status ?? {}) as Partial<PxeStatus>;
   const unmet = conditions.filter((condition) => condition.status === 'False');
-  const failure = unmet.find(({ type, reason }) =>
-    type === 'Ready' ? !PASSING.includes(reason) : ['Failed', 'Refused'].includes(reason),
-  );
+  const failure = failureOf(conditions);
   const unready = unmet.find(({ type }) => type === 'Ready');
   return {
     site: metadata.namespace ?? '',
@@ -113,20 +112,14 @@ const HEALTH_BY_PHASE: Record<string, MachineReport['health']> = {
   Failed: 'False',
 };
 
+const TROUBLES = { Failed: 'failed', Stalled: 'stalled', Halted: 'is halted', Unhealthy: 'is unhealthy' };
+
 export function machineReport({ metadata, spec, status }: KubeObject): MachineReport {
   const { pxe, policy, image, macs = [] } = (spec ?? {}) as Partial<MachineSpec>;
-  const { phase, stall, install, waiting, ...said } = (status ?? {}) as Partial<MachineStatus>;
+  const { phase, install, waiting, ...said } = (status ?? {}) as Partial<MachineStatus>;
   // A site of the first release does not say so. There, an install that is pending and does not wait is armed.
   const armed = said.armed ?? (phase === 'Pending' && policy === 'Once' && !waiting);
-  const illness = illnessOf(said);
-  const failure =
-    phase === 'Failed'
-      ? `failed: ${install?.reason ?? waiting ?? 'no reason given'}`
-      : stall
-        ? `stalled: ${stall}`
-        : said.halted
-          ? `is halted: ${said.halted}`
-          : illness && `is unhealthy: ${illness}`;
+  const trouble = troubleOf({ phase, install, waiting, ...said });
   return {
     site: metadata.namespace ?? '',
     name: metadata.name,
@@ -139,7 +132,10 @@ export function machineReport({ metadata, spec, status }: KubeObject): MachineRe
     health: healthOf(said)?.status ?? HEALTH_BY_PHASE[phase ?? 'Pending'] ?? 'Unknown',
     armed,
     request: armed ? WILL_BE_WIPED : clip(waiting && `waits: ${waiting}`),
-    failure: clip(failure && `${metadata.name} ${failure}`),
+    phase,
+    isWaiting: Boolean(waiting),
+    trouble: trouble?.state,
+    failure: clip(trouble && `${metadata.name} ${TROUBLES[trouble.state]}: ${trouble.cause}`),
   };
 }
 

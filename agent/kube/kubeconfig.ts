@@ -1,7 +1,7 @@
-import { readFileSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import type { Agent, OutgoingHttpHeaders } from 'node:http';
 import type { RequestOptions } from 'node:https';
-import { dirname, resolve } from 'node:path';
+import { delimiter, dirname, resolve } from 'node:path';
 import type * as Library from '@kubernetes/client-node/dist/config.js';
 import type { Cluster, User } from '@kubernetes/client-node/dist/config_types.js';
 import { parse } from 'yaml';
@@ -30,14 +30,65 @@ export interface Kubeconfig {
   /** Those of the current context. */
   cluster: Cluster;
   user: User;
+  /** That user's fields as they are written. client-node knows only some of them. */
+  userFields: UserFields;
 }
 
-/** Parses the file, and runs no credential plugin. */
+type Fields = Record<string, unknown>;
+
+interface UserFields extends Fields {
+  tokenFile?: string;
+  'as-uid'?: string;
+  'as-groups'?: string[];
+  'as-user-extra'?: Record<string, string[]>;
+}
+
+const PATH_FIELDS = ['certificate-authority', 'client-certificate', 'client-key', 'tokenFile'];
+
+/** kubectl finds a relative path, or a plugin's, beside the file that names it. */
+function withAbsolutePaths(fields: Fields, file: string): Fields {
+  const absolute = (path: string): string => resolve(dirname(file), path);
+  for (const key of PATH_FIELDS) if (fields[key]) fields[key] = absolute(fields[key] as string);
+  const plugin = fields.exec as Plugin | null | undefined;
+  if (plugin?.command?.includes('/')) plugin.command = absolute(plugin.command);
+  return fields;
+}
+
+/**
+ * The current context alone, as kubectl picks it: of a list of files, those that are missing are skipped, and the first
+ * that defines a name wins. client-node refuses a name that repeats, and a faulty entry that is not even in use.
+ */
+function currentEntries(path: string): Record<'context' | 'cluster' | 'user', Fields | undefined> {
+  const present = existsSync(path) ? [] : path.split(delimiter).filter((file) => existsSync(file));
+  const files = (present.length > 0 ? present : [path]).map((file) => ({
+    file,
+    content: (parse(readFileSync(file, 'utf8'), { merge: true, logLevel: 'error' }) ?? {}) as Fields,
+  }));
+  function find(kind: string, wanted: unknown): Fields | undefined {
+    for (const { file, content } of files) {
+      const entry = ((content[`${kind}s`] ?? []) as Fields[]).find(({ name }) => name === wanted);
+      if (entry) return withAbsolutePaths((entry[kind] ?? {}) as Fields, file);
+    }
+    return undefined;
+  }
+  const context = find('context', files.map(({ content }) => content['current-context']).find(Boolean));
+  return { context, cluster: context && find('cluster', context.cluster), user: context && find('user', context.user) };
+}
+
+/** Parses the file, or a list of files as in `$KUBECONFIG`, and runs no credential plugin. */
 export async function loadKubeconfig(path: string): Promise<Kubeconfig> {
   const { KubeConfig } = await library();
   try {
     const config = new KubeConfig();
-    config.loadFromFile(path);
+    const [entries, name] = [currentEntries(path), 'current'];
+    config.loadFromString(
+      JSON.stringify({
+        'current-context': name,
+        contexts: [{ name, context: { ...entries.context, cluster: name, user: name } }],
+        clusters: entries.cluster && [{ name, cluster: entries.cluster }],
+        users: entries.user && [{ name, user: entries.user }],
+      }),
+    );
     const cluster = config.getCurrentCluster();
     if (!cluster) throw new Error('its current-context names no cluster');
     // Plain HTTP is how "kubectl proxy" is reached. It needs no user, and has no certificate to verify.
@@ -48,20 +99,19 @@ export async function loadKubeconfig(path: string): Promise<Kubeconfig> {
     if (!/^https?:\/\//.test(cluster.server) || !URL.canParse(cluster.server)) {
       throw new Error('its server is not a URL such as https://192.0.2.1:6443');
     }
-    return { config, cluster, user };
+    return { config, cluster, user, userFields: entries.user ?? {} };
   } catch (error) {
     throw unusable(path, error);
   }
 }
 
 export async function readKubeconfig(path: string, timeoutMs: number): Promise<Endpoint> {
-  const { config, cluster, user } = await loadKubeconfig(path);
+  const { config, cluster, user, userFields } = await loadKubeconfig(path);
   const { bufferFromFileOrString } = await library();
   try {
     useProxyVariables(cluster);
-    preparePlugin(path, cluster, user);
-    const token = tokenFromFile(path, user.name);
-    const options: RequestOptions = { headers: token ? { Authorization: `Bearer ${token}` } : {} };
+    preparePlugin(cluster, user);
+    const options: RequestOptions = { headers: headersOf(userFields) };
     await withinPluginTime(config.applyToHTTPSOptions(options), timeoutMs);
     return {
       server: cluster.server,
@@ -94,11 +144,10 @@ interface Plugin {
   provideClusterInfo?: boolean;
 }
 
-/** kubectl finds a relative command beside the kubeconfig, and tells the plugin which answer it wants. */
-function preparePlugin(path: string, { server, caData }: Cluster, user: User): void {
+/** kubectl tells the plugin which answer it wants. */
+function preparePlugin({ server, caData }: Cluster, user: User): void {
   const plugin = user.exec as Plugin | null | undefined;
   if (!plugin) return;
-  if (plugin.command?.includes('/')) plugin.command = resolve(dirname(path), plugin.command);
   const cluster = plugin.provideClusterInfo ? { server, 'certificate-authority-data': caData } : undefined;
   const info = {
     apiVersion: plugin.apiVersion,
@@ -113,13 +162,16 @@ function unusable(path: string, error: unknown): ConnectionError {
   return new ConnectionError(`cannot use the kubeconfig ${path}: ${messageOf(error).split('\n')[0]}`);
 }
 
-/** client-node does not know kubectl's `tokenFile`, and would connect as nobody. */
-function tokenFromFile(path: string, userName: string): string | undefined {
-  const text = readFileSync(path, 'utf8');
-  if (!text.includes('tokenFile')) return undefined;
-  const { users } = parse(text) as { users: { name: string; user?: { tokenFile?: string } }[] };
-  const file = users.find(({ name }) => name === userName)?.user?.tokenFile;
-  return file && readFileSync(resolve(dirname(path), file), 'utf8').trim();
+/** Without these, client-node would connect as nobody, or as another than the kubeconfig means. */
+function headersOf(user: UserFields): OutgoingHttpHeaders {
+  const extras = Object.entries(user['as-user-extra'] ?? {});
+  const headers: [string, string | string[] | undefined][] = [
+    ['Authorization', user.tokenFile && `Bearer ${readFileSync(user.tokenFile, 'utf8').trim()}`],
+    ['Impersonate-Uid', user['as-uid']],
+    ['Impersonate-Group', user['as-groups']],
+    ...extras.map(([key, values]): [string, string[]] => [`Impersonate-Extra-${encodeURIComponent(key)}`, values]),
+  ];
+  return Object.fromEntries(headers.filter(([, value]) => value?.length));
 }
 
 function withinPluginTime(authenticating: Promise<void>, timeoutMs: number): Promise<void> {

@@ -307,11 +307,12 @@ export function fileBoot(site: BootSite, power?: PowerHooks): FileBoot {
 
 function describeFailure(body: string, secrets: Secrets): string {
   const text = hideTokens(redact(body, secrets))
-    .slice(0, FAILURE_TEXT_LENGTH)
-    .replace(/[^\P{Cc}\n\t]/gu, '')
+    .slice(-FAILURE_TEXT_LENGTH)
+    .replace(/[^\P{Cc}\n\t]|\p{Surrogate}/gu, '')
     .trim();
   if (!text) return 'reported a failure';
-  return hasSecrets({ secrets })
-    ? withPrivateQuote('reported a failure', text)
-    : `reported a failure: ${text}`;
+  if (hasSecrets({ secrets })) return withPrivateQuote('reported a failure', text);
+  // The text is most often the end of a log, whose last line is the error.
+  const last = text.slice(text.lastIndexOf('\n') + 1).trim();
+  return `reported a failure: ${last}${last === text ? '' : `\n${text}`}`;
 }

@@ -44,17 +44,23 @@ export async function acquireLease(
   return lease;
 }
 
+/** News, such as a pulled cable, goes out within this time and does not wait for the next beat. */
+const LOOK_MS = 10_000;
+
 /** Renews the Lease. If another agent has changed it, the write conflicts, and that ends the session. */
 export async function heartbeat(
   { client, signal }: Session,
   acquired: KubeObject,
   clock: Clock,
-  report: () => AgentReport,
+  report: () => Promise<AgentReport>,
 ): Promise<void> {
-  for (let lease = acquired; !signal.aborted; await sleep(HEARTBEAT_MS, signal)) {
+  for (let lease = acquired, quietMs = Infinity; !signal.aborted; await sleep(LOOK_MS, signal)) {
     const { resourceVersion, annotations } = lease.metadata;
-    const text = JSON.stringify(report());
+    const text = JSON.stringify(await report());
     const news = text === annotations?.[AGENT_ANNOTATION] ? undefined : { [AGENT_ANNOTATION]: text };
+    quietMs += LOOK_MS;
+    if (!news && quietMs < HEARTBEAT_MS) continue;
+    quietMs = 0;
     lease = await client.mergePatch(refOf(lease), {
       metadata: { resourceVersion, annotations: news },
       spec: { renewTime: microTime(clock.now()), leaseDurationSeconds: LEASE_DURATION_SECONDS },

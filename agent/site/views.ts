@@ -6,7 +6,6 @@ import type { Metadata, ObjectRef } from '../api/object.ts';
 import { type RawSpec, secretNames, specDigest } from '../api/spec.ts';
 import type { ConflictStatus, PxeStatus, SecretStatus } from '../api/status.ts';
 import { doubtAboutKernel } from './assets/boot-files.ts';
-import { isArmed } from './machines/decision.ts';
 import type { ActiveMachine } from './machines/machine-index.ts';
 import { conflictStatus } from './merge/conflicts.ts';
 import type { PeerState } from './peer-state.ts';
@@ -99,12 +98,8 @@ export interface SiteView {
   heldBack: { machine: string; reason: string }[];
 }
 
-export function siteView(site: Site): SiteView {
+export function siteView(site: Site, machines: (MachineStatus & { name: string })[]): SiteView {
   const pxes = site.store.pxes.list();
-  const decisions = [...site.machines.index().byName].map(([machine, active]) => ({
-    machine,
-    decision: site.machines.decide(active),
-  }));
   return {
     displacedBy: site.leadership.displacedBy('cluster'),
     networks: site.config().networks.map((network) => {
@@ -140,12 +135,8 @@ export function siteView(site: Site): SiteView {
       return { name: pxe.name, revision: pxe.revision, conditions, machines };
     }),
     discovered: site.machines.discovery.list().length,
-    armed: decisions.flatMap(({ machine, decision }) => (isArmed(decision) ? machine : [])),
-    heldBack: decisions.flatMap(({ machine, decision }) => {
-      const { waiting, halt } = site.store.power.get(machine);
-      const reason = decision.boot === 'disk' && decision.waits ? decision.reason : (waiting ?? halt?.reason);
-      return reason ? { machine, reason } : [];
-    }),
+    armed: machines.flatMap(({ name, armed }) => (armed ? name : [])),
+    heldBack: machines.flatMap(({ name, waiting }) => (waiting ? { machine: name, reason: waiting } : [])),
   };
 }
 

@@ -3,6 +3,7 @@ import { chmodSync, readFileSync, writeFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { parse } from 'yaml';
 import { createAgent, PXELET, startAgent } from '../lab/agent.ts';
+import { tempDir } from '../lab/cleanup.ts';
 import { createNamespace } from '../lab/network.ts';
 import { local } from '../lab/process.ts';
 import { complaints, matching } from './doctor/doctor.ts';
@@ -21,6 +22,22 @@ test('after a typo the agent starts on its last good config, and says so', async
     stdout: expect.stringContaining('The agent is running'),
     stderr: expect.stringContaining('the last good one is used'),
   });
+});
+
+test.each([
+  ['is emptied, as by a power cut', () => '', /the file is empty/],
+  ['is filled with zeros', (good: string) => '\0'.repeat(good.length), /config\.yaml/],
+  ['has a typo in the key stateDir', (good: string) => good.replace('stateDir', 'statDir'), /statDir/],
+  ['names a stateDir that cannot be made', (good: string) => good.replace('/state', '/config.yaml/state'), /ENOTDIR/],
+])('the agent starts on its last good config when the file %s', async (_, slip, cause) => {
+  // systemd names the unit's state directory so.
+  const agent = await startAgent({ env: { STATE_DIRECTORY: tempDir('unit') } });
+  writeFileSync(agent.configFile, slip(readFileSync(agent.configFile, 'utf8')));
+  await agent.restart();
+  const starts = agent.logs().filter(({ stateDir }) => stateDir);
+  expect(starts.map(({ stateDir }) => stateDir)).toEqual([agent.stateDir, agent.stateDir]);
+  expect(agent.process().output()).toMatch(new RegExp(`${cause.source}.*the last good one is used`));
+  expect(await agent.admin('/')).toMatch(/the config is faulty|has not taken the config&#39;s new stateDir/);
 });
 
 test('a mistyped interface is a warning that lists the real ones, and can be taken out', async () => {

@@ -242,7 +242,7 @@ describe.concurrent('enrolment', { timeout: 400_000 }, () => {
       [['enroll', 'shop', '--ttl', '1m'], 'from 10m to 30d'],
       [['revoke', 'nowhere'], 'the hub has no site nowhere'],
       [['run', '--kubeconfig', fileWith('{}')], 'cannot use the kubeconfig'],
-      [['status'], 'names several files', { KUBECONFIG: `${hub.kubeconfig}:${hub.kubeconfig}` }],
+      [['status'], 'cannot use the kubeconfig /absent:/gone', { KUBECONFIG: '/absent:/gone' }],
     ];
     for (const [args, cause, env] of cases)
       expect(await hub.tryCli(args, env)).toMatchObject({

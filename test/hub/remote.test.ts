@@ -64,8 +64,8 @@ test('hub sites lists a site with no PXE too, and enrolling again says what beco
 
   await soon(async () => expect(await statusOf('discovered-525400000002')).toBeDefined());
   const { stdout } = await hub.cli(['hub', 'sites']);
-  expect(stdout).toMatch(/^empty +- +never +- +- +0 +0 +0$/m);
-  expect(stdout).toMatch(new RegExp(`^${site.name} +${VERSION} +\\w+ ago +- +[\\d.]+ \\w+ +1 +0 +1$`, 'm'));
+  expect(stdout).toMatch(/^empty +- +never +- +- +0 +0 +0 +The agent does not answer$/m);
+  expect(stdout).toMatch(new RegExp(`^${site.name} +${VERSION} +\\w+ ago +- +[\\d.]+ \\w+ +1 +0 +1 +\\w[\\w ,]+$`, 'm'));
 });
 
 test('one of two "hub run" acts, and hub status fails when none does', async () => {

@@ -207,6 +207,41 @@ describe('the kubeconfig', () => {
     expect(review).toHaveProperty('status.userInfo.username', 'system:serviceaccount:default:reader');
   });
 
+  const whoIs = async (path: string) => {
+    const client = await connect(path, testSignal());
+    const review = await client.request('POST', '/apis/authentication.k8s.io/v1/selfsubjectreviews', {});
+    const argv = [tool('kubectl'), 'auth', 'whoami', '-o', 'json'];
+    const { userInfo } = JSON.parse(await local.run(argv, { env: { KUBECONFIG: path } })).status;
+    expect(review).toHaveProperty('status.userInfo', userInfo);
+    return userInfo;
+  };
+
+  test('may be a list of files, some missing, in which the first of a name wins', async () => {
+    const { users, ...rest } = JSON.parse(readFileSync(api.kubeconfig, 'utf8'));
+    const [first, second] = [1, 2].map(() => join(tempDir('kubeconfig'), 'config'));
+    writeFileSync(first, JSON.stringify({ 'current-context': '', users: [{ name: 'lab', user: { tokenFile: 'token' } }] }));
+    writeFileSync(join(first, '../token'), await api.kubectl(['create', 'token', 'reader']));
+    writeFileSync(second, JSON.stringify({ ...rest, users }));
+    expect((await whoIs(`/absent:${first}::${second}`)).username).toBe('system:serviceaccount:default:reader');
+  });
+
+  test('may hold faulty entries that are not in use', async () => {
+    const file = join(tempDir('kubeconfig'), 'config');
+    const config = JSON.parse(readFileSync(api.kubeconfig, 'utf8'));
+    config.clusters.unshift({ name: 'deleted', cluster: { server: '' } });
+    config.contexts.unshift({ name: 'typo', context: { cluster: '', user: '' } });
+    writeFileSync(file, JSON.stringify(config));
+    expect((await whoIs(file)).groups).toContain('system:masters');
+  });
+
+  test('may impersonate a user with its groups', async () => {
+    const [{ user }] = JSON.parse(readFileSync(api.kubeconfig, 'utf8')).users;
+    const extra = { 'example.com/reason': ['audit'] };
+    const as = { as: 'visitor', 'as-uid': '7', 'as-groups': ['a', 'b'], 'as-user-extra': extra };
+    const groups = ['a', 'b', 'system:authenticated'];
+    expect(await whoIs(kubeconfigWith({ ...user, ...as }))).toEqual({ username: 'visitor', uid: '7', groups, extra });
+  });
+
   test('may name a plugin beside it, which is told what to answer', async () => {
     const apiVersion = 'client.authentication.k8s.io/v1';
     const file = kubeconfigWith({ exec: { apiVersion, command: './plugin', env: null } });

@@ -2,13 +2,16 @@
 import type { Config } from '../../api/config.ts';
 import type { Link } from '../../api/link.ts';
 import { type PxeSpec, pxeSpec } from '../../api/pxe.ts';
-import type { AgentStatus, Operations } from '../../daemon/admin/operations.ts';
+import { type Concern, sentenceOf } from '../../api/verdict.ts';
+import type { Operations } from '../../daemon/admin/operations.ts';
+import type { AgentStatus } from '../../daemon/admin/snapshot.ts';
 import { systemClock } from '../../lib/clock.ts';
 import { inspectNetworks } from '../../netboot/links.ts';
 import { storePath } from '../../site/store/files.ts';
 import { pxeStore, type StoredPxe } from '../../site/store/pxes.ts';
 import { openSnapshot, readSnapshot } from '../../site/store/snapshot.ts';
 import { createTransactions } from '../../site/store/transactions.ts';
+import type { CheckName } from './names.ts';
 
 export type NamedSpec = Pick<StoredPxe, 'name' | 'spec'>;
 
@@ -66,13 +69,12 @@ export const skipped = (message: string, fix: string): Finding => ({ result: 'sk
 export const orOk = (findings: Finding[], message: string): Finding[] =>
   findings.length > 0 ? findings : [ok(message)];
 
-/** For the agent's own messages, which read "what is wrong: what to do". */
-export function causeAndFix(text: string): [message: string, fix: string] {
-  const [message = '', ...fix] = text.split(': ');
-  return [message, fix.join(': ')];
+export function findingOf(concern: Concern): Finding {
+  const { level, fix = '' } = concern;
+  if (level === 'notice') return ok(sentenceOf(concern));
+  return (level === 'warning' ? warning : fault)(sentenceOf(concern), fix);
 }
 
-export function listed(names: string[]): string {
-  const more = names.length - 5;
-  return names.slice(0, 5).join(', ') + (more > 0 ? ` and ${more} more` : '');
-}
+/** The part of the running agent's verdict that belongs to a check. */
+export const concernsIn = ({ agent }: Subject, check: CheckName): Finding[] =>
+  agent?.status.verdict.concerns.filter((concern) => concern.check === check).map(findingOf) ?? [];

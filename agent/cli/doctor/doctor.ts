@@ -7,7 +7,7 @@ import type { CheckName } from './names.ts';
 import { checkInterfaces, checkPorts } from './network.ts';
 import { checkCluster, checkHub } from './peers.ts';
 import { checkPower } from './power.ts';
-import { checkKernels, checkLoaders, checkPxes, checkReservations } from './pxes.ts';
+import { checkKernels, checkLoaders, checkMachines, checkPxes, checkReservations } from './pxes.ts';
 
 export type Report = (Finding & { check: CheckName })[];
 
@@ -18,6 +18,7 @@ const CHECKS: Record<CheckName, (subject: Subject) => Finding[] | Promise<Findin
   ports: checkPorts,
   dhcp: checkDhcp,
   pxes: checkPxes,
+  machines: checkMachines,
   reservations: checkReservations,
   loaders: checkLoaders,
   kernels: checkKernels,

@@ -6,6 +6,7 @@ export const CHECK_NAMES = [
   'ports',
   'dhcp',
   'pxes',
+  'machines',
   'reservations',
   'loaders',
   'kernels',

@@ -3,29 +3,24 @@ import { once } from 'node:events';
 import { closeSync } from 'node:fs';
 import { createServer } from 'node:net';
 import type { Config } from '../../api/config.ts';
+import { networkConcerns } from '../../daemon/concerns.ts';
 import { codeOf, messageOf } from '../../lib/errors.ts';
-import { readInterface } from '../../lib/linux/interfaces.ts';
 import { openBound } from '../../lib/linux/sockets.ts';
 import { PROXY_PORT, SERVER_PORT } from '../../netboot/dhcp/codec.ts';
-import { inspectNetworks } from '../../netboot/links.ts';
-import { causeAndFix, fault, type Finding, linksOf, ok, orOk, skipped, type Subject } from './check.ts';
+import { fault, type Finding, findingOf, linksOf, ok, orOk, skipped, type Subject } from './check.ts';
 
 const TFTP_PORT = 69;
 const DHCP_PORTS = { server: [SERVER_PORT], proxy: [SERVER_PORT, PROXY_PORT], none: [] };
 
-export function checkInterfaces({ config }: Subject): Finding[] {
-  if (config.networks.length === 0)
-    return [fault('the config has no network, so nothing is served', 'run "pxelet setup --interface NAME"')];
-  return inspectNetworks(config.networks).map(
-    ({ network: { interface: name, dhcp }, link, problem = '' }) => {
-      if (problem || !link) return fault(...causeAndFix(problem));
-      if (!readInterface(name)?.carrier)
-        return fault(`${name} has no carrier`, 'check its cable and its port on the switch');
-      return ok(
-        `${name} has ${link.address}, for ${link.subnet.address}/${link.subnet.prefix} with "dhcp: ${dhcp}"`,
-      );
-    },
-  );
+/** By the file and the kernel, so that it works before the agent has ever run. */
+export function checkInterfaces(subject: Subject): Finding[] {
+  const concerns = networkConcerns(subject.config.networks);
+  const sound = linksOf(subject)
+    .filter(({ network }) => !concerns.some((concern) => concern.subject === network.interface))
+    .map(({ network: { interface: name, dhcp }, address, subnet }) =>
+      ok(`${name} has ${address}, for ${subnet.address}/${subnet.prefix} with "dhcp: ${dhcp}"`),
+    );
+  return [...concerns.map(findingOf), ...sound];
 }
 
 interface Port {

@@ -15,8 +15,9 @@ import { missingRights } from '../../kube/rights.ts';
 import { systemClock } from '../../lib/clock.ts';
 import { messageOf } from '../../lib/errors.ts';
 import { formatDuration } from '../../lib/units.ts';
+import { listed } from '../../lib/words.ts';
 import { claimsOf, credentialPath, expiryOf } from '../../peers/hub/credential-file.ts';
-import { fault, type Finding, listed, ok, orOk, type Subject, validPxesOf, warning } from './check.ts';
+import { concernsIn, fault, type Finding, ok, orOk, type Subject, validPxesOf, warning } from './check.ts';
 import { CLOCK_TOLERANCE_MS, SET_THE_CLOCK } from './host.ts';
 import { checkAdvertised } from './k3s.ts';
 
@@ -97,7 +98,7 @@ export async function checkHub(subject: Subject): Promise<Finding[]> {
   });
 }
 
-async function checkPeer({ agent }: Subject, peer: Peer): Promise<Finding[]> {
+async function checkPeer(subject: Subject, peer: Peer): Promise<Finding[]> {
   const { name, kubeconfig, renew } = peer;
   let expiresAt: number | undefined;
   try {
@@ -127,14 +128,7 @@ async function checkPeer({ agent }: Subject, peer: Peer): Promise<Finding[]> {
         ),
       );
     // Such as a kubeconfig that root can read, and the agent's user cannot.
-    const own = agent?.status.peers.find((other) => other.name === name)?.error;
-    if (own && findings.length === 0)
-      findings.push(
-        warning(
-          `the ${name} answers here, but the agent's last try failed: ${own}`,
-          'if that stays so, remove the cause that it names',
-        ),
-      );
+    if (findings.length === 0) findings.push(...concernsIn(subject, name));
     return orOk(
       findings,
       `${client.server} takes the credential; the rights, the CRDs and the clock are right`,

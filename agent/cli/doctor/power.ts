@@ -1,7 +1,8 @@
 /** Each machine's power control. The agent asks, since it has the Secrets and runs under the unit's limits. */
 import type { PxeSpec } from '../../api/pxe.ts';
 import { groupBy } from '../../lib/collections.ts';
-import { fault, type Finding, listed, ok, orOk, skipped, type Subject, validPxesOf } from './check.ts';
+import { listed } from '../../lib/words.ts';
+import { fault, type Finding, ok, orOk, skipped, type Subject, validPxesOf } from './check.ts';
 
 export async function checkPower(subject: Subject): Promise<Finding[]> {
   const pxes = await validPxesOf(subject).catch(() => []);

@@ -2,15 +2,16 @@
 import type { Link } from '../../api/link.ts';
 import { ARCHES, firmwaresOf } from '../../api/platform.ts';
 import { inSubnet } from '../../lib/ipv4.ts';
+import { listed } from '../../lib/words.ts';
 import { isHostAddress } from '../../netboot/dhcp/range.ts';
 import { findInstaller, GET_INSTALLER } from '../../site/assets/installer.ts';
 import { findSystemIpxe } from '../../site/assets/system-ipxe.ts';
 import { archOf } from '../../site/render/plan.ts';
 import {
+  concernsIn,
   fault,
   type Finding,
   linksOf,
-  listed,
   orOk,
   skipped,
   type Subject,
@@ -18,24 +19,14 @@ import {
   warning,
 } from './check.ts';
 
-export function checkPxes({ agent }: Subject): Finding[] {
-  if (!agent) return [skipped('only a running agent knows whether its PXEs are ready', 'start the agent')];
-  const { pxes } = agent.status;
-  if (pxes.length === 0)
-    return [warning('there is no PXE, so no machine boots', 'add one with "pxelet apply -f FILE"')];
-  const findings = pxes.flatMap(({ name, conditions }) =>
-    conditions.flatMap(({ type, status, reason, message }) => {
-      // AssetsReady repeats Ready, and an edit that waits for a peer is that peer's finding.
-      if (status === 'True' || type === 'AssetsReady' || reason === 'Pending') return [];
-      const passes = reason === 'Planning' || reason === 'AssetsPending';
-      const fix =
-        reason === 'Conflict'
-          ? `pick a side with "pxelet resolve ${name}"`
-          : `see "pxelet describe pxe ${name}"`;
-      return (passes ? warning : fault)(`PXE ${name} is not ${type}: ${message}`, fix);
-    }),
-  );
-  return orOk(findings, 'every PXE is ready');
+export function checkPxes(subject: Subject): Finding[] {
+  if (!subject.agent)
+    return [skipped('only a running agent knows how its PXEs and machines stand', 'start the agent')];
+  return orOk(concernsIn(subject, 'pxes'), 'every PXE is ready');
+}
+
+export function checkMachines(subject: Subject): Finding[] {
+  return subject.agent ? orOk(concernsIn(subject, 'machines'), 'no machine has a problem') : [];
 }
 
 /** A file that is sure not to boot keeps its PXE from being ready, which `checkPxes` reports. */

@@ -1,8 +1,9 @@
 /** The commands that show the fleet: hub status and hub sites. */
 import type { Command } from 'commander';
-import type { FleetStatus } from '../../api/fleet.ts';
+import { FLEET_LIMITS, type FleetStatus } from '../../api/fleet.ts';
 import { API_VERSION } from '../../api/names.ts';
 import type { KubeObject } from '../../api/object.ts';
+import { LEVELS } from '../../api/verdict.ts';
 import { refuseStale } from '../../hub/leader.ts';
 import { listSites, type SiteSummary } from '../../hub/sites.ts';
 import { formatDuration } from '../../lib/units.ts';
@@ -32,7 +33,8 @@ export function hubStatusCommand(parent: Command): void {
         const fleets = items.flatMap(fleetOf);
         if (options.output) printAs(options.output, { apiVersion: 'v1', kind: 'List', items });
         else {
-          const text = [describe(fleets), waitingBoxes(await listSites(client, now))]
+          const sites = await listSites(client, now);
+          const text = [describe(fleets), fleets.length > 0 && verdicts(sites), waitingBoxes(sites)]
             .filter(Boolean)
             .join('\n\n');
           if (text) print(text);
@@ -99,6 +101,15 @@ function describe(fleets: Fleet[]): string {
     .join('\n\n');
 }
 
+function verdicts(sites: SiteSummary[]): string {
+  const rows = LEVELS.flatMap((wanted) => sites.filter(({ verdict }) => verdict.level === wanted)).map(
+    ({ name, verdict: { title, concerns } }) => [name, title, concerns.map(({ summary }) => summary).join('; ')],
+  );
+  const more = rows.length - FLEET_LIMITS.problems;
+  const shown = table([['SITE', 'VERDICT', 'BECAUSE'], ...rows.slice(0, FLEET_LIMITS.problems)]);
+  return rows.length ? shown + (more > 0 ? `\nand ${more} more: see "pxelet hub sites"` : '') : '';
+}
+
 function waitingBoxes(sites: SiteSummary[]): string {
   const rows = sites.flatMap(({ name, waiting }) => (waiting.length ? [[name, waiting.join(', ')]] : []));
   return rows.length ? table([['SITE', 'BOXES THAT WAIT TO BE ADOPTED'], ...rows]) : '';
@@ -126,6 +137,7 @@ export function hubSitesCommand(parent: Command): void {
           'MACHINES',
           'UNHEALTHY',
           'WAITING',
+          'VERDICT',
         ];
         print(table([headings, ...items.map((site) => siteRow(site, now()))]));
       }),
@@ -146,5 +158,6 @@ function siteRow(site: SiteSummary, nowMs: number): Cell[] {
     site.machines,
     site.unhealthy.length,
     site.waiting.length,
+    site.verdict.title,
   ];
 }

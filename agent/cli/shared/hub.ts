@@ -1,6 +1,6 @@
 /** How a command reaches the hub. */
 import { homedir } from 'node:os';
-import { delimiter, join } from 'node:path';
+import { join } from 'node:path';
 import { InvalidArgumentError, Option } from 'commander';
 import { dnsLabel } from '../../api/values.ts';
 import type { KubeClient, ServerClock } from '../../kube/client.ts';
@@ -15,10 +15,7 @@ export const kubeconfigOption = (): Option =>
   new Option('--kubeconfig <file>', 'how to reach the hub (default: $KUBECONFIG, else ~/.kube/config)');
 
 export function kubeconfigPath({ kubeconfig }: HubOptions): string {
-  if (kubeconfig !== undefined) return kubeconfig;
-  const [first, second] = (process.env.KUBECONFIG ?? '').split(delimiter).filter(Boolean);
-  if (second) throw new Error("$KUBECONFIG names several files: give the hub's with --kubeconfig");
-  return first ?? join(homedir(), '.kube', 'config');
+  return kubeconfig ?? (process.env.KUBECONFIG || join(homedir(), '.kube', 'config'));
 }
 
 export function siteArgument(text: string): string {

@@ -1,3 +1,4 @@
+import type { Concern } from '../../api/verdict.ts';
 import type { Power } from '../../power/power.ts';
 import type { Site } from '../../site/site.ts';
 import type { Database } from '../../site/store/database.ts';
@@ -10,6 +11,8 @@ export interface RunningAgent {
   db: Database;
   counters: Counters;
   parts(): PartHealth[];
+  /** Its own, without those of its PXEs and machines. */
+  concerns: () => Promise<Concern[]>;
   /** True while the boot services listen. */
   ready(): boolean;
 }

@@ -1,6 +1,5 @@
 /** What commands can ask of the agent. The CLI calls these by name, with these types. */
 import type { SecretStatus } from '../../api/status.ts';
-import { VERSION } from '../../api/version.ts';
 import type { BootClient } from '../../api/machine.ts';
 import type { PeerName } from '../../api/names.ts';
 import type { PowerAction } from '../../api/power.ts';
@@ -32,17 +31,11 @@ import type { Revision } from '../../site/store/pxes.ts';
 import type { Step } from '../../site/store/steps.ts';
 import * as views from '../../site/views.ts';
 import { type DiscoveredView, discoveredViews } from '../../site/views.ts';
-import type { Counters, RunningAgent } from './agent.ts';
-
-export interface AgentStatus extends views.SiteView {
-  version: string;
-  ready: boolean;
-  parts: ReturnType<RunningAgent['parts']>;
-  requests: Counters['outcomes'];
-}
+import type { RunningAgent } from './agent.ts';
+import { type AgentStatus, agentStatus, machineRows } from './snapshot.ts';
 
 export interface Operations {
-  status(): AgentStatus;
+  status(): Promise<AgentStatus>;
   pxes(): views.PxeView[];
   machines(): views.MachineView[];
   discovered(): DiscoveredView[];
@@ -55,7 +48,7 @@ export interface Operations {
   history(pxe: string): Revision[];
   forecast(client: BootClient): Forecast;
   bootFileDoubts(): ReturnType<typeof views.bootFileDoubts>;
-  checkStore(): { damage: string[]; readOnly: boolean };
+  checkStore(): { damage: string[] };
 
   apply(request: ApplyRequest): Promise<ApplyReply>;
   deletePxe(name: string): Promise<EditResult>;
@@ -80,13 +73,7 @@ export function operationsOf(agent: RunningAgent): Operations {
   const { site } = agent;
   const { store } = site;
   return {
-    status: () => ({
-      version: VERSION,
-      ready: agent.ready(),
-      ...views.siteView(site),
-      parts: agent.parts(),
-      requests: agent.counters.outcomes,
-    }),
+    status: async () => agentStatus(agent, await machineRows(site)),
     pxes: () => views.pxeViews(site),
     machines: () => views.machineViews(site),
     discovered: () => discoveredViews(site),
@@ -99,7 +86,7 @@ export function operationsOf(agent: RunningAgent): Operations {
     forecast: (client) => forecast(site, client),
     history: (pxe) => store.pxes.history((store.pxes.get(pxe) ?? requirePxe(site, pxe)).name),
     bootFileDoubts: () => views.bootFileDoubts(site),
-    checkStore: () => ({ damage: checkOpenStore(agent.db), readOnly: agent.db.readonly }),
+    checkStore: () => ({ damage: checkOpenStore(agent.db) }),
 
     ...editOperations(site),
     deletePxe: (name) => deletePxe(site, name),

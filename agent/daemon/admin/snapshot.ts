@@ -1,13 +1,23 @@
-/** The site at one moment, for the status page and the metrics. */
+/** The site at one moment, for `status`, `doctor`, the status page and the metrics. */
 import type { MachineStatus } from '../../api/machine.ts';
 import type { Machine } from '../../api/pxe.ts';
+import { machineConcerns, pxeConcerns, type Standing, troubleOf, type Verdict, verdictOf } from '../../api/verdict.ts';
+import { VERSION } from '../../api/version.ts';
 import { forEachPaced } from '../../lib/wait.ts';
 import type { AssetInfo } from '../../site/assets/list.ts';
-import { conflictViews, type DiscoveredView, discoveredViews } from '../../site/views.ts';
-import type { RunningAgent } from './agent.ts';
-import { type AgentStatus, operationsOf } from './operations.ts';
+import type { Site } from '../../site/site.ts';
+import { conflictViews, type DiscoveredView, discoveredViews, type SiteView, siteView } from '../../site/views.ts';
+import type { Counters, RunningAgent } from './agent.ts';
 
-export interface MachineRow extends Pick<Machine, 'name' | 'macs' | 'address'>, MachineStatus {
+export interface AgentStatus extends SiteView {
+  version: string;
+  ready: boolean;
+  verdict: Verdict;
+  parts: ReturnType<RunningAgent['parts']>;
+  requests: Counters['outcomes'];
+}
+
+export interface MachineRow extends Pick<Machine, 'macs' | 'address' | 'power'>, MachineStatus, Omit<Standing, 'phase'> {
   pxe: string;
 }
 
@@ -18,6 +28,8 @@ export interface Snapshot {
   assets: AssetInfo[];
   conflicts: ReturnType<typeof conflictViews>;
   discovered: DiscoveredView[];
+  /** By MAC: the agent's lease or, where a router gives the leases, the address that the NIC last booted from. */
+  addresses: Map<string, string>;
 }
 
 /** A snapshot is reused for this many times as long as it took, so that readers cannot crowd out a boot. */
@@ -35,19 +47,40 @@ export function snapshotsOf(agent: RunningAgent): () => Promise<Snapshot> {
   };
 }
 
+export async function machineRows(site: Site): Promise<MachineRow[]> {
+  const rows: MachineRow[] = [];
+  await forEachPaced(site.machines.index().byName.values(), (active) => {
+    const { name, macs, address, power } = active.machine;
+    const status = site.machines.statusOf(active);
+    const standing = { trouble: troubleOf(status)?.state, isWaiting: Boolean(status.waiting) };
+    rows.push({ name, macs, address, power, pxe: active.plan.name, ...standing, ...status });
+  });
+  return rows;
+}
+
+export async function agentStatus(agent: RunningAgent, machines: MachineRow[]): Promise<AgentStatus> {
+  const own = await agent.concerns();
+  const view = siteView(agent.site, machines);
+  return {
+    version: VERSION,
+    ready: agent.ready(),
+    verdict: verdictOf([...own, ...pxeConcerns(view.pxes), ...machineConcerns(machines)]),
+    ...view,
+    parts: agent.parts(),
+    requests: agent.counters.outcomes,
+  };
+}
+
 async function take(agent: RunningAgent): Promise<Snapshot> {
   const { site } = agent;
-  const machines: MachineRow[] = [];
-  await forEachPaced(site.machines.index().byName.values(), (active) => {
-    const { name, macs, address } = active.machine;
-    machines.push({ name, macs, address, pxe: active.plan.name, ...site.machines.statusOf(active) });
-  });
+  const machines = await machineRows(site);
   return {
     at: site.clock.now(),
-    status: operationsOf(agent).status(),
+    status: await agentStatus(agent, machines),
     machines,
     assets: site.assets.list(),
     conflicts: conflictViews(site),
     discovered: discoveredViews(site),
+    addresses: new Map([...site.machines.clients.list(), ...site.store.leases.list()].map(({ mac, address }) => [mac, address])),
   };
 }

@@ -2,7 +2,8 @@
 import { obeyRequests } from './requests.ts';
 import { statfsSync } from 'node:fs';
 import { CRD_REVISION } from '../../api/crd.ts';
-import type { AgentReport } from '../../api/lease.ts';
+import { type AgentReport, MAX_CONCERNS, MAX_SUMMARY_LENGTH } from '../../api/lease.ts';
+import { type Concern, verdictOf } from '../../api/verdict.ts';
 import { VERSION } from '../../api/version.ts';
 import { followHubSecrets } from './secrets.ts';
 import type { Log } from '../../lib/log.ts';
@@ -17,7 +18,7 @@ import { createOverloadBackoff } from './overload-backoff.ts';
 /** A flood of unknown MACs must not become a flood on the uplink. */
 const DISCOVERY_DELAY_MS = 10_000;
 
-export function hubAdapter(site: Site): PeerAdapter {
+export function hubAdapter(site: Site, concerns?: () => Promise<Concern[]>): PeerAdapter {
   const namespace = site.config().hub?.site ?? '';
   const authenticate = createAuthenticator(site);
   const overload = createOverloadBackoff(site.clock);
@@ -47,7 +48,7 @@ export function hubAdapter(site: Site): PeerAdapter {
     follow(session, lease) {
       overload.answered();
       leaveFormerName(site, namespace, session.log);
-      session.spawn(heartbeat(session, lease, site.clock, () => reportOn(site)));
+      session.spawn(heartbeat(session, lease, site.clock, async () => reportOn(site, await concerns?.())));
       if (authenticated?.keepFresh) session.spawn(authenticated.keepFresh());
       site.machines.onDiscovery(
         () => session.touches.emit({ owner: DISCOVERED_OWNER, delayMs: DISCOVERY_DELAY_MS }),
@@ -61,7 +62,7 @@ export function hubAdapter(site: Site): PeerAdapter {
 /** Free space is told in steps, so that most beats have no news. */
 const FREE_STEP_BYTES = 128 * 2 ** 20;
 
-function reportOn({ config, peers }: Pick<Site, 'config' | 'peers'>): AgentReport {
+function reportOn({ config, peers }: Pick<Site, 'config' | 'peers'>, concerns: Concern[] = []): AgentReport {
   const { bavail, bsize } = statfsSync(config().stateDir);
   const expiresAt = peers.get('hub')?.credentialExpiresAt;
   return {
@@ -69,6 +70,7 @@ function reportOn({ config, peers }: Pick<Site, 'config' | 'peers'>): AgentRepor
     schema: CRD_REVISION,
     freeBytes: Math.floor((bavail * bsize) / FREE_STEP_BYTES) * FREE_STEP_BYTES,
     credentialExpiresAt: expiresAt ? new Date(expiresAt).toISOString() : undefined,
+    concerns: concerns.length ? verdictOf(concerns).concerns.slice(0, MAX_CONCERNS).map(({ level, summary }) => ({ level, summary: summary.slice(0, MAX_SUMMARY_LENGTH) })) : undefined,
   };
 }
 

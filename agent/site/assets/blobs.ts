@@ -1,6 +1,6 @@
 /** The files of the asset store on disk: writing them durably, and keeping room free. */
 import { createHash, randomUUID } from 'node:crypto';
-import { renameSync, writeFile } from 'node:fs';
+import { renameSync, type StatsFs, writeFile } from 'node:fs';
 import { type FileHandle, mkdir, open, readdir, rename, rm, stat, statfs } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { promisify } from 'node:util';
@@ -143,10 +143,11 @@ function noRoom(folder: string, needed: string): NoRoom {
 const asNoRoom = (error: unknown, folder: string): unknown =>
   ['ENOSPC', 'EDQUOT'].includes(codeOf(error) ?? '') ? noRoom(folder, 'more') : error;
 
+export const spareBytesOf = ({ bavail, blocks, bsize }: StatsFs): number =>
+  bavail * bsize - Math.min(RESERVE_BYTES, (blocks * bsize) / 20);
+
 export async function checkRoom(folder: string, neededBytes: number): Promise<void> {
-  const { bavail, blocks, bsize } = await statfs(folder);
-  const spareBytes = bavail * bsize - Math.min(RESERVE_BYTES, (blocks * bsize) / 20);
-  if (neededBytes <= spareBytes) return;
+  if (neededBytes <= spareBytesOf(await statfs(folder))) return;
   throw noRoom(folder, neededBytes > 0 ? `${Math.ceil(neededBytes / MIB)} MiB` : 'more');
 }
 

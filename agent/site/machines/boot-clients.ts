@@ -8,6 +8,8 @@ export interface BootClients {
   saw(mac: Mac, address: Ipv4): void;
   /** The NIC that is booting at this address. */
   macAt(address: Ipv4): Mac | undefined;
+  /** Where each NIC last booted from. */
+  list(): { mac: Mac; address: Ipv4 }[];
 }
 
 /** After this the address may be another host's. */
@@ -21,6 +23,7 @@ export function createBootClients(clock: Clock): BootClients {
       clients.delete(mac);
       clients.set(mac, { address, atMs: clock.monotonic() });
     },
+    list: () => [...clients].map(([mac, { address }]) => ({ mac, address })),
     macAt: (address) =>
       [...clients].findLast(
         ([, one]) => one.address === address && clock.monotonic() - one.atMs < BOOT_MS,

@@ -23,7 +23,7 @@ export interface Statuses {
   hold(active: ActiveMachine, reason: string, kind: HoldKind): void;
 }
 
-const NEXT_BOOT: Record<Decision['boot'], string> = {
+export const NEXT_BOOT: Record<Decision['boot'], string> = {
   install: WILL_BE_WIPED,
   retry: WILL_BE_WIPED,
   live: 'boots its image from the network',
@@ -83,7 +83,7 @@ export function createStatuses(
     // While pxelet's own installer is at work, its progress is the news.
     const returns = decision.boot === 'retry' && decision.grant.target && phase === 'Installing';
     const { restart, waiting } = store.power.get(active.machine.name);
-    const stall = stalls.of(active.machine.name) ?? (step?.kind === 'stalled' ? step.message : undefined);
+    const stall = stalls.of(active.machine.name);
     return {
       phase,
       conditions: health.conditionsOf(active, phase),

@@ -44,6 +44,8 @@ export interface Machines extends Statuses {
   /** Serves these PXEs from now on. */
   serve(sources: IndexSource[]): void;
   decide(active: ActiveMachine): Decision;
+  /** False while the store takes no writes. */
+  canRecord: () => boolean;
 
   /** The ticket under which the machine may fetch its image now, if it may. */
   ticketFor(active: ActiveMachine, decision: Decision): Ticket | undefined;
@@ -97,7 +99,7 @@ export function createMachines(
   const sightings = createSightings(store);
   const lifeCycle = createLifeCycle(store, clock, timeline, sightings);
   const health = createHealth(store, clock, timeline, hasCluster);
-  const stalls = createStalls(clock, timeline);
+  const stalls = createStalls(store.facts, clock, timeline);
   const discovery = createDiscovery(store.discovered, clock);
   const discoveries = createEmitter();
   const context: TicketContext = {
@@ -195,6 +197,7 @@ export function createMachines(
       store.transaction(() => {
         sightings.flush();
         timeline.flush();
+        stalls.flush((name) => index.byName.has(name));
         handovers.end();
       });
       const discovered = discovery.flush();
@@ -204,6 +207,7 @@ export function createMachines(
     },
     ...createStatuses(context, timeline, stalls, health),
     decide: (active) => decide(context, active),
+    canRecord: context.reviewed,
     ticketFor: (active, decision) => ticketFor(context, active, decision),
     redeem: (name, token) => redeem(context, name, token),
     keysOf,

@@ -1,5 +1,6 @@
 /** Notices a boot that has stopped half-way, and says in plain words what is likely wrong. */
 import type { Clock } from '../../lib/clock.ts';
+import type { FactStore } from '../store/facts.ts';
 import type { Timeline } from './timeline.ts';
 
 /** The last thing that a machine did, and after which it should do the next. */
@@ -18,6 +19,8 @@ export interface Stalls {
   /** The machine moved on, and nothing further is expected of it. */
   clear(machine: string): void;
   check(): void;
+  /** Keeps the stalls over a restart. A boot never waits for this write. */
+  flush(isServed: (machine: string) => boolean): void;
   /** The machine's stall, until it gets further. Asking again from the start is not further. */
   of(machine: string): string | undefined;
 }
@@ -51,9 +54,9 @@ export function explainStall(progress: Progress): string {
   }
 }
 
-export function createStalls(clock: Clock, timeline: Timeline): Stalls {
+export function createStalls(facts: FactStore, clock: Clock, timeline: Timeline): Stalls {
   const waiting = new Map<string, { progress: Progress; sinceMs: number }>();
-  const stalled = new Map<string, Progress>();
+  const stalled = new Map(JSON.parse(facts.get('stalls') ?? '[]') as [string, Progress][]);
   return {
     expect(machine, progress) {
       // Firmware that gets nowhere asks again and again. That is no progress.
@@ -75,6 +78,10 @@ export function createStalls(clock: Clock, timeline: Timeline): Stalls {
     of(machine) {
       const progress = stalled.get(machine);
       return progress && explainStall(progress);
+    },
+    flush(isServed) {
+      for (const machine of stalled.keys()) if (!isServed(machine)) stalled.delete(machine);
+      facts.set('stalls', stalled.size > 0 ? JSON.stringify([...stalled]) : undefined);
     },
     check() {
       for (const [machine, { progress, sinceMs }] of waiting) {

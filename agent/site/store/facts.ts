@@ -9,6 +9,8 @@ type Fact =
   | 'caHash'
   /** Present once this store has had the list of the cluster's Nodes. */
   | 'nodesListed'
+  /** The boots that have stalled, as JSON. */
+  | 'stalls'
   /** What a BMC said to a login, by a digest of it. It is not tried again, so that the account is not locked. */
   | `refusedLogin.${string}`
   /** The name under which this agent last held the peer's namespace. */

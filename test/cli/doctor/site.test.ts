@@ -44,7 +44,7 @@ test.concurrent('a sound site has no fault, and a stopped agent is the only one'
   await agent.apply(pxe({ boot }));
   const report = await agent.cli(['doctor']);
   expect(report).toMatch(/^ok +dhcp +192\.0\.2\.1 gives the leases on eth1/m);
-  expect(report).toContain('Faults: 0. Warnings: 0. Not checked: 0.');
+  expect(report).toContain('Faults: 0. Warnings: 0. Not checked: 0.\nChanges are under way.');
   await agent.stop();
   expect(await complaints(agent)).toEqual(
     matching(/^fault: the agent is not running -> .*systemctl start/, /^skipped: only a running agent/),
@@ -57,7 +57,7 @@ test.concurrent('agent: behind its config, and hung', async () => {
   agent.configure({ networks: [SERVER_NETWORK] });
   expect(await complaints(agent, 'agent')).toEqual(
     matching(
-      /^fault: the agent serves eth1 \(dhcp: proxy\), but the config names eth1 \(dhcp: server\) -> .*reload/,
+      /^fault: the agent has not taken the config's new networks -> .*reload/,
     ),
   );
   agent.process().signal('SIGSTOP');
@@ -228,7 +228,7 @@ test.concurrent('disk: full', async () => {
   expect(await complaints(agent, 'disk')).toEqual([]);
   writeFileSync(join(stateDir, 'filler'), Buffer.alloc(1010 * 1024));
   expect(await complaints(agent, 'disk')).toEqual(
-    matching(/^fault: only .* is free for .* -> free some space/),
+    matching(/^fault: the disk is full: only .* is free for .* -> free some space/),
   );
 });
 

@@ -1,14 +1,18 @@
 /** The built agent's status page in headless Chromium, with markup in every string that someone else supplies. */
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { beforeAll, expect, test } from 'vitest';
+import { beforeAll, describe, expect, test } from 'vitest';
 import { systemClock } from '../../../agent/lib/clock.ts';
 import { openDatabase } from '../../../agent/site/store/database.ts';
 import { createStore } from '../../../agent/site/store/store.ts';
 import { startAgent } from '../../lab/agent.ts';
+import { imageWithoutRoot } from '../../lab/disk.ts';
 import { eventually } from '../../lab/eventually.ts';
-import { AGENT_ADDRESS, createLan, SERVER_NETWORK } from '../../lab/lan.ts';
+import { BRIDGE, createLan, SERVER_NETWORK } from '../../lab/lan.ts';
+import { addBridge, connect, createNamespace } from '../../lab/network.ts';
+import { imagePxe, standInInstaller } from '../../site/installer/box.ts';
 import { machine, macOf, pxe } from '../../site/lone-agent.ts';
+import { boxesOn } from './boxes.ts';
 import { DESKTOP, openBrowser, PHONE } from './browser.ts';
 
 /** Without a slash, so that it can be a file's name too. */
@@ -18,13 +22,7 @@ const boot = { kernel: { path: 'kernel' }, args: ['done={{ urls.done }}'] };
 
 let lan, agent, browser;
 
-const curl = (...args) => lan.switch.attempt(['curl', '-fsS', '--noproxy', '*', '-m', '20', ...args]);
-
-async function startInstall(n) {
-  const { stdout } = await curl(`http://${AGENT_ADDRESS}:${agent.httpPort}/${macOf(n)}/boot.ipxe`);
-  await curl(/kernel (\S+)/.exec(stdout)[1]);
-  return /done=(\S+)done/.exec(stdout)[1];
-}
+const startInstall = (n) => boxesOn(lan, agent).bootKernel(macOf(n));
 
 async function open(options = {}, query = '') {
   const page = await browser.newPage({ viewport: DESKTOP, ...options });
@@ -56,8 +54,9 @@ beforeAll(async () => {
     pxe({ boot, vars: { [marked('key')]: marked('ours') }, machines: [1, 2, 3].map((n) => machine(n)) }),
   );
   const base = await startInstall(2);
+  const { curl, post } = boxesOn(lan, agent);
   await curl(`${base}files/${encodeURIComponent(marked('asked'))}`);
-  await curl('--data-binary', marked('report'), `${base}failed`);
+  await post(`${base}failed`, `${marked('log')}\n${marked('report')}`);
 
   // What only a peer, or a damaged store, could bring in.
   await agent.stop();
@@ -81,6 +80,151 @@ beforeAll(async () => {
   await agent.apply(pxe({ boot, machines: [machine(4), machine(5)] }, 'more'));
 });
 
+describe('a site of 200 machines', () => {
+  let site, boxes, page;
+  const [STALLED, UNKNOWN] = [macOf(200), macOf(300)];
+  const text = (selector) => page.locator(selector).textContent();
+  const says = (selector, pattern) =>
+    eventually(async () => expect(await text(selector)).toMatch(pattern), 50_000);
+  async function search(typed) {
+    await page.getByRole('searchbox').clear();
+    await page.getByRole('searchbox').pressSequentially(typed);
+  }
+  const visit = (query = '') => page.goto(`${site.agent.adminUrl}/${query}`);
+
+  beforeAll(async () => {
+    // It shares the browser's namespace, and has a cable of its own.
+    const box = await createNamespace('boxes');
+    await addBridge(box, { name: BRIDGE, address: '198.51.100.1/24' });
+    await connect(lan.site, { name: 'eth2', address: '198.51.100.2/24' }, box, { name: 'site', bridge: BRIDGE });
+    site = { box, agent: await startAgent({ host: lan.site, config: { installerDir: standInInstaller() } }) };
+    boxes = boxesOn({ switch: box, site: lan.site }, site.agent, '198.51.100.2');
+    page = await browser.newPage({ viewport: DESKTOP });
+    return () => page.close();
+  });
+
+  test('at its first run, the page names the next step; then the one after it', async () => {
+    await visit();
+    await says('#headline', /Machines may not boot[^]*no network[^]*Run pxelet setup --interface NAME/);
+    const { agent } = site;
+    agent.configure({ networks: [{ interface: 'eth2', dhcp: 'server', range: '198.51.100.20-198.51.100.99', unknown: 'inspect' }] });
+    agent.process().signal('SIGHUP');
+    await says('#headline', /needs a look[^]*no PXE[^]*pxelet apply -f FILE/);
+
+    writeFileSync(join(agent.assetDir, 'kernel'), 'kernel');
+    const machines = Array.from({ length: 200 }, (_, n) => machine(200 - n, { installed: true }));
+    await agent.apply(pxe({ boot, machines }));
+    await says('#headline', /All is well[^]*Serving 200 machines/);
+    expect(await rows(page)).toHaveLength(15);
+    // The last test but one finds it stalled.
+    await boxes.askDhcp(STALLED);
+  });
+
+  test('a row says what its next boot does, and the headline counts the armed', async () => {
+    await site.agent.cli(['reinstall', 'node-7']);
+    await boxes.post(`${await boxes.bootKernel(macOf(7))}done`);
+    await boxes.script(macOf(7));
+    await search('node-7');
+    await says('#machine-node-7 summary', /Installed[^]*was sent to its disk[^]*from its disk/);
+    await site.agent.cli(['reinstall', 'node-7']);
+    await says('#machine-node-7 summary', /Pending[^]*its install begins[^]*wipes its disk/);
+    expect(await text('#headline')).toContain('1 machine to be wiped at the next network boot: node-7');
+    expect(await page.title()).not.toContain('All is well');
+  });
+
+  test('an open row in a long list stays where it is while its machine installs', async () => {
+    await visit('?all');
+    const row = page.locator('#machine-node-90');
+    await row.evaluate((element) => element.scrollIntoView({ block: 'center' }));
+    await row.locator('summary').click();
+    const top = async () => (await row.boundingBox()).y;
+    const before = await top();
+    let base;
+    const phases = {
+      Pending: () => site.agent.cli(['reinstall', 'node-90']),
+      Installing: async () => (base = await boxes.bootKernel(macOf(90))),
+      Installed: () => boxes.post(`${base}done`),
+    };
+    for (const [phase, cause] of Object.entries(phases)) {
+      await cause();
+      await says('#machine-node-90 .badge', phase);
+      expect(Math.abs((await top()) - before), phase).toBeLessThan(3);
+    }
+  });
+
+  test("an installer's log shows by its end, and its last line is the row's", async () => {
+    const log = Array.from({ length: 19 }, (_, n) => `line ${n}: ${'unpacking '.repeat(30)}`);
+    const error = 'E: no space left on /target';
+    await boxes.post(`${await boxes.bootKernel(macOf(7))}failed`, `${log.join('\n')}\n${error}\n`);
+    await visit();
+    await says('#machine-node-7 .latest', `the installer reported a failure: ${error}`);
+    await page.locator('#machine-node-7 summary').click();
+    expect(await page.locator('#machine-node-7 samp').innerText()).toMatch(/line 18: .*\nE: no space.*$/);
+    // The peers get this status.
+    const { status } = (await site.agent.get('machines')).find(({ metadata }) => metadata.name === 'node-7');
+    expect([status.install.reason, status.report]).toEqual(Array(2).fill(expect.stringMatching(/on \/target$/)));
+  });
+
+  test('it shows hardware, power, the progress of an install, and a waiting box', async () => {
+    await imageWithoutRoot(join(site.agent.assetDir, 'disk.img'));
+    await site.agent.apply({ ...imagePxe({ machines: [machine(201, { power: { address: 'wol://' } })] }), metadata: { name: 'imaged' } });
+    await site.agent.serving();
+    await boxes.post(`${await boxes.reportHardware(macOf(201), 'PC-201')}/progress`, 'writing the image (60%)');
+    await boxes.askDhcp(UNKNOWN);
+    await boxes.reportHardware(UNKNOWN, 'PC-300');
+    await says('#discovered', /serial PC-300 · 476.9 GiB blank/);
+    expect(await page.locator('#machine-node-201 progress').getAttribute('value')).toBe('60');
+    expect(await text('#machine-node-201 .facts')).toMatch(/Wake-on-LAN.*serial PC-201.*12 cores.*nvme0n1/);
+    expect(await text('#headline')).toMatch(/1 install running: node-201[^]*1 new box waits/);
+  });
+
+  test('a search finds as one types, an exact match first', async () => {
+    const finds = async (typed, first) => {
+      await search(typed);
+      await eventually(async () => expect((await rows(page))[0]).toBe(first));
+    };
+    const { address } = (await site.agent.get('leases')).find(({ mac }) => mac === STALLED);
+    await finds('node-1', 'node-1');
+    await finds(address, 'node-200');
+    await finds('pc-201', 'node-201');
+    await finds(UNKNOWN.replaceAll(':', '-').toUpperCase(), undefined);
+    await says('#machines .hint', 'but a waiting box does');
+    expect(await text('#discovered b')).toBe(UNKNOWN);
+    // Where a router gives the leases, the agent knows the address that the machine fetched its script from.
+    await boxes.script(macOf(33));
+    await search('198.51.100.1');
+    await eventually(async () => expect(await rows(page)).toContain('node-33'));
+  });
+
+  test('it says when the cable is pulled, and when it is back', async () => {
+    await site.box.ip('link set site down');
+    await says('#headline', /Machines may not boot[^]*eth2 has no carrier[^]*Check its cable/);
+    expect(await text('#links')).toContain('Not served');
+    await site.box.ip('link set site up');
+    await says('#headline h1', 'Serving');
+  });
+
+  test('a stall outlasts a further DHCP request and a restart', async () => {
+    await visit('?q=node-200');
+    await says('#machine-node-200 .badge', 'Stalled');
+    await boxes.askDhcp(STALLED);
+    await site.agent.restart();
+    await visit('?q=node-200');
+    expect(await text('#machine-node-200 .timeline li:last-child')).not.toContain('never followed up');
+    expect(await text('#machine-node-200 summary')).toMatch(/Stalled[^]*never followed up/);
+  }, 120_000);
+
+  test('the title and the headline say when the agent does not answer, until it does', async () => {
+    await site.agent.kill();
+    await says('#headline h1', 'The agent does not answer');
+    expect([await page.title(), await text('#pulse')]).toEqual([expect.stringMatching(/does not answer$/), 'No answer']);
+    await site.agent.start();
+    await says('#headline h1', 'Serving');
+    expect([await page.title(), await text('#pulse')]).toEqual([expect.stringContaining('Serving'), 'Live']);
+    await site.agent.stop();
+  });
+});
+
 test('all that users and machines wrote stays text, and nothing comes from outside', async () => {
   const { page, response, complaints, requests, updated } = await open();
   await updated();
@@ -91,6 +235,7 @@ test('all that users and machines wrote stays text, and nothing comes from outsi
     'ours',
     'theirs',
     'asked',
+    'log',
     'report',
     'path',
     'field',
@@ -117,42 +262,46 @@ test('all that users and machines wrote stays text, and nothing comes from outsi
 
 test('it names what is wrong, and lists the problems first, without scripts too', async () => {
   const { page } = await open({ javaScriptEnabled: false });
-  expect(await page.locator('#headline li').allTextContents()).toEqual([
-    '1 network not served',
-    '1 machine failed',
-    '2 PXEs not ready',
-    '1 asset failed',
-    '1 field in conflict',
+  expect(await page.locator('h1').first().textContent()).toBe('Machines may not boot');
+  expect(await page.locator('#headline li > b').allTextContents()).toEqual([
+    `there is no interface ${INTERFACE}`,
+    'PXE broken is not Ready',
+    'PXE invalid is not Ready',
+    'PXE workers is in conflict',
     'no link to the hub',
+    '1 install failed',
     '2 machines to be wiped at the next network boot',
     '2 machines held back',
   ]);
-  const latest = (n) => page.locator(`#machine-node-${n} .latest`).textContent();
-  expect([await latest(4), await latest(1)]).toEqual([
-    'will be wiped at its next network boot',
+  const cell = (n, name) => page.locator(`#machine-node-${n} .${name}`).textContent();
+  expect([await cell(4, 'next'), await cell(1, 'next'), await cell(1, 'latest')]).toEqual([
+    'Next boot: wipes its disk',
+    'Next boot: from its disk',
     expect.stringMatching(/^waits: spec.vars.* is in conflict/),
   ]);
   expect((await rows(page))[0]).toBe('node-2');
   await page.getByRole('link', { name: '1 Failed' }).click();
   await eventually(async () => expect(await rows(page)).toEqual(['node-2']));
+  await page.getByRole('link', { name: '2 machines to be wiped' }).click();
+  await eventually(async () => expect(await rows(page)).toEqual(['node-4', 'node-5']));
   await page.close();
 });
 
-test('by keyboard: the focus, an open machine and half-typed text survive an update that moves the row', async () => {
+test('by keyboard: the focus, an open machine and half-typed text survive an update', async () => {
   const { page } = await open();
   const focused = () => page.evaluate(() => document.activeElement.closest('details')?.id);
-  await page.keyboard.press('Tab');
-  await page.keyboard.type('half');
+  await page.getByRole('searchbox').focus();
+  await page.keyboard.type('nod');
   for (let presses = 0; presses < 20 && (await focused()) !== 'machine-node-5'; presses++)
     await page.keyboard.press('Tab');
   await page.keyboard.press('Enter');
 
   await startInstall(5);
   await page.locator('#machine-node-5 .timeline').getByText('boot.ipxe').waitFor();
-  await eventually(async () => expect((await rows(page))[1]).toBe('node-5'));
+  await page.locator('#machine-node-5 .badge').getByText('Installing').waitFor();
   expect(await focused()).toBe('machine-node-5');
   expect(await page.locator('details[open]').count()).toBe(1);
-  expect(await page.getByRole('searchbox').inputValue()).toBe('half');
+  expect(await page.getByRole('searchbox').inputValue()).toBe('nod');
   await page.close();
 });
 
@@ -184,19 +333,10 @@ test('with nearly 10,000 machines it stays small, and a search finds any of them
   const { page, response } = await open();
   await page.getByRole('link', { name: '9,995 All' }).waitFor();
   const listed = await rows(page);
-  expect([listed.length, listed[0]]).toEqual([50, 'node-2']);
+  expect([listed.length, listed[0]]).toEqual([15, 'node-2']);
   expect((await response.body()).length).toBeLessThan(100_000);
   await page.getByRole('searchbox').fill(macOf(10_998).replaceAll(':', '-').toUpperCase());
-  await page.keyboard.press('Enter');
-  await eventually(async () => expect(await rows(page)).toEqual(['node-10998']));
+  await eventually(async () => expect(await rows(page)).toEqual(['node-10998']), 120_000);
   await page.close();
 }, 180_000);
 
-test('it says when the agent has stopped answering', async () => {
-  const { page } = await open();
-  await page.getByRole('status').getByText('Live').waitFor();
-  await agent.kill();
-  await eventually(async () =>
-    expect(await page.getByRole('status').textContent()).toMatch(/^No answer from the agent since/),
-  );
-});

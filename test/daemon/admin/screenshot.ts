@@ -1,89 +1,96 @@
 /**
  * Makes docs/status-page.png: `npm run build`, then as root `npx tsx test/daemon/admin/screenshot.ts [FOLDER]`.
- * The agent and the API server are real; curl and udhcpc play the machines. FOLDER gets further views.
+ * The agent and the API server are real; curl and udhcpc play the machines. FOLDER gets further views: of a phone,
+ * in the dark scheme, and with 200 machines.
  */
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { startAgent } from '../../lab/agent.ts';
 import { startApiServer } from '../../lab/apiserver.ts';
 import { cleanUp } from '../../lab/cleanup.ts';
+import { imageWithoutRoot } from '../../lab/disk.ts';
 import { eventually } from '../../lab/eventually.ts';
-import { AGENT_ADDRESS, BRIDGE, createLan, SERVER_NETWORK } from '../../lab/lan.ts';
+import { createLan, SERVER_NETWORK } from '../../lab/lan.ts';
+import { standInInstaller } from '../../site/installer/box.ts';
+import { boxesOn } from './boxes.ts';
 import { openBrowser, PHONE } from './browser.ts';
 
-const IMAGE_SERVER = `http.createServer((_, response) => response.end(Buffer.alloc(48 * 2 ** 20))).listen(8000, '127.0.0.1')`;
-
-const macOf = (n) => `52:54:00:4a:10:${String(n).padStart(2, '0')}`;
-const machine = (name, n) => ({ name, macs: [macOf(n)], address: `192.0.2.${n}` });
+const macOf = (n: number) => `52:54:00:4a:10:${n.toString(16).padStart(2, '0')}`;
+const node = (n: number, more = {}) => ({ name: `node-${n}`, macs: [macOf(n)], ...more });
 const pxe = (name, spec) => ({ apiVersion: 'pxelet.dev/v1alpha1', kind: 'PXE', metadata: { name }, spec });
 
-async function main() {
+async function main(folder?: string) {
   const lan = await createLan();
   const api = await startApiServer({ host: lan.site });
   await api.kubectl(['create', 'namespace', 'store-0042']);
-  lan.site.start([process.execPath, '-e', IMAGE_SERVER]);
   const { kubeconfig } = api;
   const agent = await startAgent({
     host: lan.site,
     config: {
-      networks: [SERVER_NETWORK],
+      networks: [{ ...SERVER_NETWORK, unknown: 'inspect' }],
       cluster: { kubeconfig },
       hub: { kubeconfig, site: 'store-0042' },
-      downloads: { bytesPerSecond: 200_000 },
+      installerDir: standInInstaller(),
     },
   });
-  writeFileSync(join(agent.assetDir, 'linux'), 'linux');
-  const boot = { kernel: { path: 'linux' }, args: ['done={{ urls.done }}'] };
-  const machines = [1, 2, 3, 4, 5, 6].map((n) => machine(`node-${n}`, 10 + n));
-  const tills = { policy: 'Always', boot, machines: [machine('till-1', 21), machine('till-2', 22)] };
-  await agent.apply(pxe('workers', { boot, files: { 'preseed.cfg': 'd-i' }, machines }), pxe('tills', tills));
-
-  const curl = (...args) => lan.switch.run(['curl', '-fsS', '--noproxy', '*', ...args]);
-  async function askDhcp(n) {
-    await lan.switch.ip(`link add nic link ${BRIDGE} address ${macOf(n)} type macvlan`, 'link set nic up');
-    await lan.switch.run('busybox udhcpc -i nic -B -f -q -n -s /bin/true -V PXEClient:Arch:00007'.split(' '));
-    await lan.switch.ip('link delete nic');
-  }
-  async function fetchScript(n) {
-    await askDhcp(n);
-    await curl('-o', '/dev/null', `tftp://${AGENT_ADDRESS}/${macOf(n)}/snponly.efi`);
-    return curl(`http://${AGENT_ADDRESS}:${agent.httpPort}/${macOf(n)}/boot.ipxe`);
-  }
-  async function bootImage(n) {
-    const script = await fetchScript(n);
-    await curl(/kernel (\S+)/.exec(script)[1]);
-    const base = /done=(\S+)done/.exec(script)[1];
-    if (n < 20) await curl(`${base}files/preseed.cfg`);
-    return base;
-  }
-
-  await fetchScript(15);
-  for (const n of [21, 22]) await bootImage(n);
-  const iso = { url: 'http://127.0.0.1:8000/till-2.4.iso', sha256: 'a'.repeat(64) };
-  await agent.apply(pxe('tills', { ...tills, assets: { iso } }));
-  for (const n of [1, 2, 3]) {
-    await curl('-d', '', `${await bootImage(10 + n)}done`);
-    const status = { conditions: [{ type: 'Ready', status: 'True' }] };
-    await api.kubectl(
-      ['create', '-f', '-'],
-      JSON.stringify({ apiVersion: 'v1', kind: 'Node', metadata: { name: `node-${n}` }, status }),
-    );
-  }
-  await curl('-d', 'no disk at /dev/nvme0n1', `${await bootImage(14)}failed`);
-  await askDhcp(87);
-  await eventually(async () => (await agent.admin('/')).includes('boot stalled'), 120_000);
-  await bootImage(16);
-
-  const browser = await openBrowser(lan.site);
-  async function shoot(path, options) {
-    const page = await browser.newPage({ viewport: { width: 1200, height: 600 }, ...options });
+  const [boxes, browser] = [boxesOn(lan, agent), await openBrowser(lan.site)];
+  async function shoot(path: string, options: object, open?: string) {
+    const page = await browser.newPage({ viewport: { width: 1280, height: 600 }, ...options });
     await page.goto(agent.adminUrl);
-    await page.locator('#machine-node-4').evaluate((row) => (row.open = true));
+    if (open) await page.locator(`#machine-${open}`).evaluate((row) => row.setAttribute('open', ''));
     await page.screenshot({ path, fullPage: true });
+    await page.close();
   }
-  await shoot('docs/status-page.png', {});
-  const folder = process.argv[2];
-  if (folder) await shoot(join(folder, 'phone.png'), { viewport: PHONE, colorScheme: 'dark' });
+  async function shootAll(name: string, open?: string) {
+    for (const colorScheme of folder ? ['light', 'dark'] : []) {
+      await shoot(join(folder!, `${name}-${colorScheme}.png`), { colorScheme }, open);
+      await shoot(join(folder!, `${name}-${colorScheme}-phone.png`), { colorScheme, viewport: PHONE }, open);
+    }
+  }
+  function joinCluster(numbers: number[]) {
+    const status = { conditions: [{ type: 'Ready', status: 'True' }] };
+    const items = numbers.map((n) => ({ apiVersion: 'v1', kind: 'Node', metadata: { name: `node-${n}` }, status }));
+    return api.kubectl(['create', '-f', '-'], JSON.stringify({ apiVersion: 'v1', kind: 'List', items }));
+  }
+  const shows = (text: string) => eventually(async () => (await agent.admin('/')).includes(text), 120_000);
+
+  await imageWithoutRoot(join(agent.assetDir, 'disk.img'));
+  writeFileSync(join(agent.assetDir, 'linux'), 'linux');
+  const power = { address: 'wol://' };
+  const workers = (machines: object[]) => pxe('workers', { image: { source: { path: 'disk.img' } }, machines });
+  const boot = { kernel: { path: 'linux' }, args: ['done={{ urls.done }}'] };
+  const running = [1, 2].map((n) => node(n, { installed: true, power }));
+  await agent.apply(workers(running), pxe('tills', { policy: 'Always', boot, machines: [{ name: 'till-1', macs: [macOf(250)] }] }));
+  await agent.serving();
+  await joinCluster([1, 2]);
+  await boxes.bootKernel(macOf(250));
+  await shows('All is well');
+  await shootAll('well');
+
+  const machines = [...running, ...[3, 4, 5].map((n) => node(n, { power }))];
+  await agent.apply(workers(machines));
+  async function install(n: number) {
+    await boxes.askDhcp(macOf(n));
+    await boxes.script(macOf(n));
+    return boxes.reportHardware(macOf(n), `PC2X${n}K7`);
+  }
+  const cause = 'writing the image\ndd: error writing /dev/nvme0n1: Input/output error';
+  await boxes.post(`${await install(3)}/failed`, cause);
+  await boxes.post(`${await install(4)}/progress`, 'writing the image (60%)');
+  await install(251);
+  await shows('PC2X251K7');
+  await shoot('docs/status-page.png', {}, 'node-4');
+  await shootAll('few', 'node-3');
+  if (!folder) return;
+
+  const more = Array.from({ length: 194 }, (_, index) => index + 6);
+  await agent.apply(workers([...machines, ...more.map((n) => node(n, { installed: n > 8 }))]));
+  await joinCluster(more.slice(3));
+  await shows('<b>193</b> Ready');
+  await shootAll('many');
+  await lan.switch.ip('link set site down');
+  await shows('no carrier');
+  await shootAll('cable');
 }
 
-await main().finally(cleanUp);
+await main(process.argv[2]).finally(cleanUp);

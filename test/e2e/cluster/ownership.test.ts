@@ -136,7 +136,7 @@ describe.concurrent('ownership', PATIENT, () => {
     const second = await createSite(cluster, 'held', { hostname: 'second' });
     await second.agent.start();
     await second.link('displaced');
-    expect(await second.agent.cli(['status'])).toMatch(/Serving nothing: first\/.*--take-over/);
+    expect(await second.agent.cli(['status'])).toMatch(/serves nothing, because the agent on first\/.*\n.*--take-over/);
     await expect(second.script(2)).rejects.toThrow('Failed to connect');
 
     const { spec: snapshot } = await first.get('lease/pxelet');

@@ -1,6 +1,8 @@
 /** The sections beside the machines. */
 import { describeBox, summarizeDisks } from '../../../api/hardware.ts';
+import { failureOf } from '../../../api/verdict.ts';
 import { formatDuration, formatSize } from '../../../lib/units.ts';
+import { counted } from '../../../lib/words.ts';
 import type { AssetInfo } from '../../../site/assets/list.ts';
 import type { PeerView, SiteView } from '../../../site/views.ts';
 import type { Snapshot } from '../snapshot.ts';
@@ -10,12 +12,12 @@ import {
   card,
   clipped,
   type Content,
-  counted,
   item,
   markup,
   type Markup,
   type Tone,
 } from './html.ts';
+import { boxesFor } from './search.ts';
 
 const PEER_TITLES = { cluster: 'k3s', hub: 'Hub' };
 
@@ -29,11 +31,12 @@ const LINKS: Record<PeerView['link'], Markup> = {
 const MODES: Record<string, string> = { server: 'gives leases', proxy: 'proxy DHCP', none: 'no DHCP' };
 
 export function linksCard({ status, at }: Snapshot): Content {
-  const networks = status.networks.map(({ interface: name, subnet, address, dhcp }) =>
-    address
+  const networks = status.networks.map(({ interface: name, subnet, address, dhcp }) => {
+    const outage = status.verdict.concerns.find(({ level, subject }) => level === 'outage' && subject === name);
+    return address && !outage
       ? item(name, badge('good', 'Serving'), `${subnet} · ${MODES[dhcp]}`)
-      : item(name, badge('bad', 'Not served'), markup`<code>pxelet doctor</code> says why`),
-  );
+      : item(name, badge('bad', 'Not served'), outage?.summary);
+  });
   const peers = (['cluster', 'hub'] as const).map((name) => {
     const peer = status.peers.find((other) => other.name === name);
     if (!peer) return item(PEER_TITLES[name], badge('idle', 'Not set up'));
@@ -42,23 +45,21 @@ export function linksCard({ status, at }: Snapshot): Content {
     const summary = markup`For ${formatDuration(at - since)} · namespace ${namespace}${behind}`;
     return item(PEER_TITLES[name], LINKS[link], summary, error, ...errors.slice(0, 3));
   });
-  return card('links', 'Links', [...peers, ...networks], 'pxelet status');
+  return card('links', 'Links', [...networks, ...peers], 'pxelet status');
 }
 
-export function readinessOf({ conditions }: SiteView['pxes'][number]): {
-  tone: Tone;
-  word: string;
-  why?: string;
-} {
-  const ready = conditions.find(({ type }) => type === 'Ready');
-  if (ready?.status === 'True') return { tone: 'good', word: ready.reason };
-  const passing = ready?.reason === 'Planning' || ready?.reason === 'AssetsPending';
-  return { tone: passing ? 'busy' : 'bad', word: passing ? 'Preparing' : 'Not ready', why: ready?.message };
+function readinessOf({ conditions }: SiteView['pxes'][number]): { tone: Tone; word: string; why?: string } {
+  const [failure, ready] = [failureOf(conditions), conditions.find(({ type }) => type === 'Ready')];
+  if (failure) return { tone: 'bad', word: failure.reason === 'Refused' ? 'Refused' : 'Not ready', why: failure.message };
+  if (conditions.some(({ reason }) => reason === 'Conflict')) return { tone: 'warn', word: 'In conflict' };
+  return ready?.status === 'True'
+    ? { tone: 'good', word: ready.reason }
+    : { tone: 'busy', word: 'Preparing', why: ready?.message };
 }
 
 export function pxesCard({ status }: Snapshot): Content {
   const pxes = status.pxes.map((pxe) => ({ ...pxe, ...readinessOf(pxe) }));
-  const entries = (['bad', 'busy', 'good'] as const)
+  const entries = (['bad', 'warn', 'busy', 'good'] as const)
     .flatMap((wanted) => pxes.filter(({ tone }) => tone === wanted))
     .map(({ name, revision, machines, tone, word, why }) =>
       item(name, badge(tone, word), `${counted(machines.total, 'machine')} · revision ${revision}`, why),
@@ -98,21 +99,15 @@ export function conflictsCard({ conflicts }: Snapshot): Content {
   return card('conflicts', 'Conflicts', entries, 'pxelet get conflicts', hint);
 }
 
-export function discoveredCard({ discovered, at }: Snapshot): Content {
-  const entries = discovered
-    .toSorted((a, b) => b.lastSeen - a.lastSeen)
-    .map(({ mac, arch, firmware, interface: name, lastSeen, hardware }) =>
-      item(
-        mac,
-        markup`<span class="when">${ago(lastSeen, at)}</span>`,
-        [
-          arch,
-          firmware.toUpperCase(),
-          `on ${name}`,
-          ...(hardware ? [describeBox(hardware), summarizeDisks(hardware)] : []),
-        ].join(' · '),
-      ),
-    );
-  const hint = markup`Add one with <code>pxelet adopt MAC</code>.`;
-  return card('discovered', 'Discovered, in no PXE', entries, 'pxelet get discovered', hint);
+export function discoveredCard(snapshot: Snapshot, search: string): Content {
+  const entries = boxesFor(snapshot, search).map(({ mac, arch, firmware, interface: name, lastSeen, hardware }) =>
+    item(
+      mac,
+      markup`<span class="when">${ago(lastSeen, snapshot.at)}</span>`,
+      hardware && `${describeBox(hardware)} · ${summarizeDisks(hardware)}`,
+      `${arch} · ${firmware.toUpperCase()} · on ${name}`,
+    ),
+  );
+  const hint = markup`No PXE lists them. Add one with <code>pxelet adopt MAC</code>.`;
+  return card('discovered', 'Waiting boxes', entries, 'pxelet get discovered', hint);
 }

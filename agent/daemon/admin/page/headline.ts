@@ -1,57 +1,39 @@
-/** The page's first line: whether anything needs a person. */
+/** The top of the page: the site's verdict, and what to do about it. */
+import type { Concern, Verdict } from '../../../api/verdict.ts';
+import { counted, figure } from '../../../lib/words.ts';
 import type { Snapshot } from '../snapshot.ts';
-import { readinessOf } from './cards.ts';
-import { counted, type Tone } from './html.ts';
-import { stateOf } from './machines.ts';
+import { clipped, markup, type Markup, sentence, type Tone, withCommands } from './html.ts';
+import { groupLink, GROUPS } from './machines.ts';
 
-export interface Headline {
-  tone: Tone;
-  title: string;
-  details: string[];
+const MAX_CONCERNS = 6;
+
+const TONES: Record<Verdict['level'], Tone> = {
+  outage: 'bad',
+  fault: 'warn',
+  warning: 'warn',
+  notice: 'busy',
+  well: 'good',
+};
+
+export function headline({ status, machines, discovered }: Snapshot): Markup {
+  const { level, title, concerns } = status.verdict;
+  // Those of machines are few, and a wipe must never be among the ones that are left out.
+  const shown = concerns.filter(({ check }, index) => index < MAX_CONCERNS || check === 'machines');
+  const more = concerns.length - shown.length;
+  return markup`<section id="headline" class="${TONES[level]}" aria-live="polite">
+    <h1>${title}</h1>
+    <ul>${shown.map(line)}</ul>
+    ${more > 0 && markup`<p>And ${more} more: <code>pxelet status</code></p>`}
+    ${level === 'well' && markup`<p>Serving ${counted(machines.length, 'machine')}. No install is asked for.</p>`}
+    ${discovered.length > 0 && markup`<p><a href="#discovered">${figure(discovered.length)} new ${discovered.length === 1 ? 'box waits' : 'boxes wait'} to be adopted</a>.</p>`}
+  </section>`;
 }
 
-export function headlineOf({ status, machines, conflicts, assets }: Snapshot): Headline {
-  const some = (items: unknown[], noun: string, what: string): string[] =>
-    items.length > 0 ? [`${counted(items.length, noun)} ${what}`] : [];
-  const inState = (state: string): unknown[] => machines.filter((machine) => stateOf(machine) === state);
-  const broken = status.pxes.filter((pxe) => readinessOf(pxe).tone === 'bad');
-
-  const outages = [
-    ...(status.displacedBy ? [`the agent on ${status.displacedBy} holds this site`] : []),
-    ...(status.networks.length === 0 ? ['no network is configured'] : []),
-    ...some(
-      status.networks.filter(({ address }) => !address),
-      'network',
-      'not served',
-    ),
-    ...status.parts.flatMap(({ name, error }) => (error ? `${name} fails: ${error}` : [])),
-  ];
-  const problems = [
-    ...some(inState('Failed'), 'machine', 'failed'),
-    ...some(inState('Unhealthy'), 'machine', 'unhealthy'),
-    ...some(inState('Halted'), 'restart', 'halted'),
-    ...some(inState('Stalled'), 'boot', 'stalled'),
-    ...some(broken, 'PXE', 'not ready'),
-    ...some(
-      assets.filter(({ state }) => state === 'failed'),
-      'asset',
-      'failed',
-    ),
-    ...some(conflicts, 'field', 'in conflict'),
-    ...status.peers.flatMap(({ name, link }) =>
-      link === 'unreachable' || link === 'displaced'
-        ? `no link to ${name === 'hub' ? 'the hub' : 'k3s'}`
-        : [],
-    ),
-  ];
-  const installs = [
-    ...some(status.armed, 'machine', 'to be wiped at the next network boot'),
-    ...some(status.heldBack, 'machine', 'held back'),
-  ];
-  if (outages.length > 0)
-    return { tone: 'bad', title: 'Machines may not boot', details: [...outages, ...problems, ...installs] };
-  if (problems.length > 0)
-    return { tone: 'warn', title: 'Serving, but needs a look', details: [...problems, ...installs] };
-  if (installs.length > 0) return { tone: 'busy', title: 'Installs are asked for', details: installs };
-  return { tone: 'good', title: 'All is well', details: [`serving ${counted(machines.length, 'machine')}`] };
+function line({ level, check, subject = '', summary, detail, fix }: Concern): Markup {
+  const more = detail && markup`: <span>${clipped(detail)}</span>`;
+  const group = check === 'machines' && GROUPS.get(subject);
+  if (group)
+    return markup`<li class="${group.tone}"><b><a href="${groupLink(subject)}">${summary}</a></b>${more}</li>`;
+  return markup`<li class="${TONES[level]}"><b>${summary}</b>${more}
+    ${fix && markup`<span class="fix">${withCommands(sentence(fix))}.</span>`}</li>`;
 }

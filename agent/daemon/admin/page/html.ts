@@ -1,4 +1,5 @@
 import { formatDuration } from '../../../lib/units.ts';
+import { figure } from '../../../lib/words.ts';
 
 /** Markup that is safe to send. Only `markup` makes it, and that escapes every string that it is given. */
 class Markup {
@@ -19,21 +20,24 @@ function sourceOf(content: Content): string {
 }
 
 /** A colour. It is never the only sign: each comes with its word. */
-export type Tone = 'good' | 'busy' | 'warn' | 'bad' | 'idle';
+export type Tone = 'good' | 'busy' | 'warn' | 'bad' | 'wipe' | 'idle';
 
 const MAX_ITEMS = 8;
 const MAX_TEXT = 400;
 
 export const badge = (tone: Tone, word: string): Markup => markup`<span class="badge ${tone}">${word}</span>`;
 
-export const figure = (count: number): string => count.toLocaleString('en');
-
-export const counted = (count: number, noun: string): string =>
-  `${figure(count)} ${noun}${count === 1 ? '' : 's'}`;
-
-/** A machine's report, or a value in conflict, may be pages long. */
+/** A value in conflict may be pages long. */
 export const clipped = (text: string): string =>
   text.length > MAX_TEXT ? `${text.slice(0, MAX_TEXT)}…` : text;
+
+/** The agent's messages put a command in double quotes. */
+export const withCommands = (text: string): Content =>
+  text
+    .split(/"((?:pxelet|systemctl|journalctl|ip) [^"]*)"/)
+    .map((part, index) => (index % 2 ? markup`<code>${part}</code>` : part));
+
+export const sentence = (text: string): string => text.charAt(0).toUpperCase() + text.slice(1);
 
 export function ago(at: number, now: number): Markup {
   const instant = new Date(at).toISOString();

@@ -1,126 +1,98 @@
-/** The machines: a count for each phase, and a bounded list with the problems first. */
-import { describeBox, summarizeDisks } from '../../../api/hardware.ts';
-import { illnessOf, summaryOf } from '../../../api/machine.ts';
-import { isWarning } from '../../../site/machines/timeline.ts';
-import type { Step } from '../../../site/store/steps.ts';
+/** The machines: a count for each group, and a bounded list with the problems first. */
+import { counted, figure } from '../../../lib/words.ts';
 import type { MachineRow, Snapshot } from '../snapshot.ts';
-import {
-  ago,
-  badge,
-  clipped,
-  type Content,
-  counted,
-  figure,
-  markup,
-  type Markup,
-  type Tone,
-} from './html.ts';
+import { type Content, markup, type Markup, type Tone } from './html.ts';
+import { machineRow, type RowSource, STATE_TONES, stateOf } from './machine.ts';
+import { addressesOf, boxesFor, machinesFor, searchOf } from './search.ts';
 
-const MAX_ROWS = 50;
-const MAX_STEPS = 20;
+const FEW_ROWS = 15;
+const MAX_ROWS = 250;
 
-/** In the order of the list. A problem is shown in place of the phase. */
-const TONES = {
-  Failed: 'bad',
-  Unhealthy: 'bad',
-  Halted: 'warn',
-  Stalled: 'warn',
-  Installing: 'busy',
-  Pending: 'idle',
-  Installed: 'good',
-  Booted: 'good',
-  Ready: 'good',
-  Discovered: 'idle',
-} satisfies Record<MachineRow['phase'] | 'Unhealthy' | 'Halted' | 'Stalled', Tone>;
-
-type State = keyof typeof TONES;
-const STATES = Object.keys(TONES) as State[];
-
-export function stateOf(machine: MachineRow): State {
-  if (machine.phase === 'Failed') return 'Failed';
-  if (machine.halted) return 'Halted';
-  if (machine.stall) return 'Stalled';
-  return illnessOf(machine) ? 'Unhealthy' : machine.phase;
+interface Group {
+  tone: Tone;
+  has(machine: MachineRow): boolean;
 }
 
-/** The query holds `q`, a search; `state`; and `open`, the machines that the reader has open, which stay listed. */
-export function machinesSection(
-  { machines, at }: Snapshot,
-  query: URLSearchParams,
-  stepsOf: (machine: string) => Step[],
-): Markup {
-  const [search, chosen] = [(query.get('q') ?? '').trim(), query.get('state') ?? ''];
-  const open = new Set(query.getAll('open').slice(0, MAX_ROWS));
-  const groups = new Map(STATES.map((state) => [state, [] as MachineRow[]]));
-  for (const machine of machines.filter(matcher(search))) groups.get(stateOf(machine))?.push(machine);
+const STATES = Object.entries(STATE_TONES).map(([state, tone]): [string, Group] => [
+  state,
+  { tone, has: (machine) => stateOf(machine) === state },
+]);
 
-  const listed = [...groups].flatMap(([state, rows]) =>
-    !chosen || state === chosen ? rows : rows.filter(({ name }) => open.has(name)),
-  );
-  const shown = listed.filter(({ name }, index) => index < MAX_ROWS || open.has(name));
-  const tile = (state: State | '', count: number): Markup =>
-    markup`<a id="state-${state}" class="tile ${state && TONES[state]}" aria-current="${String(state === chosen)}"
-      href="?${new URLSearchParams({ state, q: search }).toString()}"><b>${figure(count)}</b> ${state || 'All'}</a>`;
+/** A machine is in the group of its state, and may be in the last two as well. */
+export const GROUPS = new Map<string, Group>([
+  ...STATES,
+  ['To be wiped', { tone: 'wipe', has: ({ armed }) => armed === true }],
+  ['Held back', { tone: 'warn', has: ({ isWaiting }) => isWaiting }],
+]);
+
+export const groupLink = (state: string, more: Record<string, string> = {}): string =>
+  `?${new URLSearchParams({ state, ...more }).toString()}`;
+
+/** By state. Within one, a machine that waits or is being restarted comes first. */
+function rankOf(machine: MachineRow): number {
+  const isBusy = machine.isWaiting || machine.restart;
+  return 2 * STATES.findIndex(([state]) => state === stateOf(machine)) + (isBusy ? 0 : 1);
+}
+
+/** The query holds `q`, a search; `state`, a group; `all`; and `open`, the machines that the reader has open, which stay listed. */
+export function machinesSection(site: RowSource, snapshot: Snapshot, query: URLSearchParams): Markup {
+  const [search, chosen] = [searchOf(query), query.get('state') ?? ''];
+  const open = new Set(query.getAll('open').slice(0, MAX_ROWS));
+  const ranked = snapshot.machines.map((machine) => ({ machine, rank: rankOf(machine) })).sort((a, b) => a.rank - b.rank);
+  const found = machinesFor(snapshot, search, ranked.map(({ machine }) => machine));
+  const listed = found.filter((machine) => !chosen || GROUPS.get(chosen)?.has(machine) || open.has(machine.name));
+  const limit = query.has('all') ? MAX_ROWS : FEW_ROWS;
+  const shown = listed.filter(({ name }, index) => index < limit || open.has(name));
+
+  const tile = (name: string, count: number, tone?: Tone): Content =>
+    (count > 0 || name === chosen) &&
+    markup`<a id="group-${name.replaceAll(' ', '-')}" class="tile ${tone}" aria-current="${String(name === chosen)}"
+      href="${groupLink(name, { q: search })}"><b>${figure(count)}</b> ${name || 'All'}</a>`;
+  const more = markup`<a href="${groupLink(chosen, { q: search, all: '' })}">Show more</a>`;
+
+  function footnote(): Content {
+    const boxes = search ? boxesFor(snapshot, search).length : 0;
+    if (listed.length === 0 && boxes > 0)
+      return markup`No machine matches, but <a href="#discovered">a waiting box</a> does.`;
+    if (snapshot.machines.length === 0) return 'No machine is served yet.';
+    if (listed.length === 0) return 'No machine matches.';
+    return (
+      listed.length > shown.length &&
+      markup`Showing ${shown.length} of ${counted(listed.length, 'machine')}, problems first. ${limit < MAX_ROWS ? more : 'Search to find the others.'}`
+    );
+  }
+  const note = footnote();
 
   return markup`<section class="card" id="machines" aria-labelledby="machines-title">
     <div class="line">
       <h2 id="machines-title">Machines</h2>
       <form role="search">
-        <input type="hidden" name="state" value="${chosen}">
-        <input type="search" name="q" value="${search}" aria-label="Find a machine" placeholder="Name, MAC, address or PXE">
+        <input type="search" name="q" value="${search}" aria-label="Find a machine" placeholder="Name, IP, MAC, serial">
       </form>
     </div>
-    <nav class="tiles" aria-label="Machines by phase">
-      ${tile('', [...groups.values()].flat().length)}
-      ${[...groups].map(([state, rows]) => (rows.length > 0 || state === chosen) && tile(state, rows.length))}
+    ${shares(found)}
+    <nav class="tiles" aria-label="Groups of machines">
+      ${found.length > 0 && tile('', found.length)}
+      ${[...GROUPS].map(([name, group]) => tile(name, found.filter((one) => group.has(one)).length, group.tone))}
     </nav>
-    <div id="rows">${shown.map((machine) => row(machine, stepsOf(machine.name), at))}</div>
-    ${footnote(machines.length, listed.length, shown.length)}
+    ${shown.length > 0 && COLUMNS}
+    <div id="rows">${shown.map((machine) => machineRow(site, machine, addressesOf(snapshot, machine.macs), snapshot.at))}</div>
+    ${note && markup`<p class="hint">${note}</p>`}
   </section>`;
 }
 
-function matcher(search: string): (machine: MachineRow) => boolean {
-  const wanted = search.toLowerCase();
-  // A MAC is found in any spelling.
-  const digits = wanted.replace(/[:.-]/g, '');
-  return ({ name, pxe, address, macs }) =>
-    [name, pxe, address].some((text) => text?.includes(wanted)) ||
-    (digits.length >= 4 && macs.some((mac) => mac.replaceAll(':', '').includes(digits)));
-}
+const COLUMNS = markup`<div class="columns" id="columns" aria-hidden="true">
+  <span>Name</span><span>State</span><span>Latest</span><span>When</span><span>Next boot</span>
+</div>`;
 
-function footnote(all: number, listed: number, shown: number): Content {
-  const hint = (text: Content): Markup => markup`<p class="hint">${text}</p>`;
-  if (all === 0)
-    return hint(markup`No machine is served yet. Add a PXE with <code>pxelet apply -f FILE</code>.`);
-  if (listed === 0) return hint('No machine matches.');
-  return (
-    listed > shown &&
-    hint(`Showing ${shown} of ${counted(listed, 'machine')}, problems first. Search to find the others.`)
-  );
-}
-
-function row(machine: MachineRow, steps: Step[], now: number): Markup {
-  const { name, pxe, macs, address, lastStep, nextBoot, hardware } = machine;
-  const state = stateOf(machine);
-  const latest = summaryOf(machine) ?? 'has not asked to boot yet';
-  const box = hardware ? [describeBox(hardware), summarizeDisks(hardware)] : [];
-  const facts = [`PXE ${pxe}`, ...macs, address, ...box, nextBoot].filter(Boolean).join(' · ');
-  const earlier = steps.length > MAX_STEPS;
-  return markup`<details id="machine-${name}" data-machine="${name}">
-    <summary>
-      <b>${name}</b>${badge(TONES[state], state)}<span class="latest">${clipped(latest)}</span>
-      <span class="when">${lastStep && ago(Date.parse(lastStep.at), now)}</span>
-    </summary>
-    <p class="facts">${facts}</p>
-    <ol class="timeline" aria-label="The boot of ${name}">${steps.slice(-MAX_STEPS).map(stepItem)}</ol>
-    ${earlier && markup`<p class="facts">Earlier steps: <code>pxelet describe machine ${name}</code></p>`}
-  </details>`;
-}
-
-function stepItem(step: Step): Markup {
-  const instant = new Date(step.at).toISOString();
-  const tone: Tone =
-    step.kind === 'failed' ? 'bad' : isWarning(step) || step.kind === 'missing' ? 'warn' : 'good';
-  return markup`<li class="${tone}"><time datetime="${instant}" title="${instant}">${instant.slice(11, 19)}</time>
-    <span>${clipped(step.message)}</span></li>`;
+/** One bar for the whole site. A single machine among thousands is still wide enough to see. */
+function shares(machines: MachineRow[]): Content {
+  let end = 0;
+  const parts = STATES.map(([, group]) => {
+    const count = machines.filter((machine) => group.has(machine)).length;
+    const width = count && Math.max(count, machines.length / 100);
+    end += width;
+    return count > 0 && markup`<rect class="${group.tone}" x="${end - width}" width="${width}" height="1"/>`;
+  });
+  return end > 0 && markup`<svg class="shares" viewBox="0 0 ${end} 1" preserveAspectRatio="none" aria-hidden="true">${parts}</svg>`;
 }

@@ -1,0 +1,132 @@
+/** Whether a site needs a person. The status page, `status`, `doctor` and the hub all ask here. */
+import { groupBy } from '../lib/collections.ts';
+import { counted, listed } from '../lib/words.ts';
+import { illnessOf, type MachineStatus } from './machine.ts';
+import type { Condition } from './status.ts';
+
+/** The gravest first. An outage may keep every machine from booting, and a notice needs nobody. */
+export const LEVELS = ['outage', 'fault', 'warning', 'notice'] as const;
+export type Level = (typeof LEVELS)[number];
+
+export interface Concern {
+  level: Level;
+  /** A few words. Of the agent's own concerns, the hub gets no more than these. */
+  summary: string;
+  detail?: string;
+  fix?: string;
+  /** The check of `doctor` that reports it. */
+  check?: string;
+  /** The interface that it is about, or the group of machines. */
+  subject?: string;
+}
+
+export interface Verdict {
+  /** That of its gravest concern. */
+  level: Level | 'well';
+  title: string;
+  concerns: Concern[];
+}
+
+const TITLES: Record<Verdict['level'], string> = {
+  outage: 'Machines may not boot',
+  fault: 'Serving, but needs a look',
+  warning: 'Serving, but needs a look',
+  notice: 'Changes are under way',
+  well: 'All is well',
+};
+
+/** For a view that cannot ask the agent. */
+export const NO_ANSWER = 'The agent does not answer';
+
+export function verdictOf(found: Concern[]): Verdict {
+  const concerns = LEVELS.flatMap((wanted) => found.filter(({ level }) => level === wanted));
+  const level = concerns[0]?.level ?? 'well';
+  return { level, title: TITLES[level], concerns };
+}
+
+export const sentenceOf = ({ summary, detail }: Concern): string =>
+  detail ? `${summary}: ${detail}` : summary;
+
+/** What has gone wrong with a machine. It is shown in place of the phase. */
+export interface Trouble {
+  state: 'Failed' | 'Halted' | 'Stalled' | 'Unhealthy';
+  cause: string;
+}
+
+export function troubleOf(status: Partial<MachineStatus>): Trouble | undefined {
+  const { phase, install, halted, stall, waiting } = status;
+  if (phase === 'Failed') return { state: 'Failed', cause: install?.reason ?? waiting ?? 'no reason given' };
+  if (halted) return { state: 'Halted', cause: halted };
+  if (stall) return { state: 'Stalled', cause: stall };
+  const illness = illnessOf(status);
+  return illness ? { state: 'Unhealthy', cause: illness } : undefined;
+}
+
+/** What the verdict needs to know of a machine. */
+export interface Standing {
+  name: string;
+  phase?: string;
+  trouble?: Trouble['state'];
+  armed?: boolean;
+  isWaiting: boolean;
+}
+
+const TROUBLES: Record<Trouble['state'], [noun: string, what: string]> = {
+  Failed: ['install', 'failed'],
+  Unhealthy: ['machine', 'unhealthy'],
+  Halted: ['restart', 'halted'],
+  Stalled: ['boot', 'stalled'],
+};
+
+export function machineConcerns(machines: Standing[]): Concern[] {
+  const about = (subject: string, some: Standing[], level: Level, noun: string, what: string): Concern[] => {
+    const names = some.map(({ name }) => name).sort((a, b) => a.length - b.length || (a < b ? -1 : 1));
+    const fix = level === 'notice' ? undefined : `see "pxelet describe machine ${names[0]}"`;
+    const summary = `${counted(some.length, noun)} ${what}`;
+    return some.length > 0 ? [{ level, check: 'machines', subject, summary, detail: listed(names), fix }] : [];
+  };
+  const troubled = groupBy(machines, ({ trouble }) => trouble);
+  const installing = machines.filter(({ phase, trouble }) => phase === 'Installing' && !trouble);
+  const [armed, waiting] = [machines.filter((one) => one.armed), machines.filter((one) => one.isWaiting)];
+  return [
+    ...(Object.keys(TROUBLES) as Trouble['state'][]).flatMap((state) =>
+      about(state, troubled.get(state) ?? [], 'warning', ...TROUBLES[state]),
+    ),
+    ...about('Installing', installing, 'notice', 'install', 'running'),
+    ...about('To be wiped', armed, 'notice', 'machine', 'to be wiped at the next network boot'),
+    ...about('Held back', waiting, 'notice', 'machine', 'held back'),
+  ];
+}
+
+/** A PXE that is not ready for one of these reasons is making progress. */
+const PASSING = ['Planning', 'AssetsPending', 'Deleting'];
+
+/** The condition that keeps a PXE from working until someone acts. A conflict is no failure. */
+export const failureOf = (conditions: Condition[]): Condition | undefined =>
+  conditions.find(
+    ({ type, status, reason }) =>
+      status === 'False' &&
+      (type === 'Ready' ? !PASSING.includes(reason) : reason === 'Failed' || reason === 'Refused'),
+  );
+
+export function pxeConcerns(pxes: { name: string; conditions: Condition[] }[]): Concern[] {
+  if (pxes.length === 0) {
+    const [summary, fix] = ['there is no PXE, so no machine boots', 'add one with "pxelet apply -f FILE"'];
+    return [{ level: 'warning', check: 'pxes', summary, fix }];
+  }
+  return pxes.flatMap(({ name, conditions }) =>
+    conditions.flatMap(({ type, status, reason, message }): Concern[] => {
+      const say = (level: Level, what: string, fix?: string): Concern[] => [
+        { level, check: 'pxes', summary: `PXE ${name} ${what}`, detail: message, fix },
+      ];
+      if (status === 'True') return [];
+      if (reason === 'Conflict')
+        return say('fault', 'is in conflict', `pick a side with "pxelet resolve ${name}"`);
+      // AssetsReady repeats Ready. An edit that has yet to reach a peer, or is refused there, is the agent's concern.
+      if (type !== 'Ready') return [];
+      return failureOf(conditions.filter((other) => other.type !== 'Synced'))
+        ? say('fault', 'is not Ready', `see "pxelet describe pxe ${name}"`)
+        : say('notice', reason === 'Deleting' ? 'is being deleted' : 'is being prepared');
+    }),
+  );
+}

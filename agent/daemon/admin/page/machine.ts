@@ -1,0 +1,121 @@
+/** One machine: its line in the list and, when that is opened, its facts and its timeline. */
+import { describeBox, describeDisk } from '../../../api/hardware.ts';
+import { healthOf, type RestartStatus, summaryOf } from '../../../api/machine.ts';
+import { schemeOf } from '../../../api/power.ts';
+import type { Trouble } from '../../../api/verdict.ts';
+import { formatSize } from '../../../lib/units.ts';
+import { counted } from '../../../lib/words.ts';
+import { NEXT_BOOT } from '../../../site/machines/machine-status.ts';
+import { isWarning } from '../../../site/machines/timeline.ts';
+import type { Site } from '../../../site/site.ts';
+import type { Step, StepKind } from '../../../site/store/steps.ts';
+import type { MachineRow } from '../snapshot.ts';
+import { ago, badge, clipped, type Content, markup, type Markup, type Tone, withCommands } from './html.ts';
+
+export type RowSource = Pick<Site, 'machines' | 'store'>;
+
+const MAX_STEPS = 20;
+const MAX_LOG_LINES = 20;
+
+/** In the order of the list. */
+export const STATE_TONES = {
+  Failed: 'bad',
+  Unhealthy: 'bad',
+  Halted: 'warn',
+  Stalled: 'warn',
+  Installing: 'busy',
+  Restarting: 'busy',
+  Pending: 'idle',
+  Installed: 'good',
+  Booted: 'good',
+  Ready: 'good',
+  Discovered: 'idle',
+} satisfies Record<MachineRow['phase'] | Trouble['state'] | 'Restarting', Tone>;
+
+export const stateOf = ({ trouble, restart, phase }: MachineRow): keyof typeof STATE_TONES =>
+  trouble ?? (restart && phase !== 'Installing' ? 'Restarting' : phase);
+
+function nextBootOf({ armed, isWaiting, nextBoot }: MachineRow): [Tone, string] {
+  if (armed) return ['wipe', 'wipes its disk'];
+  if (nextBoot === NEXT_BOOT.live) return ['idle', 'from the network'];
+  if (nextBoot !== NEXT_BOOT.disk) return ['busy', 'resumes its install'];
+  return [isWaiting ? 'warn' : 'idle', 'from its disk'];
+}
+
+/** The steps that end a boot. For an armed machine they are of the install before. */
+const AT_REST: string[] = ['disk', 'installed', 'ready', 'adopted', 'healthy'] satisfies StepKind[];
+
+function latestOf(machine: MachineRow): string {
+  const { armed, lastStep } = machine;
+  const isStale = armed && AT_REST.includes(lastStep?.kind ?? '');
+  // That it will be wiped has a column of its own.
+  const summary = summaryOf({ ...machine, armed: false, lastStep: isStale ? undefined : lastStep });
+  return summary ?? (armed ? 'its install begins when it boots from the network' : 'has not asked to boot yet');
+}
+
+export function machineRow(site: RowSource, machine: MachineRow, leased: string[], now: number): Markup {
+  const { name, lastStep, phase } = machine;
+  const state = stateOf(machine);
+  const [nextTone, next] = nextBootOf(machine);
+  const percent = phase === 'Installing' && /\((\d+)%\)$/.exec(lastStep?.message ?? '')?.[1];
+  const isCalm = STATE_TONES[state] === 'good' && nextTone === 'idle';
+  const steps = site.machines.timeline.recent(name);
+  return markup`<details id="machine-${name}" data-machine="${name}">
+    <summary class="${isCalm && 'calm'}">
+      <b>${name}</b>${badge(STATE_TONES[state], state)}
+      <span class="latest">${withCommands(clipped(latestOf(machine)))}${percent && markup`<progress aria-label="The install of ${name}" max="100" value="${percent}"></progress>`}</span>
+      <span class="when">${lastStep && ago(Date.parse(lastStep.at), now)}</span>
+      <span class="next ${nextTone}"><small>Next boot: </small>${next}</span>
+    </summary>
+    <dl class="facts">${facts(machine, leased, site.store.power.get(name).keptOff)}</dl>
+    <ol class="timeline" aria-label="The boot of ${name}">${steps.slice(-MAX_STEPS).map(stepItem)}</ol>
+    ${steps.length > MAX_STEPS && markup`<p class="hint">Earlier steps: <code>pxelet describe machine ${name}</code></p>`}
+  </details>`;
+}
+
+const DRIVERS: Record<string, string> = {
+  redfish: 'Redfish',
+  'redfish+http': 'Redfish',
+  ipmi: 'IPMI',
+  wol: 'Wake-on-LAN',
+  command: 'a command',
+};
+
+const RESTART_STEPS: Record<RestartStatus['step'], string> = {
+  drain: 'its work is being moved to other nodes',
+  restart: 'it has been told to restart',
+  install: 'it is being installed',
+  join: 'it is awaited in the cluster',
+  uncordon: 'it is being given work again',
+};
+
+function facts(machine: MachineRow, leased: string[], isKeptOff: boolean | undefined): Content {
+  const { pxe, macs, address, phase, hardware, power, restart } = machine;
+  const fact = (term: string, ...values: (string | false | undefined)[]): Content =>
+    values.some(Boolean) && markup`<dt>${term}</dt>${values.map((value) => value && markup`<dd>${value}</dd>`)}`;
+  const { processor, cores = 0, memoryBytes = 0, disks = [] } = hardware ?? {};
+  const parts = [processor, cores && counted(cores, 'core'), memoryBytes && `${formatSize(memoryBytes)} of memory`];
+  return [
+    fact('PXE', pxe),
+    fact('Network', [...new Set([address, ...leased]), ...macs].filter(Boolean).join(' · ')),
+    fact('Health', phase !== 'Failed' && healthOf(machine)?.message),
+    fact(
+      'Power',
+      power && `switched by ${DRIVERS[schemeOf(power.address)]}`,
+      isKeptOff && 'it was switched off on purpose, and stays off',
+      restart && RESTART_STEPS[restart.step],
+    ),
+    fact('Box', hardware && describeBox(hardware), parts.filter(Boolean).join(' · ')),
+    fact('Disks', ...disks.map(describeDisk)),
+  ];
+}
+
+function stepItem(step: Step): Markup {
+  const instant = new Date(step.at).toISOString();
+  const tone: Tone =
+    step.kind === 'failed' ? 'bad' : isWarning(step) || step.kind === 'missing' ? 'warn' : 'good';
+  // The lines after the first are an installer's log, whose error is at the end.
+  const [first = '', ...log] = step.message.split('\n');
+  return markup`<li class="${tone}"><time datetime="${instant}" title="${instant}">${instant.slice(11, 19)}</time>
+    <span>${clipped(first)}${log.length > 0 && markup`<samp>${log.slice(-MAX_LOG_LINES).join('\n')}</samp>`}</span></li>`;
+}
