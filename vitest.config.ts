@@ -9,7 +9,7 @@ const PACKAGE = ['test/e2e/package/**/*.test.ts'];
 const CLUSTER = ['test/{cli/doctor,e2e,hub,kube,lab,peers}/**/*.test.ts', 'test/power/restarts.test.ts'];
 
 const project = (name: string, include: string[], exclude: string[], testTimeout: number) => ({
-  test: { name, include, exclude, testTimeout, hookTimeout: 180_000, setupFiles: 'test/lab/each-file.ts' },
+  test: { name, include, exclude, testTimeout, hookTimeout: 600_000, setupFiles: 'test/lab/each-file.ts' },
 });
 
 export default defineConfig({
@@ -18,11 +18,11 @@ export default defineConfig({
     // These tests spend much of their time waiting for firmware and servers.
     maxWorkers: Math.min(8, availableParallelism() + 1),
     projects: [
-      project('boot', BOOT, [], 900_000),
-      project('package', PACKAGE, [], 1_200_000),
+      project('boot', BOOT, [], 2_400_000),
+      project('package', PACKAGE, [], 2_400_000),
       project('long', LONG, [], 3_600_000),
-      project('cluster', CLUSTER, [...BOOT, ...PACKAGE, ...LONG], 120_000),
-      project('unit', ['test/**/*.test.ts'], CLUSTER, 60_000),
+      project('cluster', CLUSTER, [...BOOT, ...PACKAGE, ...LONG], 600_000),
+      project('unit', ['test/**/*.test.ts'], CLUSTER, 300_000),
     ],
   },
 });

@@ -19,7 +19,7 @@ beforeAll(async () => {
   // Leaves room for 232 transfers and as many connections.
   await limit('--nofile=1024:');
   await expectInSync();
-}, 300_000);
+});
 
 afterEach(() => {
   const run = site.agent.process();

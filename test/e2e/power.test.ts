@@ -37,7 +37,7 @@ test('power wakes a machine, restart cycles one, and doctor names the one that c
 
   await expect(agent.cli(['restart', 'running', 'plain'])).rejects.toThrow('plain has no power control');
   await agent.cli(['restart', 'running']);
-  await eventually(() => expect(chassis.changes).toEqual(['off', 'on']), 100_000);
+  await eventually(() => expect(chassis.changes).toEqual(['off', 'on']));
   const { code, stdout } = await agent.tryCli(['doctor', 'power']);
   expect([code, stdout]).toEqual([
     1,

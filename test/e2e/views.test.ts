@@ -42,11 +42,11 @@ async function expectVerdict(title: string, summaries: string[]) {
   };
   const words = ({ title, concerns }) => [title, ...concerns.map(({ summary }) => summary)];
   const expected = [title, ...summaries];
-  await eventually(async () => expect(await page()).toEqual(expected), 100_000);
+  await eventually(async () => expect(await page()).toEqual(expected));
   await eventually(async () => {
     const { items } = JSON.parse(await lan.site.run(atHub('sites', '-o', 'json')));
     expect(words(items.find(({ name }) => name === SITE).verdict)).toEqual(expected);
-  }, 100_000);
+  });
 
   const status = await agent.cli(['status']);
   const doctor = await agent.tryCli(['doctor', ...CHECKS]);
@@ -87,7 +87,7 @@ test('all is well', async () => {
   await setNodeReady('True');
   await agent.apply(workers([running]));
   expect((await expectVerdict('All is well', [])).stdout).toContain('Faults: 0. Warnings: 0.');
-}, 300_000);
+});
 
 test('an armed machine and one that is held back, which each list names too', async () => {
   const wiped = /node-1\b.* will be wiped at its next network boot/;
@@ -109,7 +109,7 @@ test('an armed machine and one that is held back, which each list names too', as
       expect(text).toMatch(wiped);
       expect(text).toMatch(waits);
       expect(text.match(/will be wiped/g)).toHaveLength(1);
-    }, 100_000);
+    });
   }
   expect(await agent.cli(['describe', 'machine', 'node-1'])).toMatch(
     /Next boot: +will be wiped at its next network boot/,
@@ -119,7 +119,7 @@ test('an armed machine and one that is held back, which each list names too', as
   );
   expect(await agent.cli(['confirm', 'node-2'])).toContain('node-2 will be wiped at its next network boot');
   await agent.apply(workers([running]));
-}, 300_000);
+});
 
 test('a pulled cable, a faulty config and a full disk', async () => {
   await lan.switch.ip('link set site down');
@@ -130,7 +130,7 @@ test('a pulled cable, a faulty config and a full disk', async () => {
   expect((await agent.tryCli(['doctor'])).stdout).toMatch(/\nMachines may not boot\.\n$/);
   await lan.switch.ip('link set site up');
   await local.run(['rm', join(stateDir, 'filler')]);
-}, 300_000);
+});
 
 test('an edit of the config that was never reloaded, and a write that the hub refuses', async () => {
   const metadata = { name: 'no-red' };
@@ -148,7 +148,7 @@ test('an edit of the config that was never reloaded, and a write that the hub re
   const faults = ['the hub refuses a write', "the agent has not taken the config's new logLevel"];
   expect((await expectVerdict(LOOK, faults)).code).toBe(1);
   agent.configure({ logLevel: undefined });
-}, 300_000);
+});
 
 function paint(colour: string, ...flags: string[]) {
   const patch = JSON.stringify({ spec: { vars: { colour } } });
@@ -161,7 +161,7 @@ test('a conflict and an unhealthy machine', async () => {
   await expectVerdict(LOOK, ['PXE workers is in conflict', '1 machine unhealthy']);
   await agent.cli(['resolve', 'workers', '--take', 'hub']);
   await setNodeReady('True');
-}, 300_000);
+});
 
 test('a halted restart', async () => {
   // With no kubelet to stop it, an evicted pod stays.
@@ -170,4 +170,4 @@ test('a halted restart', async () => {
   await create({ ...pod, spec: { ...pod.spec, serviceAccountName: 'till', terminationGracePeriodSeconds: 3600 } });
   await agent.cli(['restart', 'node-3']);
   expect((await expectVerdict(LOOK, ['1 restart halted'])).stdout).toMatch(/^warning +machines/m);
-}, 300_000);
+});

@@ -1,7 +1,8 @@
 import { beforeAll, expect, test, vi } from 'vitest';
 import { parse } from 'yaml';
+import { eventually } from '../lab/eventually.ts';
 import type { Process } from '../lab/process.ts';
-import { createSite, type Hub, MAC, type Site, soon, startHub, workers } from './fleet.ts';
+import { createSite, type Hub, MAC, type Site, startHub, workers } from './fleet.ts';
 
 let hub: Hub;
 let controller: Process;
@@ -25,14 +26,14 @@ test('until "hub run" runs, a site says what it waits for', async () => {
   expect((await hub.tryCli(['status'])).stderr).toContain('is no hub yet');
   sites = [await createSite(hub, 'east'), await createSite(hub, 'west')];
   await Promise.all(sites.map((site) => site.start().then(() => site.apply(workers()))));
-  await soon(async () => expect((await sites[0].link()).error).toContain('is "pxelet hub run" running'));
+  await eventually(async () => expect((await sites[0].link()).error).toContain('is "pxelet hub run" running'));
   controller = await hub.run();
-  await soon(() => sites.every((site) => site.logged('connected')));
+  await eventually(() => sites.every((site) => site.logged('connected')));
   expect((await hub.get('csr')).items).toHaveLength(2);
 });
 
 test('same-named PXEs become one PXEFleet', async () => {
-  await soon(async () =>
+  await eventually(async () =>
     expect(await status()).toMatchObject({
       sites: { total: 2, connected: 2, failing: 0 },
       machines: { total: 2, pending: 2 },
@@ -56,21 +57,21 @@ test("silence is judged by the hub's clock, and a restart or a heartbeat writes 
   const silent = async () => (await status()).problems.map(({ site }: { site: string }) => site);
   await beat('east', { renewTime: '1999-01-01T00:00:00.000000Z' });
   await beat('west', { renewTime: '2099-01-01T00:00:00.000000Z', leaseDurationSeconds: 1 });
-  await soon(async () => expect(await silent()).toEqual(['west']));
+  await eventually(async () => expect(await silent()).toEqual(['west']));
 
   expect((await controller.stop()).code).toBe(0);
   controller = await hub.run();
   await controller.waitFor('connected');
   await beat('east', { renewTime: '1999-01-01T00:01:00.000000Z' });
   await beat('west', { leaseDurationSeconds: 180 });
-  await soon(async () => expect(await silent()).toEqual([]));
+  await eventually(async () => expect(await silent()).toEqual([]));
   expect(controllerWrites()).toHaveLength(writes + 2);
 });
 
 test('the PXEFleet goes with the last PXE', async () => {
   await hub.kubectl(['delete', 'namespace', 'west', '--timeout=120s']);
-  await soon(async () => expect(await status()).toMatchObject({ sites: { total: 1 }, duplicateMacs: [] }));
+  await eventually(async () => expect(await status()).toMatchObject({ sites: { total: 1 }, duplicateMacs: [] }));
   await sites[0].start();
   await sites[0].atHub.call('DELETE', 'pxes/workers');
-  await soon(async () => expect((await hub.get('pxefleets')).items).toEqual([]));
+  await eventually(async () => expect((await hub.get('pxefleets')).items).toEqual([]));
 });

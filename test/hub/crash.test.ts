@@ -6,8 +6,9 @@ import { request } from 'node:https';
 import type { AddressInfo } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
 import { CONTROLLER_LEASE } from '../../agent/api/lease.ts';
+import { eventually } from '../lab/eventually.ts';
 import type { Process } from '../lab/process.ts';
-import { fileWith, soon } from './fleet.ts';
+import { fileWith } from './fleet.ts';
 import { bootOf, type LocalHub, putSecret, startFleet, startLocalHub } from './sites-in-process.ts';
 
 /**
@@ -49,7 +50,7 @@ async function runOneWriteAtATime(hub: LocalHub, onWrite: (write: string) => voi
   const lives = (async () => {
     while (!stopped) {
       // Spares each successor the 30 s for which the Lease outlives its holder.
-      await soon(async () => {
+      await eventually(async () => {
         if (await hub.admin.get(CONTROLLER_LEASE))
           await hub.admin.mergePatch(CONTROLLER_LEASE, { spec: null });
       });
@@ -83,7 +84,7 @@ test('no machine is wiped twice, no wave is skipped and no PXE is deleted', asyn
   });
 
   await roll('v2');
-  await soon(() => canary.images().includes('v2'));
+  await eventually(() => canary.images().includes('v2'));
   const midway = hub.api.snapshot();
   await until({ phase: 'Complete', sites: { done: 2 } });
   expect(writes.splice(0)).toEqual([
@@ -102,9 +103,9 @@ test('no machine is wiped twice, no wave is skipped and no PXE is deleted', asyn
   // A halt takes back the write for a site that is cut off, and the next revision mends the canary.
   const mend = await later.cut();
   await roll('bad', { waves: [{ percent: 100 }] });
-  await soon(async () => expect(await kernelAtHub()).toEqual(bootOf('bad')));
+  await eventually(async () => expect(await kernelAtHub()).toEqual(bootOf('bad')));
   await until({ phase: 'Halted' });
-  await soon(async () => expect(await kernelAtHub()).toEqual(bootOf('v2')));
+  await eventually(async () => expect(await kernelAtHub()).toEqual(bootOf('v2')));
   await mend();
   await roll('v1', { waves: [{ percent: 100 }] });
   await until({ phase: 'Complete', sites: { done: 2 } });

@@ -5,19 +5,9 @@ import { X509CertificateGenerator } from '@peculiar/x509';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { parse } from 'yaml';
 import type { Csr } from '../../agent/api/enrolment.ts';
+import { eventually } from '../lab/eventually.ts';
 import { local } from '../lab/process.ts';
-import {
-  caKeyOf,
-  conditionOf,
-  createSite,
-  fileWith,
-  type Hub,
-  type Site,
-  soon,
-  startHub,
-  startSite,
-  workers,
-} from './fleet.ts';
+import { caKeyOf, conditionOf, createSite, fileWith, type Hub, type Site, startHub, startSite, workers } from './fleet.ts';
 
 const HOUR_MS = 3_600_000;
 let hub: Hub;
@@ -72,7 +62,7 @@ describe.concurrent('enrolment', { timeout: 400_000 }, () => {
     expect(exp - iat).toBe(24 * 3600);
 
     await site.start([], clockOffBy(5 * 365 * 24 * HOUR_MS));
-    await soon(() => site.logged('connected') === 1);
+    await eventually(() => site.logged('connected') === 1);
     const first = certificateOf(site);
     expect(first.subject).toBe(`CN=${await site.user()}`);
     expect(statSync(site.credential).mode & 0o777).toBe(0o600);
@@ -84,7 +74,7 @@ describe.concurrent('enrolment', { timeout: 400_000 }, () => {
     await age(site, -HOUR_MS, HOUR_MS + 30_000);
     const halfLife = Date.now() + 15_000;
     await site.start([], clockOffBy(-5 * 365 * 24 * HOUR_MS));
-    await soon(() => site.logged('renewed the certificate') === 1);
+    await eventually(() => site.logged('renewed the certificate') === 1);
     expect(Date.now()).toBeGreaterThan(halfLife - 2000);
     expect(certificateOf(site).publicKey.equals(first.publicKey)).toBe(false);
     expect((await site.link()).credentialExpiresAt).toBe(Date.parse(certificateOf(site).validTo));
@@ -100,14 +90,14 @@ describe.concurrent('enrolment', { timeout: 400_000 }, () => {
     const { token } = userIn(site.kubeconfig);
     writeFileSync(site.kubeconfig, readFileSync(site.kubeconfig, 'utf8').replace(token, token.slice(0, -8)));
     await site.start();
-    await soon(async () => expect((await site.link()).error).toContain('pxelet hub enroll expired'));
+    await eventually(async () => expect((await site.link()).error).toContain('pxelet hub enroll expired'));
     expect(await site.cli(['status'])).toContain('credential expired');
 
     // Without a common base, these would be conflicts.
     await site.apply(workers({ vars: { a: 'site', b: 'old' } }));
     await site.atHub.patch({ spec: { vars: { b: 'hub' } } });
     writeFileSync(site.kubeconfig, await hub.cli('enroll', 'expired'));
-    await soon(async () => expect((await site.atHub.pxe()).spec.vars).toEqual({ a: 'site', b: 'hub' }));
+    await eventually(async () => expect((await site.atHub.pxe()).spec.vars).toEqual({ a: 'site', b: 'hub' }));
   });
 
   test('a site that cannot store its certificate asks for only one, and a new name leaves the old behind', async () => {
@@ -115,16 +105,16 @@ describe.concurrent('enrolment', { timeout: 400_000 }, () => {
     const obstacle = `${site.credential}.incoming`;
     mkdirSync(obstacle, { recursive: true });
     await site.start();
-    await soon(async () => expect((await site.link()).error).toContain('EISDIR'));
+    await eventually(async () => expect((await site.link()).error).toContain('EISDIR'));
     rmdirSync(obstacle);
     await site.apply(workers());
-    await soon(() => site.atHub.machine());
+    await eventually(() => site.atHub.machine());
     expect(await requestsOf('cramped')).toHaveLength(1);
 
     await site.stop();
     site.configure({ hub: { site: 'renamed', kubeconfig: fileWith(await hub.cli('enroll', 'renamed')) } });
     await site.start();
-    await soon(async () => conditionOf(await hub.at('renamed').pxe(), 'Ready')?.status === 'True');
+    await eventually(async () => conditionOf(await hub.at('renamed').pxe(), 'Ready')?.status === 'True');
     expect((await site.get('inventory')).map(({ namespace }) => namespace)).toEqual(['renamed']);
   });
 
@@ -150,7 +140,7 @@ describe.concurrent('enrolment', { timeout: 400_000 }, () => {
     expect(await site.get('machines')).toHaveLength(1);
 
     writeFileSync(site.kubeconfig, bootstrap);
-    await soon(() => site.atHub.pxe());
+    await eventually(() => site.atHub.pxe());
   });
 
   async function request(
@@ -232,7 +222,7 @@ describe.concurrent('enrolment', { timeout: 400_000 }, () => {
       stranger: undefined,
       ...Object.fromEntries(denied.map((name) => [name, 'Denied'])),
     };
-    await soon(async () => expect(await verdicts()).toStrictEqual(expected));
+    await eventually(async () => expect(await verdicts()).toStrictEqual(expected));
   });
 
   test('bad input is refused with its cause', async () => {
@@ -255,7 +245,7 @@ describe.concurrent('enrolment', { timeout: 400_000 }, () => {
       kubeconfig: fileWith(await hub.cli('enroll', 'intended')),
     });
     await site.start();
-    await soon(async () =>
+    await eventually(async () =>
       expect((await site.link()).error).toContain('enrols the site intended, but hub.site is mixed-up'),
     );
   });

@@ -9,8 +9,6 @@ import { addBridge, connect, createNamespace, cut, drop } from '../lab/network.t
 import type { Host } from '../lab/process.ts';
 
 export const MAC = '52:54:00:12:34:56';
-export const PATIENCE_MS = 120_000;
-export const soon = <T>(check: () => T | Promise<T>) => eventually(check, PATIENCE_MS);
 
 export const workers = (spec: object = {}, name = 'workers') => ({
   apiVersion: 'pxelet.dev/v1alpha1',
@@ -131,7 +129,7 @@ export async function createSite(hub: Hub, name: string, options: SiteOptions = 
     async isolate() {
       const before = logged('cannot reach the peer');
       const mend = await uplink.cut();
-      await soon(() => logged('cannot reach the peer') > before);
+      await eventually(() => logged('cannot reach the peer') > before);
       return mend;
     },
     user: async (): Promise<string> =>
@@ -148,7 +146,7 @@ export async function startSite(
   const site = await createSite(hub, name, options);
   await site.start();
   await site.apply(workers(options?.spec));
-  await soon(async () => conditionOf(await site.atHub.pxe(), 'Ready')?.status === 'True');
+  await eventually(async () => conditionOf(await site.atHub.pxe(), 'Ready')?.status === 'True');
   return site;
 }
 

@@ -9,9 +9,10 @@ import { changePxe } from '../../agent/site/commands/edits.ts';
 import { setField } from '../../agent/site/merge/fields.ts';
 import { PXELET } from '../lab/agent.ts';
 import { tempDir } from '../lab/cleanup.ts';
+import { eventually } from '../lab/eventually.ts';
 import { freePort, local } from '../lab/process.ts';
 import { tool } from '../lab/tools.ts';
-import { conditionOf, soon } from './fleet.ts';
+import { conditionOf } from './fleet.ts';
 import { bootOf, type LocalHub, type LocalSite, macOf, startLocalHub } from './sites-in-process.ts';
 
 vi.setConfig({ testTimeout: 300_000 });
@@ -22,7 +23,7 @@ let site: LocalSite;
 beforeAll(async () => {
   hub = await startLocalHub();
   site = await hub.addSite('nodes');
-}, 300_000);
+});
 
 async function at(line: string, stdin?: object | string, env = {}) {
   const { code, stdout, stderr } = await hub.cli([...line.split(' '), '--site', site.name], stdin, env);
@@ -62,7 +63,7 @@ test('hub sites lists a site with no PXE too, and enrolling again says what beco
   expect(await user()).not.toBe(first);
   expect((await hub.api.get('namespace', 'empty')).metadata.labels.ring).toBe('canary');
 
-  await soon(async () => expect(await statusOf('discovered-525400000002')).toBeDefined());
+  await eventually(async () => expect(await statusOf('discovered-525400000002')).toBeDefined());
   const { stdout } = await hub.cli(['hub', 'sites']);
   expect(stdout).toMatch(/^empty +- +never +- +- +0 +0 +0 +The agent does not answer$/m);
   expect(stdout).toMatch(new RegExp(`^${site.name} +${VERSION} +\\w+ ago +- +[\\d.]+ \\w+ +1 +0 +1 +\\w[\\w ,]+$`, 'm'));
@@ -82,9 +83,9 @@ test('one of two "hub run" acts, and hub status fails when none does', async () 
     ]);
   const ask = async (port: number, path: string) => (await fetch(`http://127.0.0.1:${port}${path}`)).text();
   const first = run(ports[0]);
-  await first.waitFor('connected', 120_000);
+  await first.waitFor('connected');
   const second = run(ports[1]);
-  await second.waitFor('standing by', 120_000);
+  await second.waitFor('standing by');
   expect(await ask(ports[0], '/metrics')).toMatch(
     /^pxelet_hub_active 1$[^]*^pxelet_hub_sites\{state="connected"\} 1$/m,
   );
@@ -97,7 +98,7 @@ test('one of two "hub run" acts, and hub status fails when none does', async () 
     stdout: expect.stringContaining(macOf(2)),
   });
   await first.stop();
-  await second.waitFor('connected', 120_000);
+  await second.waitFor('connected');
   await second.stop();
   expect(await hub.cli(['hub', 'status'])).toMatchObject({
     code: 1,
@@ -110,14 +111,14 @@ test('a discovered box is adopted, and a dead one is replaced', async () => {
   expect(await at(`adopt ${macOf(2)} --name node-2`)).toBe(
     'pxe/nodes configured\n  node-2 will be wiped at its next network boot, and installed, on the disk that your installer picks\n',
   );
-  await soon(() => site.boot(2));
-  await soon(async () => (await statusOf('node-2')).phase === 'Installed');
+  await eventually(() => site.boot(2));
+  await eventually(async () => (await statusOf('node-2')).phase === 'Installed');
   expect(await at(`replace node-2 --mac ${macOf(3)}`)).toBe(
     'pxe/nodes configured\n  node-2 will be wiped at its next network boot, and reinstalled, on the disk that your installer picks\n',
   );
-  await soon(() => site.boot(3));
+  await eventually(() => site.boot(3));
   expect([site.boot(1), site.boot(2), site.boot(3)]).toEqual([false, false, false]);
-  await soon(async () =>
+  await eventually(async () =>
     expect((await statusOf('node-2')).install).toMatchObject({ phase: 'Installed', reinstall: 1 }),
   );
 });
@@ -134,11 +135,11 @@ test("a Secret is delivered and rotated, and the site's own wins", async () => {
   expect(await at('apply -f -', { apiVersion: 'v1', kind: 'List', items })).toBe(
     'secret/login created\npxe/nodes configured\n',
   );
-  await soon(() => rendered() === `${site.name} first-hash`);
+  await eventually(() => rendered() === `${site.name} first-hash`);
   await at('apply -f -', secret('second-hash'));
-  await soon(() => rendered() === `${site.name} second-hash`);
+  await eventually(() => rendered() === `${site.name} second-hash`);
   const [{ metadata }] = await site.peer.list('Secret');
-  await soon(async () =>
+  await eventually(async () =>
     expect((await site.peer.get('nodes'))!.status).toMatchObject({
       secrets: [{ version: metadata.resourceVersion }],
     }),
@@ -146,8 +147,8 @@ test("a Secret is delivered and rotated, and the site's own wins", async () => {
   expect(await at('get secrets')).toMatch(new RegExp(`^login +hub +${metadata.resourceVersion}$`, 'm'));
 
   site.agent.site.store.secrets.saveLocal('login', { hash: 'own-hash' });
-  await soon(() => rendered() === `${site.name} own-hash`);
-  await soon(async () =>
+  await eventually(() => rendered() === `${site.name} own-hash`);
+  await eventually(async () =>
     expect((await site.peer.get('nodes'))!.status).toMatchObject({ secrets: [{ source: 'site' }] }),
   );
 });
@@ -156,11 +157,11 @@ test('a failed install is diagnosed, and its log leaves the site only with share
   expect(await at('reinstall node-1')).toBe(
     'pxe/nodes configured\n  node-1 will be wiped at its next network boot, and reinstalled, on the disk that your installer picks\n',
   );
-  await soon(() => site.boot(1, 'setting own-hash\nmkfs: no space'));
-  await soon(async () => (await statusOf('node-1')).phase === 'Failed');
+  await eventually(() => site.boot(1, 'setting own-hash\nmkfs: no space'));
+  await eventually(async () => (await statusOf('node-1')).phase === 'Failed');
   expect(JSON.stringify(await site.peer.list('PXEMachine'))).not.toMatch(/mkfs|own-hash/);
   await site.peer.edit('nodes', (spec) => ({ ...spec, install: { shareLogs: true } }));
-  await soon(async () => expect((await statusOf('node-1')).report).toBeDefined());
+  await eventually(async () => expect((await statusOf('node-1')).report).toBeDefined());
   expect(await at('describe machine node-1')).toMatch(
     /Healthy: +False[^]*received the installer[^]*setting \[secret\]\n +mkfs: no space/,
   );
@@ -174,7 +175,7 @@ test.each(['site', 'hub'])('a conflict is resolved for the %s', async (take) => 
   await mend();
   await site.agent.settle();
   await at(`resolve nodes --take ${take} --field vars.disk`);
-  await soon(async () => {
+  await eventually(async () => {
     const { spec, status, metadata } = await site.peer.get('nodes');
     expect([spec.vars, site.stored().vars, status.conflicts]).toEqual([
       edit(take)({}).vars,
@@ -190,7 +191,7 @@ test('edit runs the editor on the PXE, and keeps an edit that arrives meanwhile'
   const kubectl = `${tool('kubectl')} --cache-dir ${tempDir('kubectl')} -n ${site.name}`;
   const VISUAL = `${kubectl} patch pxe nodes --type merge -p '${patch}' >/dev/null && sed -i 's/disk: .*/disk: edited/'`;
   expect(await at('edit pxe nodes', undefined, { VISUAL })).toBe('pxe/nodes configured\n');
-  await soon(() => expect(site.stored().vars).toEqual({ disk: 'edited', meanwhile: 'kept' }));
+  await eventually(() => expect(site.stored().vars).toEqual({ disk: 'edited', meanwhile: 'kept' }));
 });
 
 test("a template's error reaches the hub without what it may quote of a Secret", async () => {
@@ -201,7 +202,7 @@ test("a template's error reaches the hub without what it may quote of a Secret",
       files: { id },
       install: { shareLogs },
     }));
-    return soon(async () => {
+    return eventually(async () => {
       const ready = conditionOf(await site.peer.get('nodes'), 'Ready');
       expect(ready).toMatchObject({ reason: 'RenderFailed', observedGeneration: metadata.generation });
       return ready.message;
@@ -224,9 +225,9 @@ test('an upgrade names only the machines with another image, and confirm lifts a
 
   site.agent.site.machines.fences.raise('takeOver');
   await at(`adopt ${macOf(4)} --name node-4`);
-  await soon(async () => expect((await statusOf('node-4')).waiting).toContain('pxelet confirm node-4'));
+  await eventually(async () => expect((await statusOf('node-4')).waiting).toContain('pxelet confirm node-4'));
   expect(await at('confirm node-4')).toContain('node-4 will be wiped');
-  await soon(() => site.boot(4));
+  await eventually(() => site.boot(4));
 });
 
 test('each command that wipes names the disk, with no installer at the hub', async () => {
@@ -236,7 +237,7 @@ test('each command that wipes names the disk, with no installer at the hub', asy
     ...UNREPORTED,
     disks: [disk('/dev/sda', 2 ** 30), disk('/dev/sdb', 2 ** 40)],
   });
-  await soon(async () => expect((await statusOf('node-1')).hardware).toBeDefined());
+  await eventually(async () => expect((await statusOf('node-1')).hardware).toBeDefined());
   const image = { source: { path: 'disk.raw' }, disk: { minSize: '100GB' } };
   const preview = await at('apply --dry-run -f -', pxe({ boot: undefined, image, upgrade: 1 }));
   expect(preview).toContain(
@@ -249,7 +250,7 @@ test('each command that wipes names the disk, with no installer at the hub', asy
   const wipe =
     '  node-1 will be wiped at its next network boot, and reinstalled, on the disk that your installer picks from /dev/sda (1.0 GiB, blank); /dev/sdb (1.0 TiB, blank)\n';
   expect(await at('reinstall node-1')).toBe(`pxe/nodes configured\n${wipe}`);
-  await soon(async () => expect((await statusOf('node-1')).order).toBeDefined());
+  await eventually(async () => expect((await statusOf('node-1')).order).toBeDefined());
   expect(await at('reinstall node-1')).toContain(`pending already\n${wipe}`);
   const mend = await site.cut();
   await changePxe(site.agent.site, 'nodes', (spec) =>
@@ -261,7 +262,7 @@ test('each command that wipes names the disk, with no installer at the hub', asy
   await mend();
   await site.agent.settle();
   expect(await at('resolve nodes --take site')).toContain(wipe);
-  await soon(async () => expect((await site.peer.get('nodes')).status.conflicts).toEqual([]));
+  await eventually(async () => expect((await site.peer.get('nodes')).status.conflicts).toEqual([]));
   expect(await at('restart node-1')).toContain(wipe);
 });
 
@@ -271,9 +272,9 @@ test("a list's passwords reach the site as Secrets, and its machine is restarted
     `name,mac,bmc address,bmc user,bmc password\nnode-5,${macOf(5)},ipmi://192.0.2.50,admin,bmc-word\n`,
   );
   const { store } = site.agent.site;
-  await soon(() => store.secrets.get(site.stored().machines.at(-1).power.secret)?.password === 'bmc-word');
+  await eventually(() => store.secrets.get(site.stored().machines.at(-1).power.secret)?.password === 'bmc-word');
   await at('restart node-5');
-  await soon(() => site.stored().machines.at(-1).restart === 1);
+  await eventually(() => site.stored().machines.at(-1).restart === 1);
 });
 
 test('what the hub cannot do is said', async () => {
@@ -289,7 +290,7 @@ test("the cluster's refusal of a manifest reaches the hub without what it quotes
   const metadata = { name: 'map', labels: { hash: '{{ secrets.login.hash | upcase }}' } };
   const manifests = [JSON.stringify({ apiVersion: 'v1', kind: 'ConfigMap', metadata })];
   await changePxe(agent.site, 'maps', (spec) => ({ ...spec, secrets: ['login'], manifests }));
-  await soon(async () => conditionOf(await peer.get('maps'), 'Ready').reason === 'ApplyFailed');
+  await eventually(async () => conditionOf(await peer.get('maps'), 'Ready').reason === 'ApplyFailed');
   expect(agent.site.peers.get('cluster').applyErrors.get('maps').join()).toContain('OWN HASH');
   expect(JSON.stringify(await peer.get('maps'))).not.toMatch(/own hash/i);
 });

@@ -12,9 +12,10 @@ import { connect, type KubeClient } from '../../agent/kube/client.ts';
 import { createSession } from '../../agent/kube/session.ts';
 import { changePxe } from '../../agent/site/commands/edits.ts';
 import { createAgent } from '../lab/agent.ts';
+import { eventually } from '../lab/eventually.ts';
 import { firstRelease } from '../lab/first-release.ts';
 import { createPeer } from '../peers/sync/peers.ts';
-import { PATIENCE_MS, soon, workers } from './fleet.ts';
+import { workers } from './fleet.ts';
 import { bootOf, CANARY, type LocalHub, putSecret, startFleet, startLocalHub } from './sites-in-process.ts';
 
 vi.setConfig({ testTimeout: 400_000 });
@@ -28,7 +29,7 @@ beforeAll(async () => {
     connectMs: 50_000,
     silenceMs: 50_000,
   });
-}, 300_000);
+});
 
 function control() {
   const log = { debug() {}, info() {}, warn: console.warn, error: console.error, child: () => log };
@@ -65,7 +66,7 @@ test('a dozen sites go wave by wave, keep their own fields, get a Secret, and ou
     [2, 3],
     [3, 12],
   ]) {
-    await soon(async () => {
+    await eventually(async () => {
       const { waves, notices } = await status();
       expect(waves[wave - 1].updating).toBe([1, 2, 9][wave - 1]);
       expect(notices.map(({ message }) => message)).toEqual(
@@ -81,7 +82,7 @@ test('a dozen sites go wave by wave, keep their own fields, get a Secret, and ou
     conditions: [{ status: 'True' }, { status: 'False' }],
   });
   await putSecret(hub, 'two');
-  await soon(() => sites.every(({ agent }) => agent.site.store.secrets.get('login')?.hash === 'two'));
+  await eventually(() => sites.every(({ agent }) => agent.site.store.secrets.get('login')?.hash === 'two'));
   const { items } = await hub.admin.list({ apiVersion: 'v1', kind: 'Event', namespace: 'default' });
   expect(items.map(({ message }) => message)).toEqual(
     expect.arrayContaining(['wave 2 of 3 is under way', 'every wave has passed']),
@@ -116,15 +117,15 @@ test('a failing canary halts it, a site that is away never gets that image, and 
   // The hub does not know yet that this site is gone, so the revision is written for it, and must be taken back.
   let mend = await away.cut();
   await roll('bad');
-  await soon(async () => expect((await away.peer.get('halt'))!.spec).toMatchObject({ boot: bootOf('bad') }));
+  await eventually(async () => expect((await away.peer.get('halt'))!.spec).toMatchObject({ boot: bootOf('bad') }));
   await away.peer.edit('halt', (spec) => ({ ...spec, vars: { own: 'edited meanwhile' } }));
   await until({
     phase: 'Halted',
     halted: expect.stringContaining('node-1 failed: the installer reported a failure: no disk'),
   });
-  await soon(async () => expect((await away.peer.get('halt'))!.spec).toMatchObject({ boot: bootOf('v1') }));
+  await eventually(async () => expect((await away.peer.get('halt'))!.spec).toMatchObject({ boot: bootOf('v1') }));
   await mend();
-  await soon(() => away.stored().vars.own === 'edited meanwhile');
+  await eventually(() => away.stored().vars.own === 'edited meanwhile');
   const shown = await hub.cli(['hub', 'rollout', 'status', 'halt']);
   expect(shown).toMatchObject({ code: 1, stdout: expect.stringMatching(/^1 +2 +0 +0 +1 +0 +1 +0$/m) });
 
@@ -167,7 +168,7 @@ test('a canary that never joins halts it, and status --watch follows it to the h
   const [canary, later] = sites;
   const node = { apiVersion: 'v1', kind: 'Node', name: 'node-1' };
   async function join() {
-    await soon(async () => !(await hub.admin.get(node)));
+    await eventually(async () => !(await hub.admin.get(node)));
     const { name, ...kind } = node;
     await hub.admin.create({
       ...kind,
@@ -184,7 +185,7 @@ test('a canary that never joins halts it, and status --watch follows it to the h
 
   await roll('v2', {}, { install: { joinTimeout: '1s' } });
   const first = watch();
-  await first.waitFor('node-1 will be wiped at its next network boot', PATIENCE_MS);
+  await first.waitFor('node-1 will be wiped at its next network boot');
   await until({ phase: 'Halted' });
   expect(await first.exited).toMatchObject({
     code: 1,
@@ -195,7 +196,7 @@ test('a canary that never joins halts it, and status --watch follows it to the h
 
   await hub.cli(['hub', 'rollout', 'undo', 'join']);
   const second = watch();
-  await soon(() => canary.boot());
+  await eventually(() => canary.boot());
   await join();
   expect(await second.exited).toMatchObject({
     code: 0,
@@ -245,7 +246,7 @@ test('a site of the first release gets a template that it can read, and is named
   await old.start();
   await old.apply(workers({ machines: [] }, 'mixed'));
   control();
-  await soon(async () => (await hub.api.get('pxe', 'mixed', '-n', namespace)).status);
+  await eventually(async () => (await hub.api.get('pxe', 'mixed', '-n', namespace)).status);
   await roll('v2');
   await until({ phase: 'Complete', sites: { done: 1 } });
   await roll('v2', {}, { files: { id: '{{ site }}' } });

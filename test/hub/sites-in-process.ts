@@ -20,7 +20,7 @@ import { createNamespace, drop, enter } from '../lab/network.ts';
 import { local } from '../lab/process.ts';
 import { createPeer, startServer } from '../peers/sync/peers.ts';
 import { createTestSite, netboot } from '../peers/sync/synced-site.ts';
-import { fileWith, soon } from './fleet.ts';
+import { fileWith } from './fleet.ts';
 
 export type LocalHub = Awaited<ReturnType<typeof startLocalHub>>;
 export type LocalSite = Awaited<ReturnType<LocalHub['addSite']>>;
@@ -94,7 +94,7 @@ export async function startLocalHub() {
       files.report(request(`${base}/failed`), failure);
       return wipes.push(image.path) > 0;
     }
-    await soon(() => boot());
+    await eventually(() => boot());
     await agent.settle();
     return {
       ...{ name, agent, peer, stored, wipes, boot, cut },

@@ -18,4 +18,4 @@ test('a watch and a new connection both notice a link that drops every packet', 
   await eventually(() => !watcher.running());
   expect(watcher.output()).toContain('watch unreachable');
   expect(watcher.output()).toMatch(/list unreachable: .* no connection within 5 s/);
-}, 180_000);
+});

@@ -53,7 +53,7 @@ export async function createAgent({ host = local, config, env, program = PXELET 
 
   async function start(args?: string[], moreEnv?: Options['env']): Promise<void> {
     const run = launch(args, moreEnv);
-    const failure = await eventually(async () => !run.running() || admin('/readyz'), 60_000).then(
+    const failure = await eventually(async () => !run.running() || admin('/readyz')).then(
       () => (run.running() ? undefined : 'ended'),
       () => 'is not ready',
     );

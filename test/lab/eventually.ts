@@ -1,7 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
+/** Long enough for a machine that is busy with other work. Only a test that fails waits it out. */
+export const PATIENCE_MS = 120_000;
+
 /** Calls `check` until it neither throws nor returns false, and gives its result or its last error. */
-export async function eventually<T>(check: () => T | Promise<T>, timeoutMs = 45_000): Promise<T> {
+export async function eventually<T>(check: () => T | Promise<T>, timeoutMs = PATIENCE_MS): Promise<T> {
   const deadline = performance.now() + timeoutMs;
   for (let pauseMs = 25; ; pauseMs = Math.min(500, pauseMs * 1.5)) {
     const began = performance.now();

@@ -2,6 +2,7 @@ import { spawn } from 'node:child_process';
 import { EventEmitter, once } from 'node:events';
 import { createServer } from 'node:net';
 import { defer } from './cleanup.ts';
+import { PATIENCE_MS } from './eventually.ts';
 
 export interface Options {
   stdin?: string | Buffer;
@@ -61,7 +62,7 @@ function start(argv: string[], { stdin, env, cwd }: Options = {}): Process {
     return { code, stdout: text.stdout, stderr: text.stderr };
   });
 
-  async function waitFor(pattern: RegExp | string, timeoutMs = 45_000) {
+  async function waitFor(pattern: RegExp | string, timeoutMs = PATIENCE_MS) {
     const signal = AbortSignal.timeout(timeoutMs);
     while (!(typeof pattern === 'string' ? text.both.includes(pattern) : pattern.test(text.both))) {
       if (!running || signal.aborted) {

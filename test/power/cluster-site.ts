@@ -17,7 +17,6 @@ import type { Server } from '../peers/sync/peers.ts';
 import { post, powerOn } from '../site/firmware.ts';
 import { BOOT, macOf, pxe, startSite, type TestSite } from '../site/lone-agent.ts';
 
-export const until = <T>(check: () => T | Promise<T>) => eventually(check, 120_000);
 export const MINUTE = 60_000;
 export const imageOf = (kernel: string) => ({
   ...BOOT,
@@ -44,7 +43,7 @@ async function startConnectedSite(server: Server, namespace: string, roles = ROL
     clearInterval(ticks);
   });
   const connected = (wanted = true) =>
-    until(() => (site.site().peers.get('cluster')!.link === 'connected') === wanted);
+    eventually(() => (site.site().peers.get('cluster')!.link === 'connected') === wanted);
   await connected();
   return Object.assign(site, {
     connected,
@@ -84,21 +83,21 @@ async function createBox(server: Server, site: TestSite, name: string, mac: stri
       booted,
       text,
       done: url,
-    } = (await until(async () => {
+    } = (await eventually(async () => {
       const result = await powerOn(site, mac);
       return result.text !== undefined && (result.files.length === 0 || result.booted !== 'disk') && result;
     })) as Awaited<ReturnType<typeof powerOn>>;
     if (booted !== 'disk') {
       box.installs.push(booted);
       token = /token=K10\w+::(\S+)/.exec(text!)![1];
-      await until(async () => (await post(url)) < 300);
+      await eventually(async () => (await post(url)) < 300);
     }
   }
 
   async function boot() {
     await (box.failingBoot ?? netboot)();
     if (box.broken.includes(box.installs.at(-1)!)) return;
-    await until(
+    await eventually(
       async () =>
         !site
           .site()
@@ -133,7 +132,7 @@ async function createBox(server: Server, site: TestSite, name: string, mac: stri
     async showToken() {
       const done = new AbortController();
       const client = await connect(server.api.kubeconfigForToken(token), done.signal);
-      await until(() => client.request('GET', '/api'));
+      await eventually(() => client.request('GET', '/api'));
       done.abort();
     },
   };
@@ -165,7 +164,7 @@ export async function startClusterSite(server: Server, namespace: string, count:
 
   /** No machine is in a restart, and each is Ready and takes pods. */
   const settled = () =>
-    until(async () => {
+    eventually(async () => {
       for (const box of boxes) {
         const { phase, restart } = site.status(box.name);
         expect({ phase, restart, health: health(box.name).reason }).toEqual({
@@ -185,7 +184,7 @@ export async function startClusterSite(server: Server, namespace: string, count:
     settled,
     /** Changes fields of the PXE, and keeps its counters. */
     change: (fields: object) => site.apply(pxe({ ...site.ask().pxes()[0].spec, ...fields })),
-    waits: (name: string, reason: string) => until(() => expect(site.status(name).waiting).toContain(reason)),
+    waits: (name: string, reason: string) => eventually(() => expect(site.status(name).waiting).toContain(reason)),
     /** Moves the agent's clock, and gives it time to act on that. */
     async elapse(ms: number) {
       await sleep(500);

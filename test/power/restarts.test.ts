@@ -6,11 +6,10 @@ import { sleepingPod } from '../lab/nodes.ts';
 import { grantRoles } from '../lab/rbac.ts';
 import { type Server, startServer } from '../peers/sync/peers.ts';
 import { loadScript } from '../site/firmware.ts';
-import { type ClusterSite, imageOf, MINUTE, startClusterSite, until } from './cluster-site.ts';
+import { type ClusterSite, imageOf, MINUTE, startClusterSite } from './cluster-site.ts';
 
-const PATIENT = { timeout: 600_000 };
 let server: Server;
-beforeAll(async () => void (server = await startServer({ nodes: true })), PATIENT.timeout);
+beforeAll(async () => void (server = await startServer({ nodes: true })));
 
 const POD = { apiVersion: 'v1', kind: 'Pod', namespace: 'default' };
 const podExists = async (name: string) => Boolean(await server.admin.get({ ...POD, name }));
@@ -21,7 +20,7 @@ const starts = ({ boxes }: ClusterSite) => boxes.map((box) => box.starts);
 async function runPod(name: string, node: string, metadata = {}) {
   const pod = sleepingPod(name, node, { app: name });
   const spec = { ...pod.spec, terminationGracePeriodSeconds: 0 };
-  await until(() => server.admin.create({ ...pod, metadata: { ...pod.metadata, ...metadata }, spec }));
+  await eventually(() => server.admin.create({ ...pod, metadata: { ...pod.metadata, ...metadata }, spec }));
   const status = { phase: 'Running', conditions: [{ type: 'Ready', status: 'True' }] };
   await server.admin.mergePatch({ ...POD, name }, { status }, 'status');
 }
@@ -31,7 +30,7 @@ async function upgrade(site: ClusterSite, kernel: string) {
   await site.ask().upgrade('workers');
 }
 
-test.concurrent('an upgrade drains, restarts and reinstalls one node after the other', PATIENT, async () => {
+test.concurrent('an upgrade drains, restarts and reinstalls one node after the other', async () => {
   const site = await startClusterSite(server, 'turn', 3);
   const seen: object[] = [];
   for (const box of site.boxes) {
@@ -62,14 +61,13 @@ test.concurrent('an upgrade drains, restarts and reinstalls one node after the o
 
 test.concurrent(
   'a disruption budget halts it and uncordons; then an image that never joins halts it',
-  PATIENT,
   async () => {
     const site = await startClusterSite(server, 'halt', 2);
     const [first, second] = site.boxes;
     await runPod('till', first.name);
     await server.api.kubectl(['create', 'pdb', 'till', '--selector=app=till', '--min-available=1']);
     await upgrade(site, 'kernel-2');
-    await until(() => isCordoned(first));
+    await eventually(() => isCordoned(first));
     await site.elapse(10 * MINUTE);
     await site.waits(second.name, `restarts are halted at ${first.name}`);
     expect(site.status(first.name).halted).toContain('the pod default/till is held by a disruption budget');
@@ -78,7 +76,7 @@ test.concurrent(
     await server.api.kubectl(['delete', 'pdb', 'till']);
     first.broken.push('kernel-2');
     await site.ask().upgrade('workers');
-    await until(() => site.status(first.name).restart?.step === 'join');
+    await eventually(() => site.status(first.name).restart?.step === 'join');
     await site.elapse(15 * MINUTE);
     await site.waits(second.name, `halted, because ${first.name} has not joined`);
     expect([site.health(first.name).reason, starts(site)]).toEqual(['NeverJoined', [2, 1]]);
@@ -91,25 +89,23 @@ test.concurrent(
 
 test.concurrent(
   'a machine that comes back from its disk halts it, which says how far the boot got',
-  PATIENT,
   async () => {
     const site = await startClusterSite(server, 'disk', 1);
     const [box] = site.boxes;
-    const halts = (reason: RegExp) => until(() => expect(site.status(box.name).halted).toMatch(reason));
+    const halts = (reason: RegExp) => eventually(() => expect(site.status(box.name).halted).toMatch(reason));
     box.failingBoot = async () => {};
     await upgrade(site, 'kernel-2');
     await halts(/from its disk: it asked for no network boot/);
     box.failingBoot = () => loadScript(site, box.mac);
     await site.ask().upgrade('workers');
     await halts(/from its disk: its network boot broke off after it fetched boot.ipxe/);
-    await until(async () => !(await isCordoned(box)));
+    await eventually(async () => !(await isCordoned(box)));
     expect([box.starts, box.installs]).toEqual([3, ['kernel']]);
   },
 );
 
 test.concurrent(
   'no node is restarted without the role, with k3s away, or as the last server',
-  PATIENT,
   async () => {
     const site = await startClusterSite(server, 'held', 1, ['agent', 'join', 'crds']);
     const [box] = site.boxes;
@@ -121,7 +117,7 @@ test.concurrent(
     await server.api.kubectl(['label', 'node', box.name, 'node-role.kubernetes.io/control-plane=true']);
     await grantRoles(server.api, 'held', ['drain']);
     await site.k3s(true);
-    const waitsOn = (check: () => unknown) => eventually(() => (site.pass(20_000), check()), 120_000);
+    const waitsOn = (check: () => unknown) => eventually(() => (site.pass(20_000), check()));
     await waitsOn(() => expect(site.status(box.name).waiting).toContain('the last healthy k3s server'));
     expect([await isCordoned(box), box.starts]).toEqual([false, 1]);
 
@@ -129,18 +125,18 @@ test.concurrent(
     await server.api.kubectl(['cordon', box.name]);
     await server.api.kubectl(['label', 'node', box.name, 'node-role.kubernetes.io/control-plane-']);
     await waitsOn(() => box.starts === 2 || site.status(box.name).restart !== undefined);
-    await until(() => box.starts === 2 && !site.status(box.name).restart);
+    await eventually(() => box.starts === 2 && !site.status(box.name).restart);
     expect([await isCordoned(box), box.installs]).toEqual([true, ['kernel']]);
   },
 );
 
-test.concurrent('a repair cycles one dead machine, twice at most, and wipes nothing', PATIENT, async () => {
+test.concurrent('a repair cycles one dead machine, twice at most, and wipes nothing', async () => {
   const site = await startClusterSite(server, 'mend', 2);
   const [first, second] = site.boxes;
   await site.change({ repair: {}, install: {} });
   first.broken.push('kernel');
   await Promise.all([first.hang(), second.hang()]);
-  await until(() => site.boxes.every(({ name }) => site.health(name).status === 'False'));
+  await eventually(() => site.boxes.every(({ name }) => site.health(name).status === 'False'));
   await site.elapse(10 * MINUTE);
   await site.waits(first.name, '2 machines are unhealthy');
   await site.k3s(false);
@@ -150,7 +146,7 @@ test.concurrent('a repair cycles one dead machine, twice at most, and wipes noth
   await site.ask().power(second.name, 'cycle');
   await site.k3s(true);
   for (const count of [2, 3]) {
-    await until(() => first.starts === count && site.status(first.name).restart?.step === 'join');
+    await eventually(() => first.starts === count && site.status(first.name).restart?.step === 'join');
     await site.elapse(10 * MINUTE);
   }
   await site.waits(first.name, 'still down after 2 power cycles');
@@ -160,12 +156,12 @@ test.concurrent('a repair cycles one dead machine, twice at most, and wipes noth
   await site.ask().power(first.name, 'cycle');
   await site.settled();
   await site.ask().power(first.name, 'off');
-  await until(() => site.health(first.name).status === 'False');
+  await eventually(() => site.health(first.name).status === 'False');
   await site.elapse(10 * MINUTE);
   await site.waits(first.name, 'switched off by hand');
 });
 
-test.concurrent('a repair that is cut short switches on a machine that goes off late', PATIENT, async () => {
+test.concurrent('a repair that is cut short switches on a machine that goes off late', async () => {
   const site = await startClusterSite(server, 'late', 1);
   const [box] = site.boxes;
   Object.assign(box.bmc, {
@@ -176,11 +172,11 @@ test.concurrent('a repair that is cut short switches on a machine that goes off 
   });
   await site.change({ repair: { attempts: 1 } });
   await box.hang();
-  await until(() => site.health(box.name).status === 'False');
+  await eventually(() => site.health(box.name).status === 'False');
   await site.elapse(10 * MINUTE);
-  await until(() => box.bmc.requests.includes('Reset ForceOff'));
+  await eventually(() => box.bmc.requests.includes('Reset ForceOff'));
   await site.restart();
-  await until(() => site.status(box.name).restart?.step === 'join');
+  await eventually(() => site.status(box.name).restart?.step === 'join');
   box.bmc.changeMs = 0;
   box.bmc.finishChange();
   await site.settled();
@@ -189,7 +185,6 @@ test.concurrent('a repair that is cut short switches on a machine that goes off 
 
 test.concurrent(
   'after "kubectl delete node" a machine is unhealthy, and joins again without a wipe',
-  PATIENT,
   async () => {
     const site = await startClusterSite(server, 'gone', 1);
     const [box] = site.boxes;
@@ -210,15 +205,14 @@ test.concurrent(
 
 test.concurrent(
   'a store that is lost during a drain leaves no cordon, and restarts nothing',
-  PATIENT,
   async () => {
     const site = await startClusterSite(server, 'lost', 1);
     const [box] = site.boxes;
     await runPod('stays', box.name);
     await server.api.kubectl(['create', 'pdb', 'stays', '--selector=app=stays', '--min-available=1']);
     await site.ask().restart([box.name]);
-    await until(() => isCordoned(box));
-    await until(
+    await eventually(() => isCordoned(box));
+    await eventually(
       async () => (await server.api.get('-n', 'lost', 'pxe/workers')).spec.machines[0].restart === 1,
     );
     await site.restart(() => rmSync(site.stateDir, { recursive: true }));

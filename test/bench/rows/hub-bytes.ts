@@ -1,11 +1,12 @@
 /** What a large PXE costs the uplink. The kernel counts the IP bytes of the site's link, in both directions. */
 import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { conditionOf, createSite, MAC, soon, startHub, workers } from '../../hub/fleet.ts';
+import { conditionOf, createSite, MAC, startHub, workers } from '../../hub/fleet.ts';
 import { INSTALLER, siteWithLan } from '../../peers/hub/site-with-lan.ts';
 import { CLUSTER_PARTS } from '../cluster.ts';
 import type { Row } from '../row.ts';
 import { macOf } from '../wire.ts';
+import { eventually } from '../../lab/eventually.ts';
 
 /** Longer than the agent gathers a machine's steps, so that each phase is written. */
 const QUIET_MS = 7000;
@@ -45,7 +46,7 @@ async function siteWith(kB: number) {
   await hub.kubectl(['apply', `--server-side=${kB > 250}`, '-n', 'store', '-f', '-'], JSON.stringify(pxe));
   await site.start();
   const atHub = () => sleep(1000).then(() => site.atHub.pxe());
-  await soon(async () => conditionOf(await atHub(), 'Ready')?.status === 'True');
+  await eventually(async () => conditionOf(await atHub(), 'Ready')?.status === 'True');
   await controller.stop();
   await sleep(QUIET_MS);
 
@@ -69,9 +70,9 @@ async function install(kB: number): Promise<number> {
   const used = await kBFor(async () => {
     const script = await lan.bootScript(site);
     await lan.fetch(/^kernel .*?(http:\S+)/m.exec(script)![1]);
-    await soon(async () => (await atHub()).status.machines.installing === 1);
+    await eventually(async () => (await atHub()).status.machines.installing === 1);
     await lan.fetch('-X', 'POST', /done=(\S+)/.exec(script)![1]);
-    await soon(async () => (await atHub()).status.machines.installed === 1);
+    await eventually(async () => (await atHub()).status.machines.installed === 1);
   });
   await close();
   return used;
@@ -102,7 +103,7 @@ export const hubEdit: Row = {
       Object.assign(pxe.spec.machines[500 + round], { vars: { key: 'edited' } });
       const value = await kBFor(async () => {
         await site.apply(pxe);
-        await soon(async () => (await atHub()).status.observedGeneration === round + 2);
+        await eventually(async () => (await atHub()).status.observedGeneration === round + 2);
       });
       samples.push({ value });
     }

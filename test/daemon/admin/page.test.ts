@@ -85,7 +85,7 @@ describe('a site of 200 machines', () => {
   const [STALLED, UNKNOWN] = [macOf(200), macOf(300)];
   const text = (selector) => page.locator(selector).textContent();
   const says = (selector, pattern) =>
-    eventually(async () => expect(await text(selector)).toMatch(pattern), 50_000);
+    eventually(async () => expect(await text(selector)).toMatch(pattern));
   async function search(typed) {
     await page.getByRole('searchbox').clear();
     await page.getByRole('searchbox').pressSequentially(typed);
@@ -212,7 +212,7 @@ describe('a site of 200 machines', () => {
     await visit('?q=node-200');
     expect(await text('#machine-node-200 .timeline li:last-child')).not.toContain('never followed up');
     expect(await text('#machine-node-200 summary')).toMatch(/Stalled[^]*never followed up/);
-  }, 120_000);
+  });
 
   test('the title and the headline say when the agent does not answer, until it does', async () => {
     await site.agent.kill();
@@ -336,7 +336,7 @@ test('with nearly 10,000 machines it stays small, and a search finds any of them
   expect([listed.length, listed[0]]).toEqual([15, 'node-2']);
   expect((await response.body()).length).toBeLessThan(100_000);
   await page.getByRole('searchbox').fill(macOf(10_998).replaceAll(':', '-').toUpperCase());
-  await eventually(async () => expect(await rows(page)).toEqual(['node-10998']), 120_000);
+  await eventually(async () => expect(await rows(page)).toEqual(['node-10998']));
   await page.close();
-}, 180_000);
+});
 

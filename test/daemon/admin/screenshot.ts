@@ -52,7 +52,7 @@ async function main(folder?: string) {
     const items = numbers.map((n) => ({ apiVersion: 'v1', kind: 'Node', metadata: { name: `node-${n}` }, status }));
     return api.kubectl(['create', '-f', '-'], JSON.stringify({ apiVersion: 'v1', kind: 'List', items }));
   }
-  const shows = (text: string) => eventually(async () => (await agent.admin('/')).includes(text), 120_000);
+  const shows = (text: string) => eventually(async () => (await agent.admin('/')).includes(text));
 
   await imageWithoutRoot(join(agent.assetDir, 'disk.img'));
   writeFileSync(join(agent.assetDir, 'linux'), 'linux');

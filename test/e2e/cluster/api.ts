@@ -31,7 +31,7 @@ export async function startProxy(host: Host, kubeconfig: string) {
     '--unix-socket',
     socketPath,
   ]);
-  await proxy.waitFor('Starting to serve', 120_000);
+  await proxy.waitFor('Starting to serve');
 
   return (namespace: string) => {
     async function send(method: string, what: string, body?: object) {

@@ -13,10 +13,6 @@ import { hostBehind } from '../../lab/process.ts';
 import { agentKubeconfig, agentUser, type RoleName } from '../../lab/rbac.ts';
 import { startProxy } from './api.ts';
 
-/** The tests of a file run side by side, so each is slow. */
-export const PATIENT = { timeout: 400_000 };
-export const until = <T>(check: () => T | Promise<T>) => eventually(check, 120_000);
-
 export const macOf = (n: number) => `52:54:00:00:07:${String(n).padStart(2, '0')}`;
 export const machine = (n: number, more = {}) => ({ name: `m${n}`, macs: [macOf(n)], ...more });
 export const objectsOf = (...numbers: number[]) =>
@@ -92,7 +88,7 @@ export async function createSite(cluster: Cluster, namespace: string, options: S
   const { get } = api;
   const status = () => clientFor(configSchema.parse({ stateDir: agent.stateDir })).call('status');
   const link = (wanted: string) =>
-    until(async () => {
+    eventually(async () => {
       const [{ link, error }] = (await status()).peers;
       expect(link, error).toBe(wanted);
     });
@@ -124,15 +120,15 @@ export async function createSite(cluster: Cluster, namespace: string, options: S
       await agent.start(args);
       await link('connected');
     },
-    hasObjects: (names: string[]) => until(async () => expect(await objects()).toEqual([...names].sort())),
+    hasObjects: (names: string[]) => eventually(async () => expect(await objects()).toEqual([...names].sort())),
     hasPhase: (n: number, phase: string) =>
-      until(async () => expect((await get(`pxemachine/m${n}`)).status.phase).toBe(phase)),
+      eventually(async () => expect((await get(`pxemachine/m${n}`)).status.phase).toBe(phase)),
     writes: () => cluster.writes(agentUser(namespace)),
     requests: () => cluster.requests(agentUser(namespace)),
 
     /** Waits until the newest generation is Ready, or not, for this reason. Gives the message. */
     ready: (reason = 'Serving', name = 'tills'): Promise<string> =>
-      until(async () => {
+      eventually(async () => {
         const { metadata, status } = await get(`pxe/${name}`);
         const condition = status.conditions.find(({ type }) => type === 'Ready');
         expect(condition, condition.message).toMatchObject({

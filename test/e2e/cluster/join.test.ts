@@ -2,20 +2,10 @@
 import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { tempDir } from '../../lab/cleanup.ts';
+import { eventually } from '../../lab/eventually.ts';
 import { issue } from '../../lab/pki.ts';
 import { local } from '../../lab/process.ts';
-import {
-  type Cluster,
-  createSite,
-  machine,
-  macOf,
-  PATIENT,
-  pxe,
-  type Site,
-  startCluster,
-  startSite,
-  until,
-} from './cluster-agent.ts';
+import { type Cluster, createSite, machine, macOf, pxe, type Site, startCluster, startSite } from './cluster-agent.ts';
 
 const K3S_GROUP = 'system:bootstrappers:k3s:default-node-token';
 
@@ -60,19 +50,19 @@ const uidOf = async (name: string) =>
 const sha256 = async (pipeline: string, file: string) =>
   (await local.run(['sh', '-c', `${pipeline} <"$0" | openssl dgst -sha256 -r`, file])).slice(0, 64);
 
-describe.concurrent('join', PATIENT, () => {
+describe.concurrent('join', () => {
   test("a token authenticates in k3s's group until its Node is Ready", async () => {
     const site = await startSite(cluster, 'token');
     await site.apply(joining(machine(1), machine(2)));
     await site.ready();
     const [one, two] = [await install(site, 1), await install(site, 2)];
     expect(one.caHash).toBe(await sha256('cat', cluster.caFile));
-    expect(await until(() => groupsOf(one.bearer))).toContain(K3S_GROUP);
+    expect(await eventually(() => groupsOf(one.bearer))).toContain(K3S_GROUP);
 
     await register('m2', 'False');
     await register('m1');
     await site.hasPhase(1, 'Ready');
-    await until(() => expect(groupsOf(one.bearer)).rejects.toThrow('401'));
+    await eventually(() => expect(groupsOf(one.bearer)).rejects.toThrow('401'));
     expect(await groupsOf(two.bearer)).toContain(K3S_GROUP);
     expect(JSON.stringify([site.agent.logs(), await site.list('pxe', 'pxemachine', 'event')])).not.toContain(
       one.bearer.split('.')[1],
@@ -112,7 +102,7 @@ describe.concurrent('join', PATIENT, () => {
 
     await site.agent.restart('SIGKILL');
     await site.network.ip('link set eth0 up');
-    expect(await until(() => groupsOf(bearer))).toContain(K3S_GROUP);
+    expect(await eventually(() => groupsOf(bearer))).toContain(K3S_GROUP);
     await site.hasPhase(4, 'Installed');
   });
 
@@ -127,7 +117,7 @@ describe.concurrent('join', PATIENT, () => {
     await site.hasPhase(5, 'Pending');
     expect(await uidOf('m5')).toBe(old);
     await install(site, 5);
-    await until(async () => expect(await uidOf('m5')).toBeUndefined());
+    await eventually(async () => expect(await uidOf('m5')).toBeUndefined());
     await site.hasPhase(5, 'Installed');
     await register('m5');
     await site.hasPhase(5, 'Ready');
@@ -163,8 +153,8 @@ describe.concurrent('join', PATIENT, () => {
       await install(site, n);
     }
     await site.agent.process().waitFor(/(the agent's own Node[^]*){2}/);
-    await until(async () => expect(await uidOf('m23')).toBeUndefined());
-    await until(() =>
+    await eventually(async () => expect(await uidOf('m23')).toBeUndefined());
+    await eventually(() =>
       expect(site.writes().filter(({ resource }) => resource === 'nodes')).toMatchObject([{ name: 'm23' }]),
     );
   });
@@ -181,7 +171,7 @@ describe.concurrent('join', PATIENT, () => {
     rmSync(site.agent.stateDir, { recursive: true });
     await site.delete('pxemachine/m7');
     await site.agent.start();
-    expect(await until(() => site.script(7))).not.toContain('kernel');
+    expect(await eventually(() => site.script(7))).not.toContain('kernel');
     await site.hasPhase(7, 'Ready');
     expect(await site.boot(7)).toBeUndefined();
   });

@@ -1,20 +1,9 @@
 /** What a PXE becomes in the cluster, and how it stays so. */
 import { beforeAll, describe, expect, test } from 'vitest';
 import { agentGroup, grant } from '../../../agent/api/rbac.ts';
+import { eventually } from '../../lab/eventually.ts';
 import { agentUser } from '../../lab/rbac.ts';
-import {
-  type Cluster,
-  configMap,
-  createSite,
-  machine,
-  objectsOf,
-  PATIENT,
-  pxe,
-  type Site,
-  startCluster,
-  startSite,
-  until,
-} from './cluster-agent.ts';
+import { type Cluster, configMap, createSite, machine, objectsOf, pxe, type Site, startCluster, startSite } from './cluster-agent.ts';
 
 let cluster: Cluster;
 
@@ -28,10 +17,10 @@ const EVERY_SECOND = '* * * * * *';
 async function resyncs(site: Site, count: number) {
   const seen = () => site.requests().filter(({ name }) => name === 'pxemachines.pxelet.dev').length;
   const wanted = seen() + count;
-  await until(() => seen() >= wanted);
+  await eventually(() => seen() >= wanted);
 }
 
-describe.concurrent('objects', PATIENT, () => {
+describe.concurrent('objects', () => {
   test('manifests are applied within the allow lists, and follow the spec', async () => {
     const site = await createSite(cluster, 'allow', { cluster: { allowNamespaces: ['allow-more'] } });
     const rules = [{ apiGroups: [''], resources: ['configmaps'], verbs: ['*'] }];
@@ -67,7 +56,7 @@ describe.concurrent('objects', PATIENT, () => {
 
     await site.apply(pxe({ machines: [machine(1)], manifests: [] }));
     await site.hasObjects(objectsOf(1));
-    await until(async () => expect(await cluster.within('allow-more').list('configmap')).toEqual([]));
+    await eventually(async () => expect(await cluster.within('allow-more').list('configmap')).toEqual([]));
   });
 
   test('a machine and a manifest move between PXEs without being deleted', async () => {
@@ -89,7 +78,7 @@ describe.concurrent('objects', PATIENT, () => {
 
     await site.apply(pxe({ manifests: [] }));
     await site.ready('Serving', 'kiosks');
-    await until(async () => expect(await owners()).toEqual(before.map(([uid]) => [uid, 'kiosks'])));
+    await eventually(async () => expect(await owners()).toEqual(before.map(([uid]) => [uid, 'kiosks'])));
     expect(site.writes().filter(({ verb }) => verb === 'delete')).toEqual([]);
   });
 
@@ -107,7 +96,7 @@ describe.concurrent('objects', PATIENT, () => {
     await site.hasObjects(['ConfigMap/shared']);
 
     await site.patch('pxe/kiosks', { spec: { assets: null } });
-    await until(async () =>
+    await eventually(async () =>
       expect((await site.get('configmap/shared')).metadata).toMatchObject({
         uid,
         labels: { 'pxelet.dev/pxe': 'kiosks' },
@@ -124,7 +113,7 @@ describe.concurrent('objects', PATIENT, () => {
     await site.delete('secret/m1-boot');
     await site.delete('pxemachine/m1');
     await site.hasObjects([...objectsOf(1), 'ConfigMap/mine']);
-    await until(async () => expect((await site.get('configmap/mine')).data).toEqual({ key: 'value' }));
+    await eventually(async () => expect((await site.get('configmap/mine')).data).toEqual({ key: 'value' }));
   });
 
   test('any kind is put right by the resync, which otherwise writes nothing, also after a restart', async () => {
@@ -140,10 +129,10 @@ describe.concurrent('objects', PATIENT, () => {
     await site.ready();
 
     await site.delete('serviceaccount/robot');
-    await until(() => site.get('serviceaccount/robot'));
+    await eventually(() => site.get('serviceaccount/robot'));
     await site.curl('-d', '', `${await site.boot(1)}done`);
     await site.hasPhase(1, 'Installed');
-    await until(async () => (await site.get('pxe/tills')).status.machines.installed === 1);
+    await eventually(async () => (await site.get('pxe/tills')).status.machines.installed === 1);
     await resyncs(site, 3);
 
     const settled = site.writes().length;
@@ -197,7 +186,7 @@ describe.concurrent('objects', PATIENT, () => {
     expect(await site.objects()).toEqual([...objectsOf(1, 2), 'PXEMachine/m3'].sort());
 
     await site.curl('-d', 'no disk found', `${await site.boot(1)}failed`);
-    await until(async () => {
+    await eventually(async () => {
       const described = await site.kubectl(['describe', 'pxe/tills', 'pxemachine/m1']);
       expect(described).toMatch(/Normal +Serving .* pxelet +serving 2 machines/);
       expect(described).toMatch(/Warning +Invalid .* pxelet .*already used by machine m1/);
@@ -226,7 +215,7 @@ describe.concurrent('objects', PATIENT, () => {
 
     for (const password of ['hush-One', 'hush-Two']) {
       await site.apply(secret(password));
-      await until(async () =>
+      await eventually(async () =>
         expect(Object.values((await site.get('secret/m1-boot')).data)).toContain(btoa(password)),
       );
       expect(await served()).toBe(password);
@@ -237,7 +226,7 @@ describe.concurrent('objects', PATIENT, () => {
     await site.apply(pxe({ ...spec, manifests: [quoted] }));
     await site.ready('ApplyFailed');
     await site.curl('-d', 'the password was hush-Two', `${await site.boot(1)}failed`);
-    await until(async () => JSON.stringify(await site.list('event')).includes('reported a failure'));
+    await eventually(async () => JSON.stringify(await site.list('event')).includes('reported a failure'));
     const shown = JSON.stringify([
       await site.list('pxe', 'pxemachine', 'event'),
       await site.status(),
@@ -279,7 +268,7 @@ describe.concurrent('objects', PATIENT, () => {
     const short = pxe({ machines: [machine(1, { macs: ['52:54:00:0a:0b'] })] });
     await expect(apply(short)).rejects.toThrow('spec.machines[0].macs[0]');
     await expect(apply(pxe({ polcy: 'Once' }))).rejects.toThrow(/unknown field.*polcy/);
-    expect(await until(() => site.kubectl(['explain', 'pxe.spec.machines.reinstall']))).toContain(
+    expect(await eventually(() => site.kubectl(['explain', 'pxe.spec.machines.reinstall']))).toContain(
       'Raise it to wipe',
     );
   });

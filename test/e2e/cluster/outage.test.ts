@@ -1,18 +1,9 @@
 /** k3s goes away, and comes back as it was, older or empty. */
 import { beforeAll, describe, expect, test } from 'vitest';
+import { eventually } from '../../lab/eventually.ts';
 import { cut } from '../../lab/network.ts';
 import { grantRoles } from '../../lab/rbac.ts';
-import {
-  type Cluster,
-  machine,
-  objectsOf,
-  PATIENT,
-  pxe,
-  type Site,
-  startCluster,
-  startSite,
-  until,
-} from './cluster-agent.ts';
+import { type Cluster, machine, objectsOf, pxe, type Site, startCluster, startSite } from './cluster-agent.ts';
 
 const RECOVERY_MS = 30_000;
 
@@ -49,7 +40,7 @@ beforeAll(async () => {
   await far.agent.apply(only(2));
 });
 
-describe('an edit boots at once, and is in k3s within 30 s of its return', PATIENT, () => {
+describe('an edit boots at once, and is in k3s within 30 s of its return', () => {
   test('killed', async () => {
     await cluster.kill();
     await replaceOffline(site, 1, 2);
@@ -71,7 +62,7 @@ describe('an edit boots at once, and is in k3s within 30 s of its return', PATIE
   });
 });
 
-describe('k3s is refilled, and nothing is deleted or undone', PATIENT, () => {
+describe('k3s is refilled, and nothing is deleted or undone', () => {
   test('from an older snapshot', async () => {
     await site.ready();
     const snapshot = cluster.snapshot();
@@ -103,7 +94,7 @@ describe('k3s is refilled, and nothing is deleted or undone', PATIENT, () => {
     const [old, written] = [await uids(), site.writes().length];
 
     await cluster.kubectl(['delete', '--wait=false', 'crd', 'pxes.pxelet.dev', 'pxemachines.pxelet.dev']);
-    await until(async () =>
+    await eventually(async () =>
       expect((await uids()).filter((uid) => !old.includes(uid))).toHaveLength(old.length),
     );
     expect(await site.objects()).toEqual(objects);

@@ -3,20 +3,9 @@ import { rmSync } from 'node:fs';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { ownerLabels } from '../../../agent/api/names.ts';
 import { grant } from '../../../agent/api/rbac.ts';
+import { eventually } from '../../lab/eventually.ts';
 import { grantRoles } from '../../lab/rbac.ts';
-import {
-  type Cluster,
-  configMap,
-  createSite,
-  machine,
-  objectsOf,
-  PATIENT,
-  pxe,
-  type Site,
-  startCluster,
-  startSite,
-  until,
-} from './cluster-agent.ts';
+import { type Cluster, configMap, createSite, machine, objectsOf, pxe, type Site, startCluster, startSite } from './cluster-agent.ts';
 
 let cluster: Cluster;
 
@@ -29,9 +18,9 @@ async function loseStore(site: Site) {
   rmSync(site.agent.stateDir, { recursive: true });
 }
 
-const isGone = (site: Site, what: string) => until(() => expect(site.get(what)).rejects.toThrow('404'));
+const isGone = (site: Site, what: string) => eventually(() => expect(site.get(what)).rejects.toThrow('404'));
 
-describe.concurrent('ownership', PATIENT, () => {
+describe.concurrent('ownership', () => {
   test('a deleted PXE stops booting at once, and is pruned when its finalizer is first', async () => {
     const site = await startSite(cluster, 'finalizer');
     const metadata = { name: 'tills', finalizers: ['example.com/first'] };
@@ -47,7 +36,7 @@ describe.concurrent('ownership', PATIENT, () => {
     expect(await site.objects()).toEqual(['ConfigMap/mine', ...objectsOf(1)]);
 
     await site.patch('pxe/tills', { metadata: { finalizers: ['pxelet.dev/cleanup', 'example.com/last'] } });
-    await until(async () =>
+    await eventually(async () =>
       expect((await site.get('pxe/tills')).metadata.finalizers).toEqual(['example.com/last']),
     );
     expect(await site.objects()).toEqual([]);
@@ -68,12 +57,12 @@ describe.concurrent('ownership', PATIENT, () => {
       await site.apply(pxe({ policy: 'Always', machines: [machine(1), machine(2)] }));
       await site.delete(`namespace/${site.namespace}`);
       if (state === 'stopped') {
-        await until(async () => expect(await site.list('rolebinding', 'lease')).toEqual([]));
+        await eventually(async () => expect(await site.list('rolebinding', 'lease')).toEqual([]));
         await site.agent.start();
       }
       await isGone(site, `namespace/${site.namespace}`);
       expect(await site.boot(2)).toBeDefined();
-      await until(async () => expect((await site.status()).peers[0].error).toContain('pxelet setup'));
+      await eventually(async () => expect((await site.status()).peers[0].error).toContain('pxelet setup'));
 
       await grantRoles(cluster, site.namespace);
       await site.hasObjects(objectsOf(1, 2));
@@ -99,7 +88,7 @@ describe.concurrent('ownership', PATIENT, () => {
     await site.delete('pxe/vanished');
     await site.agent.start();
     // From the first moment that it is answered at all.
-    expect(await until(() => site.script(1))).not.toContain('kernel');
+    expect(await eventually(() => site.script(1))).not.toContain('kernel');
 
     await site.hasObjects([...objectsOf(1, 2), 'ConfigMap/lookalike', 'ConfigMap/orphan']);
     expect((await site.status()).peers[0].orphans).toEqual(['ConfigMap lost/orphan']);
@@ -142,7 +131,7 @@ describe.concurrent('ownership', PATIENT, () => {
     const { spec: snapshot } = await first.get('lease/pxelet');
     await second.agent.stop();
     await second.start(['--take-over']);
-    expect(await until(() => second.script(2))).toContain('kernel');
+    expect(await eventually(() => second.script(2))).toContain('kernel');
     expect(await second.boot(1)).toBeUndefined();
     await first.link('displaced');
     await expect(first.script(2)).rejects.toThrow('Failed to connect');
@@ -150,7 +139,7 @@ describe.concurrent('ownership', PATIENT, () => {
     // A k3s that is restored to before the take-over.
     await first.agent.stop();
     await first.patch('lease/pxelet', { spec: snapshot });
-    await until(async () => expect((await first.get('lease/pxelet')).spec.holderIdentity).toMatch(/^second/));
+    await eventually(async () => expect((await first.get('lease/pxelet')).spec.holderIdentity).toMatch(/^second/));
 
     // The way of a service, whose command line is fixed. It holds for one start.
     await first.agent.cli(['setup', '--take-over', '--no-cluster', '--no-start']);

@@ -6,9 +6,10 @@ import { beforeAll, expect, test, type TestContext } from 'vitest';
 import { machineReport } from '../../../agent/hub/fleet-status.ts';
 import { loginSecret } from '../../lab/bmc.ts';
 import { tempDir } from '../../lab/cleanup.ts';
+import { eventually } from '../../lab/eventually.ts';
 import { sleepingPod } from '../../lab/nodes.ts';
 import { startRedfish } from '../../lab/redfish.ts';
-import { type Cluster, createSite, machine, PATIENT, pxe, startCluster, until } from './cluster-agent.ts';
+import { type Cluster, createSite, machine, pxe, startCluster } from './cluster-agent.ts';
 
 const PRELOAD = new URL('../faults/die-at-step.js', import.meta.url);
 
@@ -29,7 +30,7 @@ async function startSite(name: string, { onTestFinished }: TestContext, die?: 'b
   }
 
   async function passMinutes(isEnough: () => boolean) {
-    await until(async () => {
+    await eventually(async () => {
       const run = agent.process();
       await site.link('connected');
       run.signal('SIGUSR2');
@@ -58,12 +59,12 @@ async function startSite(name: string, { onTestFinished }: TestContext, die?: 'b
       const asked = bmc.requests.length;
       await passMinutes(() => bmc.requests.length >= asked + 3);
     }
-    const kernel = /^kernel (\S+)/m.exec(await until(() => site.script(1)))?.[1];
+    const kernel = /^kernel (\S+)/m.exec(await eventually(() => site.script(1)))?.[1];
     if (kernel) {
       seen.push(`wiped for ${await site.curl(kernel)}`);
       hooks.onInstall();
-      await until(() => site.curl('-d', '', kernel.replace(/boot\/\w+\/kernel$/, 'done')));
-      await until(async () => !(await find('node')));
+      await eventually(() => site.curl('-d', '', kernel.replace(/boot\/\w+\/kernel$/, 'done')));
+      await eventually(async () => !(await find('node')));
       await site.create({ apiVersion: 'v1', kind: 'Node', metadata: { name } });
     }
     await report('True', { bootID: randomUUID() });
@@ -88,9 +89,9 @@ async function startSite(name: string, { onTestFinished }: TestContext, die?: 'b
     );
 
   async function settled(boots: number) {
-    await until(() => expect(seen.filter((event) => event === 'on')).toHaveLength(boots));
+    await eventually(() => expect(seen.filter((event) => event === 'on')).toHaveLength(boots));
     await work;
-    await until(async () => {
+    await eventually(async () => {
       const { phase, armed, restart, halted } = (await site.get(`pxemachine/${name}`)).status;
       expect({ phase, armed, restart, halted }).toEqual({ phase: 'Ready', armed: false });
     });
@@ -137,7 +138,7 @@ test.concurrent.for([
   ['after', 'upgrade'],
   ['before', 'restart'],
   ['after', 'restart'],
-] as const)('the agent is killed %s each step of one %s', PATIENT, async ([when, kind], context) => {
+] as const)('the agent is killed %s each step of one %s', async ([when, kind], context) => {
   const site = await startSite(`${when}-${kind}`, context, when);
   await site[kind]();
   for (const step of KINDS[kind].steps.split(' ')) {
@@ -152,7 +153,6 @@ test.concurrent.for([
 
 test.concurrent(
   'it is killed during the drain, between "off" and "on", and during the install',
-  PATIENT,
   async (context) => {
     const site = await startSite('amid', context);
     const kill = () => void site.agent.kill();
@@ -160,7 +160,7 @@ test.concurrent(
     site.bmc.resetTypes = ['On', 'ForceOff'];
     await site.patch('pod/amid', { metadata: { finalizers: ['lab.test/stopping'] } });
     await site.upgrade();
-    await until(async () =>
+    await eventually(async () =>
       expect((await site.get('pod/amid')).metadata).toHaveProperty('deletionTimestamp'),
     );
     await site.agent.kill();
@@ -170,16 +170,16 @@ test.concurrent(
   },
 );
 
-test.concurrent('a machine whose Node is deleted is unhealthy in every view', PATIENT, async (context) => {
+test.concurrent('a machine whose Node is deleted is unhealthy in every view', async (context) => {
   const site = await startSite('gone', context);
   const { cli, admin } = site.agent;
   await site.delete('node/gone');
   await site.kubectl(['wait', 'pxemachine/gone', '--for=condition=Healthy=false', '--timeout=100s']);
   expect(await cli(['get', 'machines'])).toContain('its Node is gone');
   expect(await cli(['status'])).toContain('1 unhealthy');
-  await until(async () => expect(await admin('/')).toContain('its Node is gone'));
-  await until(async () => expect(await admin('/metrics')).toMatch(/^pxelet_machines_unhealthy 1$/m));
-  await until(async () => (await site.list('event')).some(({ reason }) => reason === 'Unhealthy'));
+  await eventually(async () => expect(await admin('/')).toContain('its Node is gone'));
+  await eventually(async () => expect(await admin('/metrics')).toMatch(/^pxelet_machines_unhealthy 1$/m));
+  await eventually(async () => (await site.list('event')).some(({ reason }) => reason === 'Unhealthy'));
   // What the hub makes of the same object.
   expect(machineReport(await site.get('pxemachine/gone')).failure).toBe(
     'gone is unhealthy: its Node is gone',

@@ -14,8 +14,9 @@ import { parse } from 'yaml';
 import { CRD_REVISION, CRD_REVISION_ANNOTATION } from '../../../agent/api/crd.ts';
 import { createAgent, PXELET } from '../../lab/agent.ts';
 import { tempDir } from '../../lab/cleanup.ts';
+import { eventually } from '../../lab/eventually.ts';
 import { local } from '../../lab/process.ts';
-import { type Cluster, createSite, machine, PATIENT, pxe, startCluster, until } from './cluster-agent.ts';
+import { type Cluster, createSite, machine, pxe, startCluster } from './cluster-agent.ts';
 
 let cluster: Cluster;
 
@@ -37,7 +38,7 @@ function freshHost(where = cluster) {
   return { dir, file, varLib, setup, credential: join(dir, 'kubeconfig') };
 }
 
-describe.concurrent('the config', PATIENT, () => {
+describe.concurrent('the config', () => {
   test('a new one has comments and proxy mode, and a second run changes nothing', async () => {
     const { dir, file, setup } = freshHost();
     expect(await setup('--interface', 'eth7', '--no-cluster')).toContain('there is no interface eth7');
@@ -96,7 +97,7 @@ describe.concurrent('the config', PATIENT, () => {
   });
 });
 
-describe('the cluster', PATIENT, () => {
+describe('the cluster', () => {
   const admin = () => ['--kubeconfig', cluster.kubeconfig];
 
   test("the agent's credential has its rights and no others, and is the same after a second run", async () => {
@@ -206,12 +207,12 @@ describe('the cluster', PATIENT, () => {
     writeFileSync(join(agent.assetDir, 'linux'), 'a kernel');
     await agent.start();
     await agent.apply(pxe({ machines: [machine(1)] }));
-    await until(() => cluster.within('shop').get('pxemachine/m1'));
+    await eventually(() => cluster.within('shop').get('pxemachine/m1'));
 
     await cluster.wipe();
     // As k3s does at every start.
     await cluster.kubectl(['apply', '-f', manifest]);
-    await until(() => cluster.within('shop').get('pxemachine/m1'));
+    await eventually(() => cluster.within('shop').get('pxemachine/m1'));
     await agent.stop();
 
     // A purge takes the file away, and says how to revoke what it has made.
@@ -224,7 +225,7 @@ describe('the cluster', PATIENT, () => {
     const said = await local.run(['sh', 'systemd/debian/postrm', 'purge'], { env: { DPKG_ROOT: root } });
     expect([existsSync(manifest), existsSync(foreign)]).toEqual([false, true]);
     await cluster.kubectl(/^ +kubectl (.*)$/m.exec(said)![1].split(' '));
-    await until(() =>
+    await eventually(() =>
       expect(cluster.get('pxes', '--kubeconfig', credential)).rejects.toThrow(/Unauthorized|logged in/),
     );
   });

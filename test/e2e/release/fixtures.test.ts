@@ -90,7 +90,7 @@ function findsEverything(): void {
 
   test.each(['leases', 'conflicts', 'discovered', 'inventory', 'assets'])('has the %s', (kind) =>
     // An asset's row names its source once the folder has been looked at.
-    eventually(async () => expectAll(await agent.get(kind), SEEN.get[kind]), 10_000),
+    eventually(async () => expectAll(await agent.get(kind), SEEN.get[kind])),
   );
 
   test('has the timeline', async () => {

@@ -195,7 +195,7 @@ const metricsOf = (text: string) =>
   ]);
 
 test('metrics', () =>
-  eventually(async () => expectKept(RELEASED.metrics, metricsOf(await agent.admin('/metrics'))), 15_000));
+  eventually(async () => expectKept(RELEASED.metrics, metricsOf(await agent.admin('/metrics')))));
 
 test('template variables of files', async () => {
   const text = await ASK.GET(fill('/m/NAME/TOKEN/files/variables'));

@@ -77,5 +77,4 @@ test.each(Object.keys(afterwards))(
     }
     expect(nth).toBeGreaterThan(20);
   },
-  180_000,
 );

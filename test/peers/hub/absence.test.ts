@@ -1,6 +1,7 @@
 /** Whatever befalls the hub, only the deletion of a PXE itself deletes it on site. */
 import { beforeAll, expect, test, vi } from 'vitest';
-import { type Hub, type Site, soon, startHub, startSite, workers } from '../../hub/fleet.ts';
+import { type Hub, type Site, startHub, startSite, workers } from '../../hub/fleet.ts';
+import { eventually } from '../../lab/eventually.ts';
 
 let hub: Hub;
 let site: Site;
@@ -37,7 +38,7 @@ async function expectKept() {
 }
 
 async function expectRefilled(vars: object) {
-  await soon(async () => {
+  await eventually(async () => {
     const { metadata, spec } = await site.atHub.pxe();
     expect([metadata.deletionTimestamp, spec.vars]).toEqual([undefined, vars]);
     await site.atHub.machine();
@@ -59,16 +60,16 @@ test('any kubeconfig works, and its expiry shows', async () => {
 
 test('a PXE that is deleted at the hub during a cut is deleted on site afterwards, and no other', async () => {
   await site.apply(workers({ machines: [{ name: 'spare-1', macs: ['52:54:00:00:00:09'] }] }, 'spare'));
-  await soon(() => site.atHub.machine('spare-1'));
+  await eventually(() => site.atHub.machine('spare-1'));
   snapshot = hub.snapshot();
 
   const mend = await site.cut();
   await site.atHub.call('DELETE', 'pxes/spare');
   await site.restart('SIGKILL');
-  await soon(async () => (await site.link()).link === 'unreachable');
+  await eventually(async () => (await site.link()).link === 'unreachable');
   expect(await namesOnSite()).toEqual(['spare', 'workers']);
   await mend();
-  await soon(async () => expect(await site.atHub.names('pxes')).toEqual(['workers']));
+  await eventually(async () => expect(await site.atHub.names('pxes')).toEqual(['workers']));
   expect(await site.atHub.names('pxemachines')).toEqual(['node-1']);
   await expectKept();
 });
@@ -77,14 +78,14 @@ test('a hub that is restored undoes neither that deletion nor a later edit', asy
   await site.apply(workers({ vars: { after: 'snapshot' } }));
   await expectRefilled({ after: 'snapshot' });
   await hub.restore(snapshot);
-  await soon(async () => expect(await site.atHub.names('pxes')).toEqual(['workers']));
+  await eventually(async () => expect(await site.atHub.names('pxes')).toEqual(['workers']));
   await expectRefilled({ after: 'snapshot' });
 });
 
 test('a hub that forbids the site', async () => {
   await hub.kubectl(['delete', 'rolebinding', 'shop', '-n', 'shop']);
   await site.restart();
-  await soon(async () => expect((await site.link()).error).toContain('forbidden'));
+  await eventually(async () => expect((await site.link()).error).toContain('forbidden'));
   await site.apply(workers({ vars: { while: 'forbidden' } }));
   await expectKept();
   await bind();

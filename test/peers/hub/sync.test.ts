@@ -1,20 +1,10 @@
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
-import {
-  conditionOf,
-  createSite,
-  type Hub,
-  MAC,
-  namespaceAt,
-  soon,
-  startHub,
-  startSite,
-  type Uplink,
-  workers,
-} from '../../hub/fleet.ts';
+import { conditionOf, createSite, type Hub, MAC, namespaceAt, startHub, startSite, type Uplink, workers } from '../../hub/fleet.ts';
 import { type ApiServer, startApiServer } from '../../lab/apiserver.ts';
 import { imageWithoutRoot } from '../../lab/disk.ts';
+import { eventually } from '../../lab/eventually.ts';
 import { standInInstaller } from '../../site/installer/box.ts';
 import { INSTALLER, siteWithLan } from './site-with-lan.ts';
 
@@ -26,7 +16,7 @@ beforeAll(async () => {
   const uplink = await hub.addUplink();
   withCluster = { uplink, k3s: await startApiServer({ host: uplink.host }) };
   await hub.run();
-}, 300_000);
+});
 
 const vars = (values: object) => ({ spec: { vars: values } });
 const specWrites = (requests: ReturnType<Hub['writes']>) =>
@@ -40,7 +30,7 @@ describe.concurrent('a site and its hub', { timeout: 400_000 }, () => {
     const [atHub, atK3s, user] = [site.atHub, namespaceAt(k3s, uplink.host, 'pxelet'), await site.user()];
     const everywhere = async (values: object) => {
       for (const place of [atHub, atK3s])
-        await soon(async () => expect((await place.pxe()).spec.vars).toEqual(values));
+        await eventually(async () => expect((await place.pxe()).spec.vars).toEqual(values));
       expect((await site.spec()).vars).toEqual(values);
     };
     const generations = async () => [
@@ -48,7 +38,7 @@ describe.concurrent('a site and its hub', { timeout: 400_000 }, () => {
       (await atK3s.pxe()).metadata.generation,
     ];
 
-    await soon(() => atK3s.pxe());
+    await eventually(() => atK3s.pxe());
     await atHub.patch(vars({ hub: '1' }));
     await everywhere({ hub: '1' });
     await atK3s.patch(vars({ k3s: '1' }));
@@ -61,19 +51,19 @@ describe.concurrent('a site and its hub', { timeout: 400_000 }, () => {
     const mend = await site.isolate();
     const writesBefore = specWrites(hub.writes(user)).length;
     for (const cli of ['2', '3', '4']) await site.apply(workers({ vars: { hub: '1', k3s: '1', cli } }));
-    await soon(async () => (await atK3s.pxe()).spec.vars.cli === '4');
+    await eventually(async () => (await atK3s.pxe()).spec.vars.cli === '4');
     await atK3s.patch(vars({ k3s: '2' }));
     await atHub.patch(vars({ hub: '2' }));
-    await soon(async () => (await site.spec()).vars.k3s === '2');
+    await eventually(async () => (await site.spec()).vars.k3s === '2');
 
     await mend();
     const mendedAt = performance.now();
     const merged = { hub: '2', k3s: '2', cli: '4' };
     for (const place of [atHub, atK3s])
-      await soon(async () => expect((await place.pxe()).spec.vars).toEqual(merged));
+      await eventually(async () => expect((await place.pxe()).spec.vars).toEqual(merged));
     expect(performance.now() - mendedAt).toBeLessThan(30_000);
     await everywhere(merged);
-    await soon(async () => (await atHub.pxe()).status.observedGeneration === 6);
+    await eventually(async () => (await atHub.pxe()).status.observedGeneration === 6);
     // Only the latest state went up: one write for the spec, and one to disown it.
     expect(specWrites(hub.writes(user))).toHaveLength(writesBefore + 2);
   });
@@ -90,23 +80,23 @@ describe.concurrent('a site and its hub', { timeout: 400_000 }, () => {
       siteValue: '"site"',
       peerValue: '"hub"',
     }));
-    await soon(async () => expect((await site.atHub.pxe()).status.conflicts).toMatchObject(conflicts));
+    await eventually(async () => expect((await site.atHub.pxe()).status.conflicts).toMatchObject(conflicts));
     expect(conditionOf(await site.atHub.pxe(), 'Synced')).toMatchObject({
       status: 'False',
       reason: 'Conflict',
     });
     expect(await site.get('conflicts')).toMatchObject(conflicts);
     expect((await site.spec()).vars).toEqual({ a: 'site', b: 'site', c: 'site', d: 'hub' });
-    await soon(async () =>
+    await eventually(async () =>
       expect(await hub.cli('status')).toMatch(/workers +conflict +Conflict +.*spec.vars.a/),
     );
 
     await site.atHub.patch({ metadata: { annotations: { 'pxelet.dev/resolve': 'spec.vars.a' } } });
     await site.atHub.patch(vars({ b: 'site' }));
     await site.cli(['resolve', 'workers', '--take', 'site', '--field', 'spec.vars.c']);
-    await soon(async () => conditionOf(await site.atHub.pxe(), 'Synced')?.status === 'True');
+    await eventually(async () => conditionOf(await site.atHub.pxe(), 'Synced')?.status === 'True');
     const resolved = { a: 'hub', b: 'site', c: 'site', d: 'hub' };
-    await soon(async () => expect((await site.atHub.pxe()).spec.vars).toEqual(resolved));
+    await eventually(async () => expect((await site.atHub.pxe()).spec.vars).toEqual(resolved));
     expect((await site.spec()).vars).toEqual(resolved);
   });
 
@@ -115,9 +105,9 @@ describe.concurrent('a site and its hub', { timeout: 400_000 }, () => {
     const user = await site.user();
     const beats = () =>
       hub.writes(user).filter(({ resource, verb }) => resource === 'leases' && verb === 'patch');
-    await soon(() => hub.writes(user).some(({ subresource }) => subresource === 'status'));
+    await eventually(() => hub.writes(user).some(({ subresource }) => subresource === 'status'));
     const [requests, beaten] = [hub.requests(user).length, beats().length];
-    await soon(() => beats().length > beaten);
+    await eventually(() => beats().length > beaten);
     const since = hub.requests(user).slice(requests);
     expect(since.filter(({ verb }) => verb !== 'watch')).toMatchObject([
       { verb: 'patch', resource: 'leases' },
@@ -131,20 +121,20 @@ describe.concurrent('a site and its hub', { timeout: 400_000 }, () => {
     const { atHub } = site;
     const discovered = `discovered-${MAC.replaceAll(':', '')}`;
     const firmware = lan.askToBoot();
-    const { spec } = await soon(() => atHub.machine(discovered));
+    const { spec } = await eventually(() => atHub.machine(discovered));
     await firmware.stop();
 
     await atHub.patch({ spec: { machines: [{ name: 'node-1', macs: spec.macs }] } });
-    await soon(async () => expect(await atHub.names('pxemachines')).toEqual(['node-1']));
+    await eventually(async () => expect(await atHub.names('pxemachines')).toEqual(['node-1']));
     await lan.askToBoot().exited;
-    await soon(async () => expect((await atHub.machine()).status.stall).toContain('never followed up'));
-    await soon(async () => expect(await hub.cli('status')).toMatch(/remote +Failing +node-1 stalled/));
+    await eventually(async () => expect((await atHub.machine()).status.stall).toContain('never followed up'));
+    await eventually(async () => expect(await hub.cli('status')).toMatch(/remote +Failing +node-1 stalled/));
 
     await lan.install(site);
-    await soon(async () => (await atHub.machine()).status.phase === 'Installed');
+    await eventually(async () => (await atHub.machine()).status.phase === 'Installed');
     expect(await lan.bootScript(site)).not.toMatch(/^kernel /m);
     await atHub.patch({ spec: { machines: [{ name: 'node-1', macs: spec.macs, reinstall: 1 }] } });
-    await soon(async () => expect(await lan.bootScript(site)).toMatch(/^kernel /m));
+    await eventually(async () => expect(await lan.bootScript(site)).toMatch(/^kernel /m));
   });
 
   test("a box's hardware, its disks in doubt and its installer's failure show at the hub", async () => {
@@ -163,21 +153,21 @@ describe.concurrent('a site and its hub', { timeout: 400_000 }, () => {
     const report = () =>
       fetch('--data-binary', body, `http://192.0.2.2:${site.httpPort}/${id}/installer/hardware`);
     const firmware = askToBoot();
-    await soon(async () => expect(await report()).toContain('waiting to be adopted'));
+    await eventually(async () => expect(await report()).toContain('waiting to be adopted'));
     await firmware.stop();
-    await soon(async () =>
+    await eventually(async () =>
       expect((await atHub.machine(`discovered-${id}`)).status.hardware.vendor).toBe('LENOVO'),
     );
 
     await imageWithoutRoot(join(site.assetDir, 'disk.img'));
     const image = { source: { path: 'disk.img' }, files: { '/etc/motd': { content: 'hello' } } };
     await atHub.patch({ spec: { boot: null, image, machines: [{ name: 'node-1', macs: [MAC] }] } });
-    await soon(async () => expect(await report()).toContain('2 disks could be meant'));
-    await soon(async () => expect((await atHub.machine()).status.waiting).toMatch(/sda.*sdb/));
+    await eventually(async () => expect(await report()).toContain('2 disks could be meant'));
+    await eventually(async () => expect((await atHub.machine()).status.waiting).toMatch(/sda.*sdb/));
     await atHub.patch({ spec: { image: { disk: { serial: 'sdb' } } } });
-    const job = await soon(async () => /^job\t(\S+)\tsdb$/m.exec(await report())![1]);
+    const job = await eventually(async () => /^job\t(\S+)\tsdb$/m.exec(await report())![1]);
     await fetch('--data-binary', 'erasing /dev/sdb\nI/O error', `${job}/failed`);
-    await soon(async () =>
+    await eventually(async () =>
       expect((await atHub.machine()).status).toMatchObject({
         hardware: { vendor: 'LENOVO' },
         install: { reason: 'the installer failed while erasing /dev/sdb: I/O error' },
@@ -206,8 +196,8 @@ describe.concurrent('a site and its hub', { timeout: 400_000 }, () => {
     });
     await old.start();
     await old.apply(secret, pxe);
-    const token = /done=http:\/\/[^/]+\/\S*?([\w-]{20,})/.exec(await soon(() => lan.install(old)))![1];
-    await soon(async () => (await old.atHub.machine()).status.phase === 'Installed');
+    const token = /done=http:\/\/[^/]+\/\S*?([\w-]{20,})/.exec(await eventually(() => lan.install(old)))![1];
+    await eventually(async () => (await old.atHub.machine()).status.phase === 'Installed');
     const { install } = (await old.atHub.machine()).status;
 
     const all = await hub.kubectl([
@@ -229,10 +219,10 @@ describe.concurrent('a site and its hub', { timeout: 400_000 }, () => {
     await site.apply(secret);
     const phases = async () =>
       (await site.get('machines')).map(({ status }: { status: { phase: string } }) => status.phase);
-    await soon(async () => expect(await phases()).toEqual(['Installed', 'Pending']));
+    await eventually(async () => expect(await phases()).toEqual(['Installed', 'Pending']));
     expect(await site.spec()).toEqual(pxe.spec);
     expect(await lan.bootScript(site)).not.toMatch(/^kernel /m);
-    await soon(() => site.logged('connected') > 0);
+    await eventually(() => site.logged('connected') > 0);
     expect((await site.atHub.machine()).status.install).toEqual(install);
   });
 });

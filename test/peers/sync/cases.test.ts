@@ -38,7 +38,7 @@ test('a namespace that was deleted during an outage is let go, and then refilled
       finalizers: [FINALIZER],
     });
     expect(await server.api.kubectl(['get', 'leases', '-n', cluster.namespace, '-o', 'name'])).toBe('');
-  }, 100_000);
+  });
   agent.mend('cluster');
   await eventually(
     async () => expect([undefined, metadata.uid]).not.toContain((await cluster.get('p'))?.metadata.uid),
@@ -46,7 +46,7 @@ test('a namespace that was deleted during an outage is let go, and then refilled
   );
   await agent.settle();
   expect(stored()?.spec).toEqual(specOf('last'));
-}, 300_000);
+});
 
 test("a deletion at the hub does not take the cluster's side of a conflict with it", async () => {
   const { agent, cluster, hub, stored, quarrelWithCluster } = await syncedSite();

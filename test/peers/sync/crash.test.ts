@@ -149,7 +149,6 @@ test.each(Object.keys(SCENARIOS))(
     expect(points).toEqual(expect.arrayContaining([...steps, 'after commit #2']));
     console.info(`${name}: ${points.length} crash points`);
   },
-  600_000,
 );
 
 test('the built agent is killed in the middle of an apply, a prune and a finalizer', async () => {
@@ -183,7 +182,7 @@ test('the built agent is killed in the middle of an apply, a prune and a finaliz
     await eventually(async () => {
       await expectObjects(cluster, spec, bystanders);
       expect((await cluster.get('p'))?.spec).toEqual(spec);
-    }, 100_000);
+    });
   }
 
   await killAtFirst('ADDED', () => cluster.create('p', many('a')));
@@ -197,4 +196,4 @@ test('the built agent is killed in the middle of an apply, a prune and a finaliz
   await killAtFirst('DELETED', () => api.kubectl(['delete', 'pxe', 'p', '-n', namespace, '--wait=false']));
   await restartWith(undefined);
   await agent.stop();
-}, 400_000);
+});

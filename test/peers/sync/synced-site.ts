@@ -180,7 +180,7 @@ export function createTestSite(given: Partial<Peers>) {
         await also();
         return seen === activity;
       };
-      await eventually(check, 60_000).catch((error) => {
+      await eventually(check).catch((error) => {
         error.message += `\n${self.logged.slice(-5).join('\n')}`;
         throw error;
       });

@@ -45,5 +45,4 @@ test.each(Object.keys(FAULTS))(
     expect(await boot(1)).toBe('disk');
     expect(await agent.cli(['get', 'machines'])).toMatch(/node-2 .*Installed/);
   },
-  240_000,
 );
