@@ -83,7 +83,9 @@ export function machineConcerns(machines: Standing[]): Concern[] {
     const names = some.map(({ name }) => name).sort((a, b) => a.length - b.length || (a < b ? -1 : 1));
     const fix = level === 'notice' ? undefined : `see "pxelet describe machine ${names[0]}"`;
     const summary = `${counted(some.length, noun)} ${what}`;
-    return some.length > 0 ? [{ level, check: 'machines', subject, summary, detail: listed(names), fix }] : [];
+    return some.length > 0
+      ? [{ level, check: 'machines', subject, summary, detail: listed(names), fix }]
+      : [];
   };
   const troubled = groupBy(machines, ({ trouble }) => trouble);
   const installing = machines.filter(({ phase, trouble }) => phase === 'Installing' && !trouble);

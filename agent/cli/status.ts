@@ -10,7 +10,7 @@ import { age, type Cell, print, printAs, table, time } from './shared/output.ts'
 export function statusCommand(parent: Command): void {
   parent
     .command('status')
-    .description("say whether the site needs a look, and show its networks, peers, PXEs and installs")
+    .description('say whether the site needs a look, and show its networks, peers, PXEs and installs')
     .addOption(outputOption())
     .addHelpText('after', examples('pxelet status', 'pxelet status -o json'))
     .action(async ({ output }: { output?: Format }, command: Command) => {

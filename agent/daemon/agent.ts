@@ -43,7 +43,11 @@ export interface StartOptions {
 
 const NEEDED_TO_BE_READY = [...NEEDED_TO_BOOT, 'control'];
 
-export async function startAgent(initial: Config, log: Log, { takeOver, configFlag }: StartOptions): Promise<Agent> {
+export async function startAgent(
+  initial: Config,
+  log: Log,
+  { takeOver, configFlag }: StartOptions,
+): Promise<Agent> {
   let config = initial;
   controlSocketPath(config.stateDir);
   const db = openDatabase(config.stateDir, log.child({ part: 'store' }));
@@ -84,7 +88,10 @@ export async function startAgent(initial: Config, log: Log, { takeOver, configFl
       counters,
       stop,
       parts: () => supervisor.parts(),
-      concerns: async () => [...agentConcerns(site, agent.parts()), ...(await configConcerns(configFlag, config))],
+      concerns: async () => [
+        ...agentConcerns(site, agent.parts()),
+        ...(await configConcerns(configFlag, config)),
+      ],
       ready: () =>
         NEEDED_TO_BE_READY.every((name) =>
           supervisor.parts().some((part) => part.name === name && part.ready),

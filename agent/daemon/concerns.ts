@@ -115,5 +115,7 @@ function peerConcerns(peer: PeerState, isServed: (pxe: string) => boolean): Conc
   const refusals = [...syncErrors, ...[...applyErrors].filter(([pxe]) => !isServed(pxe))];
   const detail = listed(refusals.map(([pxe, errors]) => `${pxe}: ${[errors].flat()[0]}`));
   const summary = `${who} refuses a write`;
-  return detail ? [{ level: 'fault', check: 'pxes', summary, detail, fix: `see "pxelet doctor ${check}"` }] : [];
+  return detail
+    ? [{ level: 'fault', check: 'pxes', summary, detail, fix: `see "pxelet doctor ${check}"` }]
+    : [];
 }

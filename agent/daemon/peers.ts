@@ -11,7 +11,8 @@ import type { RunningAgent } from './admin/agent.ts';
 
 export function peerService({ site, power, concerns }: RunningAgent, peer: PeerName): Service {
   const host = hostIdentity();
-  const adapter = peer === 'cluster' ? clusterAdapter(site, host, power.useCluster) : hubAdapter(site, concerns);
+  const adapter =
+    peer === 'cluster' ? clusterAdapter(site, host, power.useCluster) : hubAdapter(site, concerns);
   return runPeer(site, adapter, host);
 }
 

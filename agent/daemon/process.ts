@@ -4,7 +4,14 @@ import { existsSync, statSync } from 'node:fs';
 import type { Config } from '../api/config.ts';
 import { messageOf } from '../lib/errors.ts';
 import { type Agent, startAgent, type StartOptions } from './agent.ts';
-import { configPath, keepAsLastGood, lastGoodOf, loadConfig, type LoadedConfig, readConfig } from './config.ts';
+import {
+  configPath,
+  keepAsLastGood,
+  lastGoodOf,
+  loadConfig,
+  type LoadedConfig,
+  readConfig,
+} from './config.ts';
 import { createLog } from './log.ts';
 import { feedWatchdog, notify } from './systemd.ts';
 import { VERSION } from '../api/version.ts';

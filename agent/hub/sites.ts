@@ -26,7 +26,10 @@ export interface SiteSummary {
   waiting: string[];
 }
 
-const conditionsOf = ({ metadata: { name }, status }: KubeObject): Pick<PxeStatus, 'conditions'> & { name: string } => ({
+const conditionsOf = ({
+  metadata: { name },
+  status,
+}: KubeObject): Pick<PxeStatus, 'conditions'> & { name: string } => ({
   name,
   conditions: (status as Partial<PxeStatus> | undefined)?.conditions ?? [],
 });

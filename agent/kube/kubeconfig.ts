@@ -72,7 +72,11 @@ function currentEntries(path: string): Record<'context' | 'cluster' | 'user', Fi
     return undefined;
   }
   const context = find('context', files.map(({ content }) => content['current-context']).find(Boolean));
-  return { context, cluster: context && find('cluster', context.cluster), user: context && find('user', context.user) };
+  return {
+    context,
+    cluster: context && find('cluster', context.cluster),
+    user: context && find('user', context.user),
+  };
 }
 
 /** Parses the file, or a list of files as in `$KUBECONFIG`, and runs no credential plugin. */
@@ -169,7 +173,10 @@ function headersOf(user: UserFields): OutgoingHttpHeaders {
     ['Authorization', user.tokenFile && `Bearer ${readFileSync(user.tokenFile, 'utf8').trim()}`],
     ['Impersonate-Uid', user['as-uid']],
     ['Impersonate-Group', user['as-groups']],
-    ...extras.map(([key, values]): [string, string[]] => [`Impersonate-Extra-${encodeURIComponent(key)}`, values]),
+    ...extras.map(([key, values]): [string, string[]] => [
+      `Impersonate-Extra-${encodeURIComponent(key)}`,
+      values,
+    ]),
   ];
   return Object.fromEntries(headers.filter(([, value]) => value?.length));
 }

@@ -44,7 +44,7 @@ export async function reconcilePeer(
     namespace: adapter.namespace,
     disputed: (pxe) =>
       site.conflicts(pxe).some((conflict) => conflict.peer !== adapter.name && !secretOf(conflict)),
-    wrote: copies.wrote,
+    wrote: (name, object) => copies.wrote(name, object),
     heard(name) {
       heard.add(name);
       if (unheard.delete(name)) liftFence();

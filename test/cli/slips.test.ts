@@ -28,7 +28,11 @@ test.each([
   ['is emptied, as by a power cut', () => '', /the file is empty/],
   ['is filled with zeros', (good: string) => '\0'.repeat(good.length), /config\.yaml/],
   ['has a typo in the key stateDir', (good: string) => good.replace('stateDir', 'statDir'), /statDir/],
-  ['names a stateDir that cannot be made', (good: string) => good.replace('/state', '/config.yaml/state'), /ENOTDIR/],
+  [
+    'names a stateDir that cannot be made',
+    (good: string) => good.replace('/state', '/config.yaml/state'),
+    /ENOTDIR/,
+  ],
 ])('the agent starts on its last good config when the file %s', async (_, slip, cause) => {
   // systemd names the unit's state directory so.
   const agent = await startAgent({ env: { STATE_DIRECTORY: tempDir('unit') } });

@@ -21,11 +21,18 @@ let lan: Lan, api: ApiServer, agent: Agent, stateDir: string;
 
 const atHub = (...args: string[]) => [...PXELET, 'hub', ...args, '--kubeconfig', api.kubeconfig];
 /** One API server plays both peers, so the hub takes the cluster's namespace for a second site. */
-const hubStatus = async () => (await lan.site.attempt(atHub('status'))).stdout.replace(/.*\bk3s-side\b.*/g, '');
+const hubStatus = async () =>
+  (await lan.site.attempt(atHub('status'))).stdout.replace(/.*\bk3s-side\b.*/g, '');
 const create = (object: object) => api.kubectl(['apply', '-f', '-'], JSON.stringify(object));
 const running = machine(3, { installed: true, power: { address: 'command://outlet/3' } });
 const workers = (machines: object[], vars = {}) =>
-  pxe({ boot: { kernel: { path: 'kernel' } }, k3s: { server: 'https://192.0.2.2:6443' }, install: { drain: { timeout: '1s' } }, vars, machines });
+  pxe({
+    boot: { kernel: { path: 'kernel' } },
+    k3s: { server: 'https://192.0.2.2:6443' },
+    install: { drain: { timeout: '1s' } },
+    vars,
+    machines,
+  });
 
 const setNodeReady = (status: string) =>
   api.kubectl([
@@ -124,8 +131,17 @@ test('an armed machine and one that is held back, which each list names too', as
 test('a pulled cable, a faulty config and a full disk', async () => {
   await lan.switch.ip('link set site down');
   appendFileSync(agent.configFile, 'netwroks: []\n');
-  await local.run(['sh', '-c', `fallocate -l $(($(df -B1 --output=avail "$0" | tail -1) - 4000000)) "$0/filler"`, stateDir]);
-  const faults = ['eth1 has no carrier', 'the disk is full', 'the config is faulty, so the last good one is used'];
+  await local.run([
+    'sh',
+    '-c',
+    `fallocate -l $(($(df -B1 --output=avail "$0" | tail -1) - 4000000)) "$0/filler"`,
+    stateDir,
+  ]);
+  const faults = [
+    'eth1 has no carrier',
+    'the disk is full',
+    'the config is faulty, so the last good one is used',
+  ];
   expect((await expectVerdict('Machines may not boot', faults)).code).toBe(1);
   expect((await agent.tryCli(['doctor'])).stdout).toMatch(/\nMachines may not boot\.\n$/);
   await lan.switch.ip('link set site up');
@@ -167,7 +183,10 @@ test('a halted restart', async () => {
   // With no kubelet to stop it, an evicted pod stays.
   await api.kubectl(['create', 'serviceaccount', 'till']);
   const pod = sleepingPod('till', 'node-3', {});
-  await create({ ...pod, spec: { ...pod.spec, serviceAccountName: 'till', terminationGracePeriodSeconds: 3600 } });
+  await create({
+    ...pod,
+    spec: { ...pod.spec, serviceAccountName: 'till', terminationGracePeriodSeconds: 3600 },
+  });
   await agent.cli(['restart', 'node-3']);
   expect((await expectVerdict(LOOK, ['1 restart halted'])).stdout).toMatch(/^warning +machines/m);
 });

@@ -26,7 +26,9 @@ test('until "hub run" runs, a site says what it waits for', async () => {
   expect((await hub.tryCli(['status'])).stderr).toContain('is no hub yet');
   sites = [await createSite(hub, 'east'), await createSite(hub, 'west')];
   await Promise.all(sites.map((site) => site.start().then(() => site.apply(workers()))));
-  await eventually(async () => expect((await sites[0].link()).error).toContain('is "pxelet hub run" running'));
+  await eventually(async () =>
+    expect((await sites[0].link()).error).toContain('is "pxelet hub run" running'),
+  );
   controller = await hub.run();
   await eventually(() => sites.every((site) => site.logged('connected')));
   expect((await hub.get('csr')).items).toHaveLength(2);
@@ -70,7 +72,9 @@ test("silence is judged by the hub's clock, and a restart or a heartbeat writes 
 
 test('the PXEFleet goes with the last PXE', async () => {
   await hub.kubectl(['delete', 'namespace', 'west', '--timeout=120s']);
-  await eventually(async () => expect(await status()).toMatchObject({ sites: { total: 1 }, duplicateMacs: [] }));
+  await eventually(async () =>
+    expect(await status()).toMatchObject({ sites: { total: 1 }, duplicateMacs: [] }),
+  );
   await sites[0].start();
   await sites[0].atHub.call('DELETE', 'pxes/workers');
   await eventually(async () => expect((await hub.get('pxefleets')).items).toEqual([]));

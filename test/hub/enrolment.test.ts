@@ -7,7 +7,17 @@ import { parse } from 'yaml';
 import type { Csr } from '../../agent/api/enrolment.ts';
 import { eventually } from '../lab/eventually.ts';
 import { local } from '../lab/process.ts';
-import { caKeyOf, conditionOf, createSite, fileWith, type Hub, type Site, startHub, startSite, workers } from './fleet.ts';
+import {
+  caKeyOf,
+  conditionOf,
+  createSite,
+  fileWith,
+  type Hub,
+  type Site,
+  startHub,
+  startSite,
+  workers,
+} from './fleet.ts';
 
 const HOUR_MS = 3_600_000;
 let hub: Hub;

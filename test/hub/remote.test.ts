@@ -66,7 +66,9 @@ test('hub sites lists a site with no PXE too, and enrolling again says what beco
   await eventually(async () => expect(await statusOf('discovered-525400000002')).toBeDefined());
   const { stdout } = await hub.cli(['hub', 'sites']);
   expect(stdout).toMatch(/^empty +- +never +- +- +0 +0 +0 +The agent does not answer$/m);
-  expect(stdout).toMatch(new RegExp(`^${site.name} +${VERSION} +\\w+ ago +- +[\\d.]+ \\w+ +1 +0 +1 +\\w[\\w ,]+$`, 'm'));
+  expect(stdout).toMatch(
+    new RegExp(`^${site.name} +${VERSION} +\\w+ ago +- +[\\d.]+ \\w+ +1 +0 +1 +\\w[\\w ,]+$`, 'm'),
+  );
 });
 
 test('one of two "hub run" acts, and hub status fails when none does', async () => {
@@ -272,7 +274,9 @@ test("a list's passwords reach the site as Secrets, and its machine is restarted
     `name,mac,bmc address,bmc user,bmc password\nnode-5,${macOf(5)},ipmi://192.0.2.50,admin,bmc-word\n`,
   );
   const { store } = site.agent.site;
-  await eventually(() => store.secrets.get(site.stored().machines.at(-1).power.secret)?.password === 'bmc-word');
+  await eventually(
+    () => store.secrets.get(site.stored().machines.at(-1).power.secret)?.password === 'bmc-word',
+  );
   await at('restart node-5');
   await eventually(() => site.stored().machines.at(-1).restart === 1);
 });

@@ -117,13 +117,17 @@ test('a failing canary halts it, a site that is away never gets that image, and 
   // The hub does not know yet that this site is gone, so the revision is written for it, and must be taken back.
   let mend = await away.cut();
   await roll('bad');
-  await eventually(async () => expect((await away.peer.get('halt'))!.spec).toMatchObject({ boot: bootOf('bad') }));
+  await eventually(async () =>
+    expect((await away.peer.get('halt'))!.spec).toMatchObject({ boot: bootOf('bad') }),
+  );
   await away.peer.edit('halt', (spec) => ({ ...spec, vars: { own: 'edited meanwhile' } }));
   await until({
     phase: 'Halted',
     halted: expect.stringContaining('node-1 failed: the installer reported a failure: no disk'),
   });
-  await eventually(async () => expect((await away.peer.get('halt'))!.spec).toMatchObject({ boot: bootOf('v1') }));
+  await eventually(async () =>
+    expect((await away.peer.get('halt'))!.spec).toMatchObject({ boot: bootOf('v1') }),
+  );
   await mend();
   await eventually(() => away.stored().vars.own === 'edited meanwhile');
   const shown = await hub.cli(['hub', 'rollout', 'status', 'halt']);

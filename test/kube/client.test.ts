@@ -219,10 +219,15 @@ describe('the kubeconfig', () => {
   test('may be a list of files, some missing, in which the first of a name wins', async () => {
     const { users, ...rest } = JSON.parse(readFileSync(api.kubeconfig, 'utf8'));
     const [first, second] = [1, 2].map(() => join(tempDir('kubeconfig'), 'config'));
-    writeFileSync(first, JSON.stringify({ 'current-context': '', users: [{ name: 'lab', user: { tokenFile: 'token' } }] }));
+    writeFileSync(
+      first,
+      JSON.stringify({ 'current-context': '', users: [{ name: 'lab', user: { tokenFile: 'token' } }] }),
+    );
     writeFileSync(join(first, '../token'), await api.kubectl(['create', 'token', 'reader']));
     writeFileSync(second, JSON.stringify({ ...rest, users }));
-    expect((await whoIs(`/absent:${first}::${second}`)).username).toBe('system:serviceaccount:default:reader');
+    expect((await whoIs(`/absent:${first}::${second}`)).username).toBe(
+      'system:serviceaccount:default:reader',
+    );
   });
 
   test('may hold faulty entries that are not in use', async () => {
@@ -239,7 +244,12 @@ describe('the kubeconfig', () => {
     const extra = { 'example.com/reason': ['audit'] };
     const as = { as: 'visitor', 'as-uid': '7', 'as-groups': ['a', 'b'], 'as-user-extra': extra };
     const groups = ['a', 'b', 'system:authenticated'];
-    expect(await whoIs(kubeconfigWith({ ...user, ...as }))).toEqual({ username: 'visitor', uid: '7', groups, extra });
+    expect(await whoIs(kubeconfigWith({ ...user, ...as }))).toEqual({
+      username: 'visitor',
+      uid: '7',
+      groups,
+      extra,
+    });
   });
 
   test('may name a plugin beside it, which is told what to answer', async () => {

@@ -184,7 +184,8 @@ export async function startClusterSite(server: Server, namespace: string, count:
     settled,
     /** Changes fields of the PXE, and keeps its counters. */
     change: (fields: object) => site.apply(pxe({ ...site.ask().pxes()[0].spec, ...fields })),
-    waits: (name: string, reason: string) => eventually(() => expect(site.status(name).waiting).toContain(reason)),
+    waits: (name: string, reason: string) =>
+      eventually(() => expect(site.status(name).waiting).toContain(reason)),
     /** Moves the agent's clock, and gives it time to act on that. */
     async elapse(ms: number) {
       await sleep(500);

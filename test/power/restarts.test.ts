@@ -104,31 +104,28 @@ test.concurrent(
   },
 );
 
-test.concurrent(
-  'no node is restarted without the role, with k3s away, or as the last server',
-  async () => {
-    const site = await startClusterSite(server, 'held', 1, ['agent', 'join', 'crds']);
-    const [box] = site.boxes;
-    await site.ask().restart([box.name]);
-    await site.waits(box.name, 'lacks the drain role');
+test.concurrent('no node is restarted without the role, with k3s away, or as the last server', async () => {
+  const site = await startClusterSite(server, 'held', 1, ['agent', 'join', 'crds']);
+  const [box] = site.boxes;
+  await site.ask().restart([box.name]);
+  await site.waits(box.name, 'lacks the drain role');
 
-    await site.k3s(false);
-    await site.waits(box.name, 'k3s is away');
-    await server.api.kubectl(['label', 'node', box.name, 'node-role.kubernetes.io/control-plane=true']);
-    await grantRoles(server.api, 'held', ['drain']);
-    await site.k3s(true);
-    const waitsOn = (check: () => unknown) => eventually(() => (site.pass(20_000), check()));
-    await waitsOn(() => expect(site.status(box.name).waiting).toContain('the last healthy k3s server'));
-    expect([await isCordoned(box), box.starts]).toEqual([false, 1]);
+  await site.k3s(false);
+  await site.waits(box.name, 'k3s is away');
+  await server.api.kubectl(['label', 'node', box.name, 'node-role.kubernetes.io/control-plane=true']);
+  await grantRoles(server.api, 'held', ['drain']);
+  await site.k3s(true);
+  const waitsOn = (check: () => unknown) => eventually(() => (site.pass(20_000), check()));
+  await waitsOn(() => expect(site.status(box.name).waiting).toContain('the last healthy k3s server'));
+  expect([await isCordoned(box), box.starts]).toEqual([false, 1]);
 
-    // A cordon that a person has set outlasts the restart.
-    await server.api.kubectl(['cordon', box.name]);
-    await server.api.kubectl(['label', 'node', box.name, 'node-role.kubernetes.io/control-plane-']);
-    await waitsOn(() => box.starts === 2 || site.status(box.name).restart !== undefined);
-    await eventually(() => box.starts === 2 && !site.status(box.name).restart);
-    expect([await isCordoned(box), box.installs]).toEqual([true, ['kernel']]);
-  },
-);
+  // A cordon that a person has set outlasts the restart.
+  await server.api.kubectl(['cordon', box.name]);
+  await server.api.kubectl(['label', 'node', box.name, 'node-role.kubernetes.io/control-plane-']);
+  await waitsOn(() => box.starts === 2 || site.status(box.name).restart !== undefined);
+  await eventually(() => box.starts === 2 && !site.status(box.name).restart);
+  expect([await isCordoned(box), box.installs]).toEqual([true, ['kernel']]);
+});
 
 test.concurrent('a repair cycles one dead machine, twice at most, and wipes nothing', async () => {
   const site = await startClusterSite(server, 'mend', 2);
@@ -203,22 +200,19 @@ test.concurrent(
   },
 );
 
-test.concurrent(
-  'a store that is lost during a drain leaves no cordon, and restarts nothing',
-  async () => {
-    const site = await startClusterSite(server, 'lost', 1);
-    const [box] = site.boxes;
-    await runPod('stays', box.name);
-    await server.api.kubectl(['create', 'pdb', 'stays', '--selector=app=stays', '--min-available=1']);
-    await site.ask().restart([box.name]);
-    await eventually(() => isCordoned(box));
-    await eventually(
-      async () => (await server.api.get('-n', 'lost', 'pxe/workers')).spec.machines[0].restart === 1,
-    );
-    await site.restart(() => rmSync(site.stateDir, { recursive: true }));
-    await site.settled();
-    await site.elapse(MINUTE);
-    const { restart, waiting } = site.status(box.name);
-    expect([restart, waiting, box.starts]).toEqual([undefined, undefined, 1]);
-  },
-);
+test.concurrent('a store that is lost during a drain leaves no cordon, and restarts nothing', async () => {
+  const site = await startClusterSite(server, 'lost', 1);
+  const [box] = site.boxes;
+  await runPod('stays', box.name);
+  await server.api.kubectl(['create', 'pdb', 'stays', '--selector=app=stays', '--min-available=1']);
+  await site.ask().restart([box.name]);
+  await eventually(() => isCordoned(box));
+  await eventually(
+    async () => (await server.api.get('-n', 'lost', 'pxe/workers')).spec.machines[0].restart === 1,
+  );
+  await site.restart(() => rmSync(site.stateDir, { recursive: true }));
+  await site.settled();
+  await site.elapse(MINUTE);
+  const { restart, waiting } = site.status(box.name);
+  expect([restart, waiting, box.starts]).toEqual([undefined, undefined, 1]);
+});

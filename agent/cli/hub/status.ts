@@ -103,7 +103,11 @@ function describe(fleets: Fleet[]): string {
 
 function verdicts(sites: SiteSummary[]): string {
   const rows = LEVELS.flatMap((wanted) => sites.filter(({ verdict }) => verdict.level === wanted)).map(
-    ({ name, verdict: { title, concerns } }) => [name, title, concerns.map(({ summary }) => summary).join('; ')],
+    ({ name, verdict: { title, concerns } }) => [
+      name,
+      title,
+      concerns.map(({ summary }) => summary).join('; '),
+    ],
   );
   const more = rows.length - FLEET_LIMITS.problems;
   const shown = table([['SITE', 'VERDICT', 'BECAUSE'], ...rows.slice(0, FLEET_LIMITS.problems)]);

@@ -1,12 +1,25 @@
 /** The site at one moment, for `status`, `doctor`, the status page and the metrics. */
 import type { MachineStatus } from '../../api/machine.ts';
 import type { Machine } from '../../api/pxe.ts';
-import { machineConcerns, pxeConcerns, type Standing, troubleOf, type Verdict, verdictOf } from '../../api/verdict.ts';
+import {
+  machineConcerns,
+  pxeConcerns,
+  type Standing,
+  troubleOf,
+  type Verdict,
+  verdictOf,
+} from '../../api/verdict.ts';
 import { VERSION } from '../../api/version.ts';
 import { forEachPaced } from '../../lib/wait.ts';
 import type { AssetInfo } from '../../site/assets/list.ts';
 import type { Site } from '../../site/site.ts';
-import { conflictViews, type DiscoveredView, discoveredViews, type SiteView, siteView } from '../../site/views.ts';
+import {
+  conflictViews,
+  type DiscoveredView,
+  discoveredViews,
+  type SiteView,
+  siteView,
+} from '../../site/views.ts';
 import type { Counters, RunningAgent } from './agent.ts';
 
 export interface AgentStatus extends SiteView {
@@ -17,7 +30,8 @@ export interface AgentStatus extends SiteView {
   requests: Counters['outcomes'];
 }
 
-export interface MachineRow extends Pick<Machine, 'macs' | 'address' | 'power'>, MachineStatus, Omit<Standing, 'phase'> {
+export interface MachineRow
+  extends Pick<Machine, 'macs' | 'address' | 'power'>, MachineStatus, Omit<Standing, 'phase'> {
   pxe: string;
 }
 
@@ -81,6 +95,11 @@ async function take(agent: RunningAgent): Promise<Snapshot> {
     assets: site.assets.list(),
     conflicts: conflictViews(site),
     discovered: discoveredViews(site),
-    addresses: new Map([...site.machines.clients.list(), ...site.store.leases.list()].map(({ mac, address }) => [mac, address])),
+    addresses: new Map(
+      [...site.machines.clients.list(), ...site.store.leases.list()].map(({ mac, address }) => [
+        mac,
+        address,
+      ]),
+    ),
   };
 }

@@ -1,6 +1,6 @@
 /** What a rollout writes to a site's PXE. Each write may be repeated, and none deletes the PXE. */
 import { API_VERSION } from '../../api/names.ts';
-import type { KubeObject, ObjectRef } from '../../api/object.ts';
+import type { ObjectRef } from '../../api/object.ts';
 import {
   fingerprint,
   markOf,

@@ -70,7 +70,11 @@ function reportOn({ config, peers }: Pick<Site, 'config' | 'peers'>, concerns: C
     schema: CRD_REVISION,
     freeBytes: Math.floor((bavail * bsize) / FREE_STEP_BYTES) * FREE_STEP_BYTES,
     credentialExpiresAt: expiresAt ? new Date(expiresAt).toISOString() : undefined,
-    concerns: concerns.length ? verdictOf(concerns).concerns.slice(0, MAX_CONCERNS).map(({ level, summary }) => ({ level, summary: summary.slice(0, MAX_SUMMARY_LENGTH) })) : undefined,
+    concerns: concerns.length
+      ? verdictOf(concerns)
+          .concerns.slice(0, MAX_CONCERNS)
+          .map(({ level, summary }) => ({ level, summary: summary.slice(0, MAX_SUMMARY_LENGTH) }))
+      : undefined,
   };
 }
 

@@ -56,9 +56,7 @@ test.concurrent('agent: behind its config, and hung', async () => {
   await agent.start();
   agent.configure({ networks: [SERVER_NETWORK] });
   expect(await complaints(agent, 'agent')).toEqual(
-    matching(
-      /^fault: the agent has not taken the config's new networks -> .*reload/,
-    ),
+    matching(/^fault: the agent has not taken the config's new networks -> .*reload/),
   );
   agent.process().signal('SIGSTOP');
   expect(await complaints(agent, 'agent', 'ports', 'disk')).toEqual(

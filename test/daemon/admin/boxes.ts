@@ -24,7 +24,9 @@ export function boxesOn(lan: Lan, agent: Agent, address = AGENT_ADDRESS) {
     post: (url: string, text = '') => curl('--data-binary', text, url),
     async askDhcp(mac: string) {
       await lan.switch.ip(`link add nic link ${BRIDGE} address ${mac} type macvlan`, 'link set nic up');
-      await lan.switch.run('busybox udhcpc -i nic -B -f -q -n -s /bin/true -V PXEClient:Arch:00007'.split(' '));
+      await lan.switch.run(
+        'busybox udhcpc -i nic -B -f -q -n -s /bin/true -V PXEClient:Arch:00007'.split(' '),
+      );
       await lan.switch.ip('link delete nic');
     },
     /** For a PXE with the argument `done={{ urls.done }}`. Gives the folder of its callbacks. */

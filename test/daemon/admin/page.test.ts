@@ -84,8 +84,7 @@ describe('a site of 200 machines', () => {
   let site, boxes, page;
   const [STALLED, UNKNOWN] = [macOf(200), macOf(300)];
   const text = (selector) => page.locator(selector).textContent();
-  const says = (selector, pattern) =>
-    eventually(async () => expect(await text(selector)).toMatch(pattern));
+  const says = (selector, pattern) => eventually(async () => expect(await text(selector)).toMatch(pattern));
   async function search(typed) {
     await page.getByRole('searchbox').clear();
     await page.getByRole('searchbox').pressSequentially(typed);
@@ -96,7 +95,10 @@ describe('a site of 200 machines', () => {
     // It shares the browser's namespace, and has a cable of its own.
     const box = await createNamespace('boxes');
     await addBridge(box, { name: BRIDGE, address: '198.51.100.1/24' });
-    await connect(lan.site, { name: 'eth2', address: '198.51.100.2/24' }, box, { name: 'site', bridge: BRIDGE });
+    await connect(lan.site, { name: 'eth2', address: '198.51.100.2/24' }, box, {
+      name: 'site',
+      bridge: BRIDGE,
+    });
     site = { box, agent: await startAgent({ host: lan.site, config: { installerDir: standInInstaller() } }) };
     boxes = boxesOn({ switch: box, site: lan.site }, site.agent, '198.51.100.2');
     page = await browser.newPage({ viewport: DESKTOP });
@@ -107,7 +109,11 @@ describe('a site of 200 machines', () => {
     await visit();
     await says('#headline', /Machines may not boot[^]*no network[^]*Run pxelet setup --interface NAME/);
     const { agent } = site;
-    agent.configure({ networks: [{ interface: 'eth2', dhcp: 'server', range: '198.51.100.20-198.51.100.99', unknown: 'inspect' }] });
+    agent.configure({
+      networks: [
+        { interface: 'eth2', dhcp: 'server', range: '198.51.100.20-198.51.100.99', unknown: 'inspect' },
+      ],
+    });
     agent.process().signal('SIGHUP');
     await says('#headline', /needs a look[^]*no PXE[^]*pxelet apply -f FILE/);
 
@@ -162,14 +168,22 @@ describe('a site of 200 machines', () => {
     expect(await page.locator('#machine-node-7 samp').innerText()).toMatch(/line 18: .*\nE: no space.*$/);
     // The peers get this status.
     const { status } = (await site.agent.get('machines')).find(({ metadata }) => metadata.name === 'node-7');
-    expect([status.install.reason, status.report]).toEqual(Array(2).fill(expect.stringMatching(/on \/target$/)));
+    expect([status.install.reason, status.report]).toEqual(
+      Array(2).fill(expect.stringMatching(/on \/target$/)),
+    );
   });
 
   test('it shows hardware, power, the progress of an install, and a waiting box', async () => {
     await imageWithoutRoot(join(site.agent.assetDir, 'disk.img'));
-    await site.agent.apply({ ...imagePxe({ machines: [machine(201, { power: { address: 'wol://' } })] }), metadata: { name: 'imaged' } });
+    await site.agent.apply({
+      ...imagePxe({ machines: [machine(201, { power: { address: 'wol://' } })] }),
+      metadata: { name: 'imaged' },
+    });
     await site.agent.serving();
-    await boxes.post(`${await boxes.reportHardware(macOf(201), 'PC-201')}/progress`, 'writing the image (60%)');
+    await boxes.post(
+      `${await boxes.reportHardware(macOf(201), 'PC-201')}/progress`,
+      'writing the image (60%)',
+    );
     await boxes.askDhcp(UNKNOWN);
     await boxes.reportHardware(UNKNOWN, 'PC-300');
     await says('#discovered', /serial PC-300 · 476.9 GiB blank/);
@@ -217,7 +231,10 @@ describe('a site of 200 machines', () => {
   test('the title and the headline say when the agent does not answer, until it does', async () => {
     await site.agent.kill();
     await says('#headline h1', 'The agent does not answer');
-    expect([await page.title(), await text('#pulse')]).toEqual([expect.stringMatching(/does not answer$/), 'No answer']);
+    expect([await page.title(), await text('#pulse')]).toEqual([
+      expect.stringMatching(/does not answer$/),
+      'No answer',
+    ]);
     await site.agent.start();
     await says('#headline h1', 'Serving');
     expect([await page.title(), await text('#pulse')]).toEqual([expect.stringContaining('Serving'), 'Live']);
@@ -339,4 +356,3 @@ test('with nearly 10,000 machines it stays small, and a search finds any of them
   await eventually(async () => expect(await rows(page)).toEqual(['node-10998']));
   await page.close();
 });
-

@@ -49,7 +49,12 @@ async function main(folder?: string) {
   }
   function joinCluster(numbers: number[]) {
     const status = { conditions: [{ type: 'Ready', status: 'True' }] };
-    const items = numbers.map((n) => ({ apiVersion: 'v1', kind: 'Node', metadata: { name: `node-${n}` }, status }));
+    const items = numbers.map((n) => ({
+      apiVersion: 'v1',
+      kind: 'Node',
+      metadata: { name: `node-${n}` },
+      status,
+    }));
     return api.kubectl(['create', '-f', '-'], JSON.stringify({ apiVersion: 'v1', kind: 'List', items }));
   }
   const shows = (text: string) => eventually(async () => (await agent.admin('/')).includes(text));
@@ -57,10 +62,14 @@ async function main(folder?: string) {
   await imageWithoutRoot(join(agent.assetDir, 'disk.img'));
   writeFileSync(join(agent.assetDir, 'linux'), 'linux');
   const power = { address: 'wol://' };
-  const workers = (machines: object[]) => pxe('workers', { image: { source: { path: 'disk.img' } }, machines });
+  const workers = (machines: object[]) =>
+    pxe('workers', { image: { source: { path: 'disk.img' } }, machines });
   const boot = { kernel: { path: 'linux' }, args: ['done={{ urls.done }}'] };
   const running = [1, 2].map((n) => node(n, { installed: true, power }));
-  await agent.apply(workers(running), pxe('tills', { policy: 'Always', boot, machines: [{ name: 'till-1', macs: [macOf(250)] }] }));
+  await agent.apply(
+    workers(running),
+    pxe('tills', { policy: 'Always', boot, machines: [{ name: 'till-1', macs: [macOf(250)] }] }),
+  );
   await agent.serving();
   await joinCluster([1, 2]);
   await boxes.bootKernel(macOf(250));

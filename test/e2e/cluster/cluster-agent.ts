@@ -120,7 +120,8 @@ export async function createSite(cluster: Cluster, namespace: string, options: S
       await agent.start(args);
       await link('connected');
     },
-    hasObjects: (names: string[]) => eventually(async () => expect(await objects()).toEqual([...names].sort())),
+    hasObjects: (names: string[]) =>
+      eventually(async () => expect(await objects()).toEqual([...names].sort())),
     hasPhase: (n: number, phase: string) =>
       eventually(async () => expect((await get(`pxemachine/m${n}`)).status.phase).toBe(phase)),
     writes: () => cluster.writes(agentUser(namespace)),

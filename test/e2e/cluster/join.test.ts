@@ -5,7 +5,16 @@ import { tempDir } from '../../lab/cleanup.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { issue } from '../../lab/pki.ts';
 import { local } from '../../lab/process.ts';
-import { type Cluster, createSite, machine, macOf, pxe, type Site, startCluster, startSite } from './cluster-agent.ts';
+import {
+  type Cluster,
+  createSite,
+  machine,
+  macOf,
+  pxe,
+  type Site,
+  startCluster,
+  startSite,
+} from './cluster-agent.ts';
 
 const K3S_GROUP = 'system:bootstrappers:k3s:default-node-token';
 

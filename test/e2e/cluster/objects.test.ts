@@ -3,7 +3,17 @@ import { beforeAll, describe, expect, test } from 'vitest';
 import { agentGroup, grant } from '../../../agent/api/rbac.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { agentUser } from '../../lab/rbac.ts';
-import { type Cluster, configMap, createSite, machine, objectsOf, pxe, type Site, startCluster, startSite } from './cluster-agent.ts';
+import {
+  type Cluster,
+  configMap,
+  createSite,
+  machine,
+  objectsOf,
+  pxe,
+  type Site,
+  startCluster,
+  startSite,
+} from './cluster-agent.ts';
 
 let cluster: Cluster;
 

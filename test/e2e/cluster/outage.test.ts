@@ -3,7 +3,15 @@ import { beforeAll, describe, expect, test } from 'vitest';
 import { eventually } from '../../lab/eventually.ts';
 import { cut } from '../../lab/network.ts';
 import { grantRoles } from '../../lab/rbac.ts';
-import { type Cluster, machine, objectsOf, pxe, type Site, startCluster, startSite } from './cluster-agent.ts';
+import {
+  type Cluster,
+  machine,
+  objectsOf,
+  pxe,
+  type Site,
+  startCluster,
+  startSite,
+} from './cluster-agent.ts';
 
 const RECOVERY_MS = 30_000;
 

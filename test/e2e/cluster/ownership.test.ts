@@ -5,7 +5,17 @@ import { ownerLabels } from '../../../agent/api/names.ts';
 import { grant } from '../../../agent/api/rbac.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { grantRoles } from '../../lab/rbac.ts';
-import { type Cluster, configMap, createSite, machine, objectsOf, pxe, type Site, startCluster, startSite } from './cluster-agent.ts';
+import {
+  type Cluster,
+  configMap,
+  createSite,
+  machine,
+  objectsOf,
+  pxe,
+  type Site,
+  startCluster,
+  startSite,
+} from './cluster-agent.ts';
 
 let cluster: Cluster;
 
@@ -125,7 +135,9 @@ describe.concurrent('ownership', () => {
     const second = await createSite(cluster, 'held', { hostname: 'second' });
     await second.agent.start();
     await second.link('displaced');
-    expect(await second.agent.cli(['status'])).toMatch(/serves nothing, because the agent on first\/.*\n.*--take-over/);
+    expect(await second.agent.cli(['status'])).toMatch(
+      /serves nothing, because the agent on first\/.*\n.*--take-over/,
+    );
     await expect(second.script(2)).rejects.toThrow('Failed to connect');
 
     const { spec: snapshot } = await first.get('lease/pxelet');
@@ -139,7 +151,9 @@ describe.concurrent('ownership', () => {
     // A k3s that is restored to before the take-over.
     await first.agent.stop();
     await first.patch('lease/pxelet', { spec: snapshot });
-    await eventually(async () => expect((await first.get('lease/pxelet')).spec.holderIdentity).toMatch(/^second/));
+    await eventually(async () =>
+      expect((await first.get('lease/pxelet')).spec.holderIdentity).toMatch(/^second/),
+    );
 
     // The way of a service, whose command line is fixed. It holds for one start.
     await first.agent.cli(['setup', '--take-over', '--no-cluster', '--no-start']);

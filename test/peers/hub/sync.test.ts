@@ -1,7 +1,17 @@
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { conditionOf, createSite, type Hub, MAC, namespaceAt, startHub, startSite, type Uplink, workers } from '../../hub/fleet.ts';
+import {
+  conditionOf,
+  createSite,
+  type Hub,
+  MAC,
+  namespaceAt,
+  startHub,
+  startSite,
+  type Uplink,
+  workers,
+} from '../../hub/fleet.ts';
 import { type ApiServer, startApiServer } from '../../lab/apiserver.ts';
 import { imageWithoutRoot } from '../../lab/disk.ts';
 import { eventually } from '../../lab/eventually.ts';

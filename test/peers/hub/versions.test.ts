@@ -1,6 +1,15 @@
 /** A fleet is upgraded piece by piece. These tests follow one hub through that, in order. */
 import { beforeAll, expect, test } from 'vitest';
-import { conditionOf, createSite, fileWith, type Hub, MAC, type Site, startHub, workers } from '../../hub/fleet.ts';
+import {
+  conditionOf,
+  createSite,
+  fileWith,
+  type Hub,
+  MAC,
+  type Site,
+  startHub,
+  workers,
+} from '../../hub/fleet.ts';
 import { PXELET } from '../../lab/agent.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { firstRelease } from '../../lab/first-release.ts';

@@ -131,25 +131,22 @@ async function crashAt(point: string | undefined, { from, act, sequel }: Scenari
   }
 }
 
-test.each(Object.keys(SCENARIOS))(
-  'stopped dead at every step after %s',
-  async (name) => {
-    const scenario = SCENARIOS[name];
-    const untried = await crashAt(undefined, scenario);
-    const points: string[] = [];
-    const work = async () => {
-      for (let point; (point = untried.shift());) {
-        // A run may need one pass fewer than the first did.
-        if ((await crashAt(point, scenario)).at(-1) === point) points.push(point);
-      }
-    };
-    await Promise.all([work(), work(), work(), work()]);
+test.each(Object.keys(SCENARIOS))('stopped dead at every step after %s', async (name) => {
+  const scenario = SCENARIOS[name];
+  const untried = await crashAt(undefined, scenario);
+  const points: string[] = [];
+  const work = async () => {
+    for (let point; (point = untried.shift());) {
+      // A run may need one pass fewer than the first did.
+      if ((await crashAt(point, scenario)).at(-1) === point) points.push(point);
+    }
+  };
+  await Promise.all([work(), work(), work(), work()]);
 
-    const steps = ['commit', ...scenario.writes].flatMap((step) => [`before ${step} #1`, `after ${step} #1`]);
-    expect(points).toEqual(expect.arrayContaining([...steps, 'after commit #2']));
-    console.info(`${name}: ${points.length} crash points`);
-  },
-);
+  const steps = ['commit', ...scenario.writes].flatMap((step) => [`before ${step} #1`, `after ${step} #1`]);
+  expect(points).toEqual(expect.arrayContaining([...steps, 'after commit #2']));
+  console.info(`${name}: ${points.length} crash points`);
+});
 
 test('the built agent is killed in the middle of an apply, a prune and a finalizer', async () => {
   const cluster = await createPeer(server);

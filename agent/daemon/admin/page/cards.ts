@@ -6,17 +6,7 @@ import { counted } from '../../../lib/words.ts';
 import type { AssetInfo } from '../../../site/assets/list.ts';
 import type { PeerView, SiteView } from '../../../site/views.ts';
 import type { Snapshot } from '../snapshot.ts';
-import {
-  ago,
-  badge,
-  card,
-  clipped,
-  type Content,
-  item,
-  markup,
-  type Markup,
-  type Tone,
-} from './html.ts';
+import { ago, badge, card, clipped, type Content, item, markup, type Markup, type Tone } from './html.ts';
 import { boxesFor } from './search.ts';
 
 const PEER_TITLES = { cluster: 'k3s', hub: 'Hub' };
@@ -32,7 +22,9 @@ const MODES: Record<string, string> = { server: 'gives leases', proxy: 'proxy DH
 
 export function linksCard({ status, at }: Snapshot): Content {
   const networks = status.networks.map(({ interface: name, subnet, address, dhcp }) => {
-    const outage = status.verdict.concerns.find(({ level, subject }) => level === 'outage' && subject === name);
+    const outage = status.verdict.concerns.find(
+      ({ level, subject }) => level === 'outage' && subject === name,
+    );
     return address && !outage
       ? item(name, badge('good', 'Serving'), `${subnet} · ${MODES[dhcp]}`)
       : item(name, badge('bad', 'Not served'), outage?.summary);
@@ -50,7 +42,12 @@ export function linksCard({ status, at }: Snapshot): Content {
 
 function readinessOf({ conditions }: SiteView['pxes'][number]): { tone: Tone; word: string; why?: string } {
   const [failure, ready] = [failureOf(conditions), conditions.find(({ type }) => type === 'Ready')];
-  if (failure) return { tone: 'bad', word: failure.reason === 'Refused' ? 'Refused' : 'Not ready', why: failure.message };
+  if (failure)
+    return {
+      tone: 'bad',
+      word: failure.reason === 'Refused' ? 'Refused' : 'Not ready',
+      why: failure.message,
+    };
   if (conditions.some(({ reason }) => reason === 'Conflict')) return { tone: 'warn', word: 'In conflict' };
   return ready?.status === 'True'
     ? { tone: 'good', word: ready.reason }
@@ -100,13 +97,14 @@ export function conflictsCard({ conflicts }: Snapshot): Content {
 }
 
 export function discoveredCard(snapshot: Snapshot, search: string): Content {
-  const entries = boxesFor(snapshot, search).map(({ mac, arch, firmware, interface: name, lastSeen, hardware }) =>
-    item(
-      mac,
-      markup`<span class="when">${ago(lastSeen, snapshot.at)}</span>`,
-      hardware && `${describeBox(hardware)} · ${summarizeDisks(hardware)}`,
-      `${arch} · ${firmware.toUpperCase()} · on ${name}`,
-    ),
+  const entries = boxesFor(snapshot, search).map(
+    ({ mac, arch, firmware, interface: name, lastSeen, hardware }) =>
+      item(
+        mac,
+        markup`<span class="when">${ago(lastSeen, snapshot.at)}</span>`,
+        hardware && `${describeBox(hardware)} · ${summarizeDisks(hardware)}`,
+        `${arch} · ${firmware.toUpperCase()} · on ${name}`,
+      ),
   );
   const hint = markup`No PXE lists them. Add one with <code>pxelet adopt MAC</code>.`;
   return card('discovered', 'Waiting boxes', entries, 'pxelet get discovered', hint);

@@ -36,7 +36,9 @@ function patch(node, fresh) {
 /** While a machine is open the rows keep their order, and new ones come last. */
 function keepOrder(fresh) {
   const rows = fresh.querySelector('#rows');
-  rows.prepend(...[...document.querySelectorAll('#rows > *')].flatMap(({ id }) => fresh.getElementById(id) ?? []));
+  rows.prepend(
+    ...[...document.querySelectorAll('#rows > *')].flatMap(({ id }) => fresh.getElementById(id) ?? []),
+  );
 }
 
 function update(fresh, isNewSearch) {
@@ -46,7 +48,8 @@ function update(fresh, isNewSearch) {
   if (open.length > 0) keepOrder(fresh);
   patch(document.querySelector('main'), fresh.querySelector('main'));
   // What is above the open machine may have grown or shrunk. A reader at the top wants to see that.
-  if (anchor?.isConnected && document.documentElement.scrollTop > 0) scrollBy(0, anchor.getBoundingClientRect().top - top);
+  if (anchor?.isConnected && document.documentElement.scrollTop > 0)
+    scrollBy(0, anchor.getBoundingClientRect().top - top);
   // A row that moves loses the focus.
   if (focused !== document.activeElement) focused.focus({ preventScroll: true });
   document.title = fresh.title;

@@ -50,7 +50,9 @@ function latestOf(machine: MachineRow): string {
   const isStale = armed && AT_REST.includes(lastStep?.kind ?? '');
   // That it will be wiped has a column of its own.
   const summary = summaryOf({ ...machine, armed: false, lastStep: isStale ? undefined : lastStep });
-  return summary ?? (armed ? 'its install begins when it boots from the network' : 'has not asked to boot yet');
+  return (
+    summary ?? (armed ? 'its install begins when it boots from the network' : 'has not asked to boot yet')
+  );
 }
 
 export function machineRow(site: RowSource, machine: MachineRow, leased: string[], now: number): Markup {
@@ -92,9 +94,14 @@ const RESTART_STEPS: Record<RestartStatus['step'], string> = {
 function facts(machine: MachineRow, leased: string[], isKeptOff: boolean | undefined): Content {
   const { pxe, macs, address, phase, hardware, power, restart } = machine;
   const fact = (term: string, ...values: (string | false | undefined)[]): Content =>
-    values.some(Boolean) && markup`<dt>${term}</dt>${values.map((value) => value && markup`<dd>${value}</dd>`)}`;
+    values.some(Boolean) &&
+    markup`<dt>${term}</dt>${values.map((value) => value && markup`<dd>${value}</dd>`)}`;
   const { processor, cores = 0, memoryBytes = 0, disks = [] } = hardware ?? {};
-  const parts = [processor, cores && counted(cores, 'core'), memoryBytes && `${formatSize(memoryBytes)} of memory`];
+  const parts = [
+    processor,
+    cores && counted(cores, 'core'),
+    memoryBytes && `${formatSize(memoryBytes)} of memory`,
+  ];
   return [
     fact('PXE', pxe),
     fact('Network', [...new Set([address, ...leased]), ...macs].filter(Boolean).join(' · ')),

@@ -38,9 +38,17 @@ function rankOf(machine: MachineRow): number {
 export function machinesSection(site: RowSource, snapshot: Snapshot, query: URLSearchParams): Markup {
   const [search, chosen] = [searchOf(query), query.get('state') ?? ''];
   const open = new Set(query.getAll('open').slice(0, MAX_ROWS));
-  const ranked = snapshot.machines.map((machine) => ({ machine, rank: rankOf(machine) })).sort((a, b) => a.rank - b.rank);
-  const found = machinesFor(snapshot, search, ranked.map(({ machine }) => machine));
-  const listed = found.filter((machine) => !chosen || GROUPS.get(chosen)?.has(machine) || open.has(machine.name));
+  const ranked = snapshot.machines
+    .map((machine) => ({ machine, rank: rankOf(machine) }))
+    .sort((a, b) => a.rank - b.rank);
+  const found = machinesFor(
+    snapshot,
+    search,
+    ranked.map(({ machine }) => machine),
+  );
+  const listed = found.filter(
+    (machine) => !chosen || GROUPS.get(chosen)?.has(machine) || open.has(machine.name),
+  );
   const limit = query.has('all') ? MAX_ROWS : FEW_ROWS;
   const shown = listed.filter(({ name }, index) => index < limit || open.has(name));
 
@@ -94,5 +102,8 @@ function shares(machines: MachineRow[]): Content {
     end += width;
     return count > 0 && markup`<rect class="${group.tone}" x="${end - width}" width="${width}" height="1"/>`;
   });
-  return end > 0 && markup`<svg class="shares" viewBox="0 0 ${end} 1" preserveAspectRatio="none" aria-hidden="true">${parts}</svg>`;
+  return (
+    end > 0 &&
+    markup`<svg class="shares" viewBox="0 0 ${end} 1" preserveAspectRatio="none" aria-hidden="true">${parts}</svg>`
+  );
 }

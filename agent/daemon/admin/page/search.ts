@@ -42,5 +42,10 @@ export const machinesFor = (snapshot: Snapshot, search: string, machines: Machin
 /** The box that asked last comes first: it is the one that was just plugged in. */
 export function boxesFor(snapshot: Snapshot, search: string): DiscoveredView[] {
   const boxes = snapshot.discovered.map((box) => ({ ...box, macs: [box.mac] }));
-  return find(snapshot, search, boxes.sort((a, b) => b.lastSeen - a.lastSeen), () => []);
+  return find(
+    snapshot,
+    search,
+    boxes.sort((a, b) => b.lastSeen - a.lastSeen),
+    () => [],
+  );
 }
