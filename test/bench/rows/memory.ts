@@ -14,7 +14,7 @@ export const memoryIdle: Row = {
   name: 'memory-idle',
   title: 'Resident memory at rest, cluster connected, 10 machines',
   unit: 'MiB',
-  target: 110,
+  target: 85,
   async measure() {
     const { agent, createUntilReady } = await connectedAgent();
     await createUntilReady([groupOf(0, 10)]);
@@ -28,7 +28,7 @@ export const memoryStorm: Row = {
   name: 'memory-storm',
   title: 'Peak resident memory: 100 TFTP and 100 HTTP clients, beside 500 slow ones on a 5 GB image',
   unit: 'MiB',
-  target: 200,
+  target: 150,
   packages: { ...CLUSTER_PARTS.packages, ...COMPILER },
   async measure(rounds) {
     const [tftp, http] = [await loadClient('tftp'), await loadClient('http')];
