@@ -76,9 +76,9 @@ test.for<[string, () => string, RegExp]>([
   ['YAML tokens', () => `a: [${'1,'.repeat(3 * MiB)}]`, /limit of 1000000 YAML tokens/],
   ['aliases', () => ['l0: &l0 ha', ...laughs].join('\n'), /200000 values/],
   [
-    "a template's time",
+    "a template's steps",
     () => fileOf(`{% assign r = (1..1000) %}${'{% for i in r %}'.repeat(4)}${'{% endfor %}'.repeat(4)}`),
-    /limit of 1000 ms/,
+    /limit of 10 million steps/,
   ],
   [
     "a template's memory",
@@ -109,7 +109,7 @@ test.for<[string, () => string, RegExp]>([
       specOf({
         files: Object.fromEntries(times(10_000, (n) => [`f${n}`, '{% for i in (1..20000) %}{% endfor %}'])),
       }),
-    /limit of 10 s/,
+    /limit of 10 million steps/,
   ],
   [
     'rendered files',

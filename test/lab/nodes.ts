@@ -65,7 +65,7 @@ export async function joiningDisk(server: ApiServer, name: string): Promise<stri
   );
 
   const files = [
-    ...k3sFiles(plan, machine, `${token.id}.${token.secret}`),
+    ...k3sFiles(plan, machine, `${token.id}.${token.secret}`, (_, text) => text),
     { path: '/etc/hostname', mode: '0644', text: name },
     { path: '/etc/machine-id', mode: '0444', text: `${randomBytes(16).toString('hex')}\n` },
   ];

@@ -143,7 +143,7 @@ test.concurrent.for([
   await site[kind]();
   for (const step of KINDS[kind].steps.split(' ')) {
     // It has stored that it asks the BMC, and has died before asking. It must first see that the Node stays up.
-    const wait = when === 'after' && step === 'taken' ? site.passMinutes : until;
+    const wait = when === 'after' && step === 'taken' ? site.passMinutes : eventually;
     await wait(() => site.deaths().includes(step));
   }
   await site.settled(2);

@@ -234,14 +234,14 @@ describe('a status', () => {
       ),
     );
 
-    const errors = () => siteView(agent.site).peers.flatMap(({ errors }) => errors);
+    const errors = () => siteView(agent.site, []).peers.flatMap(({ errors }) => errors);
     await save(listing(1, 2));
     await eventually(() => errors().length > 0);
     const atEachTry: string[][] = [];
     agent.onStep = (step) => step === 'before patch PXE status' && atEachTry.push(errors());
     await eventually(() => atEachTry.length > 5);
     for (const shown of atEachTry) expect(shown).toEqual([expect.stringMatching(/^p: .*too many/)]);
-    expect(siteView(agent.site).pxes[0].conditions.at(-1)).toMatchObject({
+    expect(siteView(agent.site, []).pxes[0].conditions.at(-1)).toMatchObject({
       status: 'False',
       reason: 'Refused',
     });
