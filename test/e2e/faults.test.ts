@@ -1,5 +1,5 @@
 /** The built agent keeps booting known machines through each of these faults, and recovers by itself. */
-import { readdirSync, rmSync, writeFileSync } from 'node:fs';
+import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterEach, beforeAll, describe, expect, test, vi } from 'vitest';
 import { eventually } from '../lab/eventually.ts';
@@ -26,7 +26,12 @@ afterEach(() => {
   expect(run.running(), run.output().slice(-3000)).toBe(true);
 });
 
-const descriptors = () => readdirSync(`/proc/${site.agent.process().pid}/fd`).length;
+/** All but the UDP sockets, since an abandoned TFTP transfer that has begun keeps its own for 5 minutes. */
+function descriptors() {
+  const proc = `/proc/${site.agent.process().pid}`;
+  return readdirSync(`${proc}/fd`).length - readFileSync(`${proc}/net/udp`, 'utf8').split('\n').length;
+}
+
 const limit = (flag: string) => local.run(['prlimit', `--pid=${site.agent.process().pid}`, flag]);
 const expectInSync = async () => (await site.editAtCluster())();
 

@@ -74,10 +74,10 @@ async function partitioned(file: string, mib: number): Promise<string> {
   return file;
 }
 
-/** An image of 40 MiB whose partition holds two stretches of noise, with an empty one between them. */
-export async function imageWithoutRoot(file: string): Promise<string> {
-  const bytes = readFileSync(await partitioned(file, 40));
-  for (const mib of [1, 20]) randomFillSync(bytes, mib * 2 ** 20 + 65_536, 2 ** 20);
+/** An image whose partition holds two stretches of noise, with an empty one between them. */
+export async function imageWithoutRoot(file: string, sizeMib = 40): Promise<string> {
+  const bytes = readFileSync(await partitioned(file, sizeMib));
+  for (const mib of [1, sizeMib / 2]) randomFillSync(bytes, mib * 2 ** 20 + 65_536, 2 ** 20);
   writeFileSync(file, bytes);
   return file;
 }

@@ -92,7 +92,7 @@ describe('the disk', () => {
   test('one that cannot take the image spends no attempt', async () => {
     const site = await started();
     for (const [faulty, cause] of [
-      [{ sectors: 2048 }, "too small for the image's 40.0 MiB"],
+      [{ sectors: 2048 }, "too small for the image's 14.0 MiB"],
       [{ sectorSize: 4096 }, 'sectors of 4096 bytes'],
       [{ readOnly: 1 }, 'read-only'],
       [{ stamp: undefined }, 'cannot be read'],

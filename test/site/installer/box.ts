@@ -19,7 +19,7 @@ export function standInInstaller(): string {
 
 export async function startImageSite(config = {}) {
   const site = await startSite({ installerDir: standInInstaller(), ...config });
-  await imageWithoutRoot(join(site.assetDir, 'disk.img'));
+  await imageWithoutRoot(join(site.assetDir, 'disk.img'), 14);
   return site;
 }
 

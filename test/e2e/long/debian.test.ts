@@ -6,7 +6,7 @@ import { startAgent } from '../../lab/agent.ts';
 import { consoleArgs, netbootFile } from '../../lab/guest.ts';
 import { createLan, SERVER_NETWORK } from '../../lab/lan.ts';
 import { BOOT_TIMEOUT_MS, plugIn } from '../../lab/qemu.ts';
-import { expectPhase } from './boot-lan.ts';
+import { expectPhase } from '../boot/boot-lan.ts';
 
 test("Debian's own installer fetches the example's preseed and calls back, with two NICs and no name server", async () => {
   const lan = await createLan();

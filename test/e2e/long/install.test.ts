@@ -2,7 +2,7 @@
 import { expect, test } from 'vitest';
 import { blankDisk, buildDiskImage, FROM_DISK } from '../../lab/disk.ts';
 import { plugIn } from '../../lab/qemu.ts';
-import { createSite, expectNetboot, expectPhase, GRUB, guestPxe } from './boot-lan.ts';
+import { createSite, expectNetboot, expectPhase, GRUB, guestPxe } from '../boot/boot-lan.ts';
 
 const MAC = '52:54:00:00:02:01';
 const INSTALL =
