@@ -26,10 +26,11 @@ afterEach(() => {
   expect(run.running(), run.output().slice(-3000)).toBe(true);
 });
 
-/** All but the UDP sockets, since an abandoned TFTP transfer that has begun keeps its own for 5 minutes. */
+/** But for TFTP's: an abandoned transfer that has begun keeps its socket and its file for 5 minutes. */
 function descriptors() {
   const proc = `/proc/${site.agent.process().pid}`;
-  return readdirSync(`${proc}/fd`).length - readFileSync(`${proc}/net/udp`, 'utf8').split('\n').length;
+  const transfers = readFileSync(`${proc}/net/udp`, 'utf8').split('\n').length;
+  return readdirSync(`${proc}/fd`).length - 2 * transfers;
 }
 
 const limit = (flag: string) => local.run(['prlimit', `--pid=${site.agent.process().pid}`, flag]);

@@ -96,6 +96,20 @@ test('all is well', async () => {
   expect((await expectVerdict('All is well', [])).stdout).toContain('Faults: 0. Warnings: 0.');
 });
 
+test.each([
+  ['dhcp', 67],
+  ['tftp', 69],
+])('another server took the port of %s while the agent was stopped', async (part, port) => {
+  await agent.stop();
+  const listen = `require('dgram').createSocket('udp4').bind(${port}, () => console.log('bound'))`;
+  const other = lan.site.start([process.execPath, '-e', listen]);
+  await other.waitFor('bound');
+  await agent.launch().waitFor('"started"');
+  expect((await expectVerdict('Machines may not boot', [`${part} fails`])).code).toBe(1);
+  await other.stop();
+  await eventually(async () => expect(await agent.cli(['status'])).toMatch(/^All is well/));
+});
+
 test('an armed machine and one that is held back, which each list names too', async () => {
   const wiped = /node-1\b.* will be wiped at its next network boot/;
   const waits = /node-2\b.*its install was asked for the box 52:54:00:00:00:02/;

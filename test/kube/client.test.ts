@@ -263,7 +263,7 @@ describe('the kubeconfig', () => {
     expect(review).toHaveProperty('status.userInfo.username', 'system:serviceaccount:default:reader');
   });
 
-  test('goes through HTTPS_PROXY, but not to loopback', async () => {
+  test.each(['HTTPS_PROXY', 'proxy-url'])('goes through %s, but not to loopback', async (setting) => {
     const asked: string[] = [];
     const proxy = createServer().on('connect', ({ url }, socket) => {
       asked.push(url!);
@@ -274,11 +274,13 @@ describe('the kubeconfig', () => {
     await once(proxy.listen(0, '127.0.0.1'), 'listening');
     onTestFinished(() => void (vi.unstubAllEnvs(), proxy.close()));
     for (const name of ['https_proxy', 'no_proxy', 'NO_PROXY']) vi.stubEnv(name, '');
-    vi.stubEnv('HTTPS_PROXY', `127.0.0.1:${(proxy.address() as AddressInfo).port}`);
+    const address = `127.0.0.1:${(proxy.address() as AddressInfo).port}`;
+    vi.stubEnv('HTTPS_PROXY', setting === 'HTTPS_PROXY' ? address : '');
 
     const file = join(tempDir('kubeconfig'), 'config');
     const config = JSON.parse(readFileSync(api.kubeconfig, 'utf8'));
     config.clusters[0].cluster.server = 'https://hub.test:6443';
+    if (setting === 'proxy-url') config.clusters[0].cluster[setting] = `http://${address}`;
     writeFileSync(file, JSON.stringify(config));
     for (const each of [file, api.kubeconfig])
       expect(await (await connect(each, testSignal())).get(KUBE_SYSTEM)).toBeDefined();
