@@ -77,12 +77,17 @@ export function reviewOrders(
   );
 
   const inVain = new Set([...met].flatMap(({ machine, cause }) => (cause === 'NewEntry' ? [] : machine)));
+  // The mark follows its box through a rename or a swap, for as long as the counter stays.
+  const marked = groupBy(
+    store.entries.all().filter(({ raisedInVain }) => raisedInVain),
+    ({ name, macs }) => [name, ...macs],
+  );
   const entries = listed.flatMap(({ name, macs, reinstall, pxe, once, upgrade }): SeenEntry[] => {
     const [seen] = store.entries.of(name);
     // While other entries hold all of its MACs, an entry counts as unchanged.
     if (macs.length === 0) return seen ? [{ ...seen, pxe, upgrade }] : [];
-    const raisedInVain =
-      inVain.has(name) || (seen?.reinstall === reinstall && seen.raisedInVain) || undefined;
+    const marks = [name, ...macs].flatMap((key) => marked.get(key) ?? []);
+    const raisedInVain = inVain.has(name) || marks.some((old) => old.reinstall === reinstall) || undefined;
     return [{ name, macs, reinstall, pxe, once, upgrade, raisedInVain }];
   });
   const followed = followEntries(installs, open, listed, index.disputed, fenced);

@@ -39,6 +39,8 @@ interface Request {
   onSite?: boolean;
   /** Nobody has taken it back, so it must end in an install or wait with a reason. */
   owed?: boolean;
+  /** Its counter has been acted on before, so it is owed only a reason, and only by a store that saw it rise. */
+  tooLow?: boolean;
   /** A peer's copy has had it. */
   shared?: boolean;
 }
@@ -72,6 +74,11 @@ const counterOf = (entry: Entry) => entry.reinstall ?? 0;
 const shares = (a: string[], b: string[]) => a.some((mac) => b.includes(mac));
 const carries = (copy: Entry[], { box, counter }: Request) =>
   copy.some((entry) => lists(entry, box) && counterOf(entry) >= counter);
+/** Its entry asks no more. Another that has listed the same box all along does not ask in its place. */
+function takesBack(before: Entry[], after: Entry[], request: Request): boolean {
+  const [were, are] = [before, after].map((copy) => copy.filter((entry) => carries([entry], request)));
+  return are.length < were.length && !are.some(({ name }) => name === request.name);
+}
 /** An entry that has come to name another box may name the first again. */
 const parks = (copy: Entry[], { name, counter }: Request) =>
   copy.some((entry) => entry.name === name && counterOf(entry) >= counter);
@@ -81,6 +88,8 @@ export function createOracle(boxes: Box[]) {
   let copies: Record<Place, Entry[]> = { site: [], cluster: [], hub: [] };
   /** Each peer's copy as the site last read it. */
   const lastRead: Record<PeerName, Entry[]> = { cluster: [], hub: [] };
+  /** The peers that the present store has yet to read. */
+  let unread = new Set<Place>();
   const memories = {
     site: new Map<Box, Memory>(),
     cluster: new Map<Box, Memory>(),
@@ -145,6 +154,7 @@ export function createOracle(boxes: Box[]) {
   /** The site takes in all that the peer remembers. The peer is told of the machines that are listed, and forgets the rest. */
   function exchange(peer: PeerName): void {
     lastRead[peer] = copies[peer];
+    unread.delete(peer);
     for (const [box, theirs] of memories[peer]) {
       if (theirs.serial > (memories.site.get(box)?.serial ?? 0)) memories.site.set(box, theirs);
     }
@@ -156,8 +166,7 @@ export function createOracle(boxes: Box[]) {
 
   return {
     edited({ place, before, after, wants, kind }: Edit) {
-      for (const request of requests)
-        if (carries(before, request) && !carries(after, request)) request.owed = false;
+      for (const request of requests) if (takesBack(before, after, request)) request.owed = false;
       const seen = lookalikes(before, after, place === 'site' && kind !== 'choice');
       for (const request of seen) {
         if (kind === 'choice') requests.push({ ...request, lookalike: 'raise' });
@@ -171,7 +180,8 @@ export function createOracle(boxes: Box[]) {
       // An install that its author had not heard of meets it, and so does a counter that was that high already.
       const isNews = memories[place].get(request.box)?.serial === request.box.disk?.serial;
       const shows = seen.some(({ box, counter }) => box === request.box && counter === request.counter);
-      requests.push({ ...request, owed: isNews && shows });
+      const tooLow = request.counter <= (memories[place].get(request.box)?.counter ?? -1);
+      requests.push({ ...request, tooLow, owed: isNews && shows && !(tooLow && unread.has(place)) });
     },
 
     /** `pxelet reinstall` or `confirm` has said that it wipes this entry's box. */
@@ -199,9 +209,10 @@ export function createOracle(boxes: Box[]) {
     /** The store is now an earlier copy, or empty. With `salvaged`, the records of the last one could be read. */
     storeReplaced(earlier: { memory: Map<Box, Memory>; requests: Request[] } | undefined, salvaged: boolean) {
       if (!salvaged) memories.site = new Map(earlier?.memory);
+      unread = new Set(PEERS);
       for (const request of requests) {
         request.onSite = false;
-        if (!PEERS.some((peer) => carries(copies[peer], request))) request.owed = false;
+        if (request.tooLow || !PEERS.some((peer) => carries(copies[peer], request))) request.owed = false;
       }
       // What became of these, nobody has heard. And what both peers list reads as new entries.
       const unheard = earlier?.requests.filter(({ shared }) => !shared) ?? [];

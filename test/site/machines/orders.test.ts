@@ -102,6 +102,8 @@ test('lowering the counter cancels, raising it again asks anew, and a value that
   expect(await set(1)).toMatchObject({ wipes: [], waits: [{ machine: 'node-1', reason }] });
   await site.restart();
   expect([site.status().waiting, await booted(site, OLD)]).toEqual([reason, 'disk']);
+  const renamed = await site.apply(listing(entry([OLD], 1, 'renamed')));
+  expect([renamed.wipes, site.status('renamed').waiting]).toEqual([[], reason]);
   await set(3);
   expect([site.status().waiting, await booted(site, OLD)]).toEqual([undefined, 'kernel']);
 });
