@@ -1,4 +1,4 @@
-/** What the DHCP, TFTP and HTTP servers ask about a boot. offers.ts and files.ts answer; the servers decide nothing. */
+/** What the DHCP, TFTP and HTTP servers ask about a boot. offers.ts, files.ts and reports.ts answer it. */
 import type { StoredFile } from '../api/asset.ts';
 import type { Link } from '../api/link.ts';
 import type { BootClient } from '../api/machine.ts';

@@ -5,8 +5,7 @@ import { ARCHES } from '../api/platform.ts';
 import { messageOf } from '../lib/errors.ts';
 import type { Ipv4 } from '../lib/ipv4.ts';
 import type { Mac } from '../lib/mac.ts';
-import { answerHardware, isToInspect, type PowerHooks, subjectOf } from '../site/installer/answers.ts';
-import { formatSteps } from '../site/installer/steps.ts';
+import { isToInspect, type PowerHooks, subjectOf } from '../site/installer/answers.ts';
 import type { ActiveMachine } from '../site/machines/machine-index.ts';
 import type { Ticket } from '../site/machines/tickets.ts';
 import { K3S_INSTALL_SCRIPT } from '../site/render/k3s.ts';
@@ -20,23 +19,15 @@ import {
   PIECES_FIELD,
   type Plan,
   redact,
-  type Secrets,
 } from '../site/render/plan.ts';
 import { hasSecrets, withPrivateQuote } from '../site/quotes.ts';
 import type { BootFile, BootSite, FileBoot } from './contract.ts';
-import {
-  HARDWARE_REPORT,
-  installerAsset,
-  installerScripts,
-  installerSource,
-  takeInstallerReport,
-} from './installer.ts';
+import { installerAsset, installerScripts, installerSource } from './installer.ts';
 import type { BootMethod, BootSource } from './methods/method.ts';
 import { BOOT_METHODS, firstAnswer } from './methods/methods.ts';
+import { takeReports } from './reports.ts';
 
 type Under<T extends BootPath['under']> = Extract<BootPath, { under: T }>;
-
-const FAILURE_TEXT_LENGTH = 4096;
 
 const LOADER_NAME = /\.(efi|k*pxe|0)$/;
 
@@ -277,42 +268,6 @@ export function fileBoot(site: BootSite, power?: PowerHooks): FileBoot {
       const file = open();
       return file && { ...file, beforeLastByte: unrecorded };
     },
-
-    shareOfReport({ path }) {
-      const asked = parseBootPath(path);
-      // An unknown box may be adopted, and that edit takes effect in a commit of its own.
-      const isListed =
-        asked.under === 'token' || (asked.under === 'mac' && machines.index().byMac.has(asked.mac));
-      return isListed ? site.store.share : undefined;
-    },
-
-    report({ path, link }, body) {
-      const asked = parseBootPath(path);
-      if (asked.under === 'mac' && asked.file === HARDWARE_REPORT && !asked.probe)
-        return formatSteps(answerHardware(site, asked.mac, link, body, power?.adopt));
-      if (asked.under !== 'token' || asked.rest.length) return false;
-      const ticket = machines.redeem(asked.name, asked.token);
-      if (!ticket) return false;
-      if (ticket.plan.spec.image) return takeInstallerReport(site, ticket, asked.area, link, body);
-      if (asked.area !== 'done' && asked.area !== 'failed') return false;
-      const failure = describeFailure(body, ticket.plan.secrets);
-      if (ticket.grant) machines.lifeCycle.report(ticket.grant, asked.area, `the installer ${failure}`);
-      else if (ticket.plan.spec.policy === 'Once') return false;
-      else if (asked.area === 'done') timeline.add(asked.name, 'booted', 'reported that it is up');
-      else timeline.add(asked.name, 'failed', failure);
-      return true;
-    },
+    ...takeReports(site, power),
   };
-}
-
-function describeFailure(body: string, secrets: Secrets): string {
-  const text = hideTokens(redact(body, secrets))
-    .slice(-FAILURE_TEXT_LENGTH)
-    .replace(/[^\P{Cc}\n\t]|\p{Surrogate}/gu, '')
-    .trim();
-  if (!text) return 'reported a failure';
-  if (hasSecrets({ secrets })) return withPrivateQuote('reported a failure', text);
-  // The text is most often the end of a log, whose last line is the error.
-  const last = text.slice(text.lastIndexOf('\n') + 1).trim();
-  return `reported a failure: ${last}${last === text ? '' : `\n${text}`}`;
 }

@@ -1,19 +1,14 @@
-/** How a machine reaches pxelet's own installer, and the installer the agent. site/installer/ decides what it does. */
+/** How a machine reaches pxelet's own installer. site/installer/ decides what it does. */
 import type { Asset } from '../api/asset.ts';
 import type { Link } from '../api/link.ts';
 import type { BootClient } from '../api/machine.ts';
 import type { Arch } from '../api/platform.ts';
 import type { Machine } from '../api/pxe.ts';
 import type { Mac } from '../lib/mac.ts';
-import { answerPartitions } from '../site/installer/answers.ts';
-import { printable } from '../site/installer/report.ts';
-import { formatSteps, isOwnStep } from '../site/installer/steps.ts';
-import type { Ticket } from '../site/machines/tickets.ts';
-import { hasSecrets, withPrivateQuote } from '../site/quotes.ts';
 import { grubImageConfig } from '../site/render/grub.ts';
 import { type Image, ipxeImageScript } from '../site/render/ipxe.ts';
-import { GRUB_CONFIG, hideTokens, IPXE_SCRIPT, loaderPath } from '../site/render/paths.ts';
-import { initrdField, PIECES_FIELD, type Plan, redact } from '../site/render/plan.ts';
+import { GRUB_CONFIG, IPXE_SCRIPT, loaderPath } from '../site/render/paths.ts';
+import { initrdField } from '../site/render/plan.ts';
 import type { BootSite } from './contract.ts';
 import type { BootSource } from './methods/method.ts';
 import { nextFile } from './methods/methods.ts';
@@ -60,53 +55,4 @@ export function installerScripts(
     [IPXE_SCRIPT]: ipxeImageScript(image, localBoot),
     [GRUB_CONFIG]: grubImageConfig(image, arch, localBoot),
   };
-}
-
-/** A piece that the machine finds corrupt may have rotted on the agent's own disk. */
-async function mendPiece({ assets, planner }: BootSite, plan: Plan, name: string | undefined): Promise<void> {
-  const pieces = plan.assets[PIECES_FIELD];
-  const file = name && pieces && assets.file(pieces, name);
-  if (!file) return;
-  // Planning makes it anew, or tells why it cannot.
-  await assets.dropIfDamaged(file).catch(() => undefined);
-  planner.request(plan.name);
-}
-
-/** What can be said of a failure without quoting the machine: the installer's own words, and the kernel's. */
-const KNOWN_CAUSE =
-  /the (image is corrupt|disk takes no writes) at \d{1,7} MiB|does not match its digest|(I\/O|Input\/output) error|No space left|Read-only file system/;
-
-/** A POST under a running install's token. There is no `done`: only the disk's stamp can say that. */
-export function takeInstallerReport(
-  site: BootSite,
-  ticket: Ticket,
-  area: string,
-  link: Link,
-  body: string,
-): string | boolean {
-  const { grant, plan, active } = ticket;
-  if (!grant) return false;
-  if (area === 'partitions') {
-    const steps = answerPartitions(site, ticket, link, body);
-    return steps ? formatSteps(steps) : false;
-  }
-  // The first line is the step that it is at, and the rest of a failure is the end of its log.
-  const [doing = '', ...log] = hideTokens(redact(body, plan.secrets))
-    .trim()
-    .split('\n', 21)
-    .map((line) => printable(line, 200));
-  const isPrivate = hasSecrets(plan);
-  const step = !isPrivate || isOwnStep(doing, grant.target?.path) ? doing : 'at work';
-  if (area === 'progress') site.machines.timeline.add(active.machine.name, 'installing', step);
-  else if (area === 'failed') {
-    const cause = log.at(-1) ?? 'it gave no cause';
-    const failed = `the installer failed while ${step}`;
-    const known = KNOWN_CAUSE.exec(cause)?.[0];
-    const message = isPrivate
-      ? withPrivateQuote(known ? `${failed}: ${known}` : failed, log.join('\n'))
-      : [`${failed}: ${cause}`, ...log.slice(0, -1)].join('\n');
-    site.machines.lifeCycle.report(grant, 'failed', message);
-    void mendPiece(site, plan, /is corrupt at (\d+) MiB$/.exec(cause)?.[1]);
-  }
-  return area === 'progress' || area === 'failed';
 }
