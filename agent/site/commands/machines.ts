@@ -12,7 +12,7 @@ import { union } from '../../lib/collections.ts';
 import { type Mac, sharesMac } from '../../lib/mac.ts';
 import { recordsOfBox } from '../machines/boxes.ts';
 import { changeOrders, namesBox, orderOf } from '../machines/orders.ts';
-import { recordOf } from '../machines/records.ts';
+import { recordOf, recordOnBox } from '../machines/records.ts';
 import { wipesOfMachines } from '../machines/wipes.ts';
 import { setField } from '../merge/fields.ts';
 import type { Secrets } from '../render/plan.ts';
@@ -65,7 +65,8 @@ function refuseOtherNic({ store, machines }: Site, mac: Mac, except?: string): v
 /** The lowest counter that asks for one more install of this box. */
 export function raised({ store }: Site, entry: MachineEntry): number {
   const used = [entry, recordOf(store.installs, entry), ...store.orders.of(entry.name)];
-  return Math.max(...used.map((each) => each?.reinstall ?? 0)) + 1;
+  const declined = recordOnBox(store.installs, entry.macs)?.declined ?? 0;
+  return Math.max(declined, ...used.map((each) => each?.reinstall ?? 0)) + 1;
 }
 
 const withCounter = (spec: RawSpec, name: string, counter: number): RawSpec =>

@@ -160,5 +160,7 @@ export function isMet(
   // A box that no record knows is new, whatever values of the counter have been used.
   if (!record || (cause === 'Replacement' && macs.every((mac) => installs.withMac(mac).length === 0)))
     return false;
-  return reinstall <= Math.max(record.reinstall, cause === 'NewEntry' ? (record.declined ?? 0) : 0);
+  // A value that once came to this box unasked asks for nothing when an entry brings it there again.
+  const { declined = 0 } = (cause === 'Replacement' ? recordOnBox(installs, macs) : record) ?? {};
+  return reinstall <= Math.max(record.reinstall, cause === 'Reinstall' ? 0 : declined);
 }

@@ -118,6 +118,22 @@ test('a counter that a swap gives to a box under the policy Always asks for noth
   expect([await booted(site, OLD), site.status('b').armed]).toEqual(['disk', false]);
 });
 
+test('a counter that a swap gave to a box is no replacement when an entry brings it there again', async () => {
+  const site = await installedSite();
+  await site.apply(listing(entry([OLD]), entry([NEW], 1, 'b')));
+  await site.receive(listing(entry([NEW]), entry([OLD], 1, 'b')));
+  await site.receive(listing(entry([SECOND], 0, 'b')));
+  await site.receive(listing(entry([OLD], 1, 'b')));
+  expect([await booted(site, OLD), site.status('b').waiting]).toEqual([
+    'disk',
+    expect.stringContaining('nobody has asked'),
+  ]);
+
+  await site.receive(listing(entry([SECOND], 0, 'b')));
+  await site.ask().replace('b', [OLD as never]);
+  expect(await booted(site, OLD)).toBe('kernel');
+});
+
 test('a box that replaces an installed one under the policy Always is installed afterwards', async () => {
   const site = await installedSite();
   await site.apply(pxe({ policy: 'Always' }));
