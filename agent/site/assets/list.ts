@@ -2,6 +2,7 @@ import { basename } from 'node:path';
 import type { AssetStore } from '../store/assets.ts';
 import type { AssetState } from '../../api/asset.ts';
 import type { Downloader } from './downloader.ts';
+import { IN_PIECES } from './pieces.ts';
 import { fileNameOf, publicUrl } from './url.ts';
 
 /** A row of `get assets`. */
@@ -26,7 +27,8 @@ export interface Outcome {
 export function listAssets(store: AssetStore, downloader: Downloader, outcomes: Outcome[]): AssetInfo[] {
   const rows = new Map<string, AssetInfo>();
   for (const { sha256, name, size, spareSince } of store.all()) {
-    const source = spareSince === null ? 'kept from earlier' : 'imported by hand';
+    const kept = name.endsWith(IN_PIECES) ? 'made from its image' : 'kept from earlier';
+    const source = spareSince === null ? kept : 'imported by hand';
     rows.set(sha256, { name, source, sha256, size, state: 'ready' });
   }
   const failed: AssetInfo[] = [];

@@ -21,6 +21,8 @@ const PIECE_MIB = 32;
 const LEAST_GAP_MIB = 4;
 const ZEROS = Buffer.alloc(MIB);
 const MAP = 'map.json';
+/** The end of the folder's name. */
+export const IN_PIECES = ' in pieces';
 
 export interface ImageMap {
   /** The size of the disk that the image fills. */
@@ -52,7 +54,7 @@ export function preparePieces(shelf: Shelf, image: Asset): Promise<Asset> {
     );
     await add(MAP, Readable.from([Buffer.from(JSON.stringify(map))]));
     await blobs.sync();
-    const asset = { ...digestOfListing(files), name: `${image.name} in pieces`, folder: true };
+    const asset = { ...digestOfListing(files), name: image.name + IN_PIECES, folder: true };
     store.saveImport(piecesKey(image), asset, files);
     return asset;
   });

@@ -117,9 +117,14 @@ export function mergeRecords(store: Store, theirs: Iterable<[string, InstallReco
     if (!own) return [{ name, ...record }];
     const wasPresumed = fenced && own.attempts === 0 && own.uid !== record.uid;
     if (!wasPresumed && compareRecords(record, own) <= 0) {
-      // A record that is behind may still be the only one that knows of a box.
+      // A record that is behind may still be the only one that knows of a box, or of a further NIC of this one.
       const unknown = record.macs.filter((mac) => installs.withMac(mac).length === 0);
-      return unknown.length ? [{ ...own, macs: [...own.macs, ...unknown] }] : [];
+      const nics = sharesMac(record.hardware, own.hardware) ? record.hardware : [];
+      const hardware = union(
+        own.hardware,
+        nics.filter((mac) => unknown.includes(mac)),
+      );
+      return unknown.length ? [{ ...own, macs: [...own.macs, ...unknown], hardware }] : [];
     }
     const macs = union(record.macs, own.macs);
     if (record.startedAt === own.startedAt) {

@@ -80,7 +80,11 @@ export function createAuthors(world: World, transport: Transport) {
         sees: () => file,
         write(changed) {
           Object.assign(file, changed);
-          return send(peer, changed, 'apply', document);
+          return send(peer, changed, 'apply', document).catch((error) => {
+            // It drops an entry in which another person has set a field, and what would remain is invalid.
+            if (isStatus(error, 422)) return world.read(peer);
+            throw error;
+          });
         },
       };
     },

@@ -396,9 +396,15 @@ export function createHistory(world: World, { seed, calm, transport, note, ...di
     };
     await installAll();
 
-    for (const { box, macs } of new Map(oracle.owed().map((request) => [request.box, request])).values()) {
+    const owed = new Map(oracle.owed().map((request) => [request.box, request]));
+    for (const { box, macs, counter, unseen } of owed.values()) {
       const entry = entryOf(box);
       const waiting = entry && statusOf(entry)?.waiting;
+      // A new store cannot tell a raise that was too low from a counter that has been that high all along.
+      if (entry && !waiting && !calm && unseen && counter <= (statusOf(entry)?.install?.reinstall ?? -1)) {
+        await demand('reinstall', entry);
+        continue;
+      }
       if (!waiting) throw new Error(`the request for box ${box.id} vanished in silence`);
       note(`waits: ${waiting}`);
       // In a calm history only one thing gives cause for doubt: the entry no longer has a MAC that it asked with.

@@ -39,8 +39,8 @@ interface Request {
   onSite?: boolean;
   /** Nobody has taken it back, so it must end in an install or wait with a reason. */
   owed?: boolean;
-  /** Its counter has been acted on before, so it is owed only a reason, and only by a store that saw it rise. */
-  tooLow?: boolean;
+  /** The present store has not seen its counter rise. */
+  unseen?: boolean;
   /** A peer's copy has had it. */
   shared?: boolean;
 }
@@ -180,8 +180,7 @@ export function createOracle(boxes: Box[]) {
       // An install that its author had not heard of meets it, and so does a counter that was that high already.
       const isNews = memories[place].get(request.box)?.serial === request.box.disk?.serial;
       const shows = seen.some(({ box, counter }) => box === request.box && counter === request.counter);
-      const tooLow = request.counter <= (memories[place].get(request.box)?.counter ?? -1);
-      requests.push({ ...request, tooLow, owed: isNews && shows && !(tooLow && unread.has(place)) });
+      requests.push({ ...request, unseen: unread.has(place), owed: isNews && shows });
     },
 
     /** `pxelet reinstall` or `confirm` has said that it wipes this entry's box. */
@@ -212,7 +211,8 @@ export function createOracle(boxes: Box[]) {
       unread = new Set(PEERS);
       for (const request of requests) {
         request.onSite = false;
-        if (request.tooLow || !PEERS.some((peer) => carries(copies[peer], request))) request.owed = false;
+        request.unseen = true;
+        if (!PEERS.some((peer) => carries(copies[peer], request))) request.owed = false;
       }
       // What became of these, nobody has heard. And what both peers list reads as new entries.
       const unheard = earlier?.requests.filter(({ shared }) => !shared) ?? [];

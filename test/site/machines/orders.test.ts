@@ -325,3 +325,13 @@ test("a box that only a peer's older record knows is not taken for a replacement
   await site.receive(listing(entry([NEW], 1)));
   expect(await booted(site, NEW)).toBe('disk');
 });
+
+test("a further NIC that only a peer's record knows raises no doubt about the box", async () => {
+  const site = await installedSite();
+  await site.ask().reinstall('node-1');
+  const nics = [OLD, SECOND];
+  const record = { ...site.status().install, macs: nics, hardware: nics };
+  site.site().machines.learnFrom('hub', new Map([['node-1', record]]) as never);
+  await site.receive(listing(entry(nics, 1)));
+  expect(await booted(site, SECOND)).toBe('kernel');
+});
