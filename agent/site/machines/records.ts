@@ -135,7 +135,10 @@ export function mergeRecords(store: Store, theirs: Iterable<[string, InstallReco
     // An install that is running here is the newer one, whatever the counters say. A restore ends its attempts.
     const isNewer = own.phase === 'Installing' && own.grant !== undefined && own.grant.attempts > 0;
     const serial = (record.serial ?? 0) + 1;
-    return [isNewer ? { ...own, macs, reinstall: record.reinstall, serial } : { name, ...record, macs }];
+    if (isNewer) return [{ ...own, macs, reinstall: record.reinstall, serial }];
+    // If another name knows the peer's box, this one goes on knowing its own, which nothing else may.
+    const isKnown = !sharesMac(record.hardware, own.hardware) && recordOnBox(installs, record.hardware);
+    return [{ name, ...record, macs, ...(isKnown && { hardware: own.hardware, uuid: own.uuid }) }];
   }
 
   store.transaction(() => {

@@ -177,10 +177,11 @@ export function createOracle(boxes: Box[]) {
       if (place !== 'site' && !kind) requests.push(...lookalikes(lastRead[place], after));
       if (!wants) return;
       const request = requestOf(wants, {});
-      // An install that its author had not heard of meets it, and so does a counter that was that high already.
+      // An install that its author had not heard of meets it, and so does a counter that was that high already, here or at a peer.
       const isNews = memories[place].get(request.box)?.serial === request.box.disk?.serial;
       const shows = seen.some(({ box, counter }) => box === request.box && counter === request.counter);
-      requests.push({ ...request, unseen: unread.has(place), owed: isNews && shows });
+      const isSecond = PEERS.some((peer) => peer !== place && carries(lastRead[peer], request));
+      requests.push({ ...request, unseen: unread.has(place), owed: isNews && shows && !isSecond });
     },
 
     /** `pxelet reinstall` or `confirm` has said that it wipes this entry's box. */

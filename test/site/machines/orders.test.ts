@@ -335,3 +335,11 @@ test("a further NIC that only a peer's record knows raises no doubt about the bo
   await site.receive(listing(entry(nics, 1)));
   expect(await booted(site, SECOND)).toBe('kernel');
 });
+
+test("a peer's record from before a swap does not make the agent forget a box", async () => {
+  const site = await installedSite();
+  await site.apply(listing(entry([OLD]), entry([NEW], 1, 'b')));
+  await post((await boot(site, NEW, OTHER_UUID)).done);
+  site.site().machines.learnFrom('hub', new Map([['node-1', site.status('b').install]]) as never);
+  expect(site.status()).toMatchObject({ waiting: undefined, install: { hardware: [OLD], uuid: UUID } });
+});
