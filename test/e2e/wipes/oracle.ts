@@ -177,6 +177,11 @@ export function createOracle(boxes: Box[]) {
       if (place !== 'site' && !kind) requests.push(...lookalikes(lastRead[place], after));
       if (!wants) return;
       const request = requestOf(wants, {});
+      // Its author has not heard of a raise to the same value, whose box this entry no longer names.
+      for (const other of requests) {
+        const isSameRaise = other.name === request.name && other.counter === request.counter;
+        if (isSameRaise && other.box !== request.box && !carries(before, other)) other.owed = false;
+      }
       // An install that its author had not heard of meets it, and so does a counter that was that high already, here or at a peer.
       const isNews = memories[place].get(request.box)?.serial === request.box.disk?.serial;
       const shows = seen.some(({ box, counter }) => box === request.box && counter === request.counter);
