@@ -59,12 +59,18 @@ step_zero() {
 }
 
 # zstd checks each piece against the checksum that the agent gave it.
+unpack_at() {
+  /usr/bin/zstd -dcq --no-asyncio |
+    dd "of=/dev/$disk" bs=1M "seek=$1" iflag=fullblock oflag=direct conv=notrunc status=none
+}
+
+# Only a piece that fails on its way is kept in a file, which tells the network's faults from the others.
 write_piece() {
   local file="/run/piece-$1"
-  for _ in 1 2 3; do
+  { wget -q -T 60 -O - "$job/$2" | unpack_at "$1"; } 2>/dev/null && return
+  for _ in 1 2; do
     fetch "$job/$2" "$file"
-    if /usr/bin/zstd -dcq --no-asyncio "$file" |
-      dd "of=/dev/$disk" bs=1M "seek=$1" iflag=fullblock oflag=direct conv=notrunc status=none; then
+    if unpack_at "$1" <"$file"; then
       rm "$file"
       return
     fi

@@ -19,12 +19,7 @@ const MANY_FILES = 64;
 const BLOCK_BYTES = 4096;
 
 // A FileHandle costs more than reading a small file does.
-const [open, read, fstat, close] = [
-  promisify(fs.open),
-  promisify(fs.read),
-  promisify(fs.fstat),
-  promisify(fs.close),
-];
+const [open, read] = [promisify(fs.open), promisify(fs.read)];
 
 export interface Shelf {
   blobs: Blobs;
@@ -141,10 +136,11 @@ async function readSmall(source: SourceFile): Promise<Buffer> {
       if (bytesRead === 0) break;
       length += bytesRead;
     }
-    checkUnchanged(source, await fstat(fd, { bigint: true }));
+    // Neither this nor the close waits for the disk, and the way to another thread would cost more than they do.
+    checkUnchanged(source, fs.fstatSync(fd, { bigint: true }));
     return bytes.subarray(0, length);
   } finally {
-    await close(fd);
+    fs.closeSync(fd);
   }
 }
 
