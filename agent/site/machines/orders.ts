@@ -172,7 +172,7 @@ export function proposeOrders(
   const raised = requestsIn(base, copy).filter(
     (request) => request.cause !== 'NewEntry' && !isMet(installs, request),
   );
-  orders.replace(withRequests(orders.all(), raised, { proposed: true }));
+  if (raised.length) orders.replace(withRequests(orders.all(), raised, { proposed: true }));
 }
 
 /** Behind a fence: takes over the open orders that a peer knows of. They replace what was inferred without them. */

@@ -129,10 +129,11 @@ export function pxeStore(db: Database, transactions: Transactions, clock: Clock)
       for (const table of ['revisions', 'bases', 'sync_states'])
         db.prepare(`DELETE FROM ${table} WHERE pxe = ?`).run(name);
     }),
+    // CROSS keeps SQLite from walking all revisions for the sake of their order.
     tombstones: () =>
       db
         .prepare<[], string>(
-          `SELECT name FROM pxes JOIN revisions r ON r.pxe = name AND r.revision = pxes.revision
+          `SELECT name FROM pxes CROSS JOIN revisions r ON r.pxe = name AND r.revision = pxes.revision
            WHERE pxes.deleted ORDER BY r.rowid`,
         )
         .pluck()
