@@ -17,7 +17,7 @@ export interface FileSending {
  * A cold file is read from the disk within the call, and the event loop waits for it. Equal shares also keep
  * the clients of one file at about the same place in it, where it is cached.
  */
-const BYTES_PER_CALL = 1 << 20;
+const BYTES_PER_CALL = 2 << 20;
 const IPPROTO_TCP = 6;
 const TCP_CORK = 3;
 const MSG_NOSIGNAL = 0x4000;
