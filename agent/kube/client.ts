@@ -17,6 +17,9 @@ export interface WatchEvent {
 }
 
 /** Every call on a kind that is not served fails with `KIND_NOT_SERVED`, `get` and `delete` too. */
+/** How much of an object the answer is to hold. */
+type Wanted = Pick<Collection, 'metadataOnly'>;
+
 export interface KubeClient extends Discovery {
   server: string;
   /** The cluster's CA, byte for byte as the kubeconfig has it. */
@@ -26,7 +29,7 @@ export interface KubeClient extends Discovery {
   list(collection: Collection): Promise<List>;
   create(object: KubeObject): Promise<KubeObject>;
   update(object: KubeObject, subresource?: string): Promise<KubeObject>;
-  mergePatch(ref: ObjectRef, patch: object, subresource?: string): Promise<KubeObject>;
+  mergePatch(ref: ObjectRef & Wanted, patch: object, subresource?: string): Promise<KubeObject>;
   /** A JSON patch or a merge patch. Gives the new resourceVersion, and spares the link the object. */
   patch(ref: ObjectRef, patch: Operation[] | object, subresource?: string): Promise<string>;
   /** Server-side apply, forcing conflicts. */
@@ -96,12 +99,15 @@ export async function connect(
   }
 
   function onObject(
-    ref: ObjectRef,
+    ref: ObjectRef & Wanted,
     method: string,
     body?: object,
     subresource?: string,
   ): Promise<KubeObject> {
-    return onKind(ref, (resource) => request(method, objectPath(resource, ref, subresource), body));
+    const accept = accepted(ref, 'PartialObjectMetadata');
+    return onKind(ref, (resource) =>
+      request(method, objectPath(resource, ref, subresource), body, undefined, undefined, accept),
+    );
   }
 
   function apply(object: KubeObject, subresource?: string, query?: Query): Promise<KubeObject> {
@@ -205,7 +211,7 @@ function selectionPath(resource: Resource, collection: Collection, query: Query)
   return withQuery(collectionPath(resource, namespace), { labelSelector, fieldSelector, ...query });
 }
 
-function accepted({ metadataOnly }: Collection, as: string): string {
+function accepted({ metadataOnly }: Wanted, as: string): string {
   return metadataOnly ? acceptAs(as) : 'application/json';
 }
 

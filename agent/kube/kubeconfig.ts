@@ -19,8 +19,11 @@ export interface Endpoint {
   auth: string | undefined;
 }
 
-/** Node probes an idle socket every second unless told otherwise, which a metered link pays for. */
-export const KEEP_ALIVE_MS = 60_000;
+/**
+ * Node probes an idle socket every second unless told otherwise, which a metered link pays for. Heartbeats and
+ * bookmarks come once a minute, so a link that works is never probed.
+ */
+export const KEEP_ALIVE_MS = 75_000;
 
 // The package's own entry point would also load its informers, WebSockets and tar.
 const library = (): Promise<typeof Library> => import('@kubernetes/client-node/dist/config.js');

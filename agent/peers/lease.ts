@@ -54,6 +54,7 @@ export async function heartbeat(
   clock: Clock,
   report: () => Promise<AgentReport>,
 ): Promise<void> {
+  const ref = { ...refOf(acquired), metadataOnly: true };
   for (let lease = acquired, quietMs = Infinity; !signal.aborted; await sleep(LOOK_MS, signal)) {
     const { resourceVersion, annotations } = lease.metadata;
     const text = JSON.stringify(await report());
@@ -61,7 +62,7 @@ export async function heartbeat(
     quietMs += LOOK_MS;
     if (!news && quietMs < HEARTBEAT_MS) continue;
     quietMs = 0;
-    lease = await client.mergePatch(refOf(lease), {
+    lease = await client.mergePatch(ref, {
       metadata: { resourceVersion, annotations: news },
       spec: { renewTime: microTime(clock.now()), leaseDurationSeconds: LEASE_DURATION_SECONDS },
     });
