@@ -16,10 +16,10 @@ export interface WatchEvent {
   object: KubeObject;
 }
 
-/** Every call on a kind that is not served fails with `KIND_NOT_SERVED`, `get` and `delete` too. */
 /** How much of an object the answer is to hold. */
 type Wanted = Pick<Collection, 'metadataOnly'>;
 
+/** Every call on a kind that is not served fails with `KIND_NOT_SERVED`, `get` and `delete` too. */
 export interface KubeClient extends Discovery {
   server: string;
   /** The cluster's CA, byte for byte as the kubeconfig has it. */
