@@ -15,7 +15,7 @@ export function siteCrds(): KubeObject[] {
       kind: 'PXE',
       description: 'A group of machines and how they boot.',
       scope: 'Namespaced',
-      spec: pxeSpec.describe('What the machines boot, and which they are. Only boot.kernel is required.'),
+      spec: pxeSpec.describe('What the machines boot, and which they are. Give boot.kernel or image.source.'),
       shape: SPEC,
       status: pxeStatus.describe("What the site's agent reports."),
       statusSubresource: true,

@@ -4,8 +4,8 @@ import { digest, isRecord, type Shape } from '../lib/json.ts';
 import { type Mac, parseMac } from '../lib/mac.ts';
 import { pxeSpec } from './pxe.ts';
 import { dnsName, MERGES_AS } from './values.ts';
-/** A spec as people wrote it: no defaults, perhaps invalid, perhaps with fields of a later version. */
 
+/** A spec as people wrote it: no defaults, perhaps invalid, perhaps with fields of a later version. */
 export type RawSpec = Record<string, unknown>;
 
 function shapeOf(schema: z.core.$ZodType, optional = false): Shape | undefined {

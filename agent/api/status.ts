@@ -63,7 +63,9 @@ export const pxeStatus = z.strictObject({
       wanted: z.string().optional().describe('The id of the image that the spec names.'),
       cached: z.string().optional().describe('The id of the image that is served.'),
     })
-    .describe("An image is a PXE's kernel, initrds and assets. Its id is the same at every site."),
+    .describe(
+      "An image is a PXE's kernel and initrds, or its disk image, with its assets. Its id is the same at every site.",
+    ),
   assets: z.array(awaitedAsset).describe('The assets that are not on site yet.'),
   secrets: z.array(secretStatus).optional().describe('The Secrets that the spec names. Never their values.'),
   conflicts: z.array(conflict).describe('The fields that two sides changed differently.'),

@@ -123,7 +123,7 @@ export function pxeConcerns(pxes: { name: string; conditions: Condition[] }[]): 
       ];
       if (status === 'True') return [];
       if (reason === 'Conflict')
-        return say('fault', 'is in conflict', `pick a side with "pxelet resolve ${name}"`);
+        return say('fault', 'is in conflict', `pick a side with "pxelet resolve ${name} --take SIDE"`);
       // AssetsReady repeats Ready. An edit that has yet to reach a peer, or is refused there, is the agent's concern.
       if (type !== 'Ready') return [];
       return failureOf(conditions.filter((other) => other.type !== 'Synced'))

@@ -9,7 +9,7 @@ import { formatDuration } from '../lib/units.ts';
 import { sleep } from '../lib/wait.ts';
 
 const RENEW_MS = 5000;
-/** Longer than a renewal and the timeouts of its request, so a holder has stopped before another may start. */
+/** Longer than a renewal and the timeouts of its request, so a holder has stopped before another may start, unless the hub throttles it. */
 const DURATION_SECONDS = 30;
 
 export const newControllerIdentity = (): string => `${hostname()}_${randomUUID().slice(0, 8)}`;

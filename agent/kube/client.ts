@@ -33,7 +33,7 @@ export interface KubeClient extends Discovery {
   /** A JSON patch or a merge patch. Gives the new resourceVersion, and spares the link the object. */
   patch(ref: ObjectRef, patch: Operation[] | object, subresource?: string): Promise<string>;
   /** Server-side apply, forcing conflicts. */
-  apply(object: KubeObject, subresource?: string): Promise<KubeObject>;
+  apply(object: KubeObject): Promise<KubeObject>;
   /** The same, as another field manager. A dry run gives the object as it would be. */
   applyAs(manager: string, object: KubeObject, options?: { dryRun?: boolean }): Promise<KubeObject>;
   /** With background propagation. Undefined means gone; an object may or may not be terminating still. */
@@ -110,9 +110,9 @@ export async function connect(
     );
   }
 
-  function apply(object: KubeObject, subresource?: string, query?: Query): Promise<KubeObject> {
+  function apply(object: KubeObject, query?: Query): Promise<KubeObject> {
     return onKind(object, (resource) =>
-      request('PATCH', objectPath(resource, refOf(object), subresource), object, APPLY_PATCH, {
+      request('PATCH', objectPath(resource, refOf(object)), object, APPLY_PATCH, {
         force: 'true',
         ...query,
       }),
@@ -165,7 +165,7 @@ export async function connect(
       ),
     apply,
     applyAs: (fieldManager, object, { dryRun } = {}) =>
-      apply(object, undefined, { fieldManager, dryRun: dryRun ? 'All' : undefined }),
+      apply(object, { fieldManager, dryRun: dryRun ? 'All' : undefined }),
     async delete(ref, preconditions) {
       const options = { preconditions, propagationPolicy: 'Background' };
       const answer = await onObject(ref, 'DELETE', options).catch(unlessAbsent);

@@ -12,7 +12,7 @@ export async function isContainerGoing(client: KubeClient, namespace: string): P
   return containers.some((container) => !container || container.metadata.deletionTimestamp);
 }
 
-/** For an object that is being deleted. Gives nothing if that was the last finalizer. */
+/** Gives nothing if that was the last finalizer: an object that is being deleted is then gone. */
 export async function releaseFinalizer(
   client: KubeClient,
   object: KubeObject,

@@ -127,7 +127,7 @@ const SLOWEST_BYTES_PER_MS = 8;
 const CANCELLED = 'the call was cancelled';
 
 /** Sends one request, and resolves when the answer's headers are in. */
-export function exchange(endpoint: Endpoint, call: Call, timeouts: Timeouts): Promise<IncomingMessage> {
+function exchange(endpoint: Endpoint, call: Call, timeouts: Timeouts): Promise<IncomingMessage> {
   const url = new URL(endpoint.server);
   return new Promise<IncomingMessage>((resolve, reject) => {
     // Merely making a request opens a socket, which would outlive a closed client.
@@ -187,7 +187,7 @@ export function exchange(endpoint: Endpoint, call: Call, timeouts: Timeouts): Pr
 class IdleSocketClosed extends Error {}
 
 /** Yields an answer's bytes, and fails if none come for `silenceMs`. */
-export async function* chunksOf(
+async function* chunksOf(
   response: IncomingMessage,
   server: string,
   silenceMs: number,
@@ -207,7 +207,7 @@ export async function* chunksOf(
 }
 
 /** An answer's JSON, or its text if it is of another type. */
-export async function bodyOf(response: IncomingMessage, server: string, silenceMs: number): Promise<unknown> {
+async function bodyOf(response: IncomingMessage, server: string, silenceMs: number): Promise<unknown> {
   const chunks: Buffer[] = [];
   for await (const chunk of chunksOf(response, server, silenceMs)) chunks.push(chunk);
   try {

@@ -15,7 +15,7 @@ export function parseDurationMs(text: string): number | undefined {
   return totalMs || undefined;
 }
 
-/** The largest whole unit, as kubectl prints ages: `45s`, `12m`, `3h`, `9d`. */
+/** The largest unit that fits twice, as kubectl prints ages: `45s`, `12m`, `3h`, `9d`. */
 export function formatDuration(ms: number): string {
   const [unit, size] = Object.entries(UNIT_MS).find(([, size]) => ms >= 2 * size) ?? ['s', 1000];
   return `${Math.max(0, Math.floor(ms / size))}${unit}`;

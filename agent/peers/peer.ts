@@ -2,7 +2,6 @@
 import { setMaxListeners } from 'node:events';
 import type { ZodType } from 'zod';
 import { installOrder, installRecord } from '../api/machine.ts';
-import { API_VERSION } from '../api/names.ts';
 import { isStatus } from '../kube/errors.ts';
 import { createSession, type Session } from '../kube/session.ts';
 import { messageOf } from '../lib/errors.ts';
@@ -14,6 +13,7 @@ import type { PeerState } from '../site/peer-state.ts';
 import type { Site } from '../site/site.ts';
 import type { PeerAdapter } from './adapter.ts';
 import { acquireLease, DisplacedError } from './lease.ts';
+import { machineCollection } from './machines.ts';
 import { reconcilePeer } from './reconcile.ts';
 import { releaseFinalizersOfDeleted } from './release-finalizers.ts';
 
@@ -83,7 +83,7 @@ async function readInstallRecords(
   { client }: Session,
   { name, namespace }: PeerAdapter,
 ): Promise<void> {
-  const { items } = await client.list({ apiVersion: API_VERSION, kind: 'PXEMachine', namespace });
+  const { items } = await client.list(machineCollection(namespace));
   const read = <T>(field: string, schema: ZodType<T>): Map<string, T> =>
     new Map(
       items.flatMap(({ metadata, status }) => {

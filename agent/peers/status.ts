@@ -2,6 +2,7 @@ import { FINALIZER } from '../api/names.ts';
 import { type KubeObject, refOf } from '../api/object.ts';
 import type { Condition, PxeStatus } from '../api/status.ts';
 import type { Session } from '../kube/session.ts';
+import { isoSeconds } from '../lib/clock.ts';
 import { isRecord, stableJson } from '../lib/json.ts';
 import type { Site } from '../site/site.ts';
 import { pxeStatus, type StatusSource } from '../site/status.ts';
@@ -22,7 +23,7 @@ export async function writeStatus(
   const { generation: observedGeneration, finalizers = [], resourceVersion } = copy.metadata;
   const before = (type: string): Condition | undefined =>
     old.conditions?.find((condition) => condition.type === type);
-  const now = new Date(site.clock.now()).toISOString().replace(/\.\d+Z$/, 'Z');
+  const now = isoSeconds(site.clock.now());
 
   const status = pxeStatus(site, pxe, adapter.name);
   const ahead = pxe.deleted ? finalizers.slice(0, Math.max(0, finalizers.indexOf(FINALIZER))) : [];

@@ -8,7 +8,7 @@ import { schemeOf } from '../api/power.ts';
 import type { PxeSpec } from '../api/pxe.ts';
 import { canonicalSpec, rawMachines, type RawSpec } from '../api/spec.ts';
 import { messageOf } from '../lib/errors.ts';
-import type { Mac } from '../lib/mac.ts';
+import { type Mac, sharesMac } from '../lib/mac.ts';
 import { formatDuration } from '../lib/units.ts';
 import { commitEdits } from '../site/commands/edits.ts';
 import { raised } from '../site/commands/machines.ts';
@@ -114,9 +114,7 @@ export function autoAdopt(site: Site, mac: Mac, report: HardwareReport): string 
 
   const { plan, revision } = wanting;
   if (rival) return `both PXE ${plan.name} and PXE ${rival.plan.name} would adopt it`;
-  const isListed = [...machines.index().listed.values()].some((entry) =>
-    entry.macs.some((one) => macs.includes(one)),
-  );
+  const isListed = [...machines.index().listed.values()].some((entry) => sharesMac(entry.macs, macs));
   if (isListed || revision !== pxe.revision) return `the newest revision of its PXE is not in effect yet`;
   if (plan.spec.suspend || site.conflicts(pxe).length) return `PXE ${pxe.name} is suspended or in conflict`;
   const holder = site.leadership.displacedBy('hub');

@@ -71,10 +71,10 @@ export function createSwitches(
     throw new PowerError('refused', `the Secret ${secret} needs the keys username and password`);
   }
 
-  function driverOf({ machine, plan }: ActiveMachine, gently = false): Driver {
+  function driverOf({ machine, plan }: ActiveMachine): Driver {
     const { power } = machine;
     const unit = units.driverOf(machine, plan.spec.image !== undefined);
-    if (unit && (!power || (gently && units.isListening(machine)))) return unit;
+    if (unit && !power) return unit;
     if (!power) throw new PowerError('refused', 'it has no power control');
     switch (schemeOf(power.address)) {
       case 'wol':
@@ -97,8 +97,10 @@ export function createSwitches(
   }
 
   return (active, { byHand, gently } = {}) => {
-    const { machine } = active;
-    const driver = driverOf(active, gently);
+    // The unit needs no login, so a BMC's faulty one must not hold it back.
+    const byUnit = gently && units.isListening(active.machine);
+    const machine = byUnit ? { ...active.machine, power: undefined } : active.machine;
+    const driver = driverOf({ ...active, machine });
     const cannot = (call: keyof Driver): string | undefined => (driver[call] ? undefined : LACKS[call]);
     const refusedLogin = `refusedLogin.${loginId(machine)}` as const;
 

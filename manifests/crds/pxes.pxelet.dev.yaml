@@ -61,7 +61,7 @@ spec:
               x-kubernetes-validations:
                 - rule: has(self.boot) || has(self.image)
                   message: give boot or image
-              description: What the machines boot, and which they are. Only boot.kernel is required.
+              description: What the machines boot, and which they are. Give boot.kernel or image.source.
               properties:
                 policy:
                   description: "Once (default): install, then boot from disk. Always: boot from the network every time."
@@ -776,7 +776,7 @@ spec:
                       description: Machines that are not Healthy, whatever their phase.
                 image:
                   type: object
-                  description: An image is a PXE's kernel, initrds and assets. Its id is the same at every site.
+                  description: An image is a PXE's kernel and initrds, or its disk image, with its assets. Its id is the same at every site.
                   properties:
                     wanted:
                       description: The id of the image that the spec names.

@@ -3,9 +3,11 @@ import { once } from 'node:events';
 import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { expect, test } from 'vitest';
+import { createSwitches } from '../../agent/power/switches.ts';
 import { defer } from '../lab/cleanup.ts';
 import { eventually } from '../lab/eventually.ts';
 import { boxOf, imagePxe, startImageSite } from '../site/installer/box.ts';
+import { machine } from '../site/lone-agent.ts';
 import { startUnit, UNIT_SCRIPT } from './machine-ends.ts';
 
 test('the unit restarts its node when the agent asks, and for no forged or replayed answer', async () => {
@@ -47,4 +49,20 @@ test('the unit restarts its node when the agent asks, and for no forged or repla
   await second.stop();
   site.pass(60_000);
   expect((await site.ask().power('node-1', 'status')).state).toBe('unknown');
+});
+
+test.each([
+  ['a BMC whose Secret is missing', { address: 'redfish://192.0.2.50', secret: 'absent' }, true],
+  ['Wake-on-LAN and no network to send it on', { address: 'wol://' }, false],
+])('the unit restarts a node that has %s', async (_, power, gently) => {
+  const site = await startImageSite();
+  await site.apply(JSON.parse(JSON.stringify(imagePxe({ machines: [machine(1, { power })] }))));
+  await eventually(() => expect(site.ready().status).toBe('True'));
+  await boxOf(site).install();
+  const cycled: string[] = [];
+  const driver = { cycle: async () => void cycled.push('by its unit') };
+  const units = { isListening: () => true, driverOf: () => driver };
+  const switches = createSwitches({ ...site.site(), links: { current: () => [] } } as never, units as never);
+  await switches(site.site().machines.index().byName.get('node-1')!, { gently }).cycle();
+  expect(cycled).toEqual(['by its unit']);
 });

@@ -1,7 +1,7 @@
 /** Each machine's power control. The agent asks, since it has the Secrets and runs under the unit's limits. */
 import type { PxeSpec } from '../../api/pxe.ts';
 import { groupBy } from '../../lib/collections.ts';
-import { listed } from '../../lib/words.ts';
+import { counted, listed } from '../../lib/words.ts';
 import { fault, type Finding, ok, orOk, skipped, type Subject, validPxesOf } from './check.ts';
 
 export async function checkPower(subject: Subject): Promise<Finding[]> {
@@ -39,6 +39,8 @@ async function checkSwitches({ agent }: Subject, specs: PxeSpec[]): Promise<Find
   );
   return orOk(
     faults,
-    checks.length ? `no fault in the power control of ${checks.length} machines` : 'no machine has a "power"',
+    checks.length
+      ? `no fault in the power control of ${counted(checks.length, 'machine')}`
+      : 'no machine has a "power"',
   );
 }

@@ -1,8 +1,9 @@
 /** The process of "hub run": the controller, and its port for health and metrics. */
 import { createServer } from 'node:http';
 import type { ListenOptions } from 'node:net';
-import { collectDefaultMetrics, Gauge, Registry } from 'prom-client';
+import { Gauge, Registry } from 'prom-client';
 import { serveUntilAborted } from '../../daemon/admin/port.ts';
+import { collectProcessMetrics } from '../../daemon/admin/process-metrics.ts';
 import { createLog } from '../../daemon/log.ts';
 import { createSupervisor, type PartHealth } from '../../daemon/supervisor.ts';
 import { type HubController, hubController } from '../../hub/controller.ts';
@@ -44,10 +45,7 @@ function hubPort(listen: ListenOptions, health: () => PartHealth | undefined, me
 
 function createMetrics(controller: HubController): Registry {
   const registry = new Registry();
-  collectDefaultMetrics({ register: registry, eventLoopMonitoringPrecision: 100 });
-  // These are gauges named as counters, which promtool refuses.
-  for (const kind of ['handles', 'requests', 'resources'])
-    registry.removeSingleMetric(`nodejs_active_${kind}_total`);
+  collectProcessMetrics(registry);
 
   function gauge(name: string, help: string, labelNames: string[], count: (series: Gauge) => void): void {
     new Gauge({

@@ -126,7 +126,7 @@ export function describeColumn(columns: Columns, index: number): string {
     index === address && 'the address',
     macs.includes(index) && 'a MAC',
     index === bmc.address && bmc.username !== undefined && 'power, by Redfish unless it is an ipmi:// URL',
-    secrets.includes(index) && `a key of the Secret NAME-${secretOf(columns, index).suffix}, on site`,
+    secrets.includes(index) && `a key of the Secret NAME-${secretOf(columns, index).suffix}`,
     vars.includes(index) && `vars.${keys[index]}`,
   ];
   return uses.filter(Boolean).join(', and ');

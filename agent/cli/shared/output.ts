@@ -1,4 +1,5 @@
 import { INSTALLERS_CHOICE, WILL_BE_WIPED } from '../../api/machine.ts';
+import { isoSeconds } from '../../lib/clock.ts';
 import { toYaml } from '../../lib/input/documents.ts';
 import { formatDuration } from '../../lib/units.ts';
 import type { EditResult } from '../../site/commands/edits.ts';
@@ -46,7 +47,7 @@ export function table(rows: Cell[][], indent = ''): string {
 }
 
 export const age = (atMs: number): string => formatDuration(Date.now() - atMs);
-export const time = (atMs: number): string => new Date(atMs).toISOString().replace(/\.\d+Z$/, 'Z');
+export const time = isoSeconds;
 
 export { formatSize as size } from '../../lib/units.ts';
 

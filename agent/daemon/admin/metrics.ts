@@ -1,8 +1,9 @@
 /** Every label's values are a fixed set, or come from the config. None is a PXE, a machine, a MAC or a path. */
 import { statfsSync } from 'node:fs';
-import { collectDefaultMetrics, Counter, Gauge, Registry } from 'prom-client';
+import { Counter, Gauge, Registry } from 'prom-client';
 import { illnessOf, PHASES } from '../../api/machine.ts';
 import type { RunningAgent } from './agent.ts';
+import { collectProcessMetrics } from './process-metrics.ts';
 import type { Snapshot } from './snapshot.ts';
 
 /** The values of the labels, in their order, and the number. */
@@ -135,12 +136,7 @@ const processMetrics = new Registry();
 
 /** Returns what answers a scrape. */
 export function createMetrics(agent: RunningAgent, snapshot: () => Promise<Snapshot>): () => Promise<string> {
-  if (processMetrics.getMetricsAsArray().length === 0) {
-    collectDefaultMetrics({ register: processMetrics, eventLoopMonitoringPrecision: 100 });
-    // These are gauges named as counters, which promtool refuses.
-    for (const kind of ['handles', 'requests', 'resources'])
-      processMetrics.removeSingleMetric(`nodejs_active_${kind}_total`);
-  }
+  if (processMetrics.getMetricsAsArray().length === 0) collectProcessMetrics(processMetrics);
   return async () => {
     const now = await snapshot();
     const registry = new Registry();

@@ -5,6 +5,7 @@ import { ROLLOUTS, type RolloutSpec, rolloutSpec, type RolloutStatus, selects } 
 import type { ServerClock } from '../../kube/client.ts';
 import { isStatus } from '../../kube/errors.ts';
 import { type Session, startInformer } from '../../kube/session.ts';
+import { isoSeconds } from '../../lib/clock.ts';
 import { groupBy } from '../../lib/collections.ts';
 import { createEmitter } from '../../lib/emitter.ts';
 import { messageOf } from '../../lib/errors.ts';
@@ -131,7 +132,7 @@ async function storeStatus(
   const { name, uid, generation: observedGeneration } = rollout.metadata;
   const stored = (rollout.status ?? {}) as Partial<RolloutStatus>;
   const { phase, message, revision } = progress;
-  const time = new Date(nowMs).toISOString().replace(/\.\d+Z$/, 'Z');
+  const time = isoSeconds(nowMs);
   const conditions = (['Complete', 'Halted'] as const).map((type) => {
     const status = phase === type ? 'True' : 'False';
     const since = stored.conditions?.find(

@@ -1,7 +1,7 @@
 /** The text of a user's file: its encoding, the limits that YAML and JSON share, and faults within it. */
 import { isUtf8 } from 'node:buffer';
-import { TextDecoder } from '@exodus/bytes/encoding-lite.js';
 // Some releases of Node's own decoder read Windows-1252 as Latin-1.
+import { TextDecoder } from '@exodus/bytes/encoding-lite.js';
 
 export const MAX_FILE_BYTES = 8 * 2 ** 20;
 export const MAX_NESTING = 100;

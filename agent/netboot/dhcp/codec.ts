@@ -71,8 +71,6 @@ const OVERLOAD = { file: 1, sname: 2 };
 /** RFC 1542 section 2.1: relays may drop a shorter message. */
 const MIN_BYTES = 300;
 
-export const MAX_FILE_BYTES = AT.cookie - AT.file - 1;
-
 export function isReply(type: MessageType): boolean {
   return type === 'offer' || type === 'ack' || type === 'nak';
 }

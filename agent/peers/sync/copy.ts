@@ -22,13 +22,13 @@ export function readCopy(object: KubeObject): Copy {
   const { uid = '', generation = 1, annotations, deletionTimestamp, finalizers = [] } = object.metadata;
   const spec = canonicalSpec(object.spec);
   const deleting = deletionTimestamp !== undefined;
-  // Marking an object for deletion raises its generation, though its spec stays.
   const baseId = annotations?.[BASE_ANNOTATION] ?? '';
   return {
     object,
     spec,
     uid,
     baseId,
+    // Marking an object for deletion raises its generation, though its spec stays.
     generation: generation - Number(deleting),
     seen: specDigest(spec),
     deleting,

@@ -1,11 +1,11 @@
-/** The agent's end of the unit that the installer leaves on a node: see site/render/restart-unit.ts. */
+/** The agent's end of the unit that the installer leaves on a node: see site/installer/restart-unit.ts. */
 import { timingSafeEqual } from 'node:crypto';
 import type { Machine } from '../../api/pxe.ts';
 import type { Mac } from '../../lib/mac.ts';
 import { sleep } from '../../lib/wait.ts';
 import { recordOf, recordOnBox } from '../../site/machines/records.ts';
 import { deriveKeys } from '../../site/machines/tickets.ts';
-import { POLL_SECONDS, signFor } from '../../site/render/restart-unit.ts';
+import { POLL_SECONDS, signFor } from '../../site/installer/restart-unit.ts';
 import type { Site } from '../../site/site.ts';
 import type { Driver } from './driver.ts';
 

@@ -14,7 +14,6 @@ const magicPacket = (mac: Mac): Buffer =>
 /** The packets go out on every network that is served: a machine that is off has no address to tell which is its own. */
 export function wakeOnLanDriver(macs: readonly Mac[], links: readonly Link[]): Driver {
   const interfaces = union(links.flatMap(({ network, relayed }) => (relayed ? [] : network.interface)));
-  if (interfaces.length === 0) throw new PowerError('refused', 'no network is served to send Wake-on-LAN on');
 
   async function broadcast(name: string): Promise<void> {
     const socket = await bindUdp({ interface: name, port: 0 });
@@ -31,6 +30,9 @@ export function wakeOnLanDriver(macs: readonly Mac[], links: readonly Link[]): D
 
   return {
     status: () => Promise.resolve('unknown'),
-    on: async () => void (await Promise.all(interfaces.map(broadcast))),
+    async on() {
+      if (!interfaces.length) throw new PowerError('refused', 'no network is served to send Wake-on-LAN on');
+      await Promise.all(interfaces.map(broadcast));
+    },
   };
 }

@@ -1,11 +1,10 @@
 /** Tells from its first bytes whether a kernel, an initrd or a loader can boot. */
 import { closeSync, openSync, readSync } from 'node:fs';
 import type { StoredFile } from '../../api/asset.ts';
-import type { Arch } from '../../api/platform.ts';
+import { type Arch, ARCHES, EFI } from '../../api/platform.ts';
 
 /** Reaches past an ISO's first volume descriptor. */
 const HEAD_BYTES = 0x8006;
-const PE_MACHINES: Record<number, Arch> = { 0x8664: 'amd64', 0xaa64: 'arm64' };
 
 export const WEB_PAGE = /^(\xEF\xBB\xBF)?\s*<(!doctype html|html|head|\?xml)/i;
 
@@ -42,7 +41,8 @@ function efiProgram(head: Buffer): { arch?: Arch; bytes: number } | undefined {
   const ends = Array.from({ length: head.readUInt16LE(at + 6) }, (_, index) => table + 40 * index)
     .filter((section) => section + 40 <= head.length)
     .map((section) => head.readUInt32LE(section + 16) + head.readUInt32LE(section + 20));
-  return { arch: PE_MACHINES[head.readUInt16LE(at + 4)], bytes: Math.max(0, ...ends) };
+  const arch = ARCHES.find((one) => EFI[one].peMachine === head.readUInt16LE(at + 4));
+  return { arch, bytes: Math.max(0, ...ends) };
 }
 
 /** Why no machine can boot the file, if that is certain. */

@@ -153,9 +153,7 @@ export function addMachines(site: Site, pxe: string, machines: NewMachine[]): Pr
       const vars = { ...(old?.vars as object | undefined), ...machine.vars };
       // A list that names one NIC of a box does not take its others away.
       const known = machineEntries({ machines: [old] })[0]?.macs ?? [];
-      const macs = known.some((mac) => machine.macs.includes(mac))
-        ? union(known, machine.macs)
-        : machine.macs;
+      const macs = sharesMac(known, machine.macs) ? union(known, machine.macs) : machine.macs;
       byName.set(machine.name, {
         ...old,
         ...canonicalSpec(

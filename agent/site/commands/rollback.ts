@@ -8,6 +8,7 @@ import {
   type RawSpec,
   specDigest,
 } from '../../api/spec.ts';
+import { sharesMac } from '../../lib/mac.ts';
 import { recordOf } from '../machines/records.ts';
 import { parseSpec } from '../plan-pxe.ts';
 import { assetFields, filesByPath } from '../render/plan.ts';
@@ -85,7 +86,7 @@ export function keepCounters(
   const present = machineEntries(current);
   const counters = machineEntries(target).map((entry) => {
     const now =
-      present.find(({ macs }) => macs.some((mac) => entry.macs.includes(mac))) ??
+      present.find(({ macs }) => sharesMac(macs, entry.macs)) ??
       // A reinstall that is asked of other hardware does not pass to the box that comes back.
       present.find((other) => other.name === entry.name && other.reinstall <= spent(other));
     return now?.reinstall ?? Math.min(entry.reinstall, spent(entry));

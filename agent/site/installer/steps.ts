@@ -5,9 +5,9 @@ import { type ImageMap, MIB } from '../assets/pieces.ts';
 import type { NodeFile } from '../render/k3s.ts';
 import type { Subject } from '../render/machine.ts';
 import { archOf, type Plan } from '../render/plan.ts';
-import { restartUnitFiles, UNIT_FOLDER } from '../render/restart-unit.ts';
 import type { Install } from '../store/installs.ts';
 import { type Partition, printable, type ReportedDisk } from './report.ts';
+import { restartUnitFiles, UNIT_FOLDER } from './restart-unit.ts';
 import { requestedFiles, ROOT_TRAITS, rootFiles } from './root-files.ts';
 import { formatStamp } from './stamp.ts';
 

@@ -16,7 +16,7 @@ export interface TicketContext extends Situation {
 export interface Ticket {
   /** The machine as it is served now. */
   active: ActiveMachine;
-  /** The plan and the entry that it boots by. They are older than `served` once an install has begun. */
+  /** The plan and the entry that it boots by. They are older than `active` once an install has begun. */
   plan: Plan;
   machine: Machine;
   seed: string;

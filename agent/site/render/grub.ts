@@ -1,4 +1,4 @@
-import type { Arch } from '../../api/platform.ts';
+import { type Arch, EFI } from '../../api/platform.ts';
 import type { Machine } from '../../api/pxe.ts';
 import type { Image } from './ipxe.ts';
 import { GRUB_CONFIG } from './paths.ts';
@@ -23,7 +23,7 @@ const DISTRIBUTIONS = [
 /** GRUB's `exit` opens some firmware's menu, so it looks for a loader on the disks itself first. */
 function toDisk(arch: Arch, localBoot: Machine['localBoot']): string[] {
   if (localBoot === 'exit') return ['exit'];
-  const suffix = arch === 'amd64' ? 'x64' : 'aa64';
+  const { suffix } = EFI[arch];
   const loaders = [
     ...DISTRIBUTIONS.flatMap((name) => [`/EFI/${name}/shim${suffix}.efi`, `/EFI/${name}/grub${suffix}.efi`]),
     `/EFI/BOOT/BOOT${suffix.toUpperCase()}.EFI`,

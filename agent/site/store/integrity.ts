@@ -21,6 +21,8 @@ const JSON_COLUMNS: Record<string, string[]> = {
   applied_files: ['spec'],
   past_images: ['files'],
   pins: ['body'],
+  hardware: ['body'],
+  sync_states: ['body'],
 };
 
 /** For the running agent. It reads the disk afresh. */

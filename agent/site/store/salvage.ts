@@ -3,9 +3,11 @@ import { existsSync, readFileSync } from 'node:fs';
 import { type InstallRecord, installRecord } from '../../api/machine.ts';
 import { setAsideFolders, storePath } from './files.ts';
 
-/** A record is a JSON object that begins with its name or UID. Its strings may hold braces, and its grant is an object. */
+/** A record is a JSON object that begins with its name or UID. Its strings may hold braces, and its grant a target. */
 const TEXT = String.raw`(?:"(?:[^"\\\0]|\\.){0,1000}"|[^"{}\0])`;
-const RECORD = new RegExp(String.raw`\{"(?:name|uid)":(?:${TEXT}|\{${TEXT}{0,2000}\}){0,4000}\}`, 'g');
+const TARGET = String.raw`\{${TEXT}{0,2000}\}`;
+const GRANT = String.raw`\{(?:${TEXT}|${TARGET}){0,2000}\}`;
+const RECORD = new RegExp(String.raw`\{"(?:name|uid)":(?:${TEXT}|${GRANT}){0,4000}\}`, 'g');
 
 /**
  * Searches the bytes of the files, because one bad page can keep SQLite from every row behind it. That also finds

@@ -6,6 +6,7 @@ import { LIMITS } from '../../../agent/api/limits.ts';
 import type { Mac } from '../../../agent/lib/mac.ts';
 import { discoveredObjects } from '../../../agent/peers/machines.ts';
 import { importLoaders } from '../../../agent/site/periodic-tasks.ts';
+import { storePath } from '../../../agent/site/store/files.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { download, FIRMWARE, loadScript, offer, post } from '../firmware.ts';
 import { BOOT, machine, macOf, type TestSite } from '../lone-agent.ts';
@@ -37,6 +38,15 @@ test.each(Object.entries(FIRMWARE))('%s gets the installer, which spends no atte
   const files = (await download(site, script))!.match(/[^\s=]+\/installer\/(kernel|initrd0)/g)!;
   expect(await Promise.all(files.map((file) => download(site, file)))).toEqual(['kernel', 'initrd']);
   expect(site.status()).toMatchObject({ phase: 'Pending', armed: true, install: undefined });
+});
+
+test('the record of an install that is under way outlives a damaged store', async () => {
+  const site = await started();
+  await boxOf(site).next();
+  const path = storePath(site.stateDir);
+  await site.restart(() => writeFileSync(path, readFileSync(path).fill(0xff, 0, 4096)));
+  await apply(site);
+  expect(site.status()).toMatchObject({ armed: false, install: { attempts: 1 } });
 });
 
 test('an installer that never reports is a stall', async () => {
