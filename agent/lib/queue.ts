@@ -1,4 +1,4 @@
-import { type Backoff, backoffMs } from './wait.ts';
+import { type Backoff, backoffMs, ownTurn } from './wait.ts';
 
 export interface Queue {
   /** Asks for the key to be worked on. Asking again while it waits adds nothing. */
@@ -47,6 +47,8 @@ export function createQueue(options: Options): Queue {
 
   async function run(key: string): Promise<void> {
     try {
+      await ownTurn();
+      signal.throwIfAborted();
       await options.work(key);
       failures.delete(key);
     } catch (error) {

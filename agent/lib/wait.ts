@@ -21,19 +21,27 @@ export function backoffMs(failures: number, backoff: Backoff, random: () => numb
   return ceiling * (0.5 + random() / 2);
 }
 
+let lastTurn = Promise.resolve();
+
+/** Resolves for one caller in each turn of the event loop, so that DHCP is answered between their jobs. */
+export function ownTurn(): Promise<void> {
+  return (lastTurn = lastTurn.then(() => setImmediate()));
+}
+
 const SLICE_MS = 10;
+/** Shared, or many short pieces of work in a row would never yield. */
+let sliceEndMs = 0;
 
 /** Long work that yields wherever it may be interrupted. */
 export type Paced<T> = Generator<void, T, void>;
 
 /** Works without holding the event loop for long, so that DHCP is answered during a large plan. */
 export async function runPaced<T>(work: Paced<T>): Promise<T> {
-  let sliceEnd = performance.now() + SLICE_MS;
   for (;;) {
     const { done, value } = work.next();
-    if (performance.now() >= sliceEnd) {
-      await setImmediate();
-      sliceEnd = performance.now() + SLICE_MS;
+    if (performance.now() >= sliceEndMs) {
+      await ownTurn();
+      sliceEndMs = performance.now() + SLICE_MS;
     }
     if (done) return value;
   }

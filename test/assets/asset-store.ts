@@ -80,15 +80,15 @@ export function openSite({ stateDir = tempDir('state'), dir = tempDir('srv'), ..
 }
 
 /** A server on loopback. `handle` also gets the count of earlier requests. */
-export async function serve(handle, create = createServer) {
+export async function serve(handle, create = createServer, address = '127.0.0.1') {
   const requests = [];
   const server = create((request, response) => handle(request, response, requests.push(request) - 1));
-  await new Promise((listening) => server.listen(0, '127.0.0.1', listening));
+  await new Promise((listening) => server.listen(0, address, listening));
   defer(() => server.close().closeAllConnections());
   const { port } = server.address();
   return {
     port,
-    url: `http://127.0.0.1:${port}`,
+    url: `http://${address}:${port}`,
     requests,
     ranges: () => requests.map((one) => one.headers.range),
   };

@@ -12,6 +12,7 @@ import { installKubernetes } from '../lab/install.ts';
 import type { Namespace } from '../lab/network.ts';
 import { type Process, script } from '../lab/process.ts';
 import type { Row } from './row.ts';
+import { countWanBytes } from './uplink.ts';
 
 const SITES = Number(process.env.SITES ?? 1000);
 const PROCESSES = 4;
@@ -46,14 +47,10 @@ function startSites(hub: Hub, host: Namespace) {
   };
 }
 
-/** IP packets in both directions: headers, TLS, acknowledgements and keep-alive probes. */
 async function bytesDuring(host: Namespace, durationMs: number): Promise<number> {
-  const chain = (hook: string, match: string) =>
-    `chain ${hook} { type filter hook ${hook} priority 0; ${match} wan counter; };`;
-  await host.run(['nft', `table ip wire { ${chain('input', 'iifname')} ${chain('output', 'oifname')} }`]);
+  const counted = await countWanBytes(host);
   await sleep(durationMs);
-  const counters = await host.run(['nft', 'list table ip wire']);
-  return [...counters.matchAll(/bytes (\d+)/g)].reduce((sum, [, bytes]) => sum + Number(bytes), 0);
+  return counted();
 }
 
 async function untilFleetIsWhole(hub: Hub) {

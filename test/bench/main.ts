@@ -11,9 +11,9 @@ import { report, type Row } from './row.ts';
 import { deltaRows } from './rows/deltas.ts';
 import { dhcpLatency } from './rows/dhcp-latency.ts';
 import { dhcp } from './rows/dhcp.ts';
-import { failover } from './rows/failover.ts';
+import { failoverRows } from './rows/failover.ts';
 import { folderEdit, folderImport } from './rows/folder.ts';
-import { http } from './rows/http.ts';
+import { httpRows } from './rows/http.ts';
 import { manifests } from './rows/manifests.ts';
 import { hubEdit, hubInstall } from './rows/hub-bytes.ts';
 import { hubViewRows } from './rows/hub-views.ts';
@@ -33,7 +33,7 @@ import { tftpLockstep } from './rows/tftp-lockstep.ts';
 import { tftpLoss } from './rows/tftp-loss.ts';
 import { tftpBesideHttp, tftpThin } from './rows/tftp-thin.ts';
 import { tftpWindow } from './rows/tftp-window.ts';
-import { upgradeRow } from './rows/upgrade.ts';
+import { upgradeRows } from './rows/upgrade.ts';
 import { writeEmpty, writeFull } from './rows/write-image.ts';
 
 const ROWS: Row[] = [
@@ -42,13 +42,13 @@ const ROWS: Row[] = [
   tftpLoss,
   tftpThin,
   tftpBesideHttp,
-  http,
+  ...httpRows,
   dhcp,
   ...powerOnRows,
   writeFull,
   writeEmpty,
   readyNodeRow,
-  upgradeRow,
+  ...upgradeRows,
   ready,
   start,
   memoryIdle,
@@ -67,7 +67,7 @@ const ROWS: Row[] = [
   rest,
   hubInstall,
   hubEdit,
-  failover,
+  ...failoverRows,
   ...hubViewRows,
   fleet,
 ];

@@ -37,6 +37,12 @@ export async function takeTurns(
   return samples;
 }
 
+/** For rows that read one run. */
+export function once<T>(measure: (rounds: number) => Promise<T>): (rounds: number) => Promise<T> {
+  let run: Promise<T> | undefined;
+  return (rounds) => (run ??= measure(rounds));
+}
+
 export function median(values: number[]): number {
   const sorted = values.toSorted((a, b) => a - b);
   return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;

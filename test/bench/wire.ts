@@ -19,6 +19,8 @@ export async function createWire() {
   for (const end of [server, machines]) {
     await end.run(['ethtool', '--offload', 'eth0', 'tx', 'on', 'tso', 'on', 'tx-udp-segmentation', 'off']);
   }
+  // Debian's default. Where the host's is BBR, its pacing timers take most of every server's time.
+  await server.ip('route replace 192.0.2.0/24 dev eth0 congctl cubic');
   return { server, machines };
 }
 

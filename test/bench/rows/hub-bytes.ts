@@ -7,6 +7,7 @@ import { CLUSTER_PARTS } from '../cluster.ts';
 import type { Row } from '../row.ts';
 import { macOf } from '../wire.ts';
 import { eventually } from '../../lab/eventually.ts';
+import { countWanBytes } from '../uplink.ts';
 
 /** Longer than the agent gathers a machine's steps, so that each phase is written. */
 const QUIET_MS = 7000;
@@ -34,13 +35,7 @@ async function siteWith(kB: number) {
   const controller = await hub.run();
   const lan = await siteWithLan(hub);
   const site = await createSite(hub, 'store', lan.options);
-  const chain = (hook: string, match: string) =>
-    `chain ${hook} { type filter hook ${hook} priority 0; ${match} wan counter; };`;
-  await site.host.run(['nft', `table ip wan { ${chain('input', 'iifname')} ${chain('output', 'oifname')} }`]);
-  async function counted(): Promise<number> {
-    const counters = await site.host.run(['nft', 'list table ip wan']);
-    return [...counters.matchAll(/bytes (\d+)/g)].reduce((sum, [, bytes]) => sum + Number(bytes), 0);
-  }
+  const counted = await countWanBytes(site.host);
 
   const pxe = pxeOf(kB);
   await hub.kubectl(['apply', `--server-side=${kB > 250}`, '-n', 'store', '-f', '-'], JSON.stringify(pxe));

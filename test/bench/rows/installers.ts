@@ -6,7 +6,7 @@ import { smallImage } from '../../lab/small-image.ts';
 import { standInInstaller } from '../../site/installer/box.ts';
 import { CLUSTER_PARTS, connectedAgent, groupOf } from '../cluster.ts';
 import { cpuSeconds, memoryMiB } from '../load.ts';
-import type { Row } from '../row.ts';
+import { once, type Row } from '../row.ts';
 import { dhcpLatencies } from '../silence.ts';
 
 const BOXES = 1000;
@@ -31,8 +31,7 @@ async function storm() {
   return { ...figures, seconds, cpuSeconds: spent };
 }
 
-/** Both rows read one run. */
-let run: ReturnType<typeof storm> | undefined;
+const run = once(storm);
 
 const row = (
   name: string,
@@ -42,8 +41,8 @@ const row = (
   of: 'silenceMs' | 'peakMiB',
 ): Row => ({
   ...{ ...CLUSTER_PARTS, name, title, unit, target },
-  async measure() {
-    const figures = await (run ??= storm());
+  async measure(rounds) {
+    const figures = await run(rounds);
     return { pxelet: [{ value: figures[of], ...figures }] };
   },
 });

@@ -1,16 +1,11 @@
 /** From a blank disk to a Ready Node, beside the same guest with a disk that is installed already. */
 import { copyFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { createAgent } from '../../lab/agent.ts';
-import { startApiServer } from '../../lab/apiserver.ts';
 import { blankDisk } from '../../lab/disk.ts';
 import { diskImage, startedFromDisk } from '../../lab/images.ts';
-import { buildImages, installKubernetes } from '../../lab/install.ts';
-import { installerDir } from '../../lab/installer.ts';
-import { AGENT_ADDRESS, createLan, SERVER_NETWORK } from '../../lab/lan.ts';
-import { joiningDisk, NODE_DISK_BYTES, NODE_MEMORY_MIB, putK3s, readyNode } from '../../lab/nodes.ts';
+import { joiningDisk, NODE_DISK_BYTES, NODE_MEMORY_MIB, readyNode } from '../../lab/nodes.ts';
 import { BOOT_TIMEOUT_MS, plugIn } from '../../lab/qemu.ts';
-import { CLUSTER_PACKAGES, DEMO_PACKAGES } from '../../lab/tools.ts';
+import { NODE_PARTS, startNodeSite } from '../node-site.ts';
 import { type Row, type Sample, takeTurns } from '../row.ts';
 
 /** The parts of an install, each with the line on the console that ends it. */
@@ -25,30 +20,15 @@ export const readyNodeRow: Row = {
   title: 'Power-on to a Ready Node in QEMU, BIOS',
   unit: 's',
   target: 2,
-  packages: { ...DEMO_PACKAGES, ...CLUSTER_PACKAGES },
-  async install() {
-    await installKubernetes();
-    await buildImages(['node']);
-    installerDir();
-  },
+  ...NODE_PARTS,
   async measure(rounds) {
-    const lan = await createLan();
-    const server = await startApiServer({ host: lan.site, address: AGENT_ADDRESS, nodes: true });
-    const config = { networks: [SERVER_NETWORK], installerDir: installerDir() };
-    const agent = await createAgent({ host: lan.site, config });
-    await agent.cli(['setup', '--no-start', '--kubeconfig', server.kubeconfig]);
-    await agent.start();
+    const { lan, server, agent, apply } = await startNodeSite();
     copyFileSync(await diskImage('node'), join(agent.assetDir, 'node.img'));
     const boxes = (name: string, group: number) =>
       [0, 1, 2].map((round) => ({ name: `${name}-${round}`, macs: [`52:54:00:00:0${group}:0${round}`] }));
     const [blank, installed] = [boxes('blank', 1), boxes('installed', 2)];
-    const spec = {
-      image: { source: { path: 'node.img' } },
-      k3s: { server: server.url, ...(await putK3s(agent.assetDir)) },
-      machines: [...blank, ...installed.map((machine) => ({ ...machine, installed: true }))],
-    };
-    await agent.apply({ apiVersion: 'pxelet.dev/v1alpha1', kind: 'PXE', metadata: { name: 'bench' }, spec });
-    await agent.serving();
+    const machines = [...blank, ...installed.map((machine) => ({ ...machine, installed: true }))];
+    await apply({ source: { path: 'node.img' } }, machines);
 
     async function time({ name, macs }: (typeof blank)[number], file: string, parts = {}): Promise<Sample> {
       const box = await plugIn(lan, {
