@@ -8,7 +8,7 @@ import { diskImage, patchedCloudImage } from '../../lab/images.ts';
 import { local } from '../../lab/process.ts';
 import { asQcow2, MB, shell, sizeInZstd, startImageAgent, withAddedFile } from '../image-site.ts';
 import { memoryMiB } from '../load.ts';
-import type { Row, Sample } from '../row.ts';
+import { once, type Row, type Sample } from '../row.ts';
 
 const PARTS = {
   packages: {
@@ -90,9 +90,8 @@ async function xdelta3(old: string, next: string): Promise<Sample> {
 }
 
 const pair = async () => [await diskImage('cloud'), await patchedCloudImage()] as const;
-let measured: Promise<Sample> | undefined;
 /** It takes minutes, so its rows share one run. */
-const month = async () => (measured ??= update(...(await pair())));
+const month = once(async () => update(...(await pair())));
 
 const against = (name: string, peer: typeof casync, target: number): Row => ({
   ...PARTS,
@@ -100,7 +99,7 @@ const against = (name: string, peer: typeof casync, target: number): Row => ({
   title: `Bytes for a month of Debian's updates, against ${name}`,
   unit: 'MB',
   target,
-  measure: async () => ({ pxelet: [await month()], [name]: [await peer(...(await pair()))] }),
+  measure: async (rounds) => ({ pxelet: [await month(rounds)], [name]: [await peer(...(await pair()))] }),
 });
 
 const memory: Row = {
@@ -109,7 +108,7 @@ const memory: Row = {
   title: 'Peak memory of the agent and its children, from that download until the image serves',
   unit: 'MiB',
   target: 200,
-  measure: async () => ({ pxelet: [{ value: (await month()).peakMiB }] }),
+  measure: async (rounds) => ({ pxelet: [{ value: (await month(rounds)).peakMiB }] }),
 };
 
 const addedFile: Row = {

@@ -6,7 +6,7 @@ import { freePort, local } from '../../lab/process.ts';
 import { CLUSTER_PARTS } from '../cluster.ts';
 import { siteName, startCopiedFleet } from '../copied-fleet.ts';
 import { memoryMiB } from '../load.ts';
-import { median, type Row, type Sample, takeTurns } from '../row.ts';
+import { median, once, type Row, type Sample, takeTurns } from '../row.ts';
 
 const SIZES = [100, 1000, 10_000].filter(
   (sites) => sites <= Math.max(1000, Number(process.env.SITES ?? Infinity)),
@@ -83,7 +83,7 @@ async function measureAll(): Promise<Figures[]> {
   return all;
 }
 
-let measured: Promise<Figures[]> | undefined;
+const measured = once(measureAll);
 
 /** The figure of the largest fleet is the one that is judged. */
 const bySize = (all: Figures[], figure: Figure): Sample[] => [
@@ -121,7 +121,7 @@ function row(
       zstd: 'zstd',
     },
     install: CLUSTER_PARTS.install,
-    measure: async () => samples(await (measured ??= measureAll())),
+    measure: async (rounds) => samples(await measured(rounds)),
   };
 }
 
