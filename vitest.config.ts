@@ -3,7 +3,15 @@ import { defineConfig } from 'vitest/config';
 
 /** Run one with `npm test -- --project NAME`. */
 const BOOT = ['test/e2e/boot/**/*.test.ts'];
-/** Each takes many minutes, so only `npm run test:long` runs them. */
+/** Installs, upgrades, fallbacks and failover, which take minutes each. CI runs them after `npm test`. */
+const SLOW = [
+  'test/e2e/boot/{demo-cluster,installer,own-system,upgrade}.test.ts',
+  'test/e2e/failover/servers.test.ts',
+  'test/e2e/release/format-12.test.ts',
+  'test/e2e/three-servers.test.ts',
+  'test/peers/sync/crash.test.ts',
+];
+/** Too long for CI, so only `npm run test:long` runs them. */
 const LONG = ['test/e2e/long/**/*.test.ts'];
 const PACKAGE = ['test/e2e/package/**/*.test.ts'];
 const CLUSTER = ['test/{cli/doctor,e2e,hub,kube,lab,peers}/**/*.test.ts', 'test/power/restarts.test.ts'];
@@ -18,10 +26,11 @@ export default defineConfig({
     // These tests spend much of their time waiting for firmware and servers.
     maxWorkers: Math.min(8, availableParallelism() + 1),
     projects: [
-      project('boot', BOOT, [], 2_400_000),
+      project('boot', BOOT, SLOW, 2_400_000),
+      project('slow', SLOW, [], 2_400_000),
       project('package', PACKAGE, [], 2_400_000),
       project('long', LONG, [], 3_600_000),
-      project('cluster', CLUSTER, [...BOOT, ...PACKAGE, ...LONG], 600_000),
+      project('cluster', CLUSTER, [...BOOT, ...PACKAGE, ...SLOW, ...LONG], 600_000),
       project('unit', ['test/**/*.test.ts'], CLUSTER, 300_000),
     ],
   },

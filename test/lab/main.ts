@@ -27,6 +27,7 @@ if (missing) {
   for (const arch of ARCHES) buildInstaller(arch, resolve('build/installer'));
 }
 
-const projects = args.some((arg) => arg.startsWith('--project')) ? [] : ['--project=!long'];
+const USUAL = ['unit', 'cluster', 'boot', 'package'].map((name) => `--project=${name}`);
+const projects = args.some((arg) => arg.startsWith('--project')) ? [] : USUAL;
 const vitest = [process.execPath, 'node_modules/vitest/vitest.mjs', 'run', ...projects, ...args];
 await handOverTo(isRoot ? vitest : isolated(vitest));
