@@ -2,9 +2,10 @@
 import { closeSync, openSync, readSync } from 'node:fs';
 import type { StoredFile } from '../api/asset.ts';
 import { type Arch, ARCHES, EFI } from '../api/platform.ts';
+import { hasMagic } from './images/volume.ts';
 
 /** Reaches past an ISO's first volume descriptor. */
-const HEAD_BYTES = 0x8006;
+export const HEAD_BYTES = 0x8006;
 
 export const WEB_PAGE = /^(\xEF\xBB\xBF)?\s*<(!doctype html|html|head|\?xml)/i;
 
@@ -23,12 +24,9 @@ function headOf({ path }: StoredFile): Buffer {
   }
 }
 
-const has = (head: Buffer, at: number, magic: string): boolean =>
-  head.toString('latin1', at, at + magic.length) === magic;
-
 /** Linux's x86 boot protocol. From version 2.04 the header has the whole size, in 16-byte paragraphs rounded up. */
 function bzImageBytes(head: Buffer): number | undefined {
-  if (!has(head, 0x202, 'HdrS')) return undefined;
+  if (!hasMagic(head, [0x202, 'HdrS'])) return undefined;
   if (head.readUInt16LE(0x206) < 0x204) return 0;
   return ((head.readUInt8(0x1f1) || 4) + 1) * 512 + head.readUInt32LE(0x1f4) * 16 - 15;
 }
@@ -36,7 +34,7 @@ function bzImageBytes(head: Buffer): number | undefined {
 /** An EFI program: its architecture, and where its last section ends. */
 function efiProgram(head: Buffer): { arch?: Arch; bytes: number } | undefined {
   const at = head.readUInt32LE(0x3c);
-  if (!has(head, 0, 'MZ') || at > 4096 || !has(head, at, 'PE\0\0')) return undefined;
+  if (!hasMagic(head, [0, 'MZ']) || at > 4096 || !hasMagic(head, [at, 'PE\0\0'])) return undefined;
   const table = at + 24 + head.readUInt16LE(at + 20);
   const ends = Array.from({ length: head.readUInt16LE(at + 6) }, (_, index) => table + 40 * index)
     .filter((section) => section + 40 <= head.length)
@@ -60,14 +58,14 @@ export function doubtAboutKernel(file: StoredFile, arch: Arch): string | undefin
   const built =
     bzImageBytes(head) !== undefined
       ? 'amd64'
-      : has(head, 0x38, 'ARM\x64')
+      : hasMagic(head, [0x38, 'ARM\x64'])
         ? 'arm64'
         : efiProgram(head)?.arch;
   if (built) return built === arch ? undefined : `is for ${built}, and boot.arch is ${arch}`;
-  if (has(head, 0, '\x1F\x8B'))
+  if (hasMagic(head, [0, '\x1F\x8B']))
     return 'is compressed with gzip, which not every iPXE unpacks: if it is a kernel, gunzip it';
-  if (has(head, 0, '\x7FELF'))
+  if (hasMagic(head, [0, '\x7FELF']))
     return "is an ELF file, which UEFI does not boot: use the kernel's bzImage or Image";
-  if (has(head, 0x8001, 'CD001')) return 'is an ISO image: take the kernel and the initrd out of it';
+  if (hasMagic(head, [0x8001, 'CD001'])) return 'is an ISO image: take the kernel and the initrd out of it';
   return 'is of an unknown format: neither a Linux kernel nor an EFI program';
 }

@@ -38,7 +38,7 @@ export interface Downloader {
   run: Service;
 }
 
-/** One download at a time: on a thin link, one image that is whole beats two halves. */
+/** One download at a time: on a slow link, the first image is then usable sooner. */
 export function createDownloader(options: DownloaderOptions): Downloader {
   const { blobs, store, settings, timing, env, clock, log, changed } = options;
   const downloads = new Map<string, Download>();

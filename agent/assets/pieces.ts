@@ -149,7 +149,7 @@ export function readerOf(map: ImageMap, pathOf: (name: string) => string, signal
     const piece = map.pieces.findLast((one) => one.mib <= mib);
     if (!piece || (mib - piece.mib) * MIB >= piece.bytes) return undefined;
     if (!kept.has(mib) && ++loads > READER.maxLoads)
-      throw new BadImage('is damaged: a few of its files lie in too many places');
+      throw new BadImage('is damaged: its file system is too fragmented to examine');
     const bytes = kept.get(mib) ?? (await startOf(from(mib, piece.mib), MIB));
     kept.delete(mib);
     kept.set(mib, bytes);

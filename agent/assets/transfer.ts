@@ -21,7 +21,7 @@ export interface Transfer extends Omit<RequestOptions, 'fromByte'> {
   progress(receivedBytes: number, totalBytes: number | undefined): void;
 }
 
-/** A failure that spent the link on bytes that had to be thrown away, and would do so again. */
+/** A failure that discarded downloaded bytes, as a retry would too. */
 export class Wasted extends Error {
   constructor(
     message: string,
@@ -34,7 +34,7 @@ export class Wasted extends Error {
 /** What the server has is not the file that was asked for. */
 export class Corrupt extends Wasted {}
 
-/** So little that fetching it again costs nothing much. No login portal's page is larger. */
+/** Up to this size, a second download is cheap. A login portal's page is smaller. */
 export const CHEAP_BYTES = 2 ** 20;
 const PORTAL = 'the server sent a web page instead: does the uplink need a login?';
 
@@ -121,7 +121,7 @@ async function receive(job: Transfer, answer: Answer, fromByte: number, seen: Re
     await rm(partial, { force: true });
     throw new Wasted(error.message, receivedBytes);
   }
-  if (receivedBytes < (totalBytes ?? 0)) throw new Error('the server sent only a part');
+  if (receivedBytes < (totalBytes ?? 0)) throw new Error('the server sent only a part of the file');
   if (receivedBytes === 0 && fromByte > 0) throw new Error('the server sent nothing');
 }
 
@@ -136,7 +136,7 @@ function extentOf(answer: Answer, fromByte: number): { startByte: number; totalB
   if (answer.status === 206) {
     const [, start, total] =
       /^bytes[ =](\d+)-\d+\/(?:(\d+)|\*)$/.exec(answer.header('content-range') ?? '') ?? [];
-    if (!(Number(start) <= fromByte)) throw new Error('the server sent another range than was asked for');
+    if (!(Number(start) <= fromByte)) throw new Error('the server sent a range that was not requested');
     return { startByte: Number(start), totalBytes: total ? Number(total) : undefined };
   }
   if (answer.status !== 200) throw refusal(answer.status);

@@ -16,7 +16,7 @@ import { renderFile, renderK3sInstall, renderScripts } from '../site/plan/render
 import { type BootPath, hideTokens, parseBootPath, RESTART_POLL } from '../site/plan/render/paths.ts';
 import { archOf, imageFiles, imageId, namedAssetField, type Plan, redact } from '../api/plan.ts';
 import { hasSecrets, withPrivateQuote } from '../site/plan/quotes.ts';
-import type { BootFile, BootSite, FileBoot } from './contract.ts';
+import type { BootFile, BootSite, FileBoot, FileRequest } from './contract.ts';
 import { installerAsset, installerScripts, installerSource } from './installer.ts';
 import { jobOf } from './jobs.ts';
 import type { BootMethod, BootSource } from './methods/method.ts';
@@ -222,12 +222,49 @@ export function fileBoot(site: BootSite, hooks?: { adopt: Adopt }): FileBoot {
     }
   }
 
-  /** Some builds of shim ask for GRUB at the root. A script is never served so: an address proves too little for a wipe. */
+  /** Some builds of shim ask for GRUB at the root. Scripts are not served there, since an IP address alone must not start a wipe. */
   function strayLoader(client: Ipv4, path: string): BootFile | undefined {
     const mac = LOADER_NAME.test(path) ? clients.macAt(client) : undefined;
     const active = mac && machines.index().byMac.get(mac);
     const open = (of: ActiveMachine) => () => firstAnswer((method) => loader(of, method, basename(path)));
     return active && traced(active.machine.name, path, open(active));
+  }
+
+  function underToken(asked: Under<'token'>, link: Link): BootFile | undefined {
+    const ticket = machines.redeem(asked.name, asked.token);
+    if (!ticket) return undefined;
+    const { name } = ticket.active.machine;
+    if (asked.area === 'done' || asked.area === 'failed') {
+      const how = 'a report must be a POST, as by "curl -X POST" or "wget --post-data="';
+      timeline.add(name, 'refused', `asked for urls.${asked.area} with GET: ${how}`);
+      return undefined;
+    }
+    const shown = [asked.area, ...asked.rest.slice(asked.area === 'job' ? 1 : 0)].join('/');
+    return traced(name, shown, () => granted(ticket, asked, link), ticket.plan);
+  }
+
+  function underMac(asked: Under<'mac'>, { link, client }: FileRequest): BootFile | undefined {
+    if (asked.file.startsWith(`${RESTART_POLL}/`)) {
+      const answer = machines.services.answerOldUnit(asked.mac, asked.file);
+      return answer === undefined ? undefined : { content: Buffer.from(answer), beforeLastByte: unrecorded };
+    }
+    const active = machines.index().byMac.get(asked.mac);
+    if (!active) return asked.probe ? undefined : inspectionFile(asked.mac, asked.file, link);
+
+    const open = (): BootFile | undefined =>
+      installerFile(active, asked.file, asked.probe) ??
+      diskFinder(active, asked.file) ??
+      firstAnswer((method) =>
+        asked.file === method.script
+          ? script(active, asked.mac, method, link)
+          : loader(active, method, asked.file),
+      );
+    if (!asked.probe) {
+      clients.saw(asked.mac, client);
+      return traced(active.machine.name, asked.file, open);
+    }
+    const file = open();
+    return file && { ...file, beforeLastByte: unrecorded };
   }
 
   return withIpxeOnVlans(site, {
@@ -254,54 +291,12 @@ export function fileBoot(site: BootSite, hooks?: { adopt: Adopt }): FileBoot {
         const ticket = machines.redeem(asked.name, asked.token);
         return ticket && imageFile(ticket, asked.rest, true);
       }
-      if (asked.under === 'token') {
-        const ticket = machines.redeem(asked.name, asked.token);
-        if (ticket && (asked.area === 'done' || asked.area === 'failed')) {
-          const how = 'a report must be a POST, as by "curl -X POST" or "wget --post-data="';
-          timeline.add(
-            ticket.active.machine.name,
-            'refused',
-            `asked for urls.${asked.area} with GET: ${how}`,
-          );
-          return undefined;
-        }
-        return (
-          ticket &&
-          traced(
-            ticket.active.machine.name,
-            [asked.area, ...asked.rest.slice(asked.area === 'job' ? 1 : 0)].join('/'),
-            () => granted(ticket, asked, link),
-            ticket.plan,
-          )
-        );
-      }
+      if (asked.under === 'token') return underToken(asked, link);
       const { host } = site.networks.factsOf(link);
       const redirect = firstAnswer((method) => method.redirect?.(asked, host));
       if (redirect) return { content: Buffer.from(redirect), beforeLastByte: unrecorded };
       if (asked.under === 'root') return strayLoader(client, asked.file);
-      if (asked.file.startsWith(`${RESTART_POLL}/`)) {
-        const answer = machines.services.answerOldUnit(asked.mac, asked.file);
-        return answer === undefined
-          ? undefined
-          : { content: Buffer.from(answer), beforeLastByte: unrecorded };
-      }
-      const active = machines.index().byMac.get(asked.mac);
-      if (!active) return asked.probe ? undefined : inspectionFile(asked.mac, asked.file, link);
-
-      const open = (): BootFile | undefined =>
-        installerFile(active, asked.file, asked.probe) ??
-        diskFinder(active, asked.file) ??
-        firstAnswer((method) =>
-          asked.file === method.script
-            ? script(active, asked.mac, method, link)
-            : loader(active, method, asked.file),
-        );
-      if (!asked.probe) {
-        clients.saw(asked.mac, client);
-        return traced(active.machine.name, asked.file, open);
-      }
-      const file = open();
-      return file && { ...file, beforeLastByte: unrecorded };
+      return underMac(asked, request);
     },
     ...takeReports(site, hooks?.adopt),
   });

@@ -48,7 +48,7 @@ async function* blocksOf({
   const [buffer, path] = [chunkBuffer(), join(scratch, 'reference')];
   const total = { blocks: 0, dataBlocks: 0, referenceBlocks: 0, segments: 0 };
   function theBase(): FileHandle {
-    if (!base) throw new BadDelta('it needs a base, and names none');
+    if (!base) throw new BadDelta('it refers to a base, but the index names no base for it');
     return base;
   }
 
@@ -58,7 +58,7 @@ async function* blocksOf({
     total.referenceBlocks += blocksIn(reference);
     total.segments++;
     if (total.blocks > Math.ceil(size / BLOCK) || total.dataBlocks > dataBytes / BLOCK)
-      throw new BadDelta('it gives more than the file holds');
+      throw new BadDelta('its output is larger than the file');
     if (
       total.referenceBlocks > referenceAllowance(total.dataBlocks) ||
       total.segments > segmentAllowance(total.dataBlocks)

@@ -56,7 +56,7 @@ export async function transferByDelta(job: DeltaJob): Promise<number | undefined
 const isFinal = (error: unknown): error is Error =>
   [BadDelta, Corrupt, NotOffered, BadImage, Refusal].some((kind) => error instanceof kind);
 
-/** A site that boots no disk images need not have it. */
+/** A site that boots no disk images may lack zstd. */
 const hasZstd = ({ signal }: DeltaJob): Promise<boolean> =>
   startOf(filter(['zstd', '--version'], [], signal), 1).then(
     () => true,
@@ -84,7 +84,7 @@ async function fetchDelta(job: DeltaJob, index: Index, delta: Delta, base: Base 
   if (receivedBytes === 0 && base && !(await base.isSound()))
     throw new BadDelta("its base is damaged on the agent's disk");
   const part = { url: beside(job.url, deltaName(delta)), sha256: delta.sha256, maxBytes: delta.size };
-  // A whole one has been verified, or else the file's own digest will tell.
+  // A complete delta is not hashed again, since the file that it makes is verified.
   if (receivedBytes < delta.size) await transfer({ ...job, ...part });
 }
 

@@ -116,7 +116,7 @@ async function openDisk(job: Job, path: string): Promise<{ format: string; bytes
 }
 
 /**
- * A site can verify only a file that it can make again, byte for byte, and it cannot repeat a stranger's compression.
+ * A site can verify only a file that it can make again, byte for byte, and it cannot reproduce another tool's compression.
  * So a compressed image is published as its raw disk, under that digest.
  */
 async function copyIn(job: Job, path: string, others: Published[]): Promise<Published> {

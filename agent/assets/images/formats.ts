@@ -1,13 +1,11 @@
 /** Tells an image's format from its first bytes, since a download's name may say nothing, and unwraps its disk. */
 import { type Bytes, fileBytes } from '../blobs.ts';
-import { WEB_PAGE } from '../boot-files.ts';
+import { HEAD_BYTES, WEB_PAGE } from '../boot-files.ts';
 import { BadImage } from './bad-image.ts';
 import { DECOMPRESS, startOf, unpack } from './programs.ts';
 import { qcow2Bytes, qcow2Header } from './qcow2.ts';
 import { hasMagic, type Magic } from './volume.ts';
 
-/** Reaches past an ISO's first volume descriptor. */
-const HEAD_BYTES = 0x8006;
 /** Compressions and archives, one within the other. */
 const MAX_LAYERS = 3;
 const MAX_LISTING_BYTES = 64 * 1024;

@@ -43,7 +43,7 @@ export function volumesOf(disk: ReadAt): (offsetBytes: number, sizeBytes: number
     const [most, inAll] = [LIMITS.imageFileBytes, LIMITS.imageReadBytes];
     expectThat(bytes <= most, `a folder or a list of modules is larger than ${formatSize(most)}`);
     spentBytes += Math.max(bytes, LEAST_COST_BYTES);
-    expectThat(spentBytes <= inAll, `finding a few files takes more than ${formatSize(inAll)} of reading`);
+    expectThat(spentBytes <= inAll, `examining it would read more than ${formatSize(inAll)}`);
     // Cached reads alone would let no boot be served.
     await nextTurn();
   }

@@ -137,7 +137,7 @@ async function answer(context: Context, exchange: Exchange): Promise<void> {
     context.count('failed');
     context.log.warn({ client: asked.client, error: messageOf(error) }, 'an HTTP request failed');
     if (response.headersSent) response.destroy();
-    else replyText(response, 503, "this cannot be done now; see the agent's log", { 'Retry-After': 5 });
+    else replyText(response, 503, "the request failed; see the agent's log", { 'Retry-After': 5 });
   }
 }
 

@@ -259,7 +259,7 @@ test.each([
   ['is noise', 'cut short or too long', replacedBy(() => [noise(4, 999)])],
   [
     'makes 1 TiB of zeros',
-    'more than the file',
+    'larger than the file',
     replacedBy(() => segment([{ from: 'zeros', count: 2 ** 28 }])),
   ],
   ['has a recipe that unpacks to 32 MiB', 'recipe is invalid or too large', replacedBy(deflateBomb)],
