@@ -5,6 +5,7 @@ import type { Csr, SiteIdentity } from '../api/enrolment.ts';
 import type { KubeObject } from '../api/object.ts';
 import type { KubeClient } from '../kube/client.ts';
 import type { Session } from '../kube/session.ts';
+import { onEach } from '../kube/watch.ts';
 import { enrolledIdentity } from './rbac.ts';
 import { isSpentStick } from './stick.ts';
 
@@ -42,8 +43,5 @@ export function approveRequests(session: Session): Promise<void> {
   const changed = (csr: KubeObject): void => {
     if (requesterOf(csr as Csr)) queue.add(csr.metadata.name);
   };
-  return session.watch(
-    { ...CSR_KIND, fieldSelector: `spec.signerName=${SIGNER}` },
-    { listed: (items) => items.forEach(changed), changed, deleted: () => undefined },
-  );
+  return session.watch({ ...CSR_KIND, fieldSelector: `spec.signerName=${SIGNER}` }, onEach(changed));
 }

@@ -14,7 +14,7 @@ import { maintainFleets } from './fleets.ts';
 import { lead, newControllerIdentity, resign } from './leader.ts';
 import { followFleet, type LiveFleet } from './page/fleet.ts';
 import { announceQuestions } from './questions.ts';
-import { followReports, type LiveReports } from './reports.ts';
+import { followReports, type LiveReports } from './live-reports.ts';
 import { releaseTerminating } from './revoke.ts';
 import { runRollouts } from './rollout/controller.ts';
 

@@ -9,7 +9,8 @@ import { rolloutCrd } from '../api/rollout.ts';
 import { siteCrds } from '../api/site-crds.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { ensureCrd, ensureNamespace } from '../kube/ensure.ts';
-import { isStatus } from '../kube/errors.ts';
+import { ignoring } from '../kube/errors.ts';
+import { NAMESPACES } from '../kube/kinds.ts';
 import {
   enrolledIdentity,
   enrolmentObjects,
@@ -50,10 +51,8 @@ async function completeEnrolments(client: KubeClient): Promise<void> {
   const complete = new Set(await namespacesWith(SECRET_ROLES.write));
   for (const site of await namespacesWith(enrolment)) {
     if (complete.has(site)) continue;
-    await client.apply(secretWriterBinding(site)).catch((error: unknown) => {
-      // Its namespace is being deleted.
-      if (!isStatus(error, 403, 404)) throw error;
-    });
+    // The hub refuses it if the namespace is being deleted.
+    await client.apply(secretWriterBinding(site)).catch(ignoring(403, 404));
   }
 }
 
@@ -65,7 +64,7 @@ export async function enrollSite(
   vars?: SiteVars,
 ): Promise<SiteIdentity> {
   await ensureNamespace(client, site);
-  const namespace = await client.get({ apiVersion: 'v1', kind: 'Namespace', name: site });
+  const namespace = await client.get({ ...NAMESPACES, name: site });
   if (!namespace) throw new Error(`not permitted to create the namespace ${site}: enrol as an administrator`);
   if (namespace.metadata.deletionTimestamp)
     throw new Error(`the namespace ${site} is being deleted: enrol the site when it has gone`);

@@ -6,7 +6,7 @@ import { type Session, startInformer } from '../kube/session.ts';
 import { createEmitter } from '../lib/emitter.ts';
 import { stableJson } from '../lib/json.ts';
 import { mergeFleets } from './fleet-status.ts';
-import type { LiveReports } from './reports.ts';
+import type { LiveReports } from './live-reports.ts';
 
 const FLEETS = { apiVersion: API_VERSION, kind: 'PXEFleet' };
 

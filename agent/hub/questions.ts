@@ -1,13 +1,14 @@
 /** Tells a site that a question waits for it. */
-import { API_VERSION } from '../api/names.ts';
 import { type KubeObject, refOf } from '../api/object.ts';
 import { QUESTION_ANNOTATION, QUESTIONS } from '../api/question.ts';
 import type { KubeClient } from '../kube/client.ts';
-import type { Session } from '../kube/session.ts';
+import { PXES } from '../kube/kinds.ts';
+import { IF_AVAILABLE, type Session } from '../kube/session.ts';
+import { onEach } from '../kube/watch.ts';
 
 /** Writes nothing if the site has been told of this question already. */
 export async function announceQuestion(client: KubeClient, site: string, name: string): Promise<void> {
-  const pxes = { apiVersion: API_VERSION, kind: 'PXE', namespace: site, metadataOnly: true };
+  const pxes = { ...PXES, namespace: site, metadataOnly: true };
   const pxe = (await client.list(pxes)).items.find(({ metadata }) => !metadata.deletionTimestamp);
   if (pxe && pxe.metadata.annotations?.[QUESTION_ANNOTATION] !== name)
     await client.patch(refOf(pxe), { metadata: { annotations: { [QUESTION_ANNOTATION]: name } } });
@@ -22,9 +23,5 @@ export function announceQuestions(session: Session): Promise<void> {
   function changed({ metadata, status }: KubeObject): void {
     if (!status) queue.add(`${metadata.namespace}/${metadata.name}`);
   }
-  return session.watch(
-    QUESTIONS,
-    { listed: (items) => items.forEach(changed), changed, deleted: () => undefined },
-    { optional: true, notServed: () => undefined },
-  );
+  return session.watch(QUESTIONS, onEach(changed), IF_AVAILABLE);
 }

@@ -2,12 +2,14 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type SiteIdentity, userOf } from '../api/enrolment.ts';
 import { leaseRef } from '../api/lease.ts';
-import { API_VERSION, FINALIZER, GROUP } from '../api/names.ts';
+import { FINALIZER, GROUP } from '../api/names.ts';
 import { type KubeObject, type ObjectRef, refOf } from '../api/object.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { isStatus } from '../kube/errors.ts';
 import { releaseFinalizer } from '../kube/finalizer.ts';
+import { NAMESPACES, PXES } from '../kube/kinds.ts';
 import type { Session } from '../kube/session.ts';
+import { onEach } from '../kube/watch.ts';
 import { bootstrapAccountRef, enrolledIdentity, siteBindingRef, siteClusterBindingRef } from './rbac.ts';
 import { stickRefs } from './stick.ts';
 
@@ -21,7 +23,7 @@ const AUTHORIZER_TRIES = 50;
 
 /** The site's PXEs and PXEMachines stay. If it is interrupted, it can be run again. */
 export async function revokeSite(client: KubeClient, site: string): Promise<Revocation> {
-  if (!(await client.get({ apiVersion: 'v1', kind: 'Namespace', name: site })))
+  if (!(await client.get({ ...NAMESPACES, name: site })))
     throw new Error(`the hub has no site ${site}: "kubectl get namespaces" lists them`);
 
   async function remove(ref: ObjectRef): Promise<void> {
@@ -56,9 +58,6 @@ async function untilRefused(client: KubeClient, identity: SiteIdentity): Promise
   throw new Error(`another binding still grants ${user} access: delete it, and revoke the site again`);
 }
 
-const PXES = { apiVersion: API_VERSION, kind: 'PXE', metadataOnly: true };
-const NAMESPACES = { apiVersion: 'v1', kind: 'Namespace' };
-
 /** Gives the number of PXEs that had our finalizer. */
 async function releaseFinalizers(client: KubeClient, namespace: string): Promise<number> {
   async function release(pxe: KubeObject): Promise<void> {
@@ -70,7 +69,7 @@ async function releaseFinalizers(client: KubeClient, namespace: string): Promise
       if (fresh) await release(fresh);
     }
   }
-  const { items } = await client.list({ ...PXES, namespace });
+  const { items } = await client.list({ ...PXES, namespace, metadataOnly: true });
   const held = items.filter(({ metadata }) => metadata.finalizers?.includes(FINALIZER));
   for (const pxe of held) await release(pxe);
   return held.length;
@@ -88,6 +87,6 @@ export function releaseTerminating(session: Session): Promise<void> {
   const changed = ({ metadata }: KubeObject): void => queue.add(metadata.name);
   return session.watch(
     { ...NAMESPACES, fieldSelector: 'status.phase=Terminating', metadataOnly: true },
-    { listed: (items) => items.forEach(changed), changed, deleted: () => undefined },
+    onEach(changed),
   );
 }

@@ -1,32 +1,19 @@
 /** What the hub knows of its sites, for "hub sites". It needs no "hub run". */
-import { agentReportOf, isHeard, lastWritten, leaseRef } from '../api/lease.ts';
-import { API_VERSION } from '../api/names.ts';
+import { isHeard, leaseRef } from '../api/lease.ts';
 import type { Collection, ObjectRef } from '../api/object.ts';
 import { machineConcerns, NO_ANSWER, pxeConcerns, type Verdict, verdictOf } from '../api/verdict.ts';
 import type { KubeClient, ServerClock } from '../kube/client.ts';
-import { isStatus } from '../kube/errors.ts';
+import { ignoring } from '../kube/errors.ts';
+import { NAMESPACES, PXE_MACHINES, PXES } from '../kube/kinds.ts';
 import { groupBy } from '../lib/collections.ts';
-import { machineReport, pxeReport, type Reports } from './fleet-status.ts';
+import type { SiteRow } from '../web/fleet/sites.ts';
+import { machineReport, pxeReport, type Reports } from './reports.ts';
 import { siteBindingRef } from './rbac.ts';
-import type { Heartbeat } from './reports.ts';
+import { type Heartbeat, heartbeatOf } from './live-reports.ts';
 
-export interface SiteSummary {
-  name: string;
-  labels: Record<string, string>;
-  connected: boolean;
-  /** As the site's own views have it. For a silent site, the concerns are those that it last reported. */
-  verdict: Verdict;
-  /** By the hub's clock. Absent for a site that has never connected. */
-  lastSeen?: string;
-  version?: string;
-  credentialExpiresAt?: string;
-  freeBytes?: number;
-  machines: number;
+export interface SiteSummary extends Omit<SiteRow, 'boxes'> {
+  /** The machines that have failed, stalled, been halted or are unhealthy. */
   unhealthy: string[];
-  /** The machines whose condition UpToDate is false. */
-  outOfDate: string[];
-  /** The MACs of the boxes that ask to boot and are in no PXE. */
-  waiting: string[];
 }
 
 /** What the summaries are made from. A command lists it, and "hub run" follows it. */
@@ -37,8 +24,6 @@ export interface FleetReports extends Reports {
   agents: ReadonlyMap<string, Heartbeat>;
 }
 
-export const NAMESPACES = { apiVersion: 'v1', kind: 'Namespace', metadataOnly: true };
-
 /** The object of that name in each namespace. */
 export const everywhere = ({ apiVersion, kind, name }: ObjectRef): Collection => ({
   ...{ apiVersion, kind },
@@ -48,21 +33,18 @@ export const everywhere = ({ apiVersion, kind, name }: ObjectRef): Collection =>
 
 export async function listSites(client: KubeClient, now: ServerClock): Promise<SiteSummary[]> {
   const [namespaces, bindings, leases, machines, pxes] = await Promise.all([
-    client.list(NAMESPACES, ({ metadata: { name, labels = {} } }) => [name, labels] as const),
+    client.list(
+      { ...NAMESPACES, metadataOnly: true },
+      ({ metadata: { name, labels = {} } }) => [name, labels] as const,
+    ),
     // A read-only user rarely sees RoleBindings, and then misses only the sites that have nothing else yet.
-    client
-      .list(everywhere(siteBindingRef('')), ({ metadata }) => metadata.namespace)
-      .catch((error: unknown) => {
-        if (isStatus(error, 403)) return undefined;
-        throw error;
-      }),
+    client.list(everywhere(siteBindingRef('')), ({ metadata }) => metadata.namespace).catch(ignoring(403)),
     client.list(
       everywhere(leaseRef('')),
-      (lease) =>
-        [lease.metadata.namespace ?? '', { ...agentReportOf(lease), lastSeen: lastWritten(lease) }] as const,
+      (lease) => [lease.metadata.namespace ?? '', heartbeatOf(lease)] as const,
     ),
-    client.list({ apiVersion: API_VERSION, kind: 'PXEMachine' }, machineReport),
-    client.list({ apiVersion: API_VERSION, kind: 'PXE' }, pxeReport),
+    client.list(PXE_MACHINES, machineReport),
+    client.list(PXES, pxeReport),
   ]);
   const agents = new Map(leases.items);
   return summarizeSites({

@@ -25,7 +25,7 @@ export interface KubeClient extends Discovery {
   /** The cluster's CA, byte for byte as the kubeconfig has it. */
   caPem: string | undefined;
   /** Undefined if the server says that there is no such object. */
-  get(ref: ObjectRef): Promise<KubeObject | undefined>;
+  get(ref: ObjectRef & Wanted): Promise<KubeObject | undefined>;
   /** Of each page, only what `extract` takes is kept, so a large collection is never in memory whole. */
   list<T = KubeObject>(collection: Collection, extract?: (object: KubeObject) => T): Promise<List<T>>;
   create(object: KubeObject): Promise<KubeObject>;
@@ -50,9 +50,17 @@ export interface KubeClient extends Discovery {
   events(collection: Collection, query: Query, options: StreamOptions): AsyncGenerator<WatchEvent>;
 }
 
+interface RequestOptions {
+  /** The content type of the body. */
+  type?: string;
+  query?: Query;
+  accept?: string;
+}
+
 const TIMEOUTS: Timeouts = { connectMs: 5000, silenceMs: 10_000 };
 const PAGE_SIZE = 500;
 const WRITE = { fieldManager: FIELD_MANAGER, fieldValidation: 'Strict' };
+const JSON_TYPE = 'application/json';
 const APPLY_PATCH = 'application/apply-patch+yaml';
 const MERGE_PATCH = 'application/merge-patch+json';
 const JSON_PATCH = 'application/json-patch+json';
@@ -77,15 +85,12 @@ export async function connect(
     method: string,
     path: string,
     body?: object,
-    type?: string,
-    query?: Query,
-    accept = 'application/json',
+    { type = method === 'PATCH' ? MERGE_PATCH : JSON_TYPE, query, accept = JSON_TYPE }: RequestOptions = {},
   ): Promise<T> {
-    const contentType = type ?? (method === 'PATCH' ? MERGE_PATCH : 'application/json');
     return (await transport.send({
       method,
       path: body && method !== 'DELETE' ? withQuery(path, { ...WRITE, ...query }) : path,
-      headers: { accept, 'accept-encoding': 'gzip', ...(body && { 'content-type': contentType }) },
+      headers: { accept, 'accept-encoding': 'gzip', ...(body && { 'content-type': type }) },
       body: body && Buffer.from(JSON.stringify(body)),
     })) as T;
   }
@@ -110,18 +115,25 @@ export async function connect(
     method: string,
     body?: object,
     subresource?: string,
+    query?: Query,
   ): Promise<KubeObject> {
     const accept = accepted(ref, 'PartialObjectMetadata');
     return onKind(ref, (resource) =>
-      request(method, objectPath(resource, ref, subresource), body, undefined, undefined, accept),
+      request(method, objectPath(resource, ref, subresource), body, { query, accept }),
+    );
+  }
+
+  function create(object: KubeObject, query?: Query): Promise<KubeObject> {
+    return onKind(object, (resource) =>
+      request('POST', collectionPath(resource, object.metadata.namespace), object, { query }),
     );
   }
 
   function apply(object: KubeObject, query?: Query): Promise<KubeObject> {
     return onKind(object, (resource) =>
-      request('PATCH', objectPath(resource, refOf(object)), object, APPLY_PATCH, {
-        force: 'true',
-        ...query,
+      request('PATCH', objectPath(resource, refOf(object)), object, {
+        type: APPLY_PATCH,
+        query: { force: 'true', ...query },
       }),
     );
   }
@@ -156,35 +168,23 @@ export async function connect(
     mergePatch: (ref, patch, subresource) => onObject(ref, 'PATCH', patch, subresource),
     patch: (ref, patch, subresource) =>
       onKind(ref, async (resource) => {
-        const [path, type] = [
-          objectPath(resource, ref, subresource),
-          Array.isArray(patch) ? JSON_PATCH : MERGE_PATCH,
-        ];
-        const row = await request<Partial<KubeObject>>(
-          'PATCH',
-          path,
-          patch,
+        const path = objectPath(resource, ref, subresource);
+        const type = Array.isArray(patch) ? JSON_PATCH : MERGE_PATCH;
+        const row = await request<Partial<KubeObject>>('PATCH', path, patch, {
           type,
-          ROW_ONLY,
-          acceptAs('Table'),
-        );
+          query: ROW_ONLY,
+          accept: acceptAs('Table'),
+        });
         if (!row.metadata?.resourceVersion) throw garbled(server);
         return row.metadata.resourceVersion;
       }),
-    create: (object) =>
-      onKind(object, (resource) =>
-        request('POST', collectionPath(resource, object.metadata.namespace), object),
-      ),
-    apply,
+    create: (object) => create(object),
+    apply: (object) => apply(object),
     applyAs: (fieldManager, object) => apply(object, { fieldManager }),
     writeAs: (fieldManager, object) =>
-      onKind(object, (resource) =>
-        object.metadata.resourceVersion
-          ? request('PUT', objectPath(resource, refOf(object)), object, undefined, { fieldManager })
-          : request('POST', collectionPath(resource, object.metadata.namespace), object, undefined, {
-              fieldManager,
-            }),
-      ),
+      object.metadata.resourceVersion
+        ? onObject(refOf(object), 'PUT', object, undefined, { fieldManager })
+        : create(object, { fieldManager }),
     async delete(ref, preconditions) {
       const options = { preconditions, propagationPolicy: 'Background' };
       const answer = await onObject(ref, 'DELETE', options).catch(unlessAbsent);
@@ -231,7 +231,7 @@ function selectionPath(resource: Resource, collection: Collection, query: Query)
 }
 
 function accepted({ metadataOnly }: Wanted, as: string): string {
-  return metadataOnly ? acceptAs(as) : 'application/json';
+  return metadataOnly ? acceptAs(as) : JSON_TYPE;
 }
 
 const acceptAs = (kind: string): string => `application/json;as=${kind};g=meta.k8s.io;v=v1,application/json`;

@@ -1,6 +1,6 @@
 /** Which kinds the server has, and under which paths. */
 import type { ObjectRef } from '../api/object.ts';
-import { ApiError, isStatus } from './errors.ts';
+import { ApiError, ignoring } from './errors.ts';
 
 export interface Kind {
   apiVersion: string;
@@ -45,7 +45,7 @@ const BUILT_IN: readonly Resource[] = (
 
 const API_VERSION = /^([a-z0-9][a-z0-9.-]*\/)?[a-z0-9][a-z0-9-]*$/;
 
-export function apiPath(apiVersion: string): string {
+function apiPath(apiVersion: string): string {
   return `${apiVersion.includes('/') ? '/apis' : '/api'}/${apiVersion}`;
 }
 
@@ -55,14 +55,7 @@ export function createDiscovery(
   const known = new Map<string, Resource[]>();
   const asking = new Map<string, Promise<Resource[]>>();
 
-  async function find<T>(path: string): Promise<T | undefined> {
-    try {
-      return (await get(path)) as T;
-    } catch (error) {
-      if (isStatus(error, 404)) return undefined;
-      throw error;
-    }
-  }
+  const find = <T>(path: string): Promise<T | undefined> => (get(path) as Promise<T>).catch(ignoring(404));
 
   async function ask(apiVersion: string): Promise<Resource[]> {
     const list = await find<{

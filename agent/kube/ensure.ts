@@ -5,12 +5,15 @@ import { API_VERSION, GROUP, type PeerName } from '../api/names.ts';
 import { type KubeObject, refOf } from '../api/object.ts';
 import type { Log } from '../lib/log.ts';
 import type { KubeClient } from './client.ts';
-import { isStatus } from './errors.ts';
+import { ignoring, isStatus } from './errors.ts';
+import { NAMESPACES } from './kinds.ts';
 
+/** Only its metadata is ever needed, and the schema is large. */
 export const PXE_CRD = {
   apiVersion: 'apiextensions.k8s.io/v1',
   kind: 'CustomResourceDefinition',
   name: `pxes.${GROUP}`,
+  metadataOnly: true,
 };
 
 export const crdRevision = (crd: KubeObject | undefined): number =>
@@ -23,11 +26,8 @@ const UPGRADE_CRDS: Record<PeerName, string> = {
 
 /** An older CRD would refuse every status that has a new field, and with it the record of an install. */
 export async function refuseOlderCrds(client: KubeClient, peer: PeerName): Promise<void> {
-  const crd = await client.get(PXE_CRD).catch((error: unknown) => {
-    // The server still refuses each field that it does not know, and names it.
-    if (isStatus(error, 403)) return undefined;
-    throw error;
-  });
+  // Without the right to check, the server still refuses and names each field that it does not know.
+  const crd = await client.get(PXE_CRD).catch(ignoring(403));
   if (crd && crdRevision(crd) < CRD_REVISION)
     throw new Error(
       `the ${peer}'s CRDs are too old: they have revision ${crdRevision(crd)}, and this pxelet needs ${CRD_REVISION}: ${UPGRADE_CRDS[peer]}`,
@@ -41,7 +41,7 @@ export async function ensureCrd(
   client: KubeClient,
   crd: KubeObject,
 ): Promise<'installed' | 'upgraded' | undefined> {
-  const live = await client.get(refOf(crd));
+  const live = await client.get({ ...refOf(crd), metadataOnly: true });
   if (crdRevision(live) >= crdRevision(crd)) return undefined;
   await client.apply(crd);
   // The server lists a new kind a moment after it has taken the CRD.
@@ -68,11 +68,11 @@ export async function ensureCrds(
 }
 
 export async function ensureNamespace(client: KubeClient, name: string): Promise<void> {
-  const namespace = { apiVersion: 'v1', kind: 'Namespace', metadata: { name } };
+  // If it is missing and may not be created, the caller's next request fails and says so.
   try {
-    if (!(await client.get(refOf(namespace)))) await client.create(namespace);
+    if (!(await client.get({ ...NAMESPACES, name })))
+      await client.create({ ...NAMESPACES, metadata: { name } });
   } catch (error) {
-    // If it is missing and we may not make it, the next step says so.
     if (!isStatus(error, 403, 409)) throw error;
   }
 }

@@ -26,6 +26,13 @@ export function isStatus(error: unknown, ...statuses: number[]): boolean {
   return error instanceof ApiError && statuses.includes(error.status);
 }
 
+/** For `catch`: turns an error with one of these statuses into `undefined`, and throws any other. */
+export const ignoring =
+  (...statuses: number[]) =>
+  (error: unknown): undefined => {
+    if (!isStatus(error, ...statuses)) throw error;
+  };
+
 export function isKindNotServed(error: unknown): boolean {
   return error instanceof ApiError && error.reason === KIND_NOT_SERVED;
 }

@@ -2,13 +2,11 @@ import { FINALIZER } from '../api/names.ts';
 import { type KubeObject, refOf } from '../api/object.ts';
 import type { KubeClient } from './client.ts';
 import { PXE_CRD } from './ensure.ts';
+import { NAMESPACES } from './kinds.ts';
 
 /** Deleting a namespace or a CRD deletes every PXE in it. Such a deletion must not delete the site's PXEs too. */
 export async function isContainerGoing(client: KubeClient, namespace: string): Promise<boolean> {
-  const containers = await Promise.all([
-    client.get({ apiVersion: 'v1', kind: 'Namespace', name: namespace }),
-    client.get(PXE_CRD),
-  ]);
+  const containers = await Promise.all([client.get({ ...NAMESPACES, name: namespace }), client.get(PXE_CRD)]);
   return containers.some((container) => !container || container.metadata.deletionTimestamp);
 }
 

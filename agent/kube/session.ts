@@ -37,6 +37,9 @@ interface Absence {
   notServed?: () => void;
 }
 
+/** For a watch that may be forbidden, or whose kind may be missing. */
+export const IF_AVAILABLE: Absence = { optional: true, notServed: () => undefined };
+
 const FORBIDDEN_RETRY_MS = 60_000;
 
 export function createSession(

@@ -1,8 +1,8 @@
+import type { Collection, KubeObject } from '../api/object.ts';
 import { backoffMs, sleep } from '../lib/wait.ts';
 import type { KubeClient } from './client.ts';
 import { isStatus } from './errors.ts';
 import { KEEP_ALIVE_MS } from './kubeconfig.ts';
-import type { Collection, KubeObject } from '../api/object.ts';
 
 export interface WatchHandlers<T = KubeObject> {
   /** What `listed` gets of each object. Default: all of it. */
@@ -13,6 +13,13 @@ export interface WatchHandlers<T = KubeObject> {
   /** The object was deleted, or no longer matches the selectors. */
   deleted(object: KubeObject): void;
 }
+
+/** Handlers that visit each object when it is listed and when it changes, and ignore deletions. */
+export const onEach = (visit: (object: KubeObject) => void): WatchHandlers => ({
+  listed: (items) => items.forEach(visit),
+  changed: visit,
+  deleted: () => undefined,
+});
 
 export interface WatchOptions {
   /** The quiet time before TCP probes the link. A dead link is noticed 10 s after that. */

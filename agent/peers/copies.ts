@@ -1,5 +1,5 @@
-import { API_VERSION } from '../api/names.ts';
 import type { KubeObject } from '../api/object.ts';
+import { PXES } from '../kube/kinds.ts';
 import type { Session } from '../kube/session.ts';
 
 /** A cache of the peer's PXEs. A watch event is only a hint to read a PXE again, so it carries only the version. */
@@ -18,7 +18,7 @@ const KEEP_ALIVE_MS = 10_000;
 const GONE = 'gone';
 
 export function createCopies(session: Session, namespace: string): Copies {
-  const kind = { apiVersion: API_VERSION, kind: 'PXE', namespace };
+  const kind = { ...PXES, namespace };
   /** With the last few versions that we have had, since the echo of a write may come late. */
   const known = new Map<string, { object: KubeObject | undefined; versions: string[] }>();
   const heard = new Map<string, string>();

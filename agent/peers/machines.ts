@@ -1,9 +1,10 @@
 /** The PXEMachines that a peer is given. They carry the records and orders, and hold nothing secret. */
 import { hardware, isBlank } from '../api/hardware.ts';
 import { boxRecord, installOrder, installRecord, machineSpec } from '../api/machine.ts';
-import { API_VERSION, type PeerName } from '../api/names.ts';
+import type { PeerName } from '../api/names.ts';
 import type { Collection, KubeObject } from '../api/object.ts';
 import { machineEntries } from '../api/spec.ts';
+import { PXE_MACHINES } from '../kube/kinds.ts';
 import { isRecord } from '../lib/json.ts';
 import { boxesIn } from '../site/boxes/records.ts';
 import { forEachPaced } from '../lib/wait.ts';
@@ -15,11 +16,7 @@ import { machineStatus } from '../site/status/machine.ts';
 import { recordsOfName, unservedMachine } from '../site/status/unserved.ts';
 import { discoveredViews } from '../site/status/views.ts';
 
-export const machineCollection = (namespace: string): Collection => ({
-  apiVersion: API_VERSION,
-  kind: 'PXEMachine',
-  namespace,
-});
+export const machineCollection = (namespace: string): Collection => ({ ...PXE_MACHINES, namespace });
 
 /** One for each machine that a PXE lists: in its plan, in its newest revision, or in a peer's side of a conflict. */
 export async function machineObjects(

@@ -1,7 +1,7 @@
 /** Applies and prunes each PXE's objects at one peer, once sync has said that it may. */
 import { Mutex } from 'async-mutex';
 import { API_VERSION } from '../api/names.ts';
-import { describeRef, type Named, type ObjectRef } from '../api/object.ts';
+import { describeRef, type KubeObject, type Named, type ObjectRef } from '../api/object.ts';
 import { createApplier } from '../kube/apply/applier.ts';
 import type { ChangeSet, Failure } from '../kube/apply/changes.ts';
 import type { ApplierOptions } from '../kube/apply/context.ts';
@@ -74,12 +74,7 @@ export function createObjects(
   const sweeps = createSweeps({ sweeper: applier, collections, owners, state, log });
   const queue = session.queue((owner) => {
     const extra = extras.get(owner);
-    return extra
-      ? reconcileExtra(
-          owner,
-          extra().map((machine) => desire(machine)),
-        )
-      : reconcilePxe(owner);
+    return extra ? reconcileExtra(owner, extra()) : reconcilePxe(owner);
   }, recordFailure);
 
   const planOf = (name: string): StoredPlan | undefined => store.plans.current().get(name);
@@ -131,7 +126,8 @@ export function createObjects(
     done(name);
   }
 
-  async function reconcileExtra(owner: string, objects: Desired[]): Promise<void> {
+  async function reconcileExtra(owner: string, machines: KubeObject[]): Promise<void> {
+    const objects = machines.map((machine) => desire(machine));
     const { failures } = await applier.reconcile(owner, objects, { prune: true });
     const failure = failures.find(({ retry }) => retry);
     if (failure) throw new Error(describeFailure(failure));

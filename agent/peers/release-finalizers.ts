@@ -1,7 +1,7 @@
-import { API_VERSION } from '../api/names.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { isKindNotServed } from '../kube/errors.ts';
 import { isContainerGoing, releaseFinalizer } from '../kube/finalizer.ts';
+import { PXES } from '../kube/kinds.ts';
 import type { Site } from '../site/site.ts';
 import type { PeerAdapter } from './adapter.ts';
 import { findBase, readCopy } from './sync/copy.ts';
@@ -20,7 +20,7 @@ export async function releaseFinalizersOfDeleted(
   const { store } = site;
   const { name: peer, namespace } = adapter;
   if (site.leadership.displacedBy(peer) || !(await isContainerGoing(client, namespace))) return undefined;
-  const kind = { apiVersion: API_VERSION, kind: 'PXE', namespace };
+  const kind = { ...PXES, namespace };
   const { items } = await client.list(kind).catch((error: unknown) => {
     if (isKindNotServed(error)) return { items: [] };
     throw error;

@@ -44,6 +44,9 @@ export function ago(at: number, now: number): Markup {
   return markup`<time datetime="${instant}" title="${instant}">${formatDuration(Math.max(0, now - at))} ago</time>`;
 }
 
+export const newBoxesWait = (count: number): string =>
+  `${figure(count)} new ${count === 1 ? 'box waits' : 'boxes wait'}`;
+
 export const when = (content: Content): Markup => markup`<span class="when">${content}</span>`;
 
 /** Relative, so that a proxy can serve the page under a path. */

@@ -1,6 +1,6 @@
 /** A site, as the agent's page and the fleet's both show it: its verdict, its machines, and the cards beside them. */
 import type { Concern, Verdict } from '../api/verdict.ts';
-import { counted, figure } from '../lib/words.ts';
+import { counted } from '../lib/words.ts';
 import { conflictsCard, discoveredCard, downloadsCard, pxesCard } from './cards.ts';
 import type { Page } from './frame.ts';
 import {
@@ -8,8 +8,9 @@ import {
   clipped,
   type Content,
   linkTo,
-  markup,
   type Markup,
+  markup,
+  newBoxesWait,
   sentence,
   type Tone,
   withCommands,
@@ -68,7 +69,7 @@ function headline(
       markup`<p>Serving ${counted(machines.length, 'machine')}. No install is asked for.</p>`,
     boxes.length > 0 &&
       !concerns.some(isAboutBoxes) &&
-      markup`<p><a href="#discovered">${figure(boxes.length)} new ${boxes.length === 1 ? 'box waits' : 'boxes wait'} to be adopted</a>.</p>`,
+      markup`<p><a href="#discovered">${newBoxesWait(boxes.length)} to be adopted</a>.</p>`,
   );
 }
 

@@ -1,7 +1,8 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { fleetStatus } from '../../agent/api/fleet.ts';
-import { machineReport, mergeFleets, pxeReport } from '../../agent/hub/fleet-status.ts';
+import { mergeFleets } from '../../agent/hub/fleet-status.ts';
+import { machineReport, pxeReport } from '../../agent/hub/reports.ts';
 
 const object = (namespace: string, name: string, rest: object) => ({
   apiVersion: '',

@@ -11,7 +11,7 @@ import { leaseRef } from '../../agent/api/lease.ts';
 import { ROLLOUTS } from '../../agent/api/rollout.ts';
 import { enrollSite, installHub } from '../../agent/hub/enroll.ts';
 import { commandToBind, controllerRbac, SECRET_ROLES } from '../../agent/hub/rbac.ts';
-import { followReports } from '../../agent/hub/reports.ts';
+import { followReports } from '../../agent/hub/live-reports.ts';
 import { runRollouts } from '../../agent/hub/rollout/controller.ts';
 import { connect } from '../../agent/kube/client.ts';
 import { createSession } from '../../agent/kube/session.ts';

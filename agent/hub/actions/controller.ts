@@ -9,7 +9,8 @@ import {
 } from '../../api/action.ts';
 import { type KubeObject, refOf } from '../../api/object.ts';
 import type { ServerClock } from '../../kube/client.ts';
-import type { Session } from '../../kube/session.ts';
+import { IF_AVAILABLE, type Session } from '../../kube/session.ts';
+import { onEach } from '../../kube/watch.ts';
 import { messageOf } from '../../lib/errors.ts';
 import { performAction } from './perform.ts';
 
@@ -63,9 +64,5 @@ export async function serveActions(session: Session, now: ServerClock): Promise<
   });
 
   const look = ({ metadata: { namespace, name } }: KubeObject): void => queue.add(`${namespace}/${name}`);
-  await session.watch(
-    { ...ACTIONS, metadataOnly: true },
-    { listed: (items) => items.forEach(look), changed: look, deleted: () => undefined },
-    { optional: true, notServed: () => undefined },
-  );
+  await session.watch({ ...ACTIONS, metadataOnly: true }, onEach(look), IF_AVAILABLE);
 }

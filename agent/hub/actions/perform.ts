@@ -62,14 +62,8 @@ export async function prepareAtSite(
         `no box ${asked.mac} waits at ${asked.site}, and an operator can adopt only one that does`,
       );
   }
-  const outcome = (await callAtHub(
-    client,
-    asked.site,
-    asked.verb,
-    argumentsOf(asked),
-    seen,
-    user,
-  )) as EditResult[];
+  const args = argumentsOf(asked);
+  const outcome = (await callAtHub(client, asked.site, asked.verb, args, seen, user)) as EditResult[];
   return {
     outcome,
     commit,

@@ -24,7 +24,9 @@ export async function readForm(request: IncomingMessage): Promise<URLSearchParam
 
 /** To a page that the browser can reload without sending the form again. */
 export const redirect = (query: URLSearchParams, cookie?: string): Reply => ({
-  ...{ status: 303, type: 'text/plain', body: '' },
+  status: 303,
+  type: 'text/plain',
+  body: '',
   headers: {
     location: query.size ? `./?${query.toString()}` : './',
     ...(cookie && { 'set-cookie': cookie }),

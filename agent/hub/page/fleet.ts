@@ -2,14 +2,15 @@
 import type { KubeObject } from '../../api/object.ts';
 import { ROLLOUTS, type RolloutStatus } from '../../api/rollout.ts';
 import type { ServerClock } from '../../kube/client.ts';
-import { type Session, startInformer } from '../../kube/session.ts';
+import { NAMESPACES } from '../../kube/kinds.ts';
+import { IF_AVAILABLE, type Session, startInformer } from '../../kube/session.ts';
 import { groupBy } from '../../lib/collections.ts';
 import { reused } from '../../lib/reuse.ts';
 import type { RolloutRow } from '../../web/fleet/rollouts.ts';
 import type { SiteRow } from '../../web/fleet/sites.ts';
 import { siteBindingRef } from '../rbac.ts';
-import type { LiveReports } from '../reports.ts';
-import { everywhere, NAMESPACES, summarizeSites } from '../sites.ts';
+import type { LiveReports } from '../live-reports.ts';
+import { everywhere, summarizeSites } from '../sites.ts';
 
 export interface LiveFleet {
   now: ServerClock;
@@ -30,13 +31,18 @@ export async function followFleet(
   reports: LiveReports,
   now: ServerClock,
 ): Promise<LiveFleet> {
-  const unheeded = (): void => undefined;
+  const ignore = (): void => undefined;
   const [namespaces, bindings, rollouts] = await Promise.all([
-    startInformer(session, NAMESPACES, ({ metadata }) => metadata.labels ?? {}, unheeded),
-    startInformer(session, everywhere(siteBindingRef('')), ({ metadata }) => metadata.namespace, unheeded, {
+    startInformer(
+      session,
+      { ...NAMESPACES, metadataOnly: true },
+      ({ metadata }) => metadata.labels ?? {},
+      ignore,
+    ),
+    startInformer(session, everywhere(siteBindingRef('')), ({ metadata }) => metadata.namespace, ignore, {
       optional: true,
     }),
-    startInformer(session, ROLLOUTS, rolloutRow, unheeded, { optional: true, notServed: unheeded }),
+    startInformer(session, ROLLOUTS, rolloutRow, ignore, IF_AVAILABLE),
   ]);
 
   function siteRows(): SiteRow[] {

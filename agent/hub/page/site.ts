@@ -1,5 +1,4 @@
 /** One site for the fleet page, read from the hub when someone looks at it. */
-import { byTimeAsked, OPERATION_LOGS, operationsIn } from '../../api/operation-log.ts';
 import { pxeSpec } from '../../api/pxe.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { isWarning } from '../../site/boxes/timeline.ts';
@@ -7,7 +6,7 @@ import type { StepKind } from '../../site/store/steps.ts';
 import type { ReportedSite } from '../../web/fleet/site.ts';
 import type { SiteRow } from '../../web/fleet/sites.ts';
 import { type MachineRow, rowOf, type TimelineStep } from '../../web/model.ts';
-import { readSite } from '../remote/site-copy.ts';
+import { conflictsOf, pxeSummaries, readOperations, readSite } from '../remote/site-copy.ts';
 
 function stepsOf({ lastStep, steps = lastStep ? [lastStep] : [], report }: MachineRow): TimelineStep[] {
   const failure = steps.findLast(({ kind }) => kind === 'failed' || kind === 'halted');
@@ -23,10 +22,8 @@ export async function readSiteModel(
   { name: site, verdict }: SiteRow,
   at: number,
 ): Promise<ReportedSite> {
-  const [{ pxes, machines, discovered }, logs] = await Promise.all([
-    readSite(client, site),
-    client.list({ ...OPERATION_LOGS, namespace: site }, operationsIn),
-  ]);
+  const [copy, operations] = await Promise.all([readSite(client, site), readOperations(client, site)]);
+  const { pxes, machines, discovered } = copy;
   const entries = pxes.flatMap(({ spec }) => pxeSpec.safeParse(spec).data?.machines ?? []);
   const powerOf = new Map(entries.map(({ name, power }) => [name, power]));
   return {
@@ -39,14 +36,8 @@ export async function readSiteModel(
       ...box,
       lastSeen: Math.max(box.firstSeen, box.lastSeen),
     })),
-    pxes: pxes.map(({ metadata: { name }, status: { conditions, machines } }) => ({
-      name,
-      conditions,
-      machines,
-    })),
-    conflicts: pxes.flatMap(({ metadata, status }) =>
-      status.conflicts.map((each) => ({ ...each, pxe: metadata.name })),
-    ),
+    pxes: pxeSummaries(copy),
+    conflicts: conflictsOf(copy),
     downloads: pxes.flatMap(({ metadata, status }) =>
       status.assets.map(({ field, percent = 0, ...rest }) => ({
         ...rest,
@@ -55,6 +46,6 @@ export async function readSiteModel(
       })),
     ),
     detailsOf: (machine) => ({ steps: stepsOf(machine) }),
-    operations: logs.items.flat().sort(byTimeAsked).reverse(),
+    operations: operations.reverse(),
   };
 }

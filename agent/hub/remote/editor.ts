@@ -2,11 +2,12 @@
 import { isDeepStrictEqual as same } from 'node:util';
 import { isOlder, tooOldFor } from '../../api/compatibility.ts';
 import { configSchema } from '../../api/config.ts';
-import { API_VERSION, SYNC_LABEL } from '../../api/names.ts';
+import { SYNC_LABEL } from '../../api/names.ts';
 import type { KubeObject } from '../../api/object.ts';
 import { REQUESTS_ANNOTATION, requestsOf, withAsker } from '../../api/requests.ts';
 import { specDigest } from '../../api/spec.ts';
 import type { KubeClient } from '../../kube/client.ts';
+import { PXES, SECRETS } from '../../kube/kinds.ts';
 import type { Editor } from '../../site/edits/apply.ts';
 import { pxeIn } from '../../site/edits/facts.ts';
 import { checkSpec, type Edit, previewEdit, watchOutcome } from '../../site/edits/proposal.ts';
@@ -15,14 +16,12 @@ import { encodeSecretData } from '../../site/store/secrets.ts';
 import { reportedFacts } from './facts.ts';
 import type { SiteCopy } from './site-copy.ts';
 
-const SECRET = { apiVersion: 'v1', kind: 'Secret' };
-
-export function hubEditor(client: KubeClient, copy: SiteCopy, user?: string): Editor {
-  const { site } = copy;
+export function hubEditor(client: KubeClient, copy: SiteCopy, user: string): Editor {
+  const { site, agent } = copy;
   const facts = reportedFacts(copy);
   const { namespace } = configSchema.parse({}).cluster;
   const readSecret = (name: string): Promise<KubeObject | undefined> =>
-    client.get({ ...SECRET, namespace: site, name });
+    client.get({ ...SECRETS, namespace: site, name });
   const holds = (live: KubeObject | undefined, data: object): boolean =>
     same(live?.data ?? {}, data) && live?.metadata.labels?.[SYNC_LABEL] === 'true';
 
@@ -33,26 +32,25 @@ export function hubEditor(client: KubeClient, copy: SiteCopy, user?: string): Ed
     // Without its annotations it is no longer a rollout's copy, so the rollout leaves it alone.
     const labels = { ...live?.metadata.labels, [SYNC_LABEL]: 'true' };
     const metadata = { name, namespace: site, labels, resourceVersion: live?.metadata.resourceVersion };
-    await (live ? client.update({ ...live, metadata, data }) : client.create({ ...SECRET, metadata, data }));
+    await (live ? client.update({ ...live, metadata, data }) : client.create({ ...SECRETS, metadata, data }));
   }
 
   /** It fails if the hub's copy has changed since it was read. */
   async function storePxe({ name, spec, metadata: given }: Edit): Promise<void> {
-    const feature = copy.agent && tooOldFor(copy.agent, spec);
+    const feature = agent && tooOldFor(agent, spec);
     if (feature) throw new Error(`the agent of ${site} is too old for ${feature}: upgrade pxelet there`);
     const before = copy.pxes.find(({ metadata }) => metadata.name === name);
     const old = before?.metadata;
     const pending = (before && requestsOf(before)) ?? [];
-    // An older agent would drop the whole list for an entry that it cannot read.
-    const isRead = user !== undefined && !(copy.agent && isOlder(copy.agent));
-    const requests = isRead ? withAsker(pending, user, before?.spec ?? {}, spec) : pending;
+    // The version check: an older agent cannot read the entry that names the user, and would drop the whole list.
+    const requests = agent && isOlder(agent) ? pending : withAsker(pending, user, before?.spec ?? {}, spec);
     const asked = !same(requests, pending) && { [REQUESTS_ANNOTATION]: JSON.stringify(requests) };
     const metadata = {
       ...{ ...old, name, namespace: site },
       labels: { ...old?.labels, ...given?.labels },
       annotations: { ...old?.annotations, ...given?.annotations, ...asked },
     };
-    const object = { apiVersion: API_VERSION, kind: 'PXE', metadata, spec };
+    const object = { ...PXES, metadata, spec };
     await (old ? client.update(object) : client.create(object));
   }
 

@@ -1,6 +1,6 @@
 /** The agent's operations, carried out at the hub for `--site`. */
 import { isOlder } from '../../api/compatibility.ts';
-import { API_VERSION, type PeerName } from '../../api/names.ts';
+import type { PeerName } from '../../api/names.ts';
 import {
   conflictId,
   entryId,
@@ -13,6 +13,7 @@ import { rawMachines } from '../../api/spec.ts';
 import { needsPerson } from '../../api/verdict.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { isStatus } from '../../kube/errors.ts';
+import { PXES } from '../../kube/kinds.ts';
 import { ownUser } from '../../kube/rights.ts';
 import { groupBy, union } from '../../lib/collections.ts';
 import { parseJson } from '../../lib/json.ts';
@@ -83,14 +84,10 @@ function editsOf(client: KubeClient, copy: SiteCopy, user: string): Edits {
 
   async function ask(pxe: PxeView, requests: SiteRequest[], earlier = requestsOf(pxe) ?? []): Promise<void> {
     const { name, resourceVersion } = pxe.metadata;
+    const annotations = { [REQUESTS_ANNOTATION]: JSON.stringify([...earlier, ...requests]) };
     await client.mergePatch(
-      { apiVersion: API_VERSION, kind: 'PXE', namespace: copy.site, name },
-      {
-        metadata: {
-          resourceVersion,
-          annotations: { [REQUESTS_ANNOTATION]: JSON.stringify([...earlier, ...requests]) },
-        },
-      },
+      { ...PXES, namespace: copy.site, name },
+      { metadata: { resourceVersion, annotations } },
     );
   }
 
@@ -135,8 +132,8 @@ function editsOf(client: KubeClient, copy: SiteCopy, user: string): Edits {
         const adoptions = (boxesOf.get(name) ?? []).map(({ mac, id }) => ({ adopt: mac, id, user }));
         await ask(pxeNamed(name), [...requests, ...adoptions]);
         if (entries.length === 0) continue;
-        const wipes = confirmedWipes(new Set(entries.map((entry) => entry.name)))(facts, pxeNamed(name).spec);
         const confirmed = entries.map((entry) => entry.name);
+        const wipes = confirmedWipes(new Set(confirmed))(facts, pxeNamed(name).spec);
         results.push(withReportedWipes({ name, change: 'unchanged', wipes, notes }, copy, facts, confirmed));
       }
       return results;

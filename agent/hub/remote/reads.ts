@@ -1,16 +1,15 @@
 /** The agent's reads, for `--site`. Most show what the site has reported, and the others ask it. */
 import { DIGEST_ANNOTATION } from '../../api/names.ts';
-import { byTimeAsked, OPERATION_LOGS, operationsIn } from '../../api/operation-log.ts';
 import { specDigest } from '../../api/spec.ts';
 import type { Verdict } from '../../api/verdict.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { localMetadata } from '../../site/edits/resources.ts';
 import { requestsView, type SiteView } from '../../site/status/views.ts';
 import type { Step, StepKind } from '../../site/store/steps.ts';
-import { machineReport, pxeReport } from '../fleet-status.ts';
+import { machineReport, pxeReport } from '../reports.ts';
 import { siteVerdict } from '../sites.ts';
 import { askSite } from './ask.ts';
-import { isConnected, type SiteCopy } from './site-copy.ts';
+import { conflictsOf, isConnected, pxeSummaries, readOperations, type SiteCopy } from './site-copy.ts';
 
 export type Calls = Partial<Record<string, (...args: never[]) => unknown>>;
 
@@ -35,20 +34,14 @@ export function readsOf(client: KubeClient, copy: SiteCopy): Calls {
       }),
     machines: () => machines,
     discovered: () => discovered,
-    conflicts: () =>
-      pxes.flatMap(({ metadata, status }) =>
-        status.conflicts.map((each) => ({ pxe: metadata.name, ...each })),
-      ),
+    conflicts: () => conflictsOf(copy),
     secrets: () => [
       ...new Map(
         pxes.flatMap(({ status }) => status.secrets ?? []).map((each) => [each.name, each]),
       ).values(),
     ],
     status: () => reportedStatus(client, copy),
-    async operations() {
-      const { items } = await client.list({ ...OPERATION_LOGS, namespace: site }, operationsIn);
-      return items.flat().sort(byTimeAsked);
-    },
+    operations: () => readOperations(client, site),
     steps: (name?: string, all?: boolean) =>
       all ? askSite(client, copy, { about: 'steps', name }) : reportedSteps(copy, name),
     history: (name: string, revision?: number) => askSite(client, copy, { about: 'history', name, revision }),
@@ -83,11 +76,7 @@ async function reportedStatus(client: KubeClient, copy: SiteCopy): Promise<Repor
     version: agent?.version,
     connected,
     verdict: siteVerdict(agent, reports.pxes, reports.machines, connected),
-    pxes: pxes.map(({ metadata: { name }, status: { conditions, machines } }) => ({
-      name,
-      conditions,
-      machines,
-    })),
+    pxes: pxeSummaries(copy),
     discovered: discovered.length,
     ...requestsView(machines.map(({ metadata: { name }, status }) => ({ name, ...status }))),
   };

@@ -1,18 +1,21 @@
 /** What the hub has of one site, in the shapes that the site's own commands show. */
-import { type AgentReport, agentReportOf, isHeard, lastWritten, leaseRef } from '../../api/lease.ts';
+import { isHeard, leaseRef } from '../../api/lease.ts';
 import { API_VERSION } from '../../api/names.ts';
+import { byTimeAsked, type LoggedOperation, OPERATION_LOGS, operationsIn } from '../../api/operation-log.ts';
 import { canonicalSpec } from '../../api/spec.ts';
-import type { PxeStatus } from '../../api/status.ts';
+import type { ConflictStatus, PxeStatus } from '../../api/status.ts';
 import { type KubeClient, readServerClock } from '../../kube/client.ts';
 import { isStatus } from '../../kube/errors.ts';
-import { siteBindingRef } from '../rbac.ts';
+import { NAMESPACES } from '../../kube/kinds.ts';
 import { systemClock } from '../../lib/clock.ts';
 import type { DiscoveredView, MachineView, PxeView } from '../../site/status/views.ts';
+import { siteBindingRef } from '../rbac.ts';
+import { type Heartbeat, heartbeatOf } from '../live-reports.ts';
 
 export interface SiteCopy {
   site: string;
   /** Absent if its agent has never connected. */
-  agent?: AgentReport & { lastSeen: number };
+  agent?: Heartbeat;
   /** With the hub's metadata. */
   pxes: PxeView[];
   machines: MachineView[];
@@ -45,13 +48,13 @@ export async function readSite(client: KubeClient, site: string): Promise<SiteCo
   const isEnrolled = (): Promise<unknown> =>
     client.get(siteBindingRef(site)).catch((error: unknown) => {
       if (!isStatus(error, 403)) throw error;
-      return client.get({ apiVersion: 'v1', kind: 'Namespace', name: site });
+      return client.get({ ...NAMESPACES, name: site });
     });
   if (!lease && pxes.length === 0 && !(await isEnrolled()))
     throw new Error(`the hub has no site ${site}: "pxelet hub sites" lists them`);
   return {
     site,
-    agent: lease && { ...agentReportOf(lease), lastSeen: lastWritten(lease) },
+    agent: lease && heartbeatOf(lease),
     pxes: pxes.map((pxe) => ({
       ...pxe,
       spec: canonicalSpec(pxe.spec),
@@ -60,6 +63,20 @@ export async function readSite(client: KubeClient, site: string): Promise<SiteCo
     machines: all.filter(({ spec }) => spec.pxe),
     discovered: all.flatMap((machine) => (machine.spec.pxe ? [] : discoveredOf(machine))),
   };
+}
+
+export const conflictsOf = ({ pxes }: SiteCopy): (ConflictStatus & { pxe: string })[] =>
+  pxes.flatMap(({ metadata, status }) => status.conflicts.map((each) => ({ pxe: metadata.name, ...each })));
+
+export type PxeSummary = { name: string } & Pick<PxeStatus, 'conditions' | 'machines'>;
+
+export const pxeSummaries = ({ pxes }: SiteCopy): PxeSummary[] =>
+  pxes.map(({ metadata: { name }, status: { conditions, machines } }) => ({ name, conditions, machines }));
+
+/** The oldest first. */
+export async function readOperations(client: KubeClient, site: string): Promise<LoggedOperation[]> {
+  const { items } = await client.list({ ...OPERATION_LOGS, namespace: site }, operationsIn);
+  return items.flat().sort(byTimeAsked);
 }
 
 export async function isConnected(client: KubeClient, { agent }: SiteCopy): Promise<boolean> {

@@ -1,13 +1,13 @@
 /** Tells which machines the undo of a rollout would wipe or upgrade in place, by the rollout's own writes and each site's own rule. */
 import pLimit from 'p-limit';
-import { API_VERSION } from '../../api/names.ts';
 import type { KubeObject } from '../../api/object.ts';
 import { type RolloutSpec, selects } from '../../api/rollout.ts';
 import { type RawSpec, upgradeCounter } from '../../api/spec.ts';
 import type { PxeStatus } from '../../api/status.ts';
 import type { KubeClient } from '../../kube/client.ts';
+import { NAMESPACES, PXES } from '../../kube/kinds.ts';
 import { type InPlace, previewChange, type Wipe } from '../../site/edits/wipes.ts';
-import { machineReport } from '../fleet-status.ts';
+import { machineReport } from '../reports.ts';
 import type { Undo } from '../rollout/history.ts';
 import { isRaised, markReport } from '../rollout/mark.ts';
 import { specsOf } from '../rollout/revisions.ts';
@@ -94,8 +94,8 @@ export async function previewUndo(
   undo: Undo,
 ): Promise<Preview> {
   const [namespaces, pxes] = await Promise.all([
-    client.list({ apiVersion: 'v1', kind: 'Namespace', metadataOnly: true }),
-    client.list({ apiVersion: API_VERSION, kind: 'PXE', fieldSelector: `metadata.name=${name}` }),
+    client.list({ ...NAMESPACES, metadataOnly: true }),
+    client.list({ ...PXES, fieldSelector: `metadata.name=${name}` }),
   ]);
   const labelsOf = new Map(namespaces.items.map(({ metadata }) => [metadata.name, metadata.labels ?? {}]));
   const specOf = specsOf(spec);

@@ -5,6 +5,7 @@ import { ROLLOUTS, rolloutSpec, type RolloutStatus, selects } from '../../api/ro
 import { secretNames } from '../../api/spec.ts';
 import type { ServerClock } from '../../kube/client.ts';
 import { isStatus } from '../../kube/errors.ts';
+import { NAMESPACES } from '../../kube/kinds.ts';
 import { type Session, startInformer } from '../../kube/session.ts';
 import { isoSeconds } from '../../lib/clock.ts';
 import { groupBy } from '../../lib/collections.ts';
@@ -12,8 +13,8 @@ import { createEmitter } from '../../lib/emitter.ts';
 import { messageOf } from '../../lib/errors.ts';
 import { formatPath } from '../../lib/input/problems.ts';
 import { stableJson } from '../../lib/json.ts';
-import { clip } from '../fleet-status.ts';
-import type { LiveReports } from '../reports.ts';
+import { clip } from '../reports.ts';
+import type { LiveReports } from '../live-reports.ts';
 import { siteVarsOf } from '../site-vars.ts';
 import { takeOver } from './history.ts';
 import { newVars } from './mark.ts';
@@ -42,7 +43,7 @@ export async function runRollouts(session: Session, reports: LiveReports, now: S
     ),
     startInformer(
       session,
-      { apiVersion: 'v1', kind: 'Namespace', fieldSelector: 'status.phase=Active', metadataOnly: true },
+      { ...NAMESPACES, fieldSelector: 'status.phase=Active', metadataOnly: true },
       ({ metadata }) => ({ labels: metadata.labels ?? {}, vars: siteVarsOf(metadata) }),
       changes.emit,
     ),

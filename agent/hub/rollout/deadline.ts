@@ -1,7 +1,7 @@
 /** `progressDeadline`. Each site's clock is kept in the rollout's status, so that it outlasts "hub run". */
 import { ROLLOUT_LIMITS, type Stall } from '../../api/rollout.ts';
 import { formatDuration } from '../../lib/units.ts';
-import { clip } from '../fleet-status.ts';
+import { clip } from '../reports.ts';
 import type { Standing } from './standing.ts';
 
 function advance(

@@ -5,9 +5,9 @@ import { ROLLOUT_MANAGER, type Revision, type RolloutSpec } from '../../api/roll
 import { type RawSpec, secretNames } from '../../api/spec.ts';
 import type { KubeClient, ServerClock } from '../../kube/client.ts';
 import { isStatus } from '../../kube/errors.ts';
+import { SECRETS } from '../../kube/kinds.ts';
 import { commandToBind, SECRET_ROLES } from '../rbac.ts';
 
-const SECRETS = { apiVersion: 'v1', kind: 'Secret' };
 /** On a copy of a Secret: which version of which Secret it is. */
 const SOURCE_ANNOTATION = `${GROUP}/source`;
 /** Watching the copies would take the right to read every Secret of the hub, so they are read again this often. */

@@ -2,7 +2,7 @@
 import { isOlder } from '../../api/compatibility.ts';
 import type { AgentReport } from '../../api/lease.ts';
 import type { SiteState } from '../../api/rollout.ts';
-import type { MachineReport, PxeReport } from '../fleet-status.ts';
+import type { MachineReport, PxeReport } from '../reports.ts';
 import type { SiteVars } from '../site-vars.ts';
 import { isRaised, type MarkReport } from './mark.ts';
 

@@ -1,11 +1,12 @@
 /** What a rollout writes to a site's PXE. Each write may be repeated, and none deletes the PXE. */
 import { isDeepStrictEqual as same } from 'node:util';
-import { API_VERSION, ROLLOUT_ANNOTATION } from '../../api/names.ts';
+import { ROLLOUT_ANNOTATION } from '../../api/names.ts';
 import type { KubeObject } from '../../api/object.ts';
 import { ROLLOUT_LIMITS, ROLLOUT_MANAGER } from '../../api/rollout.ts';
 import { canonicalSpec, childShape, type RawSpec, SPEC, upgradeCounter } from '../../api/spec.ts';
 import type { PxeStatus } from '../../api/status.ts';
 import type { KubeClient } from '../../kube/client.ts';
+import { PXES } from '../../kube/kinds.ts';
 import { union } from '../../lib/collections.ts';
 import type { Shape } from '../../lib/json.ts';
 import { getField, setField } from '../../site/merge/fields.ts';
@@ -252,8 +253,7 @@ export async function writeTo(
   write: Write,
   vars: SiteVars = {},
 ): Promise<void> {
-  const kind = { apiVersion: API_VERSION, kind: 'PXE' };
-  const live = await client.get({ ...kind, namespace: site, name });
+  const live = await client.get({ ...PXES, namespace: site, name });
   const outcome = withSiteVars(live, write, vars);
   if (!outcome) return;
   // Parts that do not change keep their spelling, so that they also keep their owners.
@@ -265,7 +265,7 @@ export async function writeTo(
   const mark = { ...outcome.mark, written, ...(write.kind === 'give' && { generation: written }) };
   const annotations = { ...live?.metadata.annotations, [ROLLOUT_ANNOTATION]: JSON.stringify(mark) };
   await client.writeAs(ROLLOUT_MANAGER, {
-    ...kind,
+    ...PXES,
     metadata: { ...live?.metadata, name, namespace: site, annotations },
     spec: { ...(live?.spec as RawSpec | undefined), ...Object.fromEntries(changes) },
   });

@@ -2,6 +2,7 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import type { InventoryRow } from '../../api/inventory.ts';
 import { groupKindOf, type ObjectRef } from '../../api/object.ts';
+import { forEachOverlapped } from '../../lib/wait.ts';
 import { ApiError, isKindNotServed, isStatus } from '../errors.ts';
 import { MAX_IN_FLIGHT } from '../transport.ts';
 import { type ChangeSet, emptyChangeSet, failureOf, logChanges, NameHeld } from './changes.ts';
@@ -169,16 +170,5 @@ async function untilServed(
   }
 }
 
-/** After the first error it starts no more, and throws only when all that it started have ended. */
-async function concurrently<T>(items: readonly T[], task: (item: T) => Promise<void>): Promise<void> {
-  const queue = items.values();
-  const errors: unknown[] = [];
-  const work = async (): Promise<void> => {
-    for (const item of queue) {
-      if (errors.length > 0) return;
-      await task(item).catch((error: unknown) => errors.push(error));
-    }
-  };
-  await Promise.all(Array.from({ length: Math.min(CONCURRENCY, items.length) }, work));
-  if (errors.length > 0) throw errors[0];
-}
+const concurrently = <T>(items: readonly T[], task: (item: T) => Promise<void>): Promise<void> =>
+  forEachOverlapped(items, task, CONCURRENCY);

@@ -8,6 +8,7 @@ import { connect } from '../../kube/client.ts';
 import { ensureCrds, ensureNamespace } from '../../kube/ensure.ts';
 import { createFailover } from '../../kube/failover.ts';
 import type { Session } from '../../kube/session.ts';
+import { onEach } from '../../kube/watch.ts';
 import type { Host } from '../../site/leadership.ts';
 import { k3sCaHash } from '../../site/plan/render/join-token.ts';
 import { BOOTSTRAP_TOKEN_NAMESPACE } from '../../site/plan/render/objects.ts';
@@ -90,9 +91,8 @@ export function clusterAdapter(
 
 /** Ends the session when the kind is no longer served, so that the next one installs it. The events are not needed. */
 function guardMachineCrd(session: Session, namespace: string): Promise<void> {
-  const ignore = (): void => undefined;
   return session.watch(
     { ...machineCollection(namespace), labelSelector: `!${MANAGED_BY_LABEL}`, metadataOnly: true },
-    { listed: ignore, changed: ignore, deleted: ignore },
+    onEach(() => undefined),
   );
 }

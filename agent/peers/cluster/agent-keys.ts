@@ -1,4 +1,5 @@
 /** Keeps a copy of the agent's keys in the cluster, so that its nodes still trust it after its store was refilled. */
+import { SECRETS } from '../../kube/kinds.ts';
 import type { Session } from '../../kube/session.ts';
 import type { Site } from '../../site/site.ts';
 import { decodeSecretData, encodeSecretData } from '../../site/store/secrets.ts';
@@ -12,7 +13,7 @@ export function shareAgentKeys(
   namespace: string,
 ): void {
   const { client, signal } = session;
-  const ref = { apiVersion: 'v1', kind: 'Secret', namespace, name: KEYS_SECRET };
+  const ref = { ...SECRETS, namespace, name: KEYS_SECRET };
 
   async function share(): Promise<void> {
     const live = await client.get(ref);
@@ -21,10 +22,9 @@ export function shareAgentKeys(
     const missing = machines.agentKeys.all().filter(({ pin }) => !Object.hasOwn(theirs, pin));
     if (missing.length === 0) return;
     const data = encodeSecretData(Object.fromEntries(missing.map(({ pin, seed }) => [pin, seed])));
-    const { name, apiVersion, kind } = ref;
     await (live
       ? client.mergePatch(ref, { data })
-      : client.create({ apiVersion, kind, metadata: { name, namespace }, data }));
+      : client.create({ ...SECRETS, metadata: { name: KEYS_SECRET, namespace }, data }));
   }
 
   const queue = session.queue(share);

@@ -1,9 +1,9 @@
 /** Kubernetes Events. They are best effort: one that cannot be sent is dropped, and status has the same facts. */
 import { randomBytes } from 'node:crypto';
 import { setImmediate } from 'node:timers/promises';
-import { API_VERSION } from '../../api/names.ts';
 import { type ObjectRef, refOf } from '../../api/object.ts';
 import { identityOf } from '../../kube/apply/desired.ts';
+import { PXE_MACHINES } from '../../kube/kinds.ts';
 import type { Session } from '../../kube/session.ts';
 import { messageOf } from '../../lib/errors.ts';
 import { headline, isWarning } from '../../site/boxes/timeline.ts';
@@ -32,6 +32,9 @@ const PERIOD_MS = 10 * 60_000;
 const MAX_PER_PERIOD = 200;
 const MAX_MESSAGE = 1000;
 
+/** `kubectl describe` shows only the Events that carry the object's UID. */
+type Subject = ObjectRef & { uid?: string };
+
 export interface Events {
   follow(session: Session): void;
   announce: PeerAdapter['announce'];
@@ -43,19 +46,18 @@ export function createEvents(site: Pick<Site, 'store' | 'machines' | 'clock'>, n
 
   function send(
     session: Session,
-    about: () => ObjectRef & { uid?: string },
-    key: string,
+    involvedObject: Subject,
     warning: boolean,
     reason: string,
     message: string,
   ): void {
+    const key = `${involvedObject.kind} ${involvedObject.name} ${message}`;
     if (site.clock.monotonic() > periodEnd) {
       sent.clear();
       periodEnd = site.clock.monotonic() + PERIOD_MS;
     }
-    if (sent.size >= MAX_PER_PERIOD || sent.has(`${key} ${message}`)) return;
-    sent.add(`${key} ${message}`);
-    const involvedObject = about();
+    if (sent.size >= MAX_PER_PERIOD || sent.has(key)) return;
+    sent.add(key);
     const now = new Date(site.clock.now()).toISOString();
     session.client
       .create({
@@ -74,10 +76,9 @@ export function createEvents(site: Pick<Site, 'store' | 'machines' | 'clock'>, n
       .catch((error: unknown) => session.log.debug({ error: messageOf(error) }, 'cannot send an Event'));
   }
 
-  /** `kubectl describe` shows only the Events that carry the object's UID. */
-  function machineRef(name: string): ObjectRef & { uid?: string } {
+  function machineRef(name: string): Subject {
     const owner = site.machines.index().byName.get(name)?.plan.name ?? '';
-    const ref = { apiVersion: API_VERSION, kind: 'PXEMachine', namespace, name };
+    const ref = { ...PXE_MACHINES, namespace, name };
     return { ...ref, uid: site.store.inventory.cluster.get(owner, identityOf(ref))?.uid };
   }
 
@@ -88,14 +89,7 @@ export function createEvents(site: Pick<Site, 'store' | 'machines' | 'clock'>, n
         if (!reason) return;
         // Deferred, so that the boot request does not wait for it.
         const later = setImmediate().then(() =>
-          send(
-            session,
-            () => machineRef(step.machine),
-            `machine ${step.machine}`,
-            isWarning(step),
-            reason,
-            headline(step.message),
-          ),
+          send(session, machineRef(step.machine), isWarning(step), reason, headline(step.message)),
         );
         session.spawn(later);
       }, session.signal);
@@ -103,14 +97,7 @@ export function createEvents(site: Pick<Site, 'store' | 'machines' | 'clock'>, n
     announce(session, pxe, { type, status, reason, message }) {
       if (type === 'AssetsReady' || (type === 'Synced' && status === 'True')) return;
       const warning = status === 'False' && reason !== 'AssetsPending' && reason !== 'Deleting';
-      send(
-        session,
-        () => ({ ...refOf(pxe), uid: pxe.metadata.uid }),
-        `pxe ${pxe.metadata.name}`,
-        warning,
-        reason,
-        message,
-      );
+      send(session, { ...refOf(pxe), uid: pxe.metadata.uid }, warning, reason, message);
     },
   };
 }

@@ -5,6 +5,7 @@ import type { KubeObject } from '../../api/object.ts';
 import { connect, type KubeClient } from '../../kube/client.ts';
 import { isStatus } from '../../kube/errors.ts';
 import { createFailover } from '../../kube/failover.ts';
+import { SECRETS } from '../../kube/kinds.ts';
 import type { Clock } from '../../lib/clock.ts';
 import { createEmitter, type Emitter, nextEvent } from '../../lib/emitter.ts';
 import { messageOf } from '../../lib/errors.ts';
@@ -63,7 +64,8 @@ export function createLeaseKeeper({ cluster, identity, clock, servers, intent }:
   let client: KubeClient | undefined;
   let seen: (SeenLease & { version?: string; sinceMs: number }) | undefined;
   let [renewedMs, answeredMs] = [-Infinity, clock.monotonic()];
-  let [error, isWoken]: [string | undefined, boolean] = [undefined, false];
+  let error: string | undefined;
+  let isWoken = false;
 
   function note(lease: KubeObject | undefined): SeenLease {
     const [version, holder] = [lease?.metadata.resourceVersion, leaseHolder(lease)];
@@ -135,12 +137,15 @@ export function createLeaseKeeper({ cluster, identity, clock, servers, intent }:
     holds: () => clock.monotonic() - renewedMs < HOLD_MS,
     seen: () => seen,
     away: () => ({ ms: clock.monotonic() - answeredMs, error }),
-    wake: () => ((isWoken = true), wakes.emit()),
+    wake() {
+      isWoken = true;
+      wakes.emit();
+    },
     onRound: rounds.on,
     async keys() {
       if (!client)
         throw new Error(`k3s has the agents' key, and is away: ${error ?? 'it has not answered yet'}`);
-      const secret = await client.get({ apiVersion: 'v1', kind: 'Secret', namespace, name: KEYS_SECRET });
+      const secret = await client.get({ ...SECRETS, namespace, name: KEYS_SECRET });
       return decodeSecretData(secret?.data as Record<string, string> | undefined);
     },
   };

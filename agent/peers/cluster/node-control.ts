@@ -2,7 +2,7 @@
 import type { NodeControl } from '../../api/cluster.ts';
 import type { KubeObject } from '../../api/object.ts';
 import { drainRole } from '../../api/rbac.ts';
-import { isStatus, isUnreachable } from '../../kube/errors.ts';
+import { ignoring, isStatus, isUnreachable } from '../../kube/errors.ts';
 import { missingRights } from '../../kube/rights.ts';
 import type { Session } from '../../kube/session.ts';
 import { messageOf } from '../../lib/errors.ts';
@@ -106,10 +106,8 @@ export function createNodeControl({ client, log }: Session, host: Host, namespac
         return true;
       }
       if (!(await hasLeftEtcd(node))) return false;
-      const left = await client.delete({ ...NODE, name }, { uid }).catch((error: unknown) => {
-        // The name has passed to a new Node meanwhile.
-        if (!isStatus(error, 409)) throw error;
-      });
+      // A conflict means that the name has passed to a new Node meanwhile.
+      const left = await client.delete({ ...NODE, name }, { uid }).catch(ignoring(409));
       log.info({ node: name }, 'deleted the old Node of a machine that is being reinstalled');
       return !left;
     },

@@ -2,6 +2,7 @@
 import { MANAGED_BY_LABEL, SERVER_TOKEN_SECRET } from '../../api/names.ts';
 import type { KubeObject } from '../../api/object.ts';
 import { secretNames } from '../../api/spec.ts';
+import { SECRETS } from '../../kube/kinds.ts';
 import type { Session } from '../../kube/session.ts';
 import type { Site } from '../../site/site.ts';
 import { decodeSecretData, encodeSecretData } from '../../site/store/secrets.ts';
@@ -12,20 +13,14 @@ export async function followSecrets(
   namespace: string,
 ): Promise<void> {
   const { store } = site;
-  const kind = { apiVersion: 'v1', kind: 'Secret', namespace };
+  const kind = { ...SECRETS, namespace };
   const named = new Set(store.secrets.get(SERVER_TOKEN_SECRET) ? [SERVER_TOKEN_SECRET] : []);
 
   /** A store that is lost gets it back from there. It has none of pxelet's labels, so nothing prunes it. */
   async function deposit(name: string): Promise<KubeObject | undefined> {
     const data = name === SERVER_TOKEN_SECRET && store.secrets.get(name);
     if (!data) return undefined;
-    const metadata = { name, namespace };
-    return session.client.create({
-      apiVersion: 'v1',
-      kind: 'Secret',
-      metadata,
-      data: encodeSecretData(data),
-    });
+    return session.client.create({ ...SECRETS, metadata: { name, namespace }, data: encodeSecretData(data) });
   }
 
   async function read(name: string): Promise<void> {

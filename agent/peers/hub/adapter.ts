@@ -1,11 +1,9 @@
 /** The hub as a peer. It gets PXEs and PXEMachines. Secrets come from it, and never go to it. */
-import { obeyRequests } from './requests.ts';
 import { statfsSync } from 'node:fs';
 import { CRD_REVISION } from '../../api/crd.ts';
 import { type AgentReport, leaseRef, MAX_CONCERNS, MAX_SUMMARY_LENGTH } from '../../api/lease.ts';
 import { type Concern, verdictOf } from '../../api/verdict.ts';
 import { VERSION } from '../../api/version.ts';
-import { followHubSecrets } from './secrets.ts';
 import type { Log } from '../../lib/log.ts';
 import { readServerClock } from '../../kube/client.ts';
 import { isStatus } from '../../kube/errors.ts';
@@ -19,6 +17,8 @@ import { type Authenticated, createAuthenticator } from './authenticator.ts';
 import { shareOperationLogs } from './operation-logs.ts';
 import { createOverloadBackoff } from './overload-backoff.ts';
 import { answerQuestions } from './questions.ts';
+import { obeyRequests } from './requests.ts';
+import { followHubSecrets } from './secrets.ts';
 
 /** A flood of unknown MACs must not become a flood on the uplink. */
 const DISCOVERY_DELAY_MS = 10_000;

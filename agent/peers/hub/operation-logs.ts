@@ -29,17 +29,9 @@ export async function shareOperationLogs(
 
   const atHub = new Map(list.items);
   for (const [machine, theirs] of atHub) {
-    const own = operationLog.of(machine);
-    operationLog.put(
-      machine,
-      own.map((entry) =>
-        merged(
-          entry,
-          theirs.find(({ id }) => id === entry.id),
-        ),
-      ),
-      theirs,
-    );
+    const byId = new Map(theirs.map((entry) => [entry.id, entry]));
+    const own = operationLog.of(machine).map((entry) => merged(entry, byId.get(entry.id)));
+    operationLog.put(machine, own, theirs);
   }
   const queue = session.queue(async (name) => {
     const operations = operationLog.of(name);

@@ -96,7 +96,10 @@ async function obeyRetirement(
 async function obey(site: Site, name: string, request: SiteRequest, copy: KubeObject): Promise<boolean> {
   const pxe = livingPxe(site, name);
   if (!pxe) return false;
-  if ('asked' in request) return (nameUser(site, name, request.user, request.asked), true);
+  if ('asked' in request) {
+    nameUser(site, name, request.user, request.asked);
+    return true;
+  }
   if ('adopt' in request) return confirmAdoption(site, request.adopt, request.id, request.user);
   if ('retire' in request) return obeyRetirement(site, request);
   if ('keep' in request)

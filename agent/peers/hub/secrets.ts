@@ -2,7 +2,9 @@
 import { SERVER_TOKEN_SECRET, SYNC_LABEL } from '../../api/names.ts';
 import type { KubeObject } from '../../api/object.ts';
 import { secretNames } from '../../api/spec.ts';
+import { SECRETS } from '../../kube/kinds.ts';
 import type { Session } from '../../kube/session.ts';
+import { onEach } from '../../kube/watch.ts';
 import type { Site } from '../../site/site.ts';
 import type { StoredPxe } from '../../site/store/pxes.ts';
 import { decodeSecretData } from '../../site/store/secrets.ts';
@@ -13,7 +15,7 @@ export async function followHubSecrets(
   session: Session,
   namespace: string,
 ): Promise<void> {
-  const kind = { apiVersion: 'v1', kind: 'Secret', namespace };
+  const kind = { ...SECRETS, namespace };
   const namedBy = (pxe: StoredPxe | undefined): string[] =>
     !pxe || pxe.deleted ? [] : secretNames(pxe.spec).filter((name) => name !== SERVER_TOKEN_SECRET);
   const named = (): string[] => store.pxes.list().flatMap(namedBy);
@@ -43,7 +45,7 @@ export async function followHubSecrets(
     if (watching || names.length === 0) return readUnread(names);
     watching = session.watch(
       { ...kind, metadataOnly: true, labelSelector: `${SYNC_LABEL}=true` },
-      { listed: (items) => items.forEach(changed), changed, deleted: () => undefined },
+      onEach(changed),
       { optional: true },
     );
     session.spawn(watching);

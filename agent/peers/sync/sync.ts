@@ -1,10 +1,11 @@
 /** One round of keeping one PXE in step with one peer. Any step may be the last before a crash. */
-import { API_VERSION, BASE_ANNOTATION, FINALIZER, RESOLVE_ANNOTATION } from '../../api/names.ts';
+import { BASE_ANNOTATION, FINALIZER, RESOLVE_ANNOTATION } from '../../api/names.ts';
 import type { PeerName } from '../../api/names.ts';
 import { type KubeObject, refOf } from '../../api/object.ts';
 import { type RawSpec, specDigest } from '../../api/spec.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { isContainerGoing, releaseFinalizer } from '../../kube/finalizer.ts';
+import { PXES } from '../../kube/kinds.ts';
 import { digest } from '../../lib/json.ts';
 import { commonBase } from '../../site/merge/merge.ts';
 import type { LocalMetadata, StoredPxe } from '../../site/store/pxes.ts';
@@ -47,7 +48,7 @@ export function createSyncer(options: SyncOptions): Syncer {
     const lastBound = sync.bases(name).findLast(({ uid }) => uid !== null)?.id;
     const draft = { uid: null, generation: 1, seen: specDigest(spec), revision };
     const mergeBase = propose(name, draft, commonBase(pxe.spec, spec), '', lastBound);
-    const blank = { apiVersion: API_VERSION, kind: 'PXE', metadata: { name, namespace } };
+    const blank = { ...PXES, metadata: { name, namespace } };
     return written(pxe, mergeBase, await client.create(withBase(blank, spec, mergeBase, metadata)));
   }
 

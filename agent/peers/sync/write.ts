@@ -5,7 +5,7 @@
 import { BASE_ANNOTATION } from '../../api/names.ts';
 import { FIELD_MANAGER, type KubeObject, type ManagedFields, refOf } from '../../api/object.ts';
 import type { KubeClient } from '../../kube/client.ts';
-import { isStatus } from '../../kube/errors.ts';
+import { ignoring } from '../../kube/errors.ts';
 import { jsonPatch, type Operation, pointer } from '../../kube/json-patch.ts';
 import { disowned, isOurUpdate, ownersAfter, specFieldsOf } from './managed-fields.ts';
 
@@ -63,21 +63,12 @@ function ourEntryPatch(index: number, was: ManagedFields, is: ManagedFields): Op
 }
 
 /** Gives the new version, or nothing if the patch does not fit, has too many operations, or leads to an invalid object. */
-async function tryPatch(
-  client: KubeClient,
-  copy: KubeObject,
-  patch: Operation[],
-): Promise<string | undefined> {
+function tryPatch(client: KubeClient, copy: KubeObject, patch: Operation[]): Promise<string | undefined> {
   const { uid, resourceVersion } = copy.metadata;
   const guards: Operation[] = [
     { op: 'test', path: '/metadata/uid', value: uid },
     // The server then refuses any other version with a conflict.
     { op: 'replace', path: '/metadata/resourceVersion', value: resourceVersion },
   ];
-  try {
-    return await client.patch(refOf(copy), [...guards, ...patch]);
-  } catch (error) {
-    if (isStatus(error, 413, 422)) return undefined;
-    throw error;
-  }
+  return client.patch(refOf(copy), [...guards, ...patch]).catch(ignoring(413, 422));
 }

@@ -14,6 +14,7 @@ import {
   sentence,
   shares,
   type Tone,
+  when,
   withCommands,
 } from '../html.ts';
 
@@ -83,17 +84,8 @@ function controls({ name: rollout, isPaused, phase }: RolloutRow): Content {
 }
 
 export function rolloutPage(rollout: RolloutRow, mayAct: boolean): Page {
-  const {
-    name,
-    isCurrent,
-    message = '',
-    revision,
-    wave = 0,
-    waves = [],
-    machines,
-    systems = [],
-    notices = [],
-  } = rollout;
+  const { name, isCurrent, message = '', revision, machines } = rollout;
+  const { wave = 0, waves = [], systems = [], notices = [] } = rollout;
   const [tone, title] = phaseOf(rollout);
   const headline = banner(
     tone,
@@ -107,7 +99,7 @@ export function rolloutPage(rollout: RolloutRow, mayAct: boolean): Page {
     title: revision ? `Waves of revision ${revision}` : 'Waves',
     items: waves.map((counts, index) => ({
       name: `Wave ${index + 1}`,
-      aside: markup`<span class="when">${counted(counts.total, 'site')}${index >= wave && ' · not begun'}</span>`,
+      aside: when([counted(counts.total, 'site'), index >= wave && ' · not begun']),
       notes: progressOf(counts),
     })),
   });

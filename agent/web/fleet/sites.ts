@@ -9,8 +9,9 @@ import {
   clipped,
   type Content,
   linkTo,
-  markup,
   type Markup,
+  markup,
+  newBoxesWait,
   type Tone,
   when,
 } from '../html.ts';
@@ -23,13 +24,17 @@ export interface SiteRow {
   name: string;
   labels: Record<string, string>;
   connected: boolean;
+  /** For a silent site, the concerns are those that it last reported. */
   verdict: Verdict;
+  /** By the hub's clock. Absent for a site that has never connected. */
   lastSeen?: string;
   version?: string;
   credentialExpiresAt?: string;
   freeBytes?: number;
   machines: number;
+  /** The machines whose condition UpToDate is false. */
   outOfDate: string[];
+  /** The MACs of the boxes that ask to boot and are in no PXE. */
   waiting: string[];
   /** Its machines and waiting boxes, for the search. */
   boxes: { name: string; pxe?: string; macs: string[]; address?: string; serial?: string }[];
@@ -79,14 +84,11 @@ const termsOf = (site: SiteRow): Term[] => [
   ]),
 ];
 
-const newBoxes = (count: number): string =>
-  `${figure(count)} new ${count === 1 ? 'box waits' : 'boxes wait'}`;
-
 function newsOf({ connected, lastSeen, verdict, waiting }: SiteRow): string {
   if (!lastSeen) return 'its agent has never connected';
   const told = verdict.concerns.filter(({ level }) => level !== 'notice' || verdict.level === 'notice');
   const news = told.slice(0, MAX_CONCERNS).map((concern) => clipped(sentenceOf(concern)));
-  const text = news.join('; ') || (waiting.length > 0 ? newBoxes(waiting.length) : '');
+  const text = news.join('; ') || (waiting.length > 0 ? newBoxesWait(waiting.length) : '');
   return connected ? text : `its heartbeat does not arrive${text && `; before that, ${text}`}`;
 }
 
@@ -101,26 +103,18 @@ function siteRow(site: SiteRow, matched: Content, now: number): Markup {
 
 function headline(sites: SiteRow[], rollouts: RolloutRow[]): { title: string; main: Markup } {
   const count = (state: State): number => sites.filter((site) => stateOf(site) === state).length;
-  const [down, ill, silent, changing] = [
-    count('May not boot'),
-    count('Needs a look'),
-    count('Silent'),
-    count('Changing'),
-  ];
+  const [down, ill] = [count('May not boot'), count('Needs a look')];
+  const [silent, changing] = [count('Silent'), count('Changing')];
   const halted = rollouts.filter(({ phase }) => phase === 'Halted' || phase === 'Invalid');
   const troubled = down + ill + silent;
-  const [tone, title]: [Tone, string] = troubled
-    ? [
-        down ? 'bad' : 'warn',
-        `${figure(troubled)} of ${counted(sites.length, 'site')} ${troubled === 1 ? 'needs' : 'need'} a look`,
-      ]
-    : halted.length
-      ? ['warn', 'A rollout needs a look']
-      : changing
-        ? ['busy', 'Changes are under way']
-        : sites.length
-          ? ['good', 'All is well']
-          : ['idle', 'No site yet'];
+  function verdict(): [Tone, string] {
+    const share = `${figure(troubled)} of ${counted(sites.length, 'site')}`;
+    if (troubled) return [down ? 'bad' : 'warn', `${share} ${troubled === 1 ? 'needs' : 'need'} a look`];
+    if (halted.length) return ['warn', 'A rollout needs a look'];
+    if (changing) return ['busy', 'Changes are under way'];
+    return sites.length ? ['good', 'All is well'] : ['idle', 'No site yet'];
+  }
+  const [tone, title] = verdict();
   const line = (state: State, sites: number, what: string): Content =>
     sites > 0 &&
     markup`<li class="${STATES[state]}"><b><a href="${linkTo({ state })}">${counted(sites, 'site')} ${what}</a></b></li>`;
@@ -134,12 +128,11 @@ function headline(sites: SiteRow[], rollouts: RolloutRow[]): { title: string; ma
     ),
     line('Changing', changing, 'with changes under way'),
   ];
-  const [machines, boxes] = [
-    sites.reduce((sum, site) => sum + site.machines, 0),
-    sites.reduce((sum, site) => sum + site.waiting.length, 0),
-  ];
+  const machines = sites.reduce((sum, site) => sum + site.machines, 0);
+  const boxes = sites.reduce((sum, site) => sum + site.waiting.length, 0);
   const waiting =
-    boxes > 0 && markup` <a href="${linkTo({ state: 'New boxes' })}">${newBoxes(boxes)} to be adopted</a>.`;
+    boxes > 0 &&
+    markup` <a href="${linkTo({ state: 'New boxes' })}">${newBoxesWait(boxes)} to be adopted</a>.`;
   return {
     title,
     main: banner(
