@@ -3,7 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test, type TestContext } from 'vitest';
-import { machineReport } from '../../../agent/hub/fleet-status.ts';
+import { machineReport } from '../../../agent/hub/reports.ts';
 import { loginSecret } from '../../lab/bmc.ts';
 import { tempDir } from '../../lab/cleanup.ts';
 import { eventually } from '../../lab/eventually.ts';

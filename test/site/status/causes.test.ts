@@ -3,7 +3,7 @@ import { expect, test } from 'vitest';
 import { summaryOf } from '../../../agent/api/machine.ts';
 import { machineConcerns, sentenceOf, standingOf, troubleOf } from '../../../agent/api/verdict.ts';
 import { agentConcerns } from '../../../agent/daemon/concerns.ts';
-import { machineReport } from '../../../agent/hub/fleet-status.ts';
+import { machineReport } from '../../../agent/hub/reports.ts';
 import { dhcpBoot } from '../../../agent/netboot/offers.ts';
 import { watchWarnings } from '../../../agent/site/operations/warnings.ts';
 import { keepLogLine } from '../../../agent/lib/log-tail.ts';
