@@ -19,8 +19,10 @@ async function faultOf(client: KubeClient, csr: Csr, requester: SiteIdentity): P
   const { spec } = csr;
   if (!same(await enrolledIdentity(client, requester.site), requester))
     return `this enrolment of ${requester.site} has been revoked`;
-  if (await isSpentStick(client, csr, requester)) return `the stick of ${requester.site} has been used`;
-  if (!same(spec.usages?.toSorted(), USAGES)) return `its usages must be exactly: ${USAGES.join(', ')}`;
+  if (await isSpentStick(client, csr, requester))
+    return `the stick of ${requester.site} has been used already, and its token works only once`;
+  if (!same(spec.usages?.toSorted(), USAGES))
+    return `the request's usages must be exactly: ${USAGES.join(', ')}`;
   const { faultOfRequest } = await import('../kube/pkcs10.ts');
   return faultOfRequest(Buffer.from(spec.request, 'base64').toString(), userOf(requester));
 }
@@ -34,7 +36,11 @@ export function approveRequests(session: Session): Promise<void> {
     const fault = await faultOf(client, csr, requester);
     const verdict = fault
       ? { type: 'Denied', reason: 'NotOwnIdentity', message: fault }
-      : { type: 'Approved', reason: 'OwnIdentity', message: `${requester.site} asks for its own identity` };
+      : {
+          type: 'Approved',
+          reason: 'OwnIdentity',
+          message: `${requester.site} requests a certificate for its own identity`,
+        };
     // The update carries the version that was judged, so a request that was swapped meanwhile gets nothing.
     await client.update({ ...csr, status: { conditions: [{ ...verdict, status: 'True' }] } }, 'approval');
     if (fault) log.warn({ site: requester.site, request: name, fault }, 'denied a certificate');

@@ -43,7 +43,8 @@ export function hubController(kubeconfig: string, clock: Clock, log: Log): HubCo
     fleet = await followFleet(session, live, now);
     let other: string | undefined;
     await lead(session, identity, now, (holder) => {
-      if (holder !== other) log.info({ holder }, 'standing by, since another holds the Lease');
+      if (holder !== other)
+        log.info({ holder }, 'standing by, because another "pxelet hub run" holds the Lease');
       other = holder;
       ready();
     });

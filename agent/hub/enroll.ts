@@ -67,7 +67,9 @@ export async function enrollSite(
   const namespace = await client.get({ ...NAMESPACES, name: site });
   if (!namespace) throw new Error(`not permitted to create the namespace ${site}: enrol as an administrator`);
   if (namespace.metadata.deletionTimestamp)
-    throw new Error(`the namespace ${site} is being deleted: enrol the site when it has gone`);
+    throw new Error(
+      `the namespace ${site} is being deleted: wait until that has finished, and enrol the site again`,
+    );
   if (vars) checkSiteVars({ ...siteVarsOf(namespace.metadata), ...vars });
   // In one write, so that no rollout selects the site before it has its vars.
   const metadata = { labels, annotations: vars && annotationsOf(vars) };

@@ -66,7 +66,7 @@ function problemsOf(
   const messages: Record<Problem['reason'], (pxe: PxeReport) => string | undefined> = {
     Conflict: ({ conflict }) => conflict,
     Failing: ({ site, failure }) => failure ?? failed.get(site)?.[0]?.failure,
-    Silent: ({ site }) => (isConnected(site) ? undefined : 'its heartbeat does not arrive'),
+    Silent: ({ site }) => (isConnected(site) ? undefined : 'no heartbeat from its agent'),
   };
   return PROBLEMS.flatMap((reason) =>
     pxes.flatMap((pxe) => {

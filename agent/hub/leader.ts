@@ -74,6 +74,6 @@ export async function refuseStale(client: KubeClient, now: ServerClock): Promise
   if (lease && isHeld(lease, now())) return;
   const how = lease
     ? `was last seen ${formatDuration(now() - lastWritten(lease))} ago`
-    : 'has never held its Lease';
-  throw new Error(`this data is stale: "pxelet hub run" ${how}`);
+    : 'has never run here';
+  throw new Error(`this data is stale: "pxelet hub run" ${how}, so check that it is running`);
 }

@@ -20,7 +20,7 @@ export const annotationsOf = (vars: SiteVars): Record<string, string> =>
 
 export function checkSiteVars(vars: SiteVars): void {
   if (Object.keys(vars).length > LIMITS.siteVars)
-    throw new Error(`a site has at most ${LIMITS.siteVars} vars`);
+    throw new Error(`a site can have at most ${LIMITS.siteVars} vars`);
   for (const [key, value] of Object.entries(vars)) {
     if (!KEY.test(key))
       throw new Error(

@@ -258,6 +258,7 @@ export async function readServerClock(client: KubeClient, clock: Clock): Promise
     kind: 'SelfSubjectReview',
   });
   const offsetMs = Date.parse(metadata.creationTimestamp ?? '') - clock.monotonic();
-  if (Number.isNaN(offsetMs)) throw new Error(`${client.server} does not tell its time`);
+  if (Number.isNaN(offsetMs))
+    throw new Error(`${client.server} does not report its time in a SelfSubjectReview`);
   return () => clock.monotonic() + offsetMs;
 }

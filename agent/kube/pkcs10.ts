@@ -30,13 +30,13 @@ export function faultOfRequest(requestPem: string, user: string): string | undef
   try {
     const request = new Pkcs10CertificateRequest(requestPem);
     // Given several blocks, or stray text, the signer's parser might read another request than ours.
-    if (request.toString('pem').trim() !== requestPem.trim()) return 'it must be one plain PEM block';
+    if (request.toString('pem').trim() !== requestPem.trim()) return 'the request must be a single PEM block';
     // An organisation in the subject would be a group at the hub.
     if (!same(request.subjectName.toJSON(), [{ CN: [user] }]))
-      return `its subject must be exactly CN=${user}`;
-    if (request.attributes.length > 0) return 'it must ask for no alternative name or other extension';
+      return `the request's subject must be exactly CN=${user}`;
+    if (request.attributes.length > 0) return 'the request must have no alternative name or other extension';
     return undefined;
   } catch {
-    return 'it cannot be parsed';
+    return 'the request cannot be parsed';
   }
 }

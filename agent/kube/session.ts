@@ -80,7 +80,10 @@ export function createSession(
             if (!isAbsent && (!optional || !isStatus(error, 403))) throw error;
             (isAbsent ? notServed : forbidden)?.();
             if (tries === 0 && !isAbsent)
-              log.info({ kind: collection.kind }, 'not permitted to watch this kind; going on without');
+              log.info(
+                { kind: collection.kind },
+                'not permitted to watch this kind, so continuing without it',
+              );
             begun();
             await sleep(FORBIDDEN_RETRY_MS, signal);
           }
@@ -102,7 +105,7 @@ export function createSession(
           // Someone else wrote first. The retry reads what they wrote.
           if (isStatus(error, 409)) return;
           if (logged.get(key) !== messageOf(error))
-            log.warn({ name: key, error: messageOf(error) }, 'failed, and will be tried again');
+            log.warn({ name: key, error: messageOf(error) }, 'a reconcile failed, and will be retried');
           logged.set(key, messageOf(error));
           failed?.(key, error);
         },

@@ -223,7 +223,9 @@ async function bodyOf(response: IncomingMessage, server: string, silenceMs: numb
 
 /** The parser's own error is left out: it quotes the text, which may be a Secret's. */
 export function garbled(server: string): ConnectionError {
-  return new ConnectionError(`${server} sent an answer that is not the Kubernetes API's`);
+  return new ConnectionError(
+    `${server} sent a response that is not from a Kubernetes API server: check the kubeconfig's server and any proxy`,
+  );
 }
 
 function unreachable(server: string, cause: unknown): ConnectionError {

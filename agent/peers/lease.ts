@@ -83,7 +83,8 @@ export async function heartbeat(
 export function guardLease(session: Session, namespace: string, holder: string | undefined): Promise<void> {
   const { name, ...kind } = leaseRef(namespace);
   const check = (found: string | undefined): void => {
-    if (found !== holder) throw new Error(`the Lease ${namespace}/${name} is no longer ours`);
+    if (found !== holder)
+      throw new Error(`the Lease ${namespace}/${name} was deleted, or another agent has taken it`);
   };
   return session.watch(
     { ...kind, fieldSelector: `metadata.name=${name}` },

@@ -39,7 +39,7 @@ export function createSweeps(options: Options): Sweeps {
     const found = orphans.map(describeRef);
     state.orphans = afresh ? found : [...state.orphans, ...found];
     if (found.length)
-      log.warn({ orphans: found.slice(0, 20) }, 'objects of an unknown PXE are left as they are');
+      log.warn({ orphans: found.slice(0, 20) }, 'found objects of an unknown PXE, which are not pruned');
     for (const key of due.keys()) swept.add(key);
     for (const each of skipped) swept.delete(keyOf(each));
     if (afresh) for (const owner of owners) sweptOwners.add(owner);

@@ -105,6 +105,6 @@ export function discoveredCard(site: SiteModel, query: URLSearchParams): Content
   return card({
     ...{ id: 'discovered', title: 'Waiting boxes', items, held: query.getAll('open') },
     command: `pxelet get discovered${flag}`,
-    hint: !controls && markup`No PXE lists them. Add one with <code>pxelet adopt MAC${flag}</code>.`,
+    hint: !controls && markup`No PXE lists these boxes. Add one with <code>pxelet adopt MAC${flag}</code>.`,
   });
 }

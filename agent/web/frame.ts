@@ -51,7 +51,7 @@ export function framed({ name, title, main }: Page, { trail, aside, footer, sile
       markup`<template id="silent" data-title="${name}: ${silence.title}">
       <section id="headline" class="bad" aria-live="polite">
         <h1>${silence.title}</h1>
-        <p>What this page shows is from <time></time> UTC. ${silence.advice}</p>
+        <p>This page was last updated at <time></time> UTC. ${silence.advice}</p>
       </section>
     </template>`
     }

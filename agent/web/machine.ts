@@ -97,16 +97,16 @@ const DRIVERS: Record<string, string> = {
 };
 
 const RESTART_STEPS: Record<RestartStatus['step'], string> = {
-  stage: 'its new system is being written, while it goes on working',
-  drain: 'its work is being moved to other nodes',
-  leave: 'it is being taken out of the cluster',
+  stage: 'its new system is being written, while the node stays in service',
+  drain: 'its node is being drained',
+  leave: 'it is being removed from the cluster',
   restart: 'it has been told to restart',
   install: 'it is being installed',
   trial: 'it is trying its new system',
   erase: 'its disks are being erased',
-  unlist: 'it is being taken off the list',
-  join: 'it is awaited in the cluster',
-  uncordon: 'it is being given work again',
+  unlist: 'it is being removed from its PXE',
+  join: 'waiting for its Node to become Ready',
+  uncordon: 'its node is being uncordoned',
 };
 
 function facts(machine: MachineRow, leased: string[], isKeptOff: boolean | undefined): Content {

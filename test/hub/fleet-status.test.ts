@@ -56,7 +56,7 @@ test('merges sites, machines, images and MACs', () => {
         { site: 'c', reason: 'Conflict', message: 'Conflict' },
         { site: 'd', reason: 'Failing', message: 'wrong digest' },
         { site: 'e', reason: 'Failing', message: 'node-1 failed: no disk' },
-        { site: 'f', reason: 'Silent', message: 'its heartbeat does not arrive' },
+        { site: 'f', reason: 'Silent', message: 'no heartbeat from its agent' },
       ],
       requests: [],
       duplicateMacs: [{ mac: 'aa', machines: ['a/node-1', 'b/discovered-aa'] }],

@@ -220,11 +220,16 @@ test('a site that is away says so at once, and retires a machine when it returns
   // The API server dates a Lease by its last write.
   await server.admin.delete(leaseRef(SITE), { uid: (await server.admin.get(leaseRef(SITE)))!.metadata.uid! });
   for (const line of ['logs node-1', 'history workers'])
-    expect(await as('alice', line)).toMatchObject({ code: 1, stderr: expect.stringContaining('it is away') });
+    expect(await as('alice', line)).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining('it is not connected to the hub'),
+    });
   expect(await as('alice', 'events')).toMatchObject({
     code: 0,
     stdout: expect.stringContaining('node-1'),
-    stderr: expect.stringContaining('it is away. These are the steps that it last reported'),
+    stderr: expect.stringContaining(
+      'it is not connected to the hub. These are the steps that it last reported',
+    ),
   });
   expect(await at('status')).toMatch(/^The agent does not answer/);
 

@@ -320,7 +320,7 @@ test("a list's passwords reach the site as Secrets, and its machine is restarted
 });
 
 test('what the hub cannot do is said', async () => {
-  expect((await hub.cli(['get', 'leases', '--site', site.name])).stderr).toContain('ask on site');
+  expect((await hub.cli(['get', 'leases', '--site', site.name])).stderr).toContain('run the command on site');
   expect((await hub.cli(['get', 'pxes', '--site', 'nowhere'])).stderr).toContain(
     'the hub has no site nowhere',
   );

@@ -110,7 +110,7 @@ test('setting upgrade during the soak is a new revision, which begins at the can
   const { sites, roll, until, status } = await startFleet(hub, 'flip', 2, { soak: '1h' });
   hub.control();
   await roll('v2', { upgrade: false });
-  await until({ message: 'wave 1 of 2 is healthy, and soaks' });
+  await until({ message: 'wave 1 of 2 is healthy, and waits for spec.soak to pass' });
   const { revision } = await status();
   await roll('v2', { soak: '1s' });
   await until(
@@ -154,7 +154,7 @@ test('a site whose machine cannot be restarted fails after two hours, and one wh
     {
       phase: 'Halted',
       halted: expect.stringContaining(
-        `1 site fails, and maxFailures is 0. ${stuck.name}: no progress for 2h: ${cause}`,
+        `1 site is failing, and maxFailures is 0. ${stuck.name}: no progress for 2h: ${cause}`,
       ),
     },
     [],
@@ -169,7 +169,7 @@ test('a revision that only silent sites kept from being complete is the one that
   const mend = await sites[1].vanish();
   hub.control();
   await roll('v2');
-  await until({ message: 'wave 2 of 2 has no site that can be done' });
+  await until({ message: 'wave 2 of 2 has no site that can take the revision' });
   const { revision } = await status();
   await roll('bad');
   await until({ phase: 'Halted' });
@@ -224,7 +224,7 @@ test("a site's own image outlasts a revision that changes a var, and gives way t
 
   await roll('v1', {}, { vars: { colour: 'red' } });
   await eventually(() => own.stored().vars.colour === 'red');
-  await until({ notices: [notice(own, 'leftOut', 'spec.boot.kernel has been changed there')] });
+  await until({ notices: [notice(own, 'leftOut', 'spec.boot.kernel was changed at the site')] });
   expect([wipesAt(sites), imagesAt(sites)]).toEqual([
     ['v1', 'v1,v2'],
     ['v1', 'v2'],
@@ -308,7 +308,7 @@ test('a store of three boxes that could not tell a dead image from a good one is
   hub.control();
   await roll('v2');
   await until({
-    message: 'wave 2 of 2 has no site that can be done',
+    message: 'wave 2 of 2 has no site that can take the revision',
     notices: [notice(sites[1], 'leftOut', "cannot see the cluster's Nodes")],
   });
   expect(wipesAt(sites)).toEqual(['v1,v2', 'v1,v1,v1']);

@@ -35,7 +35,10 @@ test('a dozen sites go wave by wave, keep their own fields, get a Secret, and ou
   hub.control();
   await roll('v2', {}, template);
   const remedy = commandToBind(SECRET_ROLES.read, 'default');
-  await until({ phase: 'Invalid', message: `"hub run" may not read Secret default/login: ${remedy}` });
+  await until({
+    phase: 'Invalid',
+    message: `"pxelet hub run" may not read Secret default/login. To allow it, run: ${remedy}`,
+  });
   await hub.admin.mergePatch({ ...ROLLOUTS, name: 'dozen' }, { spec: { sites: { matchLabels: null } } });
   await putSecret(hub, 'one');
   await until({ message: 'spec.sites selects no site' });
@@ -140,7 +143,11 @@ test('a failing canary halts it, a site that is away never gets that image, and 
 
   // A site that goes back by itself is no evidence for the revision, and is not overruled.
   await changePxe(canary.agent.site, 'halt', (spec) => ({ ...spec, boot: bootOf('v1') }));
-  await until({ notices: [{ site: canary.name, message: 'spec.boot.kernel has been changed there since' }] });
+  await until({
+    notices: [
+      { site: canary.name, message: 'spec.boot.kernel was changed at the site after the rollout set it' },
+    ],
+  });
 });
 
 test('a canary that never joins halts it, and status --watch follows it to the halt and to the end', async () => {

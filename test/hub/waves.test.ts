@@ -247,7 +247,7 @@ test('a percentage that earlier waves have covered passes, and a selector that f
   ).toBe(3);
   expect(nextStep(specWith({ waves }), BEGUN, [site('b', 'fresh')], 0)).toMatchObject({
     grants: new Map(),
-    status: { message: 'wave 1 of 3 has no site that can be done' },
+    status: { message: 'wave 1 of 3 has no site that can take the revision' },
   });
 });
 
@@ -261,7 +261,7 @@ test('overrides merge maps by key, and replace an asset whole', () => {
 
 test.each([
   [{ ...template, machines: [] }, 'each site lists its own'],
-  [{ ...template, upgrade: 1 }, 'has no upgrade'],
+  [{ ...template, upgrade: 1 }, 'cannot have upgrade'],
   [{ ...template, polcy: 'Once' }, 'for a, template.polcy'],
   [{ ...template, files: { big: 'x'.repeat(200_000) } }, 'limit of 131072 bytes'],
 ])('a faulty template is named: %#', (template, fault) => {

@@ -81,7 +81,7 @@ async function awaitAction(client: KubeClient, created: KubeObject): Promise<voi
     // The margin covers the seconds to which the hub's clock is read.
     if (!phase && waitedMs > ACTION_TTL_MS + 3000)
       throw new Error(
-        'nothing was done: an operator\'s actions need "pxelet hub run", and it has not answered',
+        'the action has expired, so nothing was done: check that "pxelet hub run" is running at the hub',
       );
     if (waitedMs > RUNNING_MS)
       throw new Error('"pxelet hub run" has not finished the action: check whether it took effect');

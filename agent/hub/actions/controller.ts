@@ -23,7 +23,8 @@ export async function serveActions(session: Session, now: ServerClock): Promise<
   async function carryOut({ metadata, spec }: KubeObject): Promise<void> {
     const { user, preview, action: given } = actionSpec.parse(spec);
     const asked = action.safeParse(given).data;
-    if (!asked) throw new Error('this "hub run" knows no such action');
+    if (!asked)
+      throw new Error('this version of "pxelet hub run" knows no such action: upgrade pxelet at the hub');
     // The right to create it was checked for its own namespace.
     if (namespaceOf(asked) !== metadata.namespace)
       throw new Error(`this action belongs in the namespace ${namespaceOf(asked)}`);
@@ -45,11 +46,14 @@ export async function serveActions(session: Session, now: ServerClock): Promise<
     });
 
     if (phase === 'Running')
-      await write(object, failed('"hub run" was interrupted: check whether the action took effect'));
+      await write(object, failed('"pxelet hub run" was interrupted: check whether the action took effect'));
     else if (phase && ageMs < KEPT_MS) queue.add(key, KEPT_MS - ageMs);
     else if (phase) await client.delete(refOf(object), { uid: object.metadata.uid ?? '' });
     else if (ageMs > ACTION_TTL_MS)
-      await write(object, failed('"hub run" did not see it in time, so nothing was done'));
+      await write(
+        object,
+        failed('the action expired before "pxelet hub run" saw it, so nothing was done: try again'),
+      );
     else {
       // Committed before the act, so that no crash repeats it.
       const running = await write(object, { phase: 'Running' });

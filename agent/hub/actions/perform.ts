@@ -28,7 +28,7 @@ export interface Prepared<Outcome> {
 /** The action would now do something else than its author was shown. */
 export class PreviewChanged extends Error {
   constructor() {
-    super('something has changed since the preview, so nothing was done');
+    super('something has changed since the preview, so nothing was done: try again');
   }
 }
 
@@ -59,7 +59,7 @@ export async function prepareAtSite(
     // For a machine that is listed, "adopt" would be an edit of its entry.
     if (asked.verb === 'adopt' && !discovered.some(({ mac }) => mac === asked.mac))
       throw new Error(
-        `no box ${asked.mac} waits at ${asked.site}, and an operator can adopt only one that does`,
+        `${asked.mac} is not a discovered box at ${asked.site}, and the role pxelet-operator can adopt only discovered boxes`,
       );
   }
   const args = argumentsOf(asked);

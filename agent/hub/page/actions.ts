@@ -35,7 +35,7 @@ async function permittedAction({ visitor, user, query }: Asking): Promise<Action
   if (!asked)
     throw new Refusal(
       400,
-      `That is no valid action: ${error.issues[0]?.path.join('.')}: ${error.issues[0]?.message}`,
+      `The action is not valid: ${error.issues[0]?.path.join('.')}: ${error.issues[0]?.message}`,
     );
   if (!(await visitor.may('create', 'pxeactions', namespaceOf(asked))))
     throw new Refusal(403, `${user} may not ${asked.verb}: that needs the role pxelet-operator`);

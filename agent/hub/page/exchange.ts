@@ -18,7 +18,7 @@ export class Refusal extends Error {
 
 export async function readForm(request: IncomingMessage): Promise<URLSearchParams> {
   if (!(Number(request.headers['content-length']) <= MAX_FORM_BYTES))
-    throw new Refusal(413, `A form must state its length, and have at most ${MAX_FORM_BYTES} bytes`);
+    throw new Refusal(413, `A form needs a Content-Length of at most ${MAX_FORM_BYTES} bytes`);
   return new URLSearchParams(await readText(request));
 }
 

@@ -59,7 +59,8 @@ export function fleetPage(parts: Parts): (request: IncomingMessage) => Promise<R
   async function refuseUnlessViewer(visitor: Visitor, query: URLSearchParams): Promise<void> {
     const [site, rollout] = [query.get('site') || undefined, query.get('rollout')];
     if (site && rollout) throw new Refusal(400, 'Name either a site or a rollout');
-    if (site && !dnsLabel.safeParse(site).success) throw new Refusal(404, 'That is not the name of a site');
+    if (site && !dnsLabel.safeParse(site).success)
+      throw new Refusal(404, 'The site name in the address is not valid');
     for (const resource of ['pxes', 'pxemachines', ...(rollout ? ['pxerollouts'] : [])])
       if (!(await visitor.may('list', resource, site)))
         throw new Refusal(

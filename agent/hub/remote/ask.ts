@@ -15,7 +15,7 @@ const PATIENCE_MS = { node: 65_000, agent: 20_000 };
 const LOOK_EVERY_MS = 250;
 
 async function whyUnaskable(client: KubeClient, copy: SiteCopy): Promise<string | undefined> {
-  if (!copy.agent || !(await isConnected(client, copy))) return 'it is away';
+  if (!copy.agent || !(await isConnected(client, copy))) return 'it is not connected to the hub';
   if (isOlder(copy.agent)) return 'its agent is too old: upgrade pxelet there';
   return copy.pxes.length === 0 ? 'it has no PXE at the hub' : undefined;
 }
@@ -33,7 +33,7 @@ export async function askSite<T>(client: KubeClient, copy: SiteCopy, spec: Quest
     let hint = 'its uplink may be down';
     await announceQuestion(client, site, asked.metadata.name).catch((error: unknown) => {
       if (!isStatus(error, 403)) throw error;
-      hint += ', or no "pxelet hub run" passes your question on';
+      hint += ', or "pxelet hub run", which forwards the request, may not be running';
     });
     const patienceMs = PATIENCE_MS[spec.about === 'journal' && spec.name ? 'node' : 'agent'];
     for (

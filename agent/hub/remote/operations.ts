@@ -61,7 +61,10 @@ export async function callAtHub(
       ...editsOf(client, copy, (user ?? (await ownUser(client))).slice(0, MAX_USER_LENGTH)),
     };
     const edit = edits[name];
-    if (!edit) throw new Error(`the hub is not told of a site's ${name}: ask on site`);
+    if (!edit)
+      throw new Error(
+        `sites do not report their ${name} to the hub: run the command on site, without --site`,
+      );
     try {
       return await Reflect.apply(edit, undefined, args);
     } catch (error) {
@@ -105,7 +108,7 @@ function editsOf(client: KubeClient, copy: SiteCopy, user: string): Edits {
       const results = await onSite.cancelReinstall(machine);
       if (results.some(({ change }) => change !== 'unchanged')) return results;
       throw new Error(
-        `spec.upgrade has asked for the upgrade of ${machine}: from the hub, lower it to take that back`,
+        `the upgrade of ${machine} was requested by spec.upgrade: to cancel it from the hub, lower spec.upgrade`,
       );
     },
     async restart(machines) {
@@ -151,7 +154,9 @@ function editsOf(client: KubeClient, copy: SiteCopy, user: string): Edits {
       const pxe = pxeNamed(requireMachine(facts, machine).pxe.name);
       const open = statusOf(machine)?.retirement;
       if (statusOf(machine)?.restart?.step === 'erase')
-        throw new Error(`the disks of ${machine} are being erased already`);
+        throw new Error(
+          `the disks of ${machine} are being erased already, so its retirement cannot be cancelled`,
+        );
       // The site may have taken one in, and not removed it from the list yet.
       const ids = [open, ...retirementsOf(pxe, machine).map(({ id }) => id)].flatMap((id) => id ?? []);
       if (ids.length === 0) throw new Error(`no retirement of ${machine} is pending`);

@@ -24,7 +24,12 @@ export interface SiteCopy {
 
 const UNREPORTED: PxeStatus = {
   conditions: [
-    { type: 'Ready', status: 'False', reason: 'Unreported', message: 'the site has not reported on it yet' },
+    {
+      type: 'Ready',
+      status: 'False',
+      reason: 'Unreported',
+      message: 'the site has not reported on this PXE yet',
+    },
   ],
   machines: { total: 0, pending: 0, installing: 0, installed: 0, failed: 0, ready: 0, booted: 0 },
   image: {},

@@ -94,7 +94,7 @@ export function describeOutcome(
   verb: RolloutAction['verb'],
   { revision, wasHalted }: RolloutOutcome,
 ): string {
-  if (verb === 'pause') return 'paused. Sites that have the revision go on with it.';
+  if (verb === 'pause') return 'paused. Sites that already have the revision continue with it.';
   if (verb === 'resume')
     return `resumed${wasHalted ? '. It halts again if more than maxFailures sites still fail.' : ''}`;
   return revision ? `goes back to revision ${revision}` : 'is undone: each site gets what it had before';
@@ -109,4 +109,4 @@ export function describeIntent(verb: RolloutAction['verb'], outcome: RolloutOutc
 }
 
 export const describeTurn = (verb: RolloutAction['verb']): string =>
-  `in its site's wave, unless it has the ${verb === 'undo' ? 'earlier' : 'new'} system already:`;
+  `each machine changes in its site's wave, unless it has the ${verb === 'undo' ? 'earlier' : 'new'} system already:`;

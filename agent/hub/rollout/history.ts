@@ -96,7 +96,7 @@ export function planUndo(name: string, spec: object, status: object): Undo {
   if (target?.revision === stored.revision) return { status: stored, target };
   const undone = union(stored.abandoned ?? [], [stored.revision], isBegun ? [] : [revisionId(present)]);
   return {
-    status: { ...rest, phase: 'Progressing', message: 'it is being undone', wave: 1, undone },
+    status: { ...rest, phase: 'Progressing', message: 'the revision is being undone', wave: 1, undone },
     target,
   };
 }

@@ -42,11 +42,12 @@ export function faultOf(
 ): string | undefined {
   const { template, overrides } = revision;
   if (Buffer.byteLength(JSON.stringify([template, overrides])) > ROLLOUT_LIMITS.revisionBytes)
-    return `the template and its overrides exceed the limit of ${ROLLOUT_LIMITS.revisionBytes} bytes: make large files assets`;
+    return `the template and its overrides exceed the limit of ${ROLLOUT_LIMITS.revisionBytes} bytes: move large files to spec.assets`;
   const parts = [template, ...overrides.map(({ spec }) => spec)];
-  if (parts.some((part) => 'machines' in part)) return 'a template has no machines: each site lists its own';
+  if (parts.some((part) => 'machines' in part))
+    return 'a template cannot have machines: each site lists its own';
   if (parts.some((part) => 'upgrade' in part))
-    return 'a template has no upgrade: set spec.upgrade of the rollout to true';
+    return 'a template cannot have upgrade: set spec.upgrade of the rollout to true';
 
   const specOf = specsOf(revision);
   for (const [spec, site] of new Map(sites.map(({ name, labels }) => [specOf(labels), name]))) {

@@ -23,11 +23,11 @@ export async function readSources(
     const ref = { ...SECRETS, ...where };
     try {
       const source = await client.get(ref);
-      if (!source) return `the hub has no ${describeRef(ref)}`;
+      if (!source) return `the hub has no ${describeRef(ref)}: create it, or remove it from spec.secrets`;
       sources.push(source);
     } catch (error) {
       if (!isStatus(error, 403)) throw error;
-      return `"hub run" may not read ${describeRef(ref)}: ${commandToBind(SECRET_ROLES.read, where.namespace)}`;
+      return `"pxelet hub run" may not read ${describeRef(ref)}. To allow it, run: ${commandToBind(SECRET_ROLES.read, where.namespace)}`;
     }
   }
   return sources;

@@ -33,7 +33,7 @@ export interface Standing {
   hasFailedUpgrade?: boolean;
 }
 
-export const SILENT: Standing = { state: 'silent', message: 'its heartbeat does not arrive' };
+export const SILENT: Standing = { state: 'silent', message: 'no heartbeat from its agent' };
 export const WAITING: Standing = { state: 'waiting', message: '' };
 export const DONE: Standing = { state: 'done', message: '' };
 export const failing = (message: string): Standing => ({ state: 'failing', message });
@@ -58,7 +58,7 @@ export function blindSpot({ machines }: SiteReport, hasNodeService: boolean): st
   const hidden = hasNodeService ? undefined : machines.find(({ isNodeHidden }) => isNodeHidden);
   return (
     hidden &&
-    `its agent cannot see the cluster's Nodes, so nothing would show that ${hidden.name} works after an upgrade`
+    `its agent cannot see the cluster's Nodes, so it could not check that ${hidden.name} works after an upgrade`
   );
 }
 
@@ -90,11 +90,12 @@ export function standingOf(site: SiteReport, pxe: PxeReport, mark: MarkReport, i
 
 function lastReported(site: SiteReport, pxe: PxeReport, mark: MarkReport, isUndone: boolean): Standing {
   const { machines, agent } = site;
-  if (mark.isBehind) return updating('it has yet to take the revision in', 0);
+  if (mark.isBehind) return updating('its agent has not read the revision yet', 0);
   // A Secret travels apart from the PXE, and may come a moment later.
   const fault = pxe.conflict ?? (pxe.unready?.reason === 'SecretMissing' ? undefined : pxe.failure);
   if (fault) return failing(fault);
-  const altered = mark.altered && leftOut(`${mark.altered.field} has been changed there since`);
+  const altered =
+    mark.altered && leftOut(`${mark.altered.field} was changed at the site after the rollout set it`);
   // With an image of its own, its health says nothing of the revision.
   if (altered && mark.altered?.isImage && !isUndone) return altered;
   if (pxe.unready || !pxe.cached)
@@ -172,7 +173,7 @@ function byMachines(
     !(upgrades && (machine.isBusy || (wasRaised && machine.upToDate?.reason === 'OtherImage')));
   const behind = machines.find((machine) => !isThere(machine));
   if (behind) return onItsWay(`${behind.name} ${behind.request ?? 'is not healthy on the revision yet'}`);
-  if (machines.length < total) return onItsWay('it has yet to report its machines');
+  if (machines.length < total) return onItsWay('its agent has not reported its machines yet');
   if (!upgrades) return DONE;
 
   const atRisk = wouldBeWiped(machines, pxe.cached);
@@ -188,6 +189,6 @@ function byMachines(
   );
   const [first] = unreached;
   if (!first) return { ...DONE, isProof };
-  const others = unreached.length > 1 ? ` (${unreached.length} machines are out of reach)` : '';
+  const others = unreached.length > 1 ? ` (${unreached.length} machines are affected)` : '';
   return { state: 'outOfDate', message: first + others, isProof };
 }

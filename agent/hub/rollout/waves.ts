@@ -135,14 +135,14 @@ function obstacleTo(site: SiteReport, given: RawSpec, kept: Begun, nowMs: number
   const blind = kept.upgrades && blindSpot(site, given.image !== undefined);
   if (blind) return blind;
   if (kept.upgrades && counterFor(site, kept) > MAX_COUNTER)
-    return `its counter upgrade has reached ${MAX_COUNTER}: name the image in its PXE, and run "pxelet reinstall" there`;
+    return `its spec.upgrade has reached the maximum of ${MAX_COUNTER}: set the image in its PXE, and run "pxelet reinstall" there`;
   const { upgrade = 0, rollout } = pxe ?? {};
   if (
     upgrade > kept.upgrade &&
     upgrade <= highestOwnCounter(kept.upgrade, nowMs) &&
     upgrade !== rollout?.raise?.to
   )
-    return 'its counter upgrade is ahead, so it may have a later revision that the hub has lost';
+    return "its spec.upgrade is higher than the rollout's, so it may have a later revision that the hub has lost";
   return undefined;
 }
 
@@ -155,12 +155,12 @@ function placeSites(spec: RolloutSpec, kept: Begun, sites: SiteReport[], nowMs: 
       const standing = standingOf(site, pxe, pxe.rollout, wasRestored(site, kept));
       const hasOther = pxe.rollout.revision !== kept.revision && !isUndone(kept);
       return hasOther && standing.state === 'done'
-        ? leftOut('it has what it had before the undo, until the next revision')
+        ? leftOut('the undo has restored its earlier spec, which it keeps until the next revision')
         : standing;
     }
     if (isUndone(kept))
       return kept.undone?.includes(pxe?.rollout?.revision ?? '')
-        ? leftOut('what it had before is not known')
+        ? leftOut('its earlier spec is not known, so the undo cannot restore it')
         : DONE;
     const obstacle = obstacleTo(site, specOf(site.labels), kept, nowMs);
     if (obstacle) return leftOut(obstacle);
@@ -218,7 +218,7 @@ function whyNotPassed(spec: RolloutSpec, kept: Begun, placed: Placed[], wave: nu
   if (members.some(isOnItsWay)) return 'is under way';
   // What an undo goes back to has been tried before.
   if (kept.undone) return undefined;
-  if (!members.some(isReached)) return 'has no site that can be done';
+  if (!members.some(isReached)) return 'has no site that can take the revision';
   const isLast = wave === spec.waves.length;
   const needsProof =
     spec.upgrade && (!isLast || placed.some((each) => isReached(each) && hasInstalls(each.site)));
@@ -279,7 +279,7 @@ export function nextStep(
   // A halt stays, even if the failing site falls silent.
   const failures = placed.filter(({ state }) => state === 'failing');
   if (!completed && failures.length > spec.maxFailures)
-    halted ??= `${failures.length} ${failures.length === 1 ? 'site fails' : 'sites fail'}, and maxFailures is ${spec.maxFailures}. ${failures[0]?.site.name}: ${failures[0]?.message}`;
+    halted ??= `${failures.length} ${failures.length === 1 ? 'site is failing' : 'sites are failing'}, and maxFailures is ${spec.maxFailures}. ${failures[0]?.site.name}: ${failures[0]?.message}`;
   const runs = !halted && !spec.paused && !completed;
 
   const members = placed.filter((each) => each.wave === wave);
@@ -335,7 +335,7 @@ function phaseOf(
   if (isOver) return { phase: 'Undone', message: `the sites have what they had before${rest}` };
   if (placed.length === 0) return { phase: 'Progressing', message: 'spec.sites selects no site' };
   const how = kept.healthySince
-    ? 'is healthy, and soaks'
+    ? 'is healthy, and waits for spec.soak to pass'
     : (whyNotPassed(spec, kept, placed, kept.wave) ?? 'is under way');
   return { phase: 'Progressing', message: `${where} ${how}` };
 }

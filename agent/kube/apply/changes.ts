@@ -100,5 +100,5 @@ function withoutValues({ status, reason, message, fields }: ApiError): string {
   if (QUOTES_NO_VALUE.test(message)) return message;
   const paths = SCHEMA_MISMATCH.test(message) ? (/\): (\.[\w.-]+): /.exec(message)?.slice(1) ?? []) : fields;
   const where = paths.length > 0 ? ` at ${paths.join(', ')}` : '';
-  return `refused as ${reason || `HTTP ${status}`}${where} (the server's words may quote the Secret, and are left out)`;
+  return `refused as ${reason || `HTTP ${status}`}${where} (the server's message is left out, because it may quote the Secret)`;
 }

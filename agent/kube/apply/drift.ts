@@ -99,7 +99,8 @@ export function createDrift(client: KubeClient, namespace: string, log: Log): Dr
       } catch (error) {
         if (!isStatus(error, 403, 404, 405)) throw error;
         const fields = { kind, namespace: scope, error: messageOf(error) };
-        if (refusals === 1) log.info(fields, 'cannot watch a kind; its drift is put right at each resync');
+        if (refusals === 1)
+          log.info(fields, 'cannot watch this kind, so its drift is corrected only at each resync');
       } finally {
         view.current = false;
         views.delete(keyOf(collection, scope));

@@ -33,7 +33,11 @@ export function createSweeper({ client, inventory, namespace, allow, log }: Appl
     } catch (error) {
       const isItsOwn = isUnreachable(error) ? await isWell(client, error) : error instanceof ApiError;
       if (!isItsOwn) throw error;
-      if (!reported.has(what)) log.info({ what, error: messageOf(error) }, 'left out of the sweep');
+      if (!reported.has(what))
+        log.info(
+          { what, error: messageOf(error) },
+          'cannot list these objects, so the search for orphans skips them',
+        );
       reported.add(what);
       return undefined;
     }

@@ -144,7 +144,7 @@ export function createLeaseKeeper({ cluster, identity, clock, servers, intent }:
     onRound: rounds.on,
     async keys() {
       if (!client)
-        throw new Error(`k3s has the agents' key, and is away: ${error ?? 'it has not answered yet'}`);
+        throw new Error(`cannot read the agents' key from k3s: ${error ?? 'k3s has not answered yet'}`);
       const secret = await client.get({ ...SECRETS, namespace, name: KEYS_SECRET });
       return decodeSecretData(secret?.data as Record<string, string> | undefined);
     },

@@ -116,7 +116,7 @@ export function createAuthenticator(
     }
     if (identity.site !== name)
       throw new Error(
-        `${kubeconfig} enrols the site ${identity.site}, but hub.site is ${name}: correct either`,
+        `${kubeconfig} enrols the site ${identity.site}, but hub.site is ${name}: correct one of them`,
       );
 
     const enrolment = { configured, identity, signal };

@@ -46,7 +46,7 @@ export function createCsrClient(): CsrClient {
     }
     throw new Error(
       status?.conditions?.length
-        ? `the certificate request ${name} is approved, but nothing signs for ${SIGNER}: give the site an ordinary kubeconfig`
+        ? `the certificate request ${name} is approved, but the hub has no signer for ${SIGNER}: give the site an ordinary kubeconfig`
         : `the certificate request ${name} waits for approval: is "pxelet hub run" running at the hub?`,
     );
   };

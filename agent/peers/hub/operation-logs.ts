@@ -23,7 +23,10 @@ export async function shareOperationLogs(
     .list({ ...OPERATION_LOGS, namespace }, (object) => [object.metadata.name, operationsIn(object)] as const)
     .catch((error: unknown) => {
       if (!isKindNotServed(error) && !isStatus(error, 403)) throw error;
-      log.warn({ error: messageOf(error) }, 'the hub keeps no operations: run "pxelet hub enroll" there');
+      log.warn(
+        { error: messageOf(error) },
+        'cannot store the operation log at the hub: run "pxelet hub enroll SITE" there',
+      );
     });
   if (!list) return;
 

@@ -34,7 +34,7 @@ async function resultOf(site: Site, { about, name, lines, revision }: Question):
 
 async function answerTo(site: Site, { spec }: KubeObject): Promise<Answer> {
   const asked = question.safeParse(spec).data;
-  if (!asked) return { error: 'the agent does not know this question: upgrade pxelet there' };
+  if (!asked) return { error: "the site's agent does not support this request: upgrade pxelet there" };
   return resultOf(site, asked).then(
     (result) => ({ result: JSON.stringify(result) }),
     (error: unknown) => ({ error: messageOf(error) }),
@@ -64,13 +64,13 @@ export function answerQuestions(site: Site, session: Session, namespace: string)
   const queue = session.queue(async () => {
     const list = await client.list({ ...QUESTIONS, namespace }).catch((error: unknown) => {
       if (!isKindNotServed(error) && !isStatus(error, 403)) throw error;
-      log.warn({ error: messageOf(error) }, 'cannot read the questions');
+      log.warn({ error: messageOf(error) }, 'cannot read the PXEQuestions at the hub');
     });
     // A journal takes a while, and holds up no other answer. The asker may have left meanwhile.
     for (const object of list?.items ?? [])
       session.spawn(
         settle(object).catch((error: unknown) => {
-          if (!isStatus(error, 404)) log.warn({ error: messageOf(error) }, 'cannot answer a question');
+          if (!isStatus(error, 404)) log.warn({ error: messageOf(error) }, 'cannot answer a PXEQuestion');
         }),
       );
   });

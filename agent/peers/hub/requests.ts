@@ -41,7 +41,10 @@ export async function obeyRequests(
   if (!requests) return copy;
   for (const request of requests) {
     if (!(await obey(site, name, request, copy)))
-      log.warn({ pxe: name, request }, 'dropped a request from the hub: what it is about has changed since');
+      log.warn(
+        { pxe: name, request },
+        'dropped a request from the hub, because its machine or conflict has changed',
+      );
   }
   // After the annotation, nothing else knows the users.
   if (!site.store.readOnly) site.store.operationLog.flush();

@@ -48,7 +48,7 @@ export function noticePage(status: number, message: string, query: URLSearchPara
   const back = query.has('do') ? linkTo({ site: query.get('site'), rollout: query.get('rollout') }) : './';
   return dialog(
     FLEET,
-    NOTICES[status] ?? 'That did not work',
+    NOTICES[status] ?? 'The request failed',
     callout('bad', withCommands(message)),
     markup`<p><a href="${back}">Go back</a></p>`,
   );
@@ -84,10 +84,10 @@ function wordsOf(asked: Action): { question: string; answer: string; lead?: stri
       return {
         question: `Restart ${listed(asked.names)}`,
         answer: 'Restart',
-        lead: 'It is drained first, and waits for its turn and for the install window.',
+        lead: 'Each machine waits for its turn and for the install window, and is drained before it restarts.',
       };
     case 'replace':
-      return { question: `Put ${listed(asked.macs)} in the place of ${asked.name}`, answer: 'Replace' };
+      return { question: `Replace the box of ${asked.name} with ${listed(asked.macs)}`, answer: 'Replace' };
     case 'adopt':
       return { question: `Add ${asked.mac} as a new machine`, answer: 'Add' };
     default:
@@ -150,7 +150,7 @@ export function previewPage({ asked, result, hasChanged, pxes, box }: ActionPrev
     `${question}?`,
     before,
     [lead ?? [], result.lead ?? []].flat().map((line) => markup`<p>${sentence(line)}</p>`),
-    markup`<div id="effects">${effects.slice(0, MAX_EFFECTS).map(effect)}${wipes === 0 && callout('good', 'It wipes no disk.')}</div>`,
+    markup`<div id="effects">${effects.slice(0, MAX_EFFECTS).map(effect)}${wipes === 0 && callout('good', 'No disk is wiped.')}</div>`,
     more > 0 && markup`<p>And ${figure(more)} more, which the command lists with <code>--dry-run</code>.</p>`,
     markup`<form method="post">${hiddenFields({ preview: id })}<div class="controls">
       <button class="primary ${wipes > 0 && 'wipe'}">${answer}${wipes > 0 && `, and wipe ${counted(wipes, 'machine')}`}</button>${cancel}

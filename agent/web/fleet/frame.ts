@@ -6,15 +6,15 @@ import type { Reply } from '../http.ts';
 
 export const FLEET = 'Fleet';
 
-const ON_ITS_WAY = 'The site carries it out when it next hears from the hub.';
+const ON_ITS_WAY = 'The site carries it out as soon as it is connected to the hub.';
 
 const DONE: Record<Action['verb'], string> = {
   confirm: `The confirmation is stored. ${ON_ITS_WAY}`,
-  restart: `The restart is asked for. ${ON_ITS_WAY}`,
-  replace: `The replacement is asked for. ${ON_ITS_WAY}`,
-  adopt: `The box is listed, and its install is asked for. ${ON_ITS_WAY}`,
-  pause: 'The pause is stored.',
-  resume: 'The rollout goes on.',
+  restart: `The restart is requested. ${ON_ITS_WAY}`,
+  replace: `The replacement is requested. ${ON_ITS_WAY}`,
+  adopt: `The box is added, and its install is requested. ${ON_ITS_WAY}`,
+  pause: 'The rollout is paused.',
+  resume: 'The rollout is resumed.',
   undo: 'The undo has begun.',
 };
 
@@ -43,7 +43,7 @@ export function fleetFrame(page: Page, query: URLSearchParams, reader?: Reader, 
       silence: isLive
         ? {
             title: 'The hub does not answer',
-            advice: markup`The sites work without it. Check <code>pxelet hub run</code> and its API server.`,
+            advice: markup`The sites keep working without the hub. Check <code>pxelet hub run</code> and its API server.`,
           }
         : undefined,
     },

@@ -91,7 +91,7 @@ export function rolloutPage(rollout: RolloutRow, mayAct: boolean): Page {
     tone,
     title,
     markup`<p>${withCommands(sentence(clipped(message)))}</p>`,
-    !isCurrent && markup`<p><code>pxelet hub run</code> has yet to see its newest spec.</p>`,
+    !isCurrent && markup`<p><code>pxelet hub run</code> has not read the latest spec yet.</p>`,
     mayAct && controls(rollout),
   );
   const wavesCard = card({
@@ -135,7 +135,7 @@ export function rolloutPage(rollout: RolloutRow, mayAct: boolean): Page {
             key: 'machines',
             notes: [
               `${figure(machines.upgrading)} being upgraded in place`,
-              `An upgrade keeps the data of ${figure(machines.inPlace)}`,
+              `${figure(machines.inPlace)} can be upgraded in place, without a wipe`,
             ],
           },
         ]

@@ -41,8 +41,8 @@ export function reportedSitePage(
       }
     : undefined;
   const silence = lastSeen
-    ? markup`<p>It was last heard of ${ago(Date.parse(lastSeen), site.at)}, and this is what it had reported by then. It gets actions when it returns.</p>`
-    : markup`<p>It has never connected: run <code>pxelet setup --hub FILE</code> there.</p>`;
+    ? markup`<p>The site was last seen ${ago(Date.parse(lastSeen), site.at)}. This page shows its last report. Actions take effect when it reconnects.</p>`
+    : markup`<p>The site has never connected: run <code>pxelet setup --hub FILE</code> there.</p>`;
   return sitePage(name, { ...site, controls }, query, {
     remark: !connected && silence,
     cards: [agentCard(row, site.at), operationsCard(site)],
@@ -85,10 +85,10 @@ function agentCard(row: SiteRow, now: number): Content {
         ? badge('warn', 'Silent')
         : badge('idle', 'Not set up'),
     notes: [
-      lastSeen && markup`Heard ${ago(Date.parse(lastSeen), now)}`,
+      lastSeen && markup`Last seen ${ago(Date.parse(lastSeen), now)}`,
       facts.filter(Boolean).join(' · '),
       credentialExpiresAt &&
-        (leftMs > 0 ? `Its certificate has ${formatDuration(leftMs)} left` : 'Its certificate has expired'),
+        (leftMs > 0 ? `Its certificate expires in ${formatDuration(leftMs)}` : 'Its certificate has expired'),
     ],
   };
   const labels = labelsOf(row).map((label) => markup`<a href="${linkTo({ q: label })}">${label}</a> `);

@@ -89,7 +89,7 @@ function newsOf({ connected, lastSeen, verdict, waiting }: SiteRow): string {
   const told = verdict.concerns.filter(({ level }) => level !== 'notice' || verdict.level === 'notice');
   const news = told.slice(0, MAX_CONCERNS).map((concern) => clipped(sentenceOf(concern)));
   const text = news.join('; ') || (waiting.length > 0 ? newBoxesWait(waiting.length) : '');
-  return connected ? text : `its heartbeat does not arrive${text && `; before that, ${text}`}`;
+  return connected ? text : `no heartbeat from its agent${text && `; before that, ${text}`}`;
 }
 
 function siteRow(site: SiteRow, matched: Content, now: number): Markup {
@@ -163,7 +163,7 @@ export function sitesPage(
       },
       termsOf,
       placeholder: 'Name, label, MAC, cause',
-      columns: ['Site', 'Verdict', 'Because', 'Size', 'Heard'],
+      columns: ['Site', 'Verdict', 'Cause', 'Size', 'Last seen'],
       row: (site, matched) => siteRow(site, matched, now),
       ifEmpty: markup`Add one with <code>pxelet hub enroll SITE</code>.`,
     },

@@ -119,7 +119,7 @@ test('a form of another website does nothing, and a preview is good for one acti
 
   await page.goto(world.url + RESTART);
   await press(page, 'Restart');
-  await says(page, 'main', 'The restart is asked for');
+  await says(page, 'main', 'The restart is requested');
   const replayed = await page.request.post(world.url + RESTART, {
     form: { preview },
     headers: { origin: new URL(world.url).origin },
@@ -174,7 +174,7 @@ test('the roles work with the commands too', async () => {
   expect((await cli(operator, `reinstall node-1 --site ${BROKEN}`)).stderr).toContain('forbidden');
   expect(
     (await cli(operator, `adopt ${macOf(1)} --name node-1 --address 192.0.2.77 --site ${BROKEN}`)).stderr,
-  ).toContain('only one that does');
+  ).toContain('can adopt only discovered boxes');
   expect(await cli(operator, `restart node-1 --site ${BROKEN}`)).toMatchObject({
     code: 0,
     stdout: expect.stringContaining('pxe/workers configured'),

@@ -98,7 +98,7 @@ export function helpdeskStory(size: number) {
     await says(page, '#waves', /Wave 1[^]*1 site[^]*Wave 2[^]*not begun[^]*waiting[^]*Wave 3/);
 
     await press(page, 'Pause');
-    await says(page, '#effects', 'It wipes no disk');
+    await says(page, '#effects', 'No disk is wiped');
     await refusedToViewer('?rollout=tills');
     expect((await rollout()).spec.paused).toBeUndefined();
     await press(page, 'Pause');
