@@ -9,7 +9,7 @@ import { onEach } from '../kube/watch.ts';
 import { enrolledIdentity } from './rbac.ts';
 import { isSpentStick } from './stick.ts';
 
-/** The site that waits for a verdict on this request. What others ask for is none of our business. */
+/** The site that made this request, if it is still undecided. Requests from other users are ignored. */
 function requesterOf({ spec, status }: Csr): SiteIdentity | undefined {
   if (status?.conditions?.length) return undefined;
   return parseSiteUser(spec.username) ?? parseBootstrapUser(spec.username);
@@ -41,7 +41,7 @@ export function approveRequests(session: Session): Promise<void> {
           reason: 'OwnIdentity',
           message: `${requester.site} requests a certificate for its own identity`,
         };
-    // The update carries the version that was judged, so a request that was swapped meanwhile gets nothing.
+    // The update carries the resourceVersion that was checked, so it fails if the request was replaced meanwhile.
     await client.update({ ...csr, status: { conditions: [{ ...verdict, status: 'True' }] } }, 'approval');
     if (fault) log.warn({ site: requester.site, request: name, fault }, 'denied a certificate');
     else log.info({ site: requester.site, request: name }, 'approved a certificate');

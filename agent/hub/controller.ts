@@ -1,4 +1,4 @@
-/** "hub run". It keeps nothing of its own, and sites sync without it. */
+/** The controller of "hub run". It has no state of its own, and sites sync without it. */
 import { setMaxListeners } from 'node:events';
 import { connect, readServerClock } from '../kube/client.ts';
 import { refuseOlderCrds } from '../kube/ensure.ts';
@@ -22,9 +22,9 @@ const RETRY = { firstMs: 250, maxMs: 10_000 };
 const RESIGN_MS = 3000;
 
 export interface HubController {
-  /** One connection. It fails when the hub does, to be started again. */
+  /** Serves one connection. It fails when the connection does, and the supervisor restarts it. */
   run: Service;
-  /** What it knows while it acts. Nothing while it stands by, or cannot reach the hub. */
+  /** Undefined while it stands by, or cannot reach the hub. */
   reports(): LiveReports | undefined;
   /** What the page shows, also while it stands by. */
   fleet(): LiveFleet | undefined;
@@ -73,7 +73,7 @@ export function hubController(kubeconfig: string, clock: Clock, log: Log): HubCo
       await session.ended();
       [reports, fleet] = [undefined, undefined];
       if (stop.aborted) {
-        // If this fails, the Lease runs out by itself.
+        // If this fails, the Lease expires by itself.
         return connect(kubeconfig, AbortSignal.timeout(RESIGN_MS))
           .then((client) => resign(client, identity))
           .catch(() => undefined);

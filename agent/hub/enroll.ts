@@ -31,7 +31,7 @@ export const hubCrds = (): KubeObject[] => [
   actionCrd(),
 ];
 
-/** What all sites share. */
+/** Installs what all sites share: the CRDs, the roles and the admission policy. */
 export async function installHub(client: KubeClient): Promise<void> {
   for (const crd of hubCrds()) await ensureCrd(client, crd);
   for (const role of [...siteRoles(), ...peopleRoles()]) await client.apply(role);
@@ -40,7 +40,7 @@ export async function installHub(client: KubeClient): Promise<void> {
   await completeEnrolments(client);
 }
 
-/** An enrolment from before there were rollouts lacks the binding by which they give the site Secrets. */
+/** Adds the binding that lets rollouts copy Secrets to a site, which enrolments by an earlier release lack. */
 async function completeEnrolments(client: KubeClient): Promise<void> {
   const { apiVersion, kind, name: enrolment } = siteBindingRef('');
   async function namespacesWith(name: string): Promise<string[]> {
@@ -79,7 +79,7 @@ export async function enrollSite(
   return identity;
 }
 
-/** The token is stored nowhere at the hub. It ends with its time, or with its service account. */
+/** The hub does not store the token. It is valid until it expires, or its service account is deleted. */
 export async function issueBootstrap(
   client: KubeClient,
   identity: SiteIdentity,

@@ -1,4 +1,4 @@
-/** Keeps one PXEFleet for each name that a PXE has at any site, from what the sites report and whether they are heard. */
+/** Keeps one PXEFleet for each name that a PXE has at any site, from the sites' reports and heartbeats. */
 import type { FleetStatus } from '../api/fleet.ts';
 import { API_VERSION } from '../api/names.ts';
 import { refOf } from '../api/object.ts';
@@ -10,7 +10,7 @@ import type { LiveReports } from './live-reports.ts';
 
 const FLEETS = { apiVersion: API_VERSION, kind: 'PXEFleet' };
 
-/** A thousand sites that report together cause one write. */
+/** Reports are batched for this long, so that a thousand sites that report together cause one write. */
 const GATHER_MS = 1000;
 
 export async function maintainFleets(session: Session, reports: LiveReports): Promise<void> {

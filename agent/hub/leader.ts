@@ -1,4 +1,4 @@
-/** The Lease by which one "hub run" acts at a time. It also tells the commands whether their data is fresh. */
+/** Leader election for "hub run". The Lease also tells the commands whether their data is fresh. */
 import { randomUUID } from 'node:crypto';
 import { hostname } from 'node:os';
 import { CONTROLLER_LEASE, lastWritten, leaseHolder, microTime } from '../api/lease.ts';
@@ -61,7 +61,7 @@ export async function lead(
   session.spawn(renew(await write(lease)));
 }
 
-/** So that the next one need not wait for the Lease to run out. */
+/** Releases the Lease, so that the next "hub run" need not wait for it to expire. */
 export async function resign(client: KubeClient, identity: string): Promise<void> {
   const lease = await client.get(CONTROLLER_LEASE);
   if (!lease || leaseHolder(lease) !== identity) return;

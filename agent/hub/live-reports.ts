@@ -30,7 +30,7 @@ export interface LiveReports {
   /** The sites that have ever connected. */
   agents: ReadonlyMap<string, Heartbeat>;
   isConnected: (site: string) => boolean;
-  /** Fires for a new report, and when a site falls silent or comes back. Not for each beat. */
+  /** Fires for a new report, and when a site falls silent or comes back. It does not fire for each heartbeat. */
   onChange: Emitter<void>['on'];
 }
 
@@ -41,7 +41,7 @@ function durationMs({ spec }: KubeObject): number {
   return Math.min(asked ?? Infinity, LEASE_DURATION_SECONDS) * 1000;
 }
 
-/** Resolves once all three are known: a part of the fleet would look like a smaller one. */
+/** Resolves once all three kinds are listed, so that no caller takes a part of the fleet for the whole. */
 export async function followReports(session: Session, now: ServerClock): Promise<LiveReports> {
   const changes = createEmitter();
   const agents = new Map<string, Heartbeat & { deadline: number }>();

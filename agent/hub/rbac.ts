@@ -14,7 +14,7 @@ const CONTROLLER = 'pxelet-hub';
 const CONTROLLER_ACCOUNT = { name: CONTROLLER, namespace: SYSTEM_NAMESPACE };
 const CONTROLLER_SUBJECTS = [{ kind: 'ServiceAccount', ...CONTROLLER_ACCOUNT }];
 
-/** "hub run" has no right to Secrets but in the namespaces where one of these roles is bound to it. */
+/** "hub run" can access Secrets only in the namespaces where one of these roles is bound to it. */
 export const SECRET_ROLES = { read: 'pxelet-hub-read-secrets', write: 'pxelet-hub-write-secrets' };
 
 export const secretWriterBinding = (site: string): KubeObject =>
@@ -54,7 +54,7 @@ export function siteRoles(): KubeObject[] {
       rule('', ['secrets'], READ),
       rule('coordination.k8s.io', ['leases'], ['create']),
       rule('coordination.k8s.io', ['leases'], ['get', 'update', 'patch'], [LEASE_NAME]),
-      // A Namespace counts as lying within itself, so this reaches no other.
+      // RBAC treats a Namespace as being in itself, so this grants access to the site's own only.
       rule('', ['namespaces'], ['get']),
     ]),
     clusterRole(SITE_CLUSTER_ROLE, [

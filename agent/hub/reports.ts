@@ -36,7 +36,7 @@ export interface PxeReport {
   unready?: { reason: string; message: string };
   /** Its assets are being downloaded or copied, or wait for the download window. */
   isFetching: boolean;
-  /** Why the first of its machines' requests does not begin. */
+  /** What the first waiting machine waits for. */
   waiting?: string;
   isWindowClosed: boolean;
   secrets: string[];
@@ -76,7 +76,7 @@ export interface MachineReport extends HasSystems, Standing {
   health: MachineCondition['status'];
   /** Healthy is unknown only because the agent cannot see its Node. */
   isNodeHidden: boolean;
-  /** It is being drained, restarted or installed, or has yet to come back from that. Staging takes nothing down. */
+  /** It is being drained, restarted or installed, or has yet to come back from that. Staging does not count. */
   isBusy: boolean;
   isWindowClosed: boolean;
   armed: boolean;

@@ -37,7 +37,7 @@ export async function revokeSite(client: KubeClient, site: string): Promise<Revo
   await remove(siteClusterBindingRef(site));
   await remove(siteBindingRef(site));
   if (identity) await untilRefused(client, identity);
-  // Whichever agent is enrolled next need not take the name over.
+  // Without the Lease, the next agent that is enrolled under this name needs no --take-over.
   await remove(leaseRef(site));
   return { revoked: identity !== undefined, releasedPxes: await releaseFinalizers(client, site) };
 }
@@ -75,7 +75,7 @@ async function releaseFinalizers(client: KubeClient, namespace: string): Promise
   return held.length;
 }
 
-/** Deleting a namespace takes the site's rights with it, and would then wait for the site for ever. */
+/** A site loses its rights when its namespace is deleted, so it cannot release its own finalizers there. */
 export function releaseTerminating(session: Session): Promise<void> {
   const { client, log } = session;
   const queue = session.queue(async (name) => {

@@ -23,7 +23,7 @@ export interface PortOptions extends DoorOptions {
   tls?: { cert: string; key: string };
 }
 
-/** Throws if the files cannot be read, or are no pair. */
+/** Throws if the files cannot be read, or the key does not match the certificate. */
 export async function createServer(
   tls: PortOptions['tls'],
   listener?: RequestListener,
@@ -43,7 +43,7 @@ export function hubServer(
   const whyNotReady = (): string => health()?.error ?? 'starting';
 
   return async (signal, ready) => {
-    // A client of its own, so that no crowd of readers delays the renewal of the controller's Lease.
+    // A client of its own, so that many readers cannot delay the renewal of the controller's Lease.
     const client = await connect(options.kubeconfig, signal);
     const page = fleetPage({
       client,

@@ -19,7 +19,7 @@ export async function admitStick(client: KubeClient, identity: SiteIdentity): Pr
   if (!usual) throw new Error(`the enrolment is incomplete: run "pxelet hub enroll ${identity.site}" again`);
   const [{ apiVersion, kind, ...account }, { name, ...binding }] = stickRefs(identity);
   await client.apply({ apiVersion, kind, metadata: account });
-  // It goes with the namespace, as the usual one does.
+  // Like the site's own binding, it is deleted with the namespace.
   const { ownerReferences } = usual.metadata as { ownerReferences?: object[] };
   const metadata = { name, ownerReferences };
   await client.apply({
@@ -31,8 +31,8 @@ export async function admitStick(client: KubeClient, identity: SiteIdentity): Pr
 }
 
 /**
- * Whether a stick asks for a second certificate. The first request shows that for the hour in which Kubernetes keeps
- * it, and from then on the site's Lease does. So a box that lost power before it stored its key gets in an hour later.
+ * Whether a stick asks for a second certificate. The evidence is the first request, which Kubernetes keeps for an hour,
+ * or the site's Lease. So a box that lost power before it stored its key can try again an hour later.
  */
 export async function isSpentStick(client: KubeClient, csr: Csr, identity: SiteIdentity): Promise<boolean> {
   const { username } = csr.spec;

@@ -14,7 +14,7 @@ export function systemsOf(machines: Iterable<HasSystems>): { systems: SystemSpre
       const { id, image = '' } = machine.systems?.[role] ?? {};
       if (id === undefined) continue;
       const spread = byId.get(id) ?? { id, image, current: 0, wanted: 0, previous: 0 };
-      // An image that was compressed anew has two ids, and the order of the reports must not choose.
+      // A recompressed image has two ids. The lower is used, so that the order of the reports makes no difference.
       byId.set(id, {
         ...spread,
         image: image < spread.image ? image : spread.image,

@@ -31,7 +31,7 @@ export interface KubeClient extends Discovery {
   create(object: KubeObject): Promise<KubeObject>;
   update(object: KubeObject, subresource?: string): Promise<KubeObject>;
   mergePatch(ref: ObjectRef & Wanted, patch: object, subresource?: string): Promise<KubeObject>;
-  /** A JSON patch or a merge patch. Gives the new resourceVersion, and spares the link the object. */
+  /** A JSON patch or a merge patch. Returns only the new resourceVersion, to save bandwidth. */
   patch(ref: ObjectRef, patch: Operation[] | object, subresource?: string): Promise<string>;
   /** Server-side apply, forcing conflicts. */
   apply(object: KubeObject): Promise<KubeObject>;
@@ -46,7 +46,7 @@ export interface KubeClient extends Discovery {
   ): Promise<KubeObject | undefined>;
   /** For any other path. The body of a PATCH is a merge patch. */
   request<T = unknown>(method: string, path: string, body?: object): Promise<T>;
-  /** One watch request, until the server ends it. `watch` is the one to use. */
+  /** One watch request, until the server ends it. Use `watch`, which also lists and reconnects. */
   events(collection: Collection, query: Query, options: StreamOptions): AsyncGenerator<WatchEvent>;
 }
 
@@ -250,7 +250,7 @@ function typed(object: KubeObject, { apiVersion, kind }: Kind): KubeObject {
 /** The time at the API server, in milliseconds since 1970. */
 export type ServerClock = () => number;
 
-/** Asks once, and counts on from there, whatever the local wall clock does. Fails if the server refuses us. */
+/** Reads the server's time once, and advances it by the monotonic clock. Fails if the server refuses us. */
 export async function readServerClock(client: KubeClient, clock: Clock): Promise<ServerClock> {
   const apiVersion = 'authentication.k8s.io/v1';
   const { metadata } = await client.request<KubeObject>('POST', `/apis/${apiVersion}/selfsubjectreviews`, {

@@ -29,7 +29,7 @@ interface Group {
   versions: { groupVersion: string }[];
 }
 
-/** Every server has these, so a connection that uses no others is spared the core group's 7 kB. */
+/** Every server has these, so a connection that uses no others need not download the core group's 7 kB. */
 const BUILT_IN: readonly Resource[] = (
   [
     ['v1', 'ConfigMap', 'configmaps', true],

@@ -17,7 +17,7 @@ export interface Failover {
 
 /** How long the kubeconfig's server is the only one asked. */
 const HEAD_START_MS = 1000;
-/** A watch stays open and silent when its server loses power or its etcd, so the server has to be asked. */
+/** A watch stays open and silent when its server loses power or its etcd, so the server is polled. */
 const CHECK_EVERY_MS = 3000;
 const PATIENCE_MS = 3000;
 

@@ -175,12 +175,12 @@ function preparePlugin({ server, caData }: Cluster, user: User): void {
   plugin.env = [...(plugin.env ?? []), { name: 'KUBERNETES_EXEC_INFO', value: JSON.stringify(info) }];
 }
 
-/** A YAML error goes on to quote the file, credentials and all. */
+/** Keeps only the first line: the rest of a YAML error quotes the file, with its credentials. */
 function unusable(path: string, error: unknown): ConnectionError {
   return new ConnectionError(`cannot use the kubeconfig ${path}: ${messageOf(error).split('\n')[0]}`);
 }
 
-/** Without these, client-node would connect as nobody, or as another than the kubeconfig means. */
+/** Without these, client-node would connect as nobody, or as a different user than the kubeconfig names. */
 function headersOf(user: UserFields): OutgoingHttpHeaders {
   const extras = Object.entries(user['as-user-extra'] ?? {});
   const headers: [string, string | string[] | undefined][] = [

@@ -9,12 +9,12 @@ import type { KubeClient } from './client.ts';
 import { isKindNotServed, isStatus, isUnreachable } from './errors.ts';
 import { watch, type WatchHandlers, type WatchOptions } from './watch.ts';
 
-/** One connection to a peer. All that was learnt on it ends with it, and the next starts by reading afresh. */
+/** One connection to a peer. Its watches, queues and caches end with it, and the next session lists everything again. */
 export interface Session {
   client: KubeClient;
   signal: AbortSignal;
   log: Log;
-  /** Runs beside the session, and ends it by failing. */
+  /** Runs a task in the background. If it fails, the session ends. */
   spawn(task: Promise<unknown>): void;
   /** Resolves after the first list. An `optional` collection that is forbidden is asked for again later. */
   watch<T = KubeObject>(

@@ -46,7 +46,7 @@ export async function openTransport(
   setMaxListeners(0, closed);
   closing.addEventListener('abort', () => agents.forEach((agent) => agent.destroy()), { once: true });
 
-  /** Takes new credentials, but not a new server: what the caller has learnt is true of this one only. */
+  /** Takes new credentials, but not a new server: the caller's caches are valid only for this one. */
   async function reread(): Promise<void> {
     const fresh = await readKubeconfig(kubeconfigPath, timeouts.silenceMs, otherServer);
     if (fresh.server !== server || fresh.caPem !== caPem) return;

@@ -19,7 +19,7 @@ const GONE = 'gone';
 
 export function createCopies(session: Session, namespace: string): Copies {
   const kind = { ...PXES, namespace };
-  /** With the last few versions that we have had, since the echo of a write may come late. */
+  /** With the last few versions that we have had, because the watch event for our own write may come late. */
   const known = new Map<string, { object: KubeObject | undefined; versions: string[] }>();
   const heard = new Map<string, string>();
 

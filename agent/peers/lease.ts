@@ -51,7 +51,7 @@ export async function acquireLease(
   return lease;
 }
 
-/** News, such as a pulled cable, goes out within this time and does not wait for the next beat. */
+/** A changed report, such as for a pulled cable, is sent within this time, without waiting for the next heartbeat. */
 const LOOK_MS = 10_000;
 
 /** Renews the Lease. If another agent has changed it, the write conflicts, and that ends the session. */

@@ -48,7 +48,7 @@ export async function machineObjects(
   return objects;
 }
 
-/** No PXE's name has a capital. */
+/** This owner cannot clash with a PXE, because their names are lower-case. */
 export const DISCOVERED_OWNER = 'Discovered';
 const MAX_EXPORTED = 50;
 

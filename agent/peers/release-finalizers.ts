@@ -8,9 +8,9 @@ import { findBase, readCopy } from './sync/copy.ts';
 import { hasUnreadEdit, pull } from './sync/pull.ts';
 
 /**
- * A namespace that is being deleted takes no new Lease, so no connection to it gets as far as sync. It
- * would wait for our finalizers for ever. This keeps the copies' last edits, releases them, and gives
- * the error to show. It gives nothing if the namespace and the CRD are well.
+ * A namespace that is being deleted accepts no new Lease, so sync never starts and would never release our
+ * finalizers. This pulls the copies' last edits, releases them, and returns the error to show. It returns
+ * undefined unless the namespace or the CRD is missing or being deleted.
  */
 export async function releaseFinalizersOfDeleted(
   site: Pick<Site, 'store' | 'leadership' | 'machines'>,

@@ -1,4 +1,4 @@
-/** Has each collection of a peer swept once on a connection, also one that cannot be listed at first. */
+/** Sweeps each of a peer's collections once per connection, and retries those that could not be listed. */
 import { type Collection, describeRef } from '../api/object.ts';
 import type { Sweeper } from '../kube/apply/sweep.ts';
 import type { Log } from '../lib/log.ts';

@@ -19,7 +19,7 @@ function sourceOf(content: Content): string {
   return String(content).replace(/[&<>"']/g, (character) => `&#${character.charCodeAt(0)};`);
 }
 
-/** A colour. It is never the only sign: each comes with its word. */
+/** A colour. It is always shown with a word, for readers who cannot tell colours apart. */
 export type Tone = 'good' | 'busy' | 'warn' | 'bad' | 'wipe' | 'idle';
 
 const MAX_ITEMS = 8;
@@ -100,7 +100,7 @@ export function card({ id, title, items, command, hint, held = [] }: Card): Cont
   );
 }
 
-/** One bar for a whole. A single part among thousands is still wide enough to see. */
+/** A stacked bar. Each part has a minimum width, so that one among thousands is still visible. */
 export function shares(parts: { tone: Tone; count: number }[]): Content {
   const total = parts.reduce((sum, { count }) => sum + count, 0);
   let end = 0;

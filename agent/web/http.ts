@@ -46,7 +46,7 @@ export const hostOf = ({ headers: { host = '' } }: IncomingMessage): string =>
     .replace(/^\[(.*)\]$/, '$1')
     .toLowerCase();
 
-/** A web page can point its own name at 127.0.0.1, and the browser then lets it read. The name gives it away. */
+/** Detects DNS rebinding, where a website points its own name at 127.0.0.1 to read this port. */
 export function isRebound(request: IncomingMessage, listenHost: string): boolean {
   if (!isLoopback(request.socket.localAddress ?? '') || !request.headers.host) return false;
   const name = hostOf(request);

@@ -1,7 +1,7 @@
 /* global addEventListener, document, getSelection, history, innerHeight, location, scrollBy, scrollY, fetch, DOMParser, URL, AbortSignal, setTimeout */
-/** Fetches the page again and again, and changes only what differs: focus, typing, a selection and open machines stay. */
+/** Polls the page and patches only what differs, so that the focus, typed text, a selection and open rows are kept. */
 const INTERVAL_MS = 2000;
-/** A tab in the background shows its title still. */
+/** A background tab is refreshed too, because its title shows the verdict. */
 const HIDDEN_INTERVAL_MS = 20_000;
 /** A link that changes one of these leads to another page. Any other changes only the list. */
 const PAGE_PARAMETERS = ['site', 'rollout', 'do'];
@@ -51,7 +51,7 @@ function update(fresh, isNewList) {
   // While a machine is open the rows keep their order, and new ones come last.
   if (anchor)
     fresh.querySelector('#rows').prepend(...rows().flatMap(({ id }) => fresh.getElementById(id) ?? []));
-  // A shorter list must not pull the page from under the reader.
+  // Keeps the scroll position when the new list is shorter.
   if (isNewList) document.body.style.minHeight = `${scrollY + innerHeight}px`;
   patch(document.querySelector('main'), fresh.querySelector('main'));
   // What is above the open machine may have grown or shrunk. A reader at the top wants to see that.

@@ -34,7 +34,7 @@ export const termsOfBox = (
 
 function matcher(search: string): (terms: Term[]) => Match | undefined {
   const [wanted, mac] = [search.toLowerCase(), parseMac(search)];
-  // A part of a MAC is found in any spelling. The start of an address is none.
+  // A part of a MAC is found in any spelling. The start of an IP address is not treated as one.
   const digits = /^[\d.]*\.\d{0,3}$/.test(wanted) ? '' : wanted.replace(/[:.\s-]/g, '');
   return (terms) => {
     let part: Match | undefined;
@@ -64,7 +64,7 @@ export function find<T>(search: string, items: T[], termsOf: (item: T) => Term[]
     .sort((a, b) => Number(b.match.isExact) - Number(a.match.isExact));
 }
 
-/** A name is in plain sight already. */
+/** Says which field matched, unless it is the name, which the row shows anyway. */
 export const describeMatch = (match: Match | undefined): Content =>
   match &&
   match.field !== 'name' &&

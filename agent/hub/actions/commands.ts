@@ -1,4 +1,4 @@
-/** A command writes with the user's own rights. If those are only an operator's, it asks "hub run" by a PXEAction. */
+/** A command writes with the user's own rights. If the hub refuses that, it creates a PXEAction for "hub run" to carry out. */
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import {
@@ -78,7 +78,7 @@ async function awaitAction(client: KubeClient, created: KubeObject): Promise<voi
     if (phase === 'Done') return;
     if (phase === 'Failed') throw new Error(message);
     const waitedMs = performance.now() - startMs;
-    // The margin covers the seconds to which the hub's clock is read.
+    // The margin is needed because the hub's clock is read only to the second.
     if (!phase && waitedMs > ACTION_TTL_MS + 3000)
       throw new Error(
         'the action has expired, so nothing was done: check that "pxelet hub run" is running at the hub',

@@ -25,7 +25,7 @@ export async function serveActions(session: Session, now: ServerClock): Promise<
     const asked = action.safeParse(given).data;
     if (!asked)
       throw new Error('this version of "pxelet hub run" knows no such action: upgrade pxelet at the hub');
-    // The right to create it was checked for its own namespace.
+    // RBAC has checked the user's rights only for the PXEAction's own namespace.
     if (namespaceOf(asked) !== metadata.namespace)
       throw new Error(`this action belongs in the namespace ${namespaceOf(asked)}`);
     await performAction(client, asked, user, preview);
@@ -55,7 +55,7 @@ export async function serveActions(session: Session, now: ServerClock): Promise<
         failed('the action expired before "pxelet hub run" saw it, so nothing was done: try again'),
       );
     else {
-      // Committed before the act, so that no crash repeats it.
+      // The phase is stored first, so that the action is not repeated after a crash.
       const running = await write(object, { phase: 'Running' });
       await write(
         running,

@@ -1,4 +1,4 @@
-/** Previews an operator's action, and carries it out, by the functions of the commands. */
+/** Previews and carries out an operator's action, with the same functions that the commands use. */
 import pLimit from 'p-limit';
 import type { Action, RolloutAction, SiteAction } from '../../api/action.ts';
 import type { KubeClient } from '../../kube/client.ts';
@@ -25,7 +25,7 @@ export interface Prepared<Outcome> {
   commit: () => Promise<void>;
 }
 
-/** The action would now do something else than its author was shown. */
+/** The action's effects are no longer those that its preview showed. */
 export class PreviewChanged extends Error {
   constructor() {
     super('something has changed since the preview, so nothing was done: try again');
@@ -89,7 +89,7 @@ export async function prepareAtRollout(
   if (asked.verb === 'pause') return { outcome: await steer(), commit, id: digest(asked) };
   const { generation } = (await readRollout(real, asked.rollout)).metadata;
   const outcome = await oneAtATime(steer);
-  // The upgrades in place change while a rollout runs, and lose no data unasked.
+  // The id leaves out the upgrades in place: that list changes while a rollout runs, and they lose no data without a confirmation.
   const { upgrades, ...binding } = outcome;
   return { outcome, commit, id: digest([asked, generation, binding]) };
 }

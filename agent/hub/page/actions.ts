@@ -68,7 +68,7 @@ export async function previewOf(asking: Asking, hasChanged: boolean): Promise<Pa
   });
 }
 
-/** Gives the query of the page to go on to, or nothing if the preview has changed and must be shown again. */
+/** Returns the query of the page to redirect to, or undefined if the preview has changed and must be shown again. */
 export async function submit(asking: Asking, shown: string): Promise<URLSearchParams | undefined> {
   const { client, user, log } = asking;
   const asked = await permittedAction(asking);

@@ -1,4 +1,4 @@
-/** The HTTP of the fleet page's forms. */
+/** Reads the fleet page's forms, and answers them with a redirect or a refusal. */
 import type { IncomingMessage } from 'node:http';
 import { text as readText } from 'node:stream/consumers';
 import type { Reply } from '../../web/http.ts';
@@ -22,7 +22,7 @@ export async function readForm(request: IncomingMessage): Promise<URLSearchParam
   return new URLSearchParams(await readText(request));
 }
 
-/** To a page that the browser can reload without sending the form again. */
+/** Redirects to a page that the browser can reload without sending the form again. */
 export const redirect = (query: URLSearchParams, cookie?: string): Reply => ({
   status: 303,
   type: 'text/plain',

@@ -119,7 +119,7 @@ export function fleetPage(parts: Parts): (request: IncomingMessage) => Promise<R
       const status = error instanceof Refusal ? error.status : isUnreachable(error) || !visitor ? 503 : 422;
       if (!visitor && !(error instanceof Refusal))
         log.warn({ error: messageOf(error) }, 'cannot check a sign-in');
-      // An error may name the hub's address or its account, which a stranger need not learn.
+      // An error may name the hub's address or its account, so only a signed-in user sees it.
       const message =
         visitor || error instanceof Refusal
           ? messageOf(error)

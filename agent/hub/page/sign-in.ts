@@ -10,7 +10,7 @@ import { hostOf, isLoopback, isRebound } from '../../web/http.ts';
 const COOKIE = 'pxelet-session';
 const SESSION_MS = 12 * 3_600_000;
 const MAX_SESSIONS = 2000;
-/** How long an answer of the API server is used for views. An action always asks anew. */
+/** How long token and access reviews are cached for views. An action never uses the cache. */
 const REVIEW_MS = 10_000;
 const MAX_REVIEWS = 2000;
 
@@ -20,7 +20,7 @@ export interface DoorOptions {
 }
 
 export interface Visitor {
-  /** Absent for someone on this host who has not signed in. They may look, and do nothing. */
+  /** Absent for someone on this host who has not signed in. They may view, but not act. */
   user?: string;
   hasSession: boolean;
   may(verb: 'list' | 'create', resource: string, namespace?: string): Promise<boolean>;
@@ -29,7 +29,7 @@ export interface Visitor {
 export interface Door {
   /** Undefined if they must sign in first. */
   visitorOf(request: IncomingMessage): Promise<Visitor | undefined>;
-  /** These two give a Set-Cookie header. Undefined: the API server does not accept the token. */
+  /** These two return a Set-Cookie header. `signIn` returns undefined if the API server rejects the token. */
   signIn(request: IncomingMessage, token: string): Promise<string | undefined>;
   signOut(request: IncomingMessage): string;
 }
@@ -41,7 +41,7 @@ const isHttps = ({ socket, headers }: IncomingMessage): boolean =>
 export const isExposed = (request: IncomingMessage): boolean =>
   !isHttps(request) && !isLoopback(hostOf(request));
 
-/** A browser says where a request comes from, and no page can change that. Only the second header is sent over plain HTTP. */
+/** The CSRF check. No page can forge these headers. Over plain HTTP, browsers send Origin but not Sec-Fetch-Site. */
 export function isFromOwnPage({
   headers: { 'sec-fetch-site': site, origin = '', host },
 }: IncomingMessage): boolean {
@@ -72,12 +72,12 @@ function userOfProxy(
 const sessionOf = ({ headers: { cookie = '' } }: IncomingMessage): string =>
   new RegExp(`(?:^|; *)${COOKIE}=(\\w+)`).exec(cookie)?.[1] ?? '';
 
-// With no Path, it holds for the folder under which a proxy serves the page.
+// Without a Path, the cookie applies to the folder under which a proxy serves the page.
 const cookie = (request: IncomingMessage, id: string, lifeMs: number): string =>
   `${COOKIE}=${id}; Max-Age=${lifeMs / 1000}; HttpOnly; SameSite=Lax${isHttps(request) ? '; Secure' : ''}`;
 
 export function createDoor(client: KubeClient, { listen, proxySecret }: DoorOptions): Door {
-  // The token stays here. A cookie would also go to every other port of this host.
+  // The cookie holds only a session id, because browsers send a cookie to every other port of this host too.
   const sessions = new Map<string, { user: string; token: string; endsAtMs: number }>();
   const reviews = new Map<string, unknown>();
   let reviewsEndAtMs = 0;
@@ -94,7 +94,7 @@ export function createDoor(client: KubeClient, { listen, proxySecret }: DoorOpti
     return answer;
   }
 
-  /** Any pod's token can sign in, so whoever has the most sessions gives way, and cannot sign the others out. */
+  /** Evicts from the user with the most sessions. Any pod's token can sign in, and must not push other users out. */
   function makeRoom(): void {
     for (const [id, { endsAtMs }] of sessions) if (endsAtMs < Date.now()) sessions.delete(id);
     if (sessions.size < MAX_SESSIONS) return;
@@ -103,7 +103,7 @@ export function createDoor(client: KubeClient, { listen, proxySecret }: DoorOpti
     sessions.delete(oldest?.[0] ?? '');
   }
 
-  /** A proxy on this host would open the page to everyone. It gives itself away by its headers. */
+  /** A request with proxy headers is not local: a proxy on this host would otherwise open the page to everyone. */
   const isLocal = (request: IncomingMessage): boolean =>
     isLoopback(listen.host) &&
     proxySecret === undefined &&

@@ -1,4 +1,4 @@
-/** Puts a question to a site's agent, and waits a bounded time for its answer. */
+/** Sends a PXEQuestion to a site's agent, and waits for the answer until a timeout. */
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isOlder } from '../../api/compatibility.ts';

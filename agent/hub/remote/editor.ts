@@ -72,7 +72,7 @@ export function hubEditor(client: KubeClient, copy: SiteCopy, user: string): Edi
       facts.assume(edits);
       return outcome();
     },
-    // The hub keeps no history, so it takes an export only while the PXE is unchanged.
+    // The hub keeps no history, so it accepts an export only while the PXE is unchanged.
     baseOfExport(name, exported) {
       const { spec } = pxeIn(facts, name);
       return exported.from === 'site' && exported.digest === specDigest(spec) ? spec : undefined;

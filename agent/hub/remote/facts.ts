@@ -17,7 +17,7 @@ import type { StoredPlan } from '../../site/store/plans.ts';
 import type { SiteCopy } from './site-copy.ts';
 
 export interface ReportedFacts extends Facts {
-  /** Goes on as if the site had taken these edits. */
+  /** Updates the facts as if the site had applied these edits. */
   assume(edits: Edit[]): void;
 }
 
@@ -37,7 +37,7 @@ function reportedDigests({ pxes, machines }: SiteCopy): Map<string, string | und
   );
 }
 
-/** The hub cannot compare Secrets, so a machine that lacks only their new values is given settings that no spec has. */
+/** The hub cannot compare Secrets. If only their values have changed, a made-up `settings` marks the machine as out of date. */
 function withSecretsCompared(status: MachineStatus): MachineStatus {
   const { install, system } = status;
   const lacksSecrets =

@@ -43,7 +43,10 @@ interface Edits extends EditCommands {
   cancelRetirement(machine: string): Promise<EditResult[]>;
 }
 
-/** `seen` is given each reading of the site. `user` is who asks, if that is not the client's own. An edit that meets another is made again on top of it. */
+/**
+ * Runs the operation `name`, and retries an edit that conflicts with another write. `seen` is called each time that
+ * the site is read. `user` is recorded as the author, and defaults to the client's own user.
+ */
 export async function callAtHub(
   client: KubeClient,
   site: string,
@@ -98,7 +101,7 @@ function editsOf(client: KubeClient, copy: SiteCopy, user: string): Edits {
     ...onSite,
     reinstall(machine) {
       const { holds = [] } = statusOf(machine) ?? {};
-      // From here, a halted install is asked for anew by its counter, as if none were pending.
+      // From the hub, only a higher counter retries a halted install, so its pending request is ignored.
       const { requests } = facts.view.ledger;
       if (holds.some(({ rule, id }) => rule === 'Disk' || id?.startsWith('own halt')))
         for (const { id } of requests.with(machine)) requests.delete(id);
@@ -157,7 +160,7 @@ function editsOf(client: KubeClient, copy: SiteCopy, user: string): Edits {
         throw new Error(
           `the disks of ${machine} are being erased already, so its retirement cannot be cancelled`,
         );
-      // The site may have taken one in, and not removed it from the list yet.
+      // The site may have accepted a retirement that is still in the annotation.
       const ids = [open, ...retirementsOf(pxe, machine).map(({ id }) => id)].flatMap((id) => id ?? []);
       if (ids.length === 0) throw new Error(`no retirement of ${machine} is pending`);
       await ask(

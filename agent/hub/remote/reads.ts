@@ -24,7 +24,7 @@ export interface ReportedStatus extends Pick<SiteView, 'discovered' | 'armed' | 
 export function readsOf(client: KubeClient, copy: SiteCopy): Calls {
   const { site, pxes, machines, discovered } = copy;
   return {
-    // As an export from the site is, so that `apply` can tell whether the PXE has changed since.
+    // Annotated like an export from the site, so that `apply` can tell whether the PXE has changed since.
     pxes: () =>
       pxes.map((pxe) => {
         const { name, generation } = pxe.metadata;
@@ -64,7 +64,7 @@ function reportedSteps({ machines }: SiteCopy, wanted: string | undefined): Step
     .sort((a, b) => (wanted === undefined ? a.at - b.at : 0));
 }
 
-/** It needs no answer from the site, so it also tells how a site stood when it went away. */
+/** It needs no answer from the site, so it also shows the last state of a site that is disconnected. */
 async function reportedStatus(client: KubeClient, copy: SiteCopy): Promise<ReportedStatus> {
   const { agent, pxes, machines, discovered } = copy;
   const connected = await isConnected(client, copy);

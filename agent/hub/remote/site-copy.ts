@@ -1,4 +1,4 @@
-/** What the hub has of one site, in the shapes that the site's own commands show. */
+/** The hub's copy of one site, in the types that the site's own commands use. */
 import { isHeard, leaseRef } from '../../api/lease.ts';
 import { API_VERSION } from '../../api/names.ts';
 import { byTimeAsked, type LoggedOperation, OPERATION_LOGS, operationsIn } from '../../api/operation-log.ts';

@@ -29,9 +29,9 @@ interface Forecast {
   spec: RawSpec;
   /** The id of that spec's image, if the site has had it before. */
   image?: string;
-  /** The counter is raised for the image only if a machine has one of these. */
+  /** The counter is raised for the image only if a machine has one of these images. */
   onlyFor?: string[];
-  /** Failing that, it is raised for settings, if that wipes no machine. */
+  /** Otherwise it is raised for settings, if that wipes no machine. */
   owesSettings?: boolean;
 }
 

@@ -67,7 +67,7 @@ export async function undoRollout(
   const preview = await previewOf(client, name, spec, undo);
   if (options.dryRun) return { revision, ...preview };
 
-  // The status changes often, and only another spec or revision is a reason to think again.
+  // The status changes often, and only a new spec or revision makes the preview out of date.
   const fresh = await readRollout(client, name);
   const { generation } = rollout.metadata;
   if (fresh.metadata.generation !== generation || fresh.status?.revision !== rollout.status?.revision)

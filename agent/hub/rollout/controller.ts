@@ -27,7 +27,7 @@ import { type Write, writeTo } from './writes.ts';
 const GATHER_MS = 500;
 /** For what no watch reports: the end of a soak or a deadline, and a change of a Secret that is copied. */
 const RECHECK_MS = 5000;
-/** After so many sites the reports are judged again, so that a halt or a pause stops a large wave half-way. */
+/** After this many sites the reports are checked again, so that a halt or a pause stops a large wave half-way. */
 const SITES_PER_PASS = 50;
 const WRITES_AT_ONCE = 8;
 
@@ -52,7 +52,7 @@ export async function runRollouts(session: Session, reports: LiveReports, now: S
   /** By `SITE/NAME`. Each counts as a failure until the rollout halts, completes or has a new revision. */
   const refusals = new Map<string, string>();
 
-  /** Those that have left the selector are among them, since a halt or an undo must still reach them. */
+  /** Includes the sites that have left the selector, because a halt or an undo must still reach them. */
   function sitesOf(name: string): SiteReport[] {
     const machines = groupBy(reports.machines.values(), ({ site, pxe }) => (pxe === name ? site : undefined));
     return [...namespaces]
@@ -69,7 +69,7 @@ export async function runRollouts(session: Session, reports: LiveReports, now: S
       }));
   }
 
-  /** One site's error keeps no other waiting, and the next pass begins only when all of these have ended. */
+  /** One site's error does not delay the others. Resolves or rejects only after every write has ended. */
   async function writeAll(
     name: string,
     sites: SiteReport[],
@@ -177,7 +177,7 @@ async function storeStatus(
     .create({
       apiVersion: 'v1',
       kind: 'Event',
-      // The Events of a cluster-scoped object live there.
+      // Kubernetes keeps the Events of cluster-scoped objects in `default`.
       metadata: { name: `${name}.${Math.round(nowMs).toString(16)}`, namespace: 'default' },
       involvedObject: { ...refOf(rollout), uid },
       type: phase === 'Halted' || phase === 'Invalid' ? 'Warning' : 'Normal',

@@ -1,4 +1,4 @@
-/** `progressDeadline`. Each site's clock is kept in the rollout's status, so that it outlasts "hub run". */
+/** Enforces `progressDeadline`. Each site's clock is kept in the rollout's status, so it survives a restart of "hub run". */
 import { ROLLOUT_LIMITS, type Stall } from '../../api/rollout.ts';
 import { formatDuration } from '../../lib/units.ts';
 import { clip } from '../reports.ts';
@@ -27,7 +27,7 @@ function advance(
   return stopped.spentMs > 0 ? stopped : undefined;
 }
 
-/** The clocks after this pass. One with a `cause` has run out. Beyond the limit, a clock starts when another ends. */
+/** The clocks after this pass. One with a `cause` has expired. If too many sites stall, the rest are timed later. */
 export function advanceStalls(
   stalls: Stall[],
   standings: Map<string, Standing>,

@@ -41,8 +41,8 @@ export const highestOwnCounter = (last: number, nowMs: number): number =>
   Math.max(last, Math.floor(nowMs / 60_000)) + COUNTER_MARGIN;
 
 /**
- * The stored progress if it is of the spec's revision, and otherwise the start of that revision. With the time
- * as its counter, a later revision has a higher one even if a restored hub has forgotten the last.
+ * The stored progress if it belongs to the spec's revision, and otherwise the start of that revision. The counter
+ * is the time, so a later revision has a higher one even if a restored hub has forgotten the last.
  */
 export function progressOf(
   spec: Revision,
@@ -101,7 +101,7 @@ export function planUndo(name: string, spec: object, status: object): Undo {
   };
 }
 
-/** Going on is previewed as an undo is, with the spec's own revision as the target. */
+/** A resume is previewed like an undo, with the spec's own revision as the target. */
 export function planResume(spec: object, status: object): Undo {
   const [stored, present] = [takeOver(status, spec), revisionIn(spec)];
   const { template, overrides, upgrade } = present;

@@ -23,7 +23,7 @@ const given = z.object({
   upgrades: z.boolean().optional(),
   /** The site's machines have been asked to install the revision's image, and that was not withdrawn. */
   asked: z.boolean().optional(),
-  /** The rollout has changed the machines' settings, and no raise that stands has asked for them. */
+  /** The rollout has changed the machines' settings, and has not yet raised `upgrade` to deliver them. */
   owesSettings: z.boolean().optional(),
   fields: z.array(field),
 });
@@ -137,7 +137,7 @@ export interface MarkReport extends Pick<
   isUnread: boolean;
   /** The site has not reported on the rollout's last write. */
   isBehind: boolean;
-  /** The rollout's raise stands, and machines may still wait for their installs or upgrades. */
+  /** The rollout's raise has not been changed since, and machines may still wait for their installs or upgrades. */
   isOpen: boolean;
   imagePrint: string;
   before?: 'whole' | 'partial';

@@ -13,7 +13,7 @@ const SOURCE_ANNOTATION = `${GROUP}/source`;
 /** Watching the copies would take the right to read every Secret of the hub, so they are read again this often. */
 const RECHECK_MS = 10 * 60_000;
 
-/** Gives the Secrets, or why one of them cannot be had. */
+/** Returns the Secrets, or a message that says why one cannot be read. */
 export async function readSources(
   client: KubeClient,
   wanted: RolloutSpec['secrets'],

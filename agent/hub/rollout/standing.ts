@@ -1,4 +1,4 @@
-/** How a site stands whose PXE holds what the rollout wants for it, by the site's own reports. */
+/** The state of a site whose PXE already holds the rollout's revision, from the site's own reports. */
 import { isOlder } from '../../api/compatibility.ts';
 import type { AgentReport } from '../../api/lease.ts';
 import type { SiteState } from '../../api/rollout.ts';
@@ -23,13 +23,13 @@ export interface SiteReport {
 export interface Standing {
   state: SiteState;
   message: string;
-  /** For a site that is updating: a number that grows as it gets on, and whether its time counts against the deadline. */
+  /** For a site that is updating: a number that grows with its progress, and whether its time counts against the deadline. */
   progress?: { reached: number; isTimed: boolean };
   /** One of its machines runs the revision's system, and is healthy. */
   isProof?: boolean;
   /** For a site that is waiting: its machines are to be asked for settings alone. */
   isInPlace?: boolean;
-  /** For a site that is failing: it would look well once its requests are cancelled. */
+  /** For a site that is failing: cancelling its requests would hide the failure. */
   hasFailedUpgrade?: boolean;
 }
 
@@ -53,7 +53,7 @@ export const hasStrays = ({ pxe, machines }: SiteReport): boolean =>
     ({ writtenImage: image = '' }) => image !== pxe?.cached && pxe?.rollout?.images?.includes(image),
   );
 
-/** With neither a Node nor a node service to wait for, an image that does not boot would wipe one box after another. */
+/** Why an upgrade cannot be verified. Without a Node or a node service to wait for, a bad image would wipe every box in turn. */
 export function blindSpot({ machines }: SiteReport, hasNodeService: boolean): string | undefined {
   const hidden = hasNodeService ? undefined : machines.find(({ isNodeHidden }) => isNodeHidden);
   return (
@@ -79,7 +79,7 @@ const takesSettings = (machines: MachineReport[], pxe: PxeReport): boolean =>
 export function standingOf(site: SiteReport, pxe: PxeReport, mark: MarkReport, isUndone: boolean): Standing {
   const standing = lastReported(site, pxe, mark, isUndone);
   if (site.connected || standing.state === 'leftOut') return standing;
-  // The revision may be what has silenced it, so a site that had a machine down is not passed over.
+  // A site that fell silent with a machine down is not skipped, because the revision may be the cause.
   const isDown = ({ isBusy, health, phase }: MachineReport): boolean =>
     isBusy || health === 'False' || phase === 'Failed';
   const isLost = mark.raise && !mark.isBehind && site.machines.some(isDown);
@@ -91,12 +91,12 @@ export function standingOf(site: SiteReport, pxe: PxeReport, mark: MarkReport, i
 function lastReported(site: SiteReport, pxe: PxeReport, mark: MarkReport, isUndone: boolean): Standing {
   const { machines, agent } = site;
   if (mark.isBehind) return updating('its agent has not read the revision yet', 0);
-  // A Secret travels apart from the PXE, and may come a moment later.
+  // A Secret is synced separately from the PXE, and may arrive a moment later.
   const fault = pxe.conflict ?? (pxe.unready?.reason === 'SecretMissing' ? undefined : pxe.failure);
   if (fault) return failing(fault);
   const altered =
     mark.altered && leftOut(`${mark.altered.field} was changed at the site after the rollout set it`);
-  // With an image of its own, its health says nothing of the revision.
+  // If the site has set its own image, its health says nothing about the revision.
   if (altered && mark.altered?.isImage && !isUndone) return altered;
   if (pxe.unready || !pxe.cached)
     return updating(pxe.unready?.message ?? 'its image is not on site', 1, !pxe.isFetching);
@@ -104,7 +104,7 @@ function lastReported(site: SiteReport, pxe: PxeReport, mark: MarkReport, isUndo
   const isRestored = isUndone && (mark.undone?.image ?? pxe.cached) === pxe.cached;
   if (isRestored && !isRaised(mark) && hasStrays(site)) return WAITING;
   const bringsSystem = mark.upgrades === true && !mark.altered?.isImage;
-  // An undo also takes back what an upgrade has delivered. New settings may mend a machine, so they come before its failure.
+  // An undo also takes back what an upgrade has delivered. New settings may fix a machine, so they are sent before it counts as failed.
   const delivers = bringsSystem ? mark.asked : isRestored && Boolean(mark.images?.length);
   if (delivers && mark.owesSettings && takesSettings(machines, pxe)) return { ...WAITING, isInPlace: true };
   // A report that names another image is from before the revision, and a machine with an order is yet to get it.

@@ -58,7 +58,7 @@ function isServed(site: SiteReport, kept: Partial<Begun>): boolean {
   return site.pxe?.rollout?.revision === kept.revision && !isUndone(kept);
 }
 
-/** Where what the site had is not known, or was nothing, the earlier revision reaches it in its wave instead. */
+/** Whether an undo can restore the site's earlier spec. If that is unknown or was empty, the earlier revision arrives in the site's wave. */
 export function isRestorable(mark: MarkReport | undefined, { undone, previous }: Partial<Begun>): boolean {
   const { revision = '', before, created } = mark ?? {};
   return (
@@ -72,7 +72,7 @@ function recallOf(site: SiteReport, kept: Partial<Begun>, wantsItsImage: boolean
   const mark = site.pxe?.rollout;
   const { revision, created, isUnread, isBehind, isOpen, raise } = mark ?? {};
   if (revision && isRestorable(mark, kept)) return { kind: 'undo', revision };
-  // By the time that a site returns it may have another image, for which a raise that it has not read would wipe.
+  // A silent site may have another image when it returns, and an unread raise for settings would then wipe machines.
   if (!kept.halted && isServed(site, kept))
     return raise?.inPlace && isBehind && !site.connected ? { kind: 'withdraw', revision } : undefined;
   // A site counts as silent only after minutes, so it may have been away when the revision was written.
@@ -184,7 +184,7 @@ function applyDeadline(
   nowMs: number,
 ): [Placed[], Begun['stalls']] {
   const byName = new Map(placed.map((each) => [each.site.name, each]));
-  // A halt cancels the requests that a site was stuck on, and the site must not look well for that.
+  // A halt cancels the requests that a site was stuck on. The site must still count as failing.
   const stalls = kept.halted
     ? (kept.stalls ?? []).filter(({ site, cause }) => cause && byName.get(site)?.state !== 'done')
     : advanceStalls(kept.stalls ?? [], byName, spec.progressDeadline, nowMs);
@@ -196,7 +196,7 @@ function applyDeadline(
   return [judged, stalls.length ? stalls : undefined];
 }
 
-/** A halt cancels the request whose failure a machine shows, so the cause is kept as that of a missed deadline is. */
+/** A halt cancels the failed upgrade, and the machine stops reporting it. So the cause is kept in `stalls`. */
 function withFailedUpgrades(stalls: Begun['stalls'], placed: Placed[]): Begun['stalls'] {
   const failed = placed.flatMap(({ site, hasFailedUpgrade, message }) =>
     hasFailedUpgrade && !stalls?.some((stall) => stall.site === site.name)
@@ -216,7 +216,7 @@ const hasInstalls = ({ machines }: SiteReport): boolean =>
 function whyNotPassed(spec: RolloutSpec, kept: Begun, placed: Placed[], wave: number): string | undefined {
   const members = placed.filter((each) => each.wave === wave);
   if (members.some(isOnItsWay)) return 'is under way';
-  // What an undo goes back to has been tried before.
+  // An undo returns to a revision that has already been tried, so it needs no proof.
   if (kept.undone) return undefined;
   if (!members.some(isReached)) return 'has no site that can take the revision';
   const isLast = wave === spec.waves.length;
@@ -248,7 +248,7 @@ function grantsOf(
       const given = { revision, upgrades: spec.upgrade, spec: specOf(site.labels) };
       return { kind: 'give', ...given, counter, abandoned, hasStrays: hasStrays(site) };
     }
-    // A new site is not kept without a PXE until its turn comes.
+    // Until its wave begins, a new site gets the previous revision.
     const baseline = isNew(site) && baselineOf?.(site.labels);
     if (!previous || !baseline || (site.agent && tooOldFor(site.agent, baseline))) return undefined;
     return { kind: 'give', revision: previous.revision, upgrades: previous.upgrade, spec: baseline };
@@ -298,7 +298,7 @@ export function nextStep(
   };
   if (isOver && !isUndone(kept)) completed = remembered;
   if (passes) [wave, healthySince] = [Math.min(last, wave + 1), undefined];
-  // Sites may be away for months, and meanwhile this revision is the one to go back to.
+  // Silent sites may keep a revision incomplete for months. Meanwhile it is the target of a later undo.
   const isAway = (each: Placed): boolean =>
     each.wave !== last || each.state === 'silent' || each.state === 'leftOut';
   if (runs && wave === last && last > 1 && placed.every(isAway)) passed = remembered;
@@ -346,7 +346,7 @@ function summaryOf(
   placed: Placed[],
 ): Omit<Progress, keyof Begun | 'phase' | 'message'> {
   const machines = placed.flatMap(({ site }) => site.machines);
-  // Elsewhere, UpToDate is about what the site had before.
+  // At the other sites, UpToDate refers to an earlier revision.
   const reached = placed.flatMap(({ site }) =>
     isServed(site, kept) && !site.pxe?.rollout?.isBehind && !site.pxe?.rollout?.altered?.isImage
       ? site.machines

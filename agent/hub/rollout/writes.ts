@@ -84,7 +84,7 @@ function hasReported({ metadata, status }: KubeObject, image: string | undefined
   return reported.observedGeneration === metadata.generation && reported.image?.wanted === image;
 }
 
-/** A counter that someone has changed since is their request, and stays. */
+/** If someone has changed the counter since the raise, their value stays. */
 function lower({ spec, mark: { raise, ...mark } }: Marked): Marked {
   return {
     spec: raise?.to === upgradeCounter(spec) ? setField(spec, ['upgrade'], raise.from || undefined) : spec,
@@ -138,7 +138,7 @@ function restore(marked: Marked, live: KubeObject, isUndo: boolean): Marked {
     mark: {
       ...(created ? { fields: [] } : earlier),
       ...((marked.mark.owesSettings ?? changesSettings(marked.spec, spec)) && { owesSettings: true }),
-      // The earlier revision's own requests may just have been cancelled. And a site may have acted on a raise unseen.
+      // The earlier revision's own requests may just have been cancelled, or the site may have acted on a raise without reporting it.
       ...(isOpen && (lastRaise?.carried ?? lastRaise?.inPlace) && unasked(marked.mark)),
       ...(isUnread && upgraded && { asked: false }),
       created,

@@ -42,7 +42,7 @@ export function logChanges(log: Log, owner: string, changes: ChangeSet): void {
   if (Object.keys(fields).length > 0) log.info({ owner, ...fields }, 'objects changed');
 }
 
-/** Our own reason not to write an object. */
+/** pxelet itself declines to write an object. */
 export class Refusal extends Error {
   readonly retry: boolean;
 
@@ -62,10 +62,10 @@ export class NameHeld extends Refusal {
 /** Server-side apply answers a field that is unknown or of the wrong type with HTTP 500. */
 const SCHEMA_MISMATCH = /^failed to create typed patch object/;
 const IMMUTABLE = /immutable|may not change once set/;
-/** The server's own words about permissions and namespaces, which quote nothing from the body. */
+/** The server's messages about permissions and namespaces, which quote nothing from the body. */
 const QUOTES_NO_VALUE = /is forbidden: (User "|unable to create new content|exceeded quota)|^namespaces "/;
 
-/** Turns an error into the failure of one object. If it is not that object's alone, it is thrown on. */
+/** Turns an error into the failure of one object. Rethrows an error that is not specific to that object. */
 export async function failureOf(
   client: KubeClient,
   { ref, group }: { ref: ObjectRef; group?: string },

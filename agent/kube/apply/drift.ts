@@ -17,7 +17,7 @@ export interface Sighting {
   liveDigest?: string;
 }
 
-/** Tells the watches what a request has shown, so that its echo is not taken for drift. */
+/** Tells the watches what a request has shown, so that the watch event for it is not taken for drift. */
 export type Saw = (live: KubeObject | undefined, liveDigest?: string) => void;
 
 export interface Drift {

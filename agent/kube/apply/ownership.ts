@@ -15,7 +15,7 @@ export function labelledOwner(live: KubeObject, namespace: string): string | und
   return isSelected(live, namespace) ? live.metadata.labels?.[OWNER_LABEL] : undefined;
 }
 
-/** The labelled owner, if our field manager applied the object. Labels alone prove nothing: others copy them. */
+/** The labelled owner, if our field manager applied the object. Labels alone are not enough, because others can copy them. */
 export function provenOwner(live: KubeObject, namespace: string): string | undefined {
   return ourFields(live) && labelledOwner(live, namespace);
 }

@@ -15,7 +15,7 @@ export interface Pruned {
   change?: Change;
 }
 
-/** Deleting one of these would take data with it that we never made. */
+/** Deleting one of these would also delete data that pxelet did not create. */
 const RELEASED_KINDS = ['Namespace', 'PersistentVolumeClaim', CRD];
 const PRUNE_ANNOTATION = 'pxelet.dev/prune';
 
@@ -47,7 +47,7 @@ async function find(client: KubeClient, ref: ObjectRef): Promise<KubeObject | un
   return served && client.get({ ...ref, apiVersion: served.apiVersion });
 }
 
-/** The UID is proof enough to put our labels back, but only an object that still has them is deleted. */
+/** An object that has lost our labels is released, not deleted, even if the inventory has its UID. */
 function isKept({ owner, namespace }: Context, live: KubeObject): boolean {
   return (
     RELEASED_KINDS.includes(groupKindOf(live)) ||

@@ -41,7 +41,7 @@ export function isSettled({ drift, owner }: Context, target: Target, row: Invent
   return seen.resourceVersion === row.resourceVersion || seen.liveDigest === row.liveDigest;
 }
 
-/** Brings one object in line. `row` is from before this reconcile. Undefined if nothing was written. */
+/** Creates or updates one object. `row` is from before this reconcile. Undefined if nothing was written. */
 export async function put(
   context: Context,
   target: Target,
@@ -61,7 +61,7 @@ export async function put(
   }
 }
 
-/** Spares the read in the two common cases. A wrong guess only conflicts. */
+/** Saves the read in the two common cases. A wrong guess only causes a conflict and a retry. */
 function guess(
   { drift, owner }: Context,
   target: Target,

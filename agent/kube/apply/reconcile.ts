@@ -97,7 +97,7 @@ function applyOne(run: ReconcileRun, target: Target): Promise<void> {
       if (done?.change) run.changes[done.change].push(target.ref);
     } catch (error) {
       const pending = pendingRow(context.owner, target);
-      // Nothing was made, and a row for an object that we may not even read could never be dropped.
+      // Nothing was created, and prune could never drop the row of an object that it may not read.
       if (!row && (isStatus(error, 403, 405) || isKindNotServed(error))) run.dropped.push(pending);
       // The object that the row knew is no longer this owner's.
       if (row?.uid && error instanceof NameHeld) run.confirmed.push(pending);
@@ -132,7 +132,7 @@ function pruneOne({ context, onObject, changes, dropped }: ReconcileRun, row: In
       dropped.push(row);
       changes.remaining--;
     } catch (error) {
-      // Editing the plan cannot mend a failed delete, so it is always retried.
+      // Editing the plan cannot fix a failed delete, so it is always retried.
       changes.failures.push({ ...(await failureOf(context.client, row, error)), retry: true });
     }
   });

@@ -4,7 +4,7 @@ import { Refusal } from './changes.ts';
 import type { Context } from './context.ts';
 import { type Desired, identityOf, MANIFESTS } from './desired.ts';
 
-/** A desired object whose place is settled, and allowed. */
+/** A desired object whose namespace is resolved, and that the allow lists permit. */
 export interface Target {
   desired: Desired;
   ref: ObjectRef;

@@ -62,7 +62,7 @@ export function clusterAdapter(
 
     async connect(signal) {
       const client = await connect(kubeconfig, signal);
-      // It comes from the file, so join tokens are whole even if k3s has never answered.
+      // It comes from the file, so join tokens are complete even if k3s has never answered.
       if (client.caPem) site.store.facts.set('caHash', k3sCaHash(client.caPem));
       return failover.choose(client, signal);
     },

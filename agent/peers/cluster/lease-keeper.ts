@@ -1,4 +1,4 @@
-/** Under failover: reads the Lease in k3s every few seconds, and takes, renews or releases it as its owner says. */
+/** Under failover: reads the Lease in k3s every few seconds, and takes, renews or releases it as `intent` decides. */
 import type { Config } from '../../api/config.ts';
 import { EPOCH_ANNOTATION, LEASE_NAME, leaseHolder, leaseRef, microTime } from '../../api/lease.ts';
 import type { KubeObject } from '../../api/object.ts';

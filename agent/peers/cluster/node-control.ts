@@ -33,7 +33,7 @@ export function createNodeControl({ client, log }: Session, host: Host, namespac
     await client.mergePatch({ ...NODE, name }, { metadata, spec: { unschedulable: on } });
   }
 
-  /** Without the right to ask for it, deleting the Node has k3s remove the member too, but gives no sign of that. */
+  /** Asks k3s to remove the etcd member. Without the right to, deleting the Node removes it too, but with no confirmation. */
   async function hasLeftEtcd(node: KubeObject): Promise<boolean> {
     const { name, resourceVersion, annotations = {} } = node.metadata;
     if (!isMember(node) || annotations[MEMBER_REMOVED]) return true;
@@ -75,7 +75,7 @@ export function createNodeControl({ client, log }: Session, host: Host, namespac
         kind: 'Pod',
         fieldSelector: `spec.nodeName=${name}`,
       });
-      // As in kubectl, no pod is evicted while one that nothing would start again is in the way.
+      // As in kubectl, nothing is evicted while the Node has a pod without a controller.
       const isBare = (pod: KubeObject): boolean =>
         mustLeave(pod) &&
         !pod.metadata.deletionTimestamp &&

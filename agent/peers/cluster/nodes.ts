@@ -53,7 +53,7 @@ function marksOf(node: KubeObject): NodeMarks | undefined {
 const BAD_IF_TRUE = ['DiskPressure', 'MemoryPressure', 'PIDPressure', 'NetworkUnavailable'];
 const MAX_FAULT_LENGTH = 200;
 
-/** A kubelet counts up in some messages, such as "last seen active 3m5s ago". That is no news to store or to send. */
+/** A kubelet counts up in some messages, such as "last seen active 3m5s ago". Such a change is not stored or sent. */
 const gistOf = (faults: NodeFault[] = []): string => JSON.stringify(faults).replace(/(\d[\d.]*[hms]*)+/g, '');
 
 function faultsOf(node: KubeObject, before: NodeFault[] | undefined): NodeFault[] | undefined {
@@ -115,7 +115,7 @@ export async function followNodes(
     if (node && (await control.remove(node))) store.transaction(() => store.removals.delete(uid));
   });
   const queueRemovals = (): void => store.removals.all().forEach(({ uid }) => removals.add(uid));
-  // No operation will lift these, as after the loss of the store.
+  // Lifts our cordons that no operation knows of, for example after the store was lost.
   const strayCordons = session.queue(async (name) => {
     if (!store.operations.all().some(({ node }) => node?.name === name)) await control.uncordon(name);
   });

@@ -98,7 +98,7 @@ async function rereadHubClock(site: Site, session: Session): Promise<void> {
     await readHubClock(site, session);
 }
 
-/** Free space is told in steps, so that most beats have no news. */
+/** Free space is rounded to this step, so that most heartbeats need not update the report. */
 const FREE_STEP_BYTES = 128 * 2 ** 20;
 
 function reportOn({ config, peers }: Pick<Site, 'config' | 'peers'>, concerns: Concern[] = []): AgentReport {
@@ -122,7 +122,7 @@ function reportOn({ config, peers }: Pick<Site, 'config' | 'peers'>, concerns: C
   };
 }
 
-/** A site that was enrolled under another name has no rights there any more, so it could never prune those. */
+/** Drops the inventory of the site's former namespace. The site has no rights there, so it could never prune those objects. */
 function leaveFormerName({ store }: Pick<Site, 'store'>, namespace: string, log: Log): void {
   const former = store.inventory.hub.list().filter(({ ref }) => ref.namespace !== namespace);
   if (former.length === 0) return;

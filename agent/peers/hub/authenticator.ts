@@ -1,4 +1,4 @@
-/** How a site gets into the hub: with an ordinary kubeconfig as it is, or with a certificate that it keeps fresh. */
+/** Authenticates a site at the hub: with an ordinary kubeconfig, or with a certificate that the site renews. */
 import { parseBootstrapUser, userOf } from '../../api/enrolment.ts';
 import type { SiteIdentity } from '../../api/enrolment.ts';
 import { connect, type KubeClient, readServerClock, type ServerClock } from '../../kube/client.ts';

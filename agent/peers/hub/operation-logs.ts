@@ -6,7 +6,7 @@ import { messageOf } from '../../lib/errors.ts';
 import { stableJson } from '../../lib/json.ts';
 import type { Site } from '../../site/site.ts';
 
-/** A store that was restored has an entry as it was then, and does not know how it ended. */
+/** The hub's entry wins if it is further along, as it is after the store was restored from a backup. */
 function merged(own: LoggedOperation, theirs: LoggedOperation | undefined): LoggedOperation {
   const isAhead = theirs?.startedAt !== undefined && (!own.startedAt || theirs.outcome === 'Done');
   return { ...(isAhead ? theirs : own), user: own.user ?? theirs?.user };

@@ -1,6 +1,6 @@
 /**
- * A dead link is tried every few seconds, which costs the hub nothing. A hub that answers and then cannot
- * keep up is another matter: each try adds to its load, so the fleet must spread out until it copes.
+ * A longer backoff for an overloaded hub. A dead link is retried every few seconds, which costs the hub nothing.
+ * But if the hub answers and then times out or throttles, each retry adds to its load.
  */
 import { ConnectionError, isStatus } from '../../kube/errors.ts';
 import type { Clock } from '../../lib/clock.ts';

@@ -11,9 +11,9 @@ import type { Site } from '../../site/site.ts';
 import { withChanges } from '../../site/status/history.ts';
 import { sharedJournalOf } from '../../site/status/journal.ts';
 
-/** Whoever asked a question of this age has gone. */
+/** A question of this age is deleted, because its command has timed out. */
 const STALE_MS = 120_000;
-/** At one time, so that a flood of questions does not become one on the uplink. */
+/** Limits the questions that are answered at once, so that they cannot flood the uplink. */
 const MAX_OPEN = 10;
 
 async function resultOf(site: Site, { about, name, lines, revision }: Question): Promise<unknown> {

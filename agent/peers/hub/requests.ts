@@ -46,7 +46,7 @@ export async function obeyRequests(
         'dropped a request from the hub, because its machine or conflict has changed',
       );
   }
-  // After the annotation, nothing else knows the users.
+  // The annotation is the only other record of who asked, so the log is flushed before it is removed.
   if (!site.store.readOnly) site.store.operationLog.flush();
   return client.mergePatch(refOf(copy), {
     metadata: { resourceVersion, annotations: { [REQUESTS_ANNOTATION]: null } },
@@ -61,7 +61,7 @@ function nameRollout(site: Site, { metadata: { name, annotations } }: KubeObject
     nameUser(site, name, `PXERollout ${name}`, [askedKey({ machine: '', request: 'Upgrade', counter })]);
 }
 
-/** The site may refuse what the hub could not judge. The machine's timeline then says why. */
+/** The site may refuse a request for a reason that the hub could not check. The machine's timeline then says why. */
 async function commit(
   site: Site,
   machine: string,

@@ -1,4 +1,4 @@
-/** Takes the Secrets that PXEs name from the site's namespace at the hub. None ever goes up. */
+/** Takes the Secrets that PXEs name from the site's namespace at the hub. No Secret is ever sent to the hub. */
 import { SERVER_TOKEN_SECRET, SYNC_LABEL } from '../../api/names.ts';
 import type { KubeObject } from '../../api/object.ts';
 import { secretNames } from '../../api/spec.ts';
@@ -39,7 +39,7 @@ export async function followHubSecrets(
     readUnread(named());
   }
 
-  // A watch costs a thin link a connection, so a site whose PXEs name no Secret does without.
+  // A watch needs its own connection over the uplink, so it starts only when a PXE names a Secret.
   let watching: Promise<void> | undefined;
   function watchIfNeeded(names: string[]): void {
     if (watching || names.length === 0) return readUnread(names);

@@ -26,7 +26,7 @@ export interface SyncOptions {
   disputed(pxe: StoredPxe): boolean;
   /** Called once the store has all of the peer's edits. The rest of the round only writes to the peer. */
   heard(name: string): void;
-  /** Called with the outcome of a write that another follows, so that its echo is not taken for an edit. */
+  /** Called with the outcome of a write that another follows, so that its watch event is not taken for an edit. */
   wrote(name: string, object: KubeObject): void;
 }
 
@@ -39,7 +39,7 @@ export function createSyncer(options: SyncOptions): Syncer {
   const sync = store.sync[peer];
   const previous = new Map<string, MergeBase>();
 
-  /** Absence is never deletion: a peer that lacks the PXE is given it. */
+  /** A missing copy does not mean that the PXE was deleted, so it is created again. */
   async function create(pxe: StoredPxe): Promise<KubeObject> {
     const { name, revision, metadata } = pxe;
     const spec = withValues(pxe.spec, sync.state(name).disagreements);

@@ -42,7 +42,7 @@ export interface SiteRow {
 
 const MAX_CONCERNS = 3;
 
-/** In the order of the list. Silence is mostly the uplink's, so it comes after the faults that are known. */
+/** In the order of the list. A silent site usually has only lost its uplink, so it comes after the known faults. */
 const STATES = {
   'May not boot': 'bad',
   'Needs a look': 'warn',
