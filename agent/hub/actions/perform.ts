@@ -89,7 +89,7 @@ export async function prepareAtRollout(
   if (asked.verb === 'pause') return { outcome: await steer(), commit, id: digest(asked) };
   const { generation } = (await readRollout(real, asked.rollout)).metadata;
   const outcome = await oneAtATime(steer);
-  // The id leaves out the upgrades in place: that list changes while a rollout runs, and they lose no data without a confirmation.
+  // The id leaves out the upgrades in place. They change while a rollout runs, and lose no data without a confirmation.
   const { upgrades, ...binding } = outcome;
   return { outcome, commit, id: digest([asked, generation, binding]) };
 }

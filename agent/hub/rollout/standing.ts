@@ -104,7 +104,8 @@ function lastReported(site: SiteReport, pxe: PxeReport, mark: MarkReport, isUndo
   const isRestored = isUndone && (mark.undone?.image ?? pxe.cached) === pxe.cached;
   if (isRestored && !isRaised(mark) && hasStrays(site)) return WAITING;
   const bringsSystem = mark.upgrades === true && !mark.altered?.isImage;
-  // An undo also takes back what an upgrade has delivered. New settings may fix a machine, so they are sent before it counts as failed.
+  // An undo also takes back what an upgrade has delivered.
+  // New settings may fix a machine, so they are sent before it counts as failed.
   const delivers = bringsSystem ? mark.asked : isRestored && Boolean(mark.images?.length);
   if (delivers && mark.owesSettings && takesSettings(machines, pxe)) return { ...WAITING, isInPlace: true };
   // A report that names another image is from before the revision, and a machine with an order is yet to get it.

@@ -58,7 +58,10 @@ function isServed(site: SiteReport, kept: Partial<Begun>): boolean {
   return site.pxe?.rollout?.revision === kept.revision && !isUndone(kept);
 }
 
-/** Whether an undo can restore the site's earlier spec. If that is unknown or was empty, the earlier revision arrives in the site's wave. */
+/**
+ * Whether an undo can restore the site's earlier spec. If that is unknown or was empty, the site gets the earlier
+ * revision in its wave instead.
+ */
 export function isRestorable(mark: MarkReport | undefined, { undone, previous }: Partial<Begun>): boolean {
   const { revision = '', before, created } = mark ?? {};
   return (

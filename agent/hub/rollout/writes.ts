@@ -138,7 +138,8 @@ function restore(marked: Marked, live: KubeObject, isUndo: boolean): Marked {
     mark: {
       ...(created ? { fields: [] } : earlier),
       ...((marked.mark.owesSettings ?? changesSettings(marked.spec, spec)) && { owesSettings: true }),
-      // The earlier revision's own requests may just have been cancelled, or the site may have acted on a raise without reporting it.
+      // The earlier revision's own requests may just have been cancelled.
+      // The site may also have acted on a raise without reporting it.
       ...(isOpen && (lastRaise?.carried ?? lastRaise?.inPlace) && unasked(marked.mark)),
       ...(isUnread && upgraded && { asked: false }),
       created,

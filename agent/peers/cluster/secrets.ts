@@ -16,7 +16,7 @@ export async function followSecrets(
   const kind = { ...SECRETS, namespace };
   const named = new Set(store.secrets.get(SERVER_TOKEN_SECRET) ? [SERVER_TOKEN_SECRET] : []);
 
-  /** Copies the server token to k3s, from where a lost store gets it back. It has none of pxelet's labels, so nothing prunes it. */
+  /** Copies the server token to k3s, so that a lost store can get it back. Without our labels, it is never pruned. */
   async function deposit(name: string): Promise<KubeObject | undefined> {
     const data = name === SERVER_TOKEN_SECRET && store.secrets.get(name);
     if (!data) return undefined;
