@@ -1,4 +1,4 @@
-import { beforeAll, expect, test, vi } from 'vitest';
+import { beforeAll, expect, test } from 'vitest';
 import { parse } from 'yaml';
 import { eventually } from '../lab/eventually.ts';
 import type { Process } from '../lab/process.ts';
@@ -7,8 +7,6 @@ import { createSite, type Hub, MAC, type Site, startHub, workers } from './fleet
 let hub: Hub;
 let controller: Process;
 let sites: Site[];
-
-vi.setConfig({ testTimeout: 300_000 });
 
 const status = async () => (await hub.get('pxefleet', 'workers')).status;
 const controllerWrites = () =>

@@ -1,12 +1,13 @@
 /** A hub, and sites that each reach it over a link of their own. */
 import { readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
+import { controlSocketPath } from '../../agent/daemon/state-dir.ts';
 import { type Agent, type AgentOptions, createAgent, PXELET } from '../lab/agent.ts';
 import { type ApiServer, startApiServer } from '../lab/apiserver.ts';
 import { tempDir } from '../lab/cleanup.ts';
 import { eventually } from '../lab/eventually.ts';
 import { addBridge, connect, createNamespace, cut, drop } from '../lab/network.ts';
-import type { Host } from '../lab/process.ts';
+import { type Host, local } from '../lab/process.ts';
 
 export const MAC = '52:54:00:12:34:56';
 
@@ -76,7 +77,7 @@ export async function startHub({ controllerManager = true } = {}) {
 
   /** Starts `hub run` with no more than its shipped role. */
   async function run() {
-    await server.kubectl(['apply', '-f', 'manifests/rbac/hub-run.yaml']);
+    await server.kubectl(['apply', '--validate=false', '-f', 'manifests/rbac/hub-run.yaml']);
     const kubeconfig = await server.kubeconfigForServiceAccount('kube-system', 'pxelet-hub');
     return host.start(command(['run', '--kubeconfig', kubeconfig]));
   }
@@ -108,10 +109,24 @@ export async function createSite(hub: Hub, name: string, options: SiteOptions = 
   const config = { ...options.config, hub: { kubeconfig, site: name } };
   const agent: Agent = await createAgent({ ...options, host: uplink.host, config });
   writeFileSync(join(agent.assetDir, 'kernel'), 'a kernel');
-  const link = async () =>
-    JSON.parse(await agent.cli(['status', '-o', 'json'])).peers.find(
+  // It asks the control socket, because polling with the command would cost a process of Node each time.
+  async function link() {
+    const socket = controlSocketPath(agent.stateDir);
+    const curl = [
+      'curl',
+      '-fsS',
+      '--noproxy',
+      '*',
+      '--unix-socket',
+      socket,
+      '-d',
+      '[]',
+      'http://agent/call/status',
+    ];
+    return JSON.parse(await local.run(curl)).result.peers.find(
       (peer: { name: string }) => peer.name === 'hub',
     );
+  }
   const logged = (message: string) =>
     agent.logs().filter(({ msg, peer }) => peer === 'hub' && msg === message).length;
   return {

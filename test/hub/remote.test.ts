@@ -1,6 +1,6 @@
 /** Running a site from the hub alone: the built command, a real API server, and real agents. */
 import { readFileSync } from 'node:fs';
-import { beforeAll, expect, test, vi } from 'vitest';
+import { beforeAll, expect, test } from 'vitest';
 import { UNREPORTED } from '../../agent/api/hardware.ts';
 import { VERSION } from '../../agent/api/version.ts';
 import { renderFile } from '../../agent/site/plan/render/machine.ts';
@@ -14,8 +14,6 @@ import { tool } from '../lab/tools.ts';
 import { conditionOf } from './fleet.ts';
 import { bootOf, type LocalHub, type LocalSite, macOf, startLocalHub } from './sites-in-process.ts';
 import { changePxe } from '../site/commands.ts';
-
-vi.setConfig({ testTimeout: 300_000 });
 
 let hub: LocalHub;
 let site: LocalSite;

@@ -1,5 +1,5 @@
 /** Histories in which a rollout must not wipe a disk, pass a wave or wait for ever. The API server and the agents are real. */
-import { beforeAll, expect, onTestFinished, test, vi } from 'vitest';
+import { beforeAll, expect, onTestFinished, test } from 'vitest';
 import { createEffects } from '../../agent/daemon/effects.ts';
 import { resumeRollout, undoRollout } from '../../agent/hub/rollout/actions.ts';
 import { createSwitches } from '../../agent/power/switches.ts';
@@ -11,13 +11,12 @@ import {
   type LocalHub,
   type LocalSite,
   macOf,
+  notice,
   putSecret,
   startFleet,
   startLocalHub,
 } from './sites-in-process.ts';
 import { changePxe, commandsOf } from '../site/commands.ts';
-
-vi.setConfig({ testTimeout: 400_000 });
 
 const HOUR_MS = 3_600_000;
 const ONE_WAVE = { waves: [{ percent: 100 }] };
@@ -33,11 +32,6 @@ const nodes = (count: number) =>
   Array.from({ length: count }, (_, i) => ({ name: `node-${i + 1}`, macs: [macOf(i + 1)] }));
 const wipesAt = (sites: LocalSite[]) => sites.map(({ wipes }) => wipes.join());
 const imagesAt = (sites: LocalSite[]) => sites.map((site) => site.stored().boot.kernel.path);
-const notice = ({ name }: LocalSite, state: string, text: string) => ({
-  site: name,
-  state,
-  message: expect.stringContaining(text),
-});
 const edit = (site: LocalSite, pxe: string, fields: object) =>
   changePxe(site.agent.site, pxe, (spec) => ({ ...spec, ...fields }));
 const undo = async (name: string) =>
@@ -98,7 +92,7 @@ test('a canary whose machines were found installed is named, and its wave waits'
   await until({
     message: `wave 1 of 2 ${NO_PROOF}`,
     sites: { done: 0, outOfDate: 1, waiting: 1 },
-    notices: [notice(sites[0], 'outOfDate', 'node-1 was not installed by pxelet')],
+    notices: [notice(sites[0].name, 'outOfDate', 'node-1 was not installed by pxelet')],
   });
   expect(imagesAt(sites)).toEqual(['v2', 'v1']);
   await commandsOf(sites[0].agent.site).reinstall('node-1');
@@ -136,8 +130,8 @@ test('a site whose machine cannot be restarted fails after two hours, and one wh
   );
   const cause = 'node-1 waits: it is not restarted: ';
   const notices = [
-    notice(stuck, 'updating', cause),
-    notice(waiting, 'updating', 'the install window is closed'),
+    notice(stuck.name, 'updating', cause),
+    notice(waiting.name, 'updating', 'the install window is closed'),
   ];
   await until(
     {
@@ -160,7 +154,7 @@ test('a site whose machine cannot be restarted fails after two hours, and one wh
     [],
   );
   await eventually(() => sites.every((site) => !site.isAsked()));
-  await until({ sites: { waiting: 1 }, notices: [notice(stuck, 'failing', cause)] }, []);
+  await until({ sites: { waiting: 1 }, notices: [notice(stuck.name, 'failing', cause)] }, []);
   await stop();
 });
 
@@ -224,7 +218,7 @@ test("a site's own image outlasts a revision that changes a var, and gives way t
 
   await roll('v1', {}, { vars: { colour: 'red' } });
   await eventually(() => own.stored().vars.colour === 'red');
-  await until({ notices: [notice(own, 'leftOut', 'spec.boot.kernel was changed at the site')] });
+  await until({ notices: [notice(own.name, 'leftOut', 'spec.boot.kernel was changed at the site')] });
   expect([wipesAt(sites), imagesAt(sites)]).toEqual([
     ['v1', 'v1,v2'],
     ['v1', 'v2'],
@@ -243,7 +237,7 @@ test('a revision that adds a file wipes nothing, names the machines that lack it
   await until({
     phase: 'Progressing',
     message: `wave 1 of 1 ${NO_PROOF}`,
-    notices: [notice(sites[0], 'outOfDate', 'node-1 has other files, keys or k3s settings')],
+    notices: [notice(sites[0].name, 'outOfDate', 'node-1 has other files, keys or k3s settings')],
   });
   expect(sites[0].wipes).toEqual(['v1']);
   await commandsOf(sites[0].agent.site).reinstall('node-1');
@@ -297,7 +291,7 @@ test("a Secret goes only to the sites whose PXE names it, and a site cannot name
   await until({ phase: 'Complete' });
   expect(await held()).toEqual([['vault'], []]);
   await edit(sites[1], 'secret', { secrets: ['bmc', 'vault'] });
-  await until({ notices: [notice(sites[1], 'updating', 'vault')] });
+  await until({ notices: [notice(sites[1].name, 'updating', 'vault')] });
   expect(await held()).toEqual([['vault'], ['bmc']]);
 });
 
@@ -309,7 +303,7 @@ test('a store of three boxes that could not tell a dead image from a good one is
   await roll('v2');
   await until({
     message: 'wave 2 of 2 has no site that can take the revision',
-    notices: [notice(sites[1], 'leftOut', "cannot see the cluster's Nodes")],
+    notices: [notice(sites[1].name, 'leftOut', "cannot see the cluster's Nodes")],
   });
   expect(wipesAt(sites)).toEqual(['v1,v2', 'v1,v1,v1']);
 });
@@ -343,13 +337,16 @@ test('a site that falls silent with a machine down fails, and is not passed over
   await eventually(async () => (await lost.peer.list('PXEMachine'))[0].status.phase === 'Installing');
   await lost.vanish();
   await until(
-    { phase: 'Progressing', notices: [notice(lost, 'updating', 'it fell silent while a machine was down')] },
+    {
+      phase: 'Progressing',
+      notices: [notice(lost.name, 'updating', 'it fell silent while a machine was down')],
+    },
     [],
   );
   await stop();
   hub.control(2 * HOUR_MS);
   await until(
-    { phase: 'Halted', notices: [notice(lost, 'failing', 'no progress for 2h: it fell silent')] },
+    { phase: 'Halted', notices: [notice(lost.name, 'failing', 'no progress for 2h: it fell silent')] },
     [],
   );
 });

@@ -1,5 +1,5 @@
 /** Rollouts and `--site` for machines that are upgraded in place. The API server and the agents are real. */
-import { beforeAll, expect, test, vi } from 'vitest';
+import { beforeAll, expect, test } from 'vitest';
 import { resumeRollout, undoRollout } from '../../agent/hub/rollout/actions.ts';
 import { callAtHub } from '../../agent/hub/remote/operations.ts';
 import { readSite } from '../../agent/hub/remote/site-copy.ts';
@@ -7,10 +7,8 @@ import { listSites } from '../../agent/hub/sites.ts';
 import { eventually } from '../lab/eventually.ts';
 import { freePort } from '../lab/process.ts';
 import { SSH_KEY } from '../site/lone-agent.ts';
-import { type LocalHub, startLocalHub } from './sites-in-process.ts';
+import { type LocalHub, notice, startLocalHub } from './sites-in-process.ts';
 import { imageOf, startSlotFleet } from './slot-sites.ts';
-
-vi.setConfig({ testTimeout: 400_000 });
 
 const KEYS = '/root/.ssh/authorized_keys';
 const WITH_KEY = { sshKeys: [SSH_KEY] };
@@ -19,12 +17,6 @@ let hub: LocalHub;
 
 beforeAll(async () => {
   hub = await startLocalHub();
-});
-
-const notice = (site: string, state: string, text: string) => ({
-  site,
-  state,
-  message: expect.stringContaining(text),
 });
 
 test('a new key goes wave by wave with no wipe, a fallback halts it, and undo uses the spare slots', async () => {

@@ -162,6 +162,13 @@ export async function startLocalHub() {
 
 export const CANARY = { sites: { matchLabels: { ring: 'canary' } } };
 
+/** Matches an entry of a rollout's `notices`. */
+export const notice = (site: string, state: string, text: string) => ({
+  site,
+  state,
+  message: expect.stringContaining(text),
+});
+
 /** Sites for one test, and their rollout. The first site is the canary. `siteSpecs` are laid over the sites' PXEs, in order. */
 export async function startFleet(
   hub: LocalHub,
@@ -190,7 +197,7 @@ export async function startFleet(
     });
   onTestFinished(async () => {
     await Promise.all(sites.map(({ agent }) => agent.stop()));
-    await hub.api.kubectl(['delete', 'pxerollout', name, '--ignore-not-found']);
+    await hub.admin.delete({ ...ROLLOUTS, name });
   });
   /** Meanwhile every box of these sites boots again and again, and the image `bad` fails. */
   const until = (wanted: object, booting = sites) =>

@@ -1,13 +1,11 @@
 /** Whatever befalls the hub, only the deletion of a PXE itself deletes it on site. */
-import { beforeAll, expect, test, vi } from 'vitest';
+import { beforeAll, expect, test } from 'vitest';
 import { type Hub, type Site, startHub, startSite, workers } from '../../hub/fleet.ts';
 import { eventually } from '../../lab/eventually.ts';
 
 let hub: Hub;
 let site: Site;
 let snapshot: string;
-
-vi.setConfig({ testTimeout: 300_000 });
 
 /** The site has an ordinary kubeconfig, whose user is bound to the shipped roles by hand. */
 async function admit() {
@@ -53,9 +51,13 @@ beforeAll(async () => {
 });
 
 test('any kubeconfig works, and its expiry shows', async () => {
-  const days = ((await site.link()).credentialExpiresAt - Date.now()) / 86_400_000;
+  const { credentialExpiresAt } = await site.link();
+  const days = (credentialExpiresAt - Date.now()) / 86_400_000;
   expect(Math.round(days)).toBe(730);
   expect(await site.cli(['status'])).toMatch(/credential expires \d{4}-/);
+  expect(JSON.parse(await site.cli(['status', '-o', 'json'])).peers).toMatchObject([
+    { name: 'hub', credentialExpiresAt },
+  ]);
 });
 
 test('a PXE that is deleted at the hub during a cut is deleted on site afterwards, and no other', async () => {

@@ -5,6 +5,7 @@ import { beforeAll, expect, test } from 'vitest';
 import { parse } from 'yaml';
 import { PREVIOUS_SPEC } from '../../../agent/api/compatibility.ts';
 import { CRD_REVISION } from '../../../agent/api/crd.ts';
+import { REQUESTS_ANNOTATION } from '../../../agent/api/requests.ts';
 import { createSite, fileWith, type Hub, MAC, startHub, workers } from '../../hub/fleet.ts';
 import { PXELET } from '../../lab/agent.ts';
 import { eventually } from '../../lab/eventually.ts';
@@ -58,13 +59,26 @@ test('a site of the previous release works with the new CRDs, and is named as ol
   await site.apply(workers(spec));
   await eventually(() => install(site));
   await eventually(async () => (await site.atHub.machine()).status.phase === 'Installed');
-  const get = [...PXELET, 'get', 'machines', '--site', 'old', '--kubeconfig', hub.kubeconfig];
-  expect(await hub.host.attempt(get)).toMatchObject({
+  const remotely = (...args: string[]) => [
+    ...PXELET,
+    ...args,
+    '--site',
+    'old',
+    '--kubeconfig',
+    hub.kubeconfig,
+  ];
+  expect(await hub.host.attempt(remotely('get', 'machines'))).toMatchObject({
     stdout: expect.stringContaining('node-1'),
     stderr: expect.stringContaining('its agent is older'),
   });
 
   await site.stop();
+  // The note of who asked would make that agent drop every other request in the annotation.
+  await hub.host.run(remotely('adopt', ...node(3).macs, '--name', 'node-3'));
+  const edited = await site.atHub.pxe();
+  expect(edited.spec.machines).toHaveLength(3);
+  expect(edited.metadata.annotations).not.toHaveProperty([REQUESTS_ANNOTATION]);
+
   site.useProgram(PXELET);
   await site.start();
   await site.atHub.patch({ spec: { machines: [node(1)] } });

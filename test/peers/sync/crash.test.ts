@@ -11,11 +11,11 @@ import { startAgent } from '../../lab/agent.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { createPeer, type Peer, type Server, startServer } from './peers.ts';
 import { BOOT, createTestSite, type TestSite } from './synced-site.ts';
+import { machine } from './two-peers.ts';
 
 let server: Server;
 beforeAll(async () => void (server = await startServer()));
 
-const machine = (n: number) => ({ name: `m${n}`, macs: [`52:54:00:00:00:0${n}`] });
 const maps = (...names: string[]) => names.map((name) => JSON.stringify(configMap(undefined, name)));
 const FIRST = { boot: BOOT, machines: [machine(1)], manifests: maps('old') };
 
