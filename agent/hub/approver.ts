@@ -5,10 +5,11 @@ import type { Csr, SiteIdentity } from '../api/enrolment.ts';
 import type { KubeObject } from '../api/object.ts';
 import type { KubeClient } from '../kube/client.ts';
 import type { Session } from '../kube/session.ts';
+import { onEach } from '../kube/watch.ts';
 import { enrolledIdentity } from './rbac.ts';
 import { isSpentStick } from './stick.ts';
 
-/** The site that waits for a verdict on this request. What others ask for is none of our business. */
+/** The site that made this request, if it is still undecided. Requests from other users are ignored. */
 function requesterOf({ spec, status }: Csr): SiteIdentity | undefined {
   if (status?.conditions?.length) return undefined;
   return parseSiteUser(spec.username) ?? parseBootstrapUser(spec.username);
@@ -18,8 +19,10 @@ async function faultOf(client: KubeClient, csr: Csr, requester: SiteIdentity): P
   const { spec } = csr;
   if (!same(await enrolledIdentity(client, requester.site), requester))
     return `this enrolment of ${requester.site} has been revoked`;
-  if (await isSpentStick(client, csr, requester)) return `the stick of ${requester.site} has been used`;
-  if (!same(spec.usages?.toSorted(), USAGES)) return `its usages must be exactly: ${USAGES.join(', ')}`;
+  if (await isSpentStick(client, csr, requester))
+    return `the stick of ${requester.site} has been used already, and its token works only once`;
+  if (!same(spec.usages?.toSorted(), USAGES))
+    return `the request's usages must be exactly: ${USAGES.join(', ')}`;
   const { faultOfRequest } = await import('../kube/pkcs10.ts');
   return faultOfRequest(Buffer.from(spec.request, 'base64').toString(), userOf(requester));
 }
@@ -33,8 +36,12 @@ export function approveRequests(session: Session): Promise<void> {
     const fault = await faultOf(client, csr, requester);
     const verdict = fault
       ? { type: 'Denied', reason: 'NotOwnIdentity', message: fault }
-      : { type: 'Approved', reason: 'OwnIdentity', message: `${requester.site} asks for its own identity` };
-    // The update carries the version that was judged, so a request that was swapped meanwhile gets nothing.
+      : {
+          type: 'Approved',
+          reason: 'OwnIdentity',
+          message: `${requester.site} requests a certificate for its own identity`,
+        };
+    // The update carries the resourceVersion that was checked, so it fails if the request was replaced meanwhile.
     await client.update({ ...csr, status: { conditions: [{ ...verdict, status: 'True' }] } }, 'approval');
     if (fault) log.warn({ site: requester.site, request: name, fault }, 'denied a certificate');
     else log.info({ site: requester.site, request: name }, 'approved a certificate');
@@ -42,8 +49,5 @@ export function approveRequests(session: Session): Promise<void> {
   const changed = (csr: KubeObject): void => {
     if (requesterOf(csr as Csr)) queue.add(csr.metadata.name);
   };
-  return session.watch(
-    { ...CSR_KIND, fieldSelector: `spec.signerName=${SIGNER}` },
-    { listed: (items) => items.forEach(changed), changed, deleted: () => undefined },
-  );
+  return session.watch({ ...CSR_KIND, fieldSelector: `spec.signerName=${SIGNER}` }, onEach(changed));
 }

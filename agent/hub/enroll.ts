@@ -9,7 +9,8 @@ import { rolloutCrd } from '../api/rollout.ts';
 import { siteCrds } from '../api/site-crds.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { ensureCrd, ensureNamespace } from '../kube/ensure.ts';
-import { isStatus } from '../kube/errors.ts';
+import { ignoring } from '../kube/errors.ts';
+import { NAMESPACES } from '../kube/kinds.ts';
 import {
   enrolledIdentity,
   enrolmentObjects,
@@ -30,7 +31,7 @@ export const hubCrds = (): KubeObject[] => [
   actionCrd(),
 ];
 
-/** What all sites share. */
+/** Installs what all sites share: the CRDs, the roles and the admission policy. */
 export async function installHub(client: KubeClient): Promise<void> {
   for (const crd of hubCrds()) await ensureCrd(client, crd);
   for (const role of [...siteRoles(), ...peopleRoles()]) await client.apply(role);
@@ -39,7 +40,7 @@ export async function installHub(client: KubeClient): Promise<void> {
   await completeEnrolments(client);
 }
 
-/** An enrolment from before there were rollouts lacks the binding by which they give the site Secrets. */
+/** Adds the binding that lets rollouts copy Secrets to a site, which enrolments by an earlier release lack. */
 async function completeEnrolments(client: KubeClient): Promise<void> {
   const { apiVersion, kind, name: enrolment } = siteBindingRef('');
   async function namespacesWith(name: string): Promise<string[]> {
@@ -50,10 +51,8 @@ async function completeEnrolments(client: KubeClient): Promise<void> {
   const complete = new Set(await namespacesWith(SECRET_ROLES.write));
   for (const site of await namespacesWith(enrolment)) {
     if (complete.has(site)) continue;
-    await client.apply(secretWriterBinding(site)).catch((error: unknown) => {
-      // Its namespace is being deleted.
-      if (!isStatus(error, 403, 404)) throw error;
-    });
+    // The hub refuses it if the namespace is being deleted.
+    await client.apply(secretWriterBinding(site)).catch(ignoring(403, 404));
   }
 }
 
@@ -65,10 +64,12 @@ export async function enrollSite(
   vars?: SiteVars,
 ): Promise<SiteIdentity> {
   await ensureNamespace(client, site);
-  const namespace = await client.get({ apiVersion: 'v1', kind: 'Namespace', name: site });
+  const namespace = await client.get({ ...NAMESPACES, name: site });
   if (!namespace) throw new Error(`not permitted to create the namespace ${site}: enrol as an administrator`);
   if (namespace.metadata.deletionTimestamp)
-    throw new Error(`the namespace ${site} is being deleted: enrol the site when it has gone`);
+    throw new Error(
+      `the namespace ${site} is being deleted: wait until that has finished, and enrol the site again`,
+    );
   if (vars) checkSiteVars({ ...siteVarsOf(namespace.metadata), ...vars });
   // In one write, so that no rollout selects the site before it has its vars.
   const metadata = { labels, annotations: vars && annotationsOf(vars) };
@@ -78,7 +79,7 @@ export async function enrollSite(
   return identity;
 }
 
-/** The token is stored nowhere at the hub. It ends with its time, or with its service account. */
+/** The hub does not store the token. It is valid until it expires, or its service account is deleted. */
 export async function issueBootstrap(
   client: KubeClient,
   identity: SiteIdentity,

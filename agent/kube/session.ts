@@ -9,12 +9,12 @@ import type { KubeClient } from './client.ts';
 import { isKindNotServed, isStatus, isUnreachable } from './errors.ts';
 import { watch, type WatchHandlers, type WatchOptions } from './watch.ts';
 
-/** One connection to a peer. All that was learnt on it ends with it, and the next starts by reading afresh. */
+/** One connection to a peer. Its watches, queues and caches end with it, and the next session lists everything again. */
 export interface Session {
   client: KubeClient;
   signal: AbortSignal;
   log: Log;
-  /** Runs beside the session, and ends it by failing. */
+  /** Runs a task in the background. If it fails, the session ends. */
   spawn(task: Promise<unknown>): void;
   /** Resolves after the first list. An `optional` collection that is forbidden is asked for again later. */
   watch<T = KubeObject>(
@@ -36,6 +36,9 @@ interface Absence {
   /** With this, a kind that the server lacks is asked for again later too. */
   notServed?: () => void;
 }
+
+/** For a watch that may be forbidden, or whose kind may be missing. */
+export const IF_AVAILABLE: Absence = { optional: true, notServed: () => undefined };
 
 const FORBIDDEN_RETRY_MS = 60_000;
 
@@ -77,7 +80,10 @@ export function createSession(
             if (!isAbsent && (!optional || !isStatus(error, 403))) throw error;
             (isAbsent ? notServed : forbidden)?.();
             if (tries === 0 && !isAbsent)
-              log.info({ kind: collection.kind }, 'not permitted to watch this kind; going on without');
+              log.info(
+                { kind: collection.kind },
+                'not permitted to watch this kind, so continuing without it',
+              );
             begun();
             await sleep(FORBIDDEN_RETRY_MS, signal);
           }
@@ -99,7 +105,7 @@ export function createSession(
           // Someone else wrote first. The retry reads what they wrote.
           if (isStatus(error, 409)) return;
           if (logged.get(key) !== messageOf(error))
-            log.warn({ name: key, error: messageOf(error) }, 'failed, and will be tried again');
+            log.warn({ name: key, error: messageOf(error) }, 'a reconcile failed, and will be retried');
           logged.set(key, messageOf(error));
           failed?.(key, error);
         },

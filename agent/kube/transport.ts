@@ -46,7 +46,7 @@ export async function openTransport(
   setMaxListeners(0, closed);
   closing.addEventListener('abort', () => agents.forEach((agent) => agent.destroy()), { once: true });
 
-  /** Takes new credentials, but not a new server: what the caller has learnt is true of this one only. */
+  /** Takes new credentials, but not a new server: the caller's caches are valid only for this one. */
   async function reread(): Promise<void> {
     const fresh = await readKubeconfig(kubeconfigPath, timeouts.silenceMs, otherServer);
     if (fresh.server !== server || fresh.caPem !== caPem) return;
@@ -223,7 +223,9 @@ async function bodyOf(response: IncomingMessage, server: string, silenceMs: numb
 
 /** The parser's own error is left out: it quotes the text, which may be a Secret's. */
 export function garbled(server: string): ConnectionError {
-  return new ConnectionError(`${server} sent an answer that is not the Kubernetes API's`);
+  return new ConnectionError(
+    `${server} sent a response that is not from a Kubernetes API server: check the kubeconfig's server and any proxy`,
+  );
 }
 
 function unreachable(server: string, cause: unknown): ConnectionError {

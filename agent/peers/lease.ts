@@ -51,7 +51,7 @@ export async function acquireLease(
   return lease;
 }
 
-/** News, such as a pulled cable, goes out within this time and does not wait for the next beat. */
+/** A changed report, such as for a pulled cable, is sent within this time, without waiting for the next heartbeat. */
 const LOOK_MS = 10_000;
 
 /** Renews the Lease. If another agent has changed it, the write conflicts, and that ends the session. */
@@ -83,7 +83,8 @@ export async function heartbeat(
 export function guardLease(session: Session, namespace: string, holder: string | undefined): Promise<void> {
   const { name, ...kind } = leaseRef(namespace);
   const check = (found: string | undefined): void => {
-    if (found !== holder) throw new Error(`the Lease ${namespace}/${name} is no longer ours`);
+    if (found !== holder)
+      throw new Error(`the Lease ${namespace}/${name} was deleted, or another agent has taken it`);
   };
   return session.watch(
     { ...kind, fieldSelector: `metadata.name=${name}` },

@@ -1,16 +1,16 @@
-import { API_VERSION } from '../api/names.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { isKindNotServed } from '../kube/errors.ts';
 import { isContainerGoing, releaseFinalizer } from '../kube/finalizer.ts';
+import { PXES } from '../kube/kinds.ts';
 import type { Site } from '../site/site.ts';
 import type { PeerAdapter } from './adapter.ts';
 import { findBase, readCopy } from './sync/copy.ts';
 import { hasUnreadEdit, pull } from './sync/pull.ts';
 
 /**
- * A namespace that is being deleted takes no new Lease, so no connection to it gets as far as sync. It
- * would wait for our finalizers for ever. This keeps the copies' last edits, releases them, and gives
- * the error to show. It gives nothing if the namespace and the CRD are well.
+ * A namespace that is being deleted accepts no new Lease, so sync never starts and would never release our
+ * finalizers. This pulls the copies' last edits, releases them, and returns the error to show. It returns
+ * undefined unless the namespace or the CRD is missing or being deleted.
  */
 export async function releaseFinalizersOfDeleted(
   site: Pick<Site, 'store' | 'leadership' | 'machines'>,
@@ -20,7 +20,7 @@ export async function releaseFinalizersOfDeleted(
   const { store } = site;
   const { name: peer, namespace } = adapter;
   if (site.leadership.displacedBy(peer) || !(await isContainerGoing(client, namespace))) return undefined;
-  const kind = { apiVersion: API_VERSION, kind: 'PXE', namespace };
+  const kind = { ...PXES, namespace };
   const { items } = await client.list(kind).catch((error: unknown) => {
     if (isKindNotServed(error)) return { items: [] };
     throw error;

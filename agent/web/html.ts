@@ -19,7 +19,7 @@ function sourceOf(content: Content): string {
   return String(content).replace(/[&<>"']/g, (character) => `&#${character.charCodeAt(0)};`);
 }
 
-/** A colour. It is never the only sign: each comes with its word. */
+/** A colour. It is always shown with a word, for readers who cannot tell colours apart. */
 export type Tone = 'good' | 'busy' | 'warn' | 'bad' | 'wipe' | 'idle';
 
 const MAX_ITEMS = 8;
@@ -43,6 +43,9 @@ export function ago(at: number, now: number): Markup {
   const instant = new Date(at).toISOString();
   return markup`<time datetime="${instant}" title="${instant}">${formatDuration(Math.max(0, now - at))} ago</time>`;
 }
+
+export const newBoxesWait = (count: number): string =>
+  `${figure(count)} new ${count === 1 ? 'box waits' : 'boxes wait'}`;
 
 export const when = (content: Content): Markup => markup`<span class="when">${content}</span>`;
 
@@ -97,7 +100,7 @@ export function card({ id, title, items, command, hint, held = [] }: Card): Cont
   );
 }
 
-/** One bar for a whole. A single part among thousands is still wide enough to see. */
+/** A stacked bar. Each part has a minimum width, so that one among thousands is still visible. */
 export function shares(parts: { tone: Tone; count: number }[]): Content {
   const total = parts.reduce((sum, { count }) => sum + count, 0);
   let end = 0;

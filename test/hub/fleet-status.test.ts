@@ -1,7 +1,8 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { fleetStatus } from '../../agent/api/fleet.ts';
-import { machineReport, mergeFleets, pxeReport } from '../../agent/hub/fleet-status.ts';
+import { mergeFleets } from '../../agent/hub/fleet-status.ts';
+import { machineReport, pxeReport } from '../../agent/hub/reports.ts';
 
 const object = (namespace: string, name: string, rest: object) => ({
   apiVersion: '',
@@ -55,7 +56,7 @@ test('merges sites, machines, images and MACs', () => {
         { site: 'c', reason: 'Conflict', message: 'Conflict' },
         { site: 'd', reason: 'Failing', message: 'wrong digest' },
         { site: 'e', reason: 'Failing', message: 'node-1 failed: no disk' },
-        { site: 'f', reason: 'Silent', message: 'its heartbeat does not arrive' },
+        { site: 'f', reason: 'Silent', message: 'no heartbeat from its agent' },
       ],
       requests: [],
       duplicateMacs: [{ mac: 'aa', machines: ['a/node-1', 'b/discovered-aa'] }],

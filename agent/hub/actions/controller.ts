@@ -9,7 +9,8 @@ import {
 } from '../../api/action.ts';
 import { type KubeObject, refOf } from '../../api/object.ts';
 import type { ServerClock } from '../../kube/client.ts';
-import type { Session } from '../../kube/session.ts';
+import { IF_AVAILABLE, type Session } from '../../kube/session.ts';
+import { onEach } from '../../kube/watch.ts';
 import { messageOf } from '../../lib/errors.ts';
 import { performAction } from './perform.ts';
 
@@ -22,8 +23,9 @@ export async function serveActions(session: Session, now: ServerClock): Promise<
   async function carryOut({ metadata, spec }: KubeObject): Promise<void> {
     const { user, preview, action: given } = actionSpec.parse(spec);
     const asked = action.safeParse(given).data;
-    if (!asked) throw new Error('this "hub run" knows no such action');
-    // The right to create it was checked for its own namespace.
+    if (!asked)
+      throw new Error('this version of "pxelet hub run" knows no such action: upgrade pxelet at the hub');
+    // RBAC has checked the user's rights only for the PXEAction's own namespace.
     if (namespaceOf(asked) !== metadata.namespace)
       throw new Error(`this action belongs in the namespace ${namespaceOf(asked)}`);
     await performAction(client, asked, user, preview);
@@ -44,13 +46,16 @@ export async function serveActions(session: Session, now: ServerClock): Promise<
     });
 
     if (phase === 'Running')
-      await write(object, failed('"hub run" was interrupted: check whether the action took effect'));
+      await write(object, failed('"pxelet hub run" was interrupted: check whether the action took effect'));
     else if (phase && ageMs < KEPT_MS) queue.add(key, KEPT_MS - ageMs);
     else if (phase) await client.delete(refOf(object), { uid: object.metadata.uid ?? '' });
     else if (ageMs > ACTION_TTL_MS)
-      await write(object, failed('"hub run" did not see it in time, so nothing was done'));
+      await write(
+        object,
+        failed('the action expired before "pxelet hub run" saw it, so nothing was done: try again'),
+      );
     else {
-      // Committed before the act, so that no crash repeats it.
+      // The phase is stored first, so that the action is not repeated after a crash.
       const running = await write(object, { phase: 'Running' });
       await write(
         running,
@@ -63,9 +68,5 @@ export async function serveActions(session: Session, now: ServerClock): Promise<
   });
 
   const look = ({ metadata: { namespace, name } }: KubeObject): void => queue.add(`${namespace}/${name}`);
-  await session.watch(
-    { ...ACTIONS, metadataOnly: true },
-    { listed: (items) => items.forEach(look), changed: look, deleted: () => undefined },
-    { optional: true, notServed: () => undefined },
-  );
+  await session.watch({ ...ACTIONS, metadataOnly: true }, onEach(look), IF_AVAILABLE);
 }

@@ -1,4 +1,4 @@
-/** Previews an operator's action, and carries it out, by the functions of the commands. */
+/** Previews and carries out an operator's action, with the same functions that the commands use. */
 import pLimit from 'p-limit';
 import type { Action, RolloutAction, SiteAction } from '../../api/action.ts';
 import type { KubeClient } from '../../kube/client.ts';
@@ -25,10 +25,10 @@ export interface Prepared<Outcome> {
   commit: () => Promise<void>;
 }
 
-/** The action would now do something else than its author was shown. */
+/** The action's effects are no longer those that its preview showed. */
 export class PreviewChanged extends Error {
   constructor() {
-    super('something has changed since the preview, so nothing was done');
+    super('something has changed since the preview, so nothing was done: try again');
   }
 }
 
@@ -59,17 +59,11 @@ export async function prepareAtSite(
     // For a machine that is listed, "adopt" would be an edit of its entry.
     if (asked.verb === 'adopt' && !discovered.some(({ mac }) => mac === asked.mac))
       throw new Error(
-        `no box ${asked.mac} waits at ${asked.site}, and an operator can adopt only one that does`,
+        `${asked.mac} is not a discovered box at ${asked.site}, and the role pxelet-operator can adopt only discovered boxes`,
       );
   }
-  const outcome = (await callAtHub(
-    client,
-    asked.site,
-    asked.verb,
-    argumentsOf(asked),
-    seen,
-    user,
-  )) as EditResult[];
+  const args = argumentsOf(asked);
+  const outcome = (await callAtHub(client, asked.site, asked.verb, args, seen, user)) as EditResult[];
   return {
     outcome,
     commit,
@@ -95,7 +89,7 @@ export async function prepareAtRollout(
   if (asked.verb === 'pause') return { outcome: await steer(), commit, id: digest(asked) };
   const { generation } = (await readRollout(real, asked.rollout)).metadata;
   const outcome = await oneAtATime(steer);
-  // The upgrades in place change while a rollout runs, and lose no data unasked.
+  // The id leaves out the upgrades in place. They change while a rollout runs, and lose no data without a confirmation.
   const { upgrades, ...binding } = outcome;
   return { outcome, commit, id: digest([asked, generation, binding]) };
 }

@@ -35,7 +35,7 @@ async function permittedAction({ visitor, user, query }: Asking): Promise<Action
   if (!asked)
     throw new Refusal(
       400,
-      `That is no valid action: ${error.issues[0]?.path.join('.')}: ${error.issues[0]?.message}`,
+      `The action is not valid: ${error.issues[0]?.path.join('.')}: ${error.issues[0]?.message}`,
     );
   if (!(await visitor.may('create', 'pxeactions', namespaceOf(asked))))
     throw new Refusal(403, `${user} may not ${asked.verb}: that needs the role pxelet-operator`);
@@ -68,7 +68,7 @@ export async function previewOf(asking: Asking, hasChanged: boolean): Promise<Pa
   });
 }
 
-/** Gives the query of the page to go on to, or nothing if the preview has changed and must be shown again. */
+/** Returns the query of the page to redirect to, or undefined if the preview has changed and must be shown again. */
 export async function submit(asking: Asking, shown: string): Promise<URLSearchParams | undefined> {
   const { client, user, log } = asking;
   const asked = await permittedAction(asking);

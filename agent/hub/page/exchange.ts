@@ -1,4 +1,4 @@
-/** The HTTP of the fleet page's forms. */
+/** Reads the fleet page's forms, and answers them with a redirect or a refusal. */
 import type { IncomingMessage } from 'node:http';
 import { text as readText } from 'node:stream/consumers';
 import type { Reply } from '../../web/http.ts';
@@ -18,13 +18,15 @@ export class Refusal extends Error {
 
 export async function readForm(request: IncomingMessage): Promise<URLSearchParams> {
   if (!(Number(request.headers['content-length']) <= MAX_FORM_BYTES))
-    throw new Refusal(413, `A form must state its length, and have at most ${MAX_FORM_BYTES} bytes`);
+    throw new Refusal(413, `A form needs a Content-Length of at most ${MAX_FORM_BYTES} bytes`);
   return new URLSearchParams(await readText(request));
 }
 
-/** To a page that the browser can reload without sending the form again. */
+/** Redirects to a page that the browser can reload without sending the form again. */
 export const redirect = (query: URLSearchParams, cookie?: string): Reply => ({
-  ...{ status: 303, type: 'text/plain', body: '' },
+  status: 303,
+  type: 'text/plain',
+  body: '',
   headers: {
     location: query.size ? `./?${query.toString()}` : './',
     ...(cookie && { 'set-cookie': cookie }),

@@ -59,7 +59,8 @@ export function fleetPage(parts: Parts): (request: IncomingMessage) => Promise<R
   async function refuseUnlessViewer(visitor: Visitor, query: URLSearchParams): Promise<void> {
     const [site, rollout] = [query.get('site') || undefined, query.get('rollout')];
     if (site && rollout) throw new Refusal(400, 'Name either a site or a rollout');
-    if (site && !dnsLabel.safeParse(site).success) throw new Refusal(404, 'That is not the name of a site');
+    if (site && !dnsLabel.safeParse(site).success)
+      throw new Refusal(404, 'The site name in the address is not valid');
     for (const resource of ['pxes', 'pxemachines', ...(rollout ? ['pxerollouts'] : [])])
       if (!(await visitor.may('list', resource, site)))
         throw new Refusal(
@@ -118,7 +119,7 @@ export function fleetPage(parts: Parts): (request: IncomingMessage) => Promise<R
       const status = error instanceof Refusal ? error.status : isUnreachable(error) || !visitor ? 503 : 422;
       if (!visitor && !(error instanceof Refusal))
         log.warn({ error: messageOf(error) }, 'cannot check a sign-in');
-      // An error may name the hub's address or its account, which a stranger need not learn.
+      // An error may name the hub's address or its account, so only a signed-in user sees it.
       const message =
         visitor || error instanceof Refusal
           ? messageOf(error)

@@ -1,6 +1,6 @@
 /** The agent's operations, carried out at the hub for `--site`. */
 import { isOlder } from '../../api/compatibility.ts';
-import { API_VERSION, type PeerName } from '../../api/names.ts';
+import type { PeerName } from '../../api/names.ts';
 import {
   conflictId,
   entryId,
@@ -13,6 +13,7 @@ import { rawMachines } from '../../api/spec.ts';
 import { needsPerson } from '../../api/verdict.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { isStatus } from '../../kube/errors.ts';
+import { PXES } from '../../kube/kinds.ts';
 import { ownUser } from '../../kube/rights.ts';
 import { groupBy, union } from '../../lib/collections.ts';
 import { parseJson } from '../../lib/json.ts';
@@ -42,7 +43,10 @@ interface Edits extends EditCommands {
   cancelRetirement(machine: string): Promise<EditResult[]>;
 }
 
-/** `seen` is given each reading of the site. `user` is who asks, if that is not the client's own. An edit that meets another is made again on top of it. */
+/**
+ * Runs the operation `name`, and retries an edit that conflicts with another write. `seen` is called each time that
+ * the site is read. `user` is recorded as the author, and defaults to the client's own user.
+ */
 export async function callAtHub(
   client: KubeClient,
   site: string,
@@ -60,7 +64,10 @@ export async function callAtHub(
       ...editsOf(client, copy, (user ?? (await ownUser(client))).slice(0, MAX_USER_LENGTH)),
     };
     const edit = edits[name];
-    if (!edit) throw new Error(`the hub is not told of a site's ${name}: ask on site`);
+    if (!edit)
+      throw new Error(
+        `sites do not report their ${name} to the hub: run the command on site, without --site`,
+      );
     try {
       return await Reflect.apply(edit, undefined, args);
     } catch (error) {
@@ -83,14 +90,10 @@ function editsOf(client: KubeClient, copy: SiteCopy, user: string): Edits {
 
   async function ask(pxe: PxeView, requests: SiteRequest[], earlier = requestsOf(pxe) ?? []): Promise<void> {
     const { name, resourceVersion } = pxe.metadata;
+    const annotations = { [REQUESTS_ANNOTATION]: JSON.stringify([...earlier, ...requests]) };
     await client.mergePatch(
-      { apiVersion: API_VERSION, kind: 'PXE', namespace: copy.site, name },
-      {
-        metadata: {
-          resourceVersion,
-          annotations: { [REQUESTS_ANNOTATION]: JSON.stringify([...earlier, ...requests]) },
-        },
-      },
+      { ...PXES, namespace: copy.site, name },
+      { metadata: { resourceVersion, annotations } },
     );
   }
 
@@ -98,7 +101,7 @@ function editsOf(client: KubeClient, copy: SiteCopy, user: string): Edits {
     ...onSite,
     reinstall(machine) {
       const { holds = [] } = statusOf(machine) ?? {};
-      // From here, a halted install is asked for anew by its counter, as if none were pending.
+      // From the hub, only a higher counter retries a halted install, so its pending request is ignored.
       const { requests } = facts.view.ledger;
       if (holds.some(({ rule, id }) => rule === 'Disk' || id?.startsWith('own halt')))
         for (const { id } of requests.with(machine)) requests.delete(id);
@@ -108,7 +111,7 @@ function editsOf(client: KubeClient, copy: SiteCopy, user: string): Edits {
       const results = await onSite.cancelReinstall(machine);
       if (results.some(({ change }) => change !== 'unchanged')) return results;
       throw new Error(
-        `spec.upgrade has asked for the upgrade of ${machine}: from the hub, lower it to take that back`,
+        `the upgrade of ${machine} was requested by spec.upgrade: to cancel it from the hub, lower spec.upgrade`,
       );
     },
     async restart(machines) {
@@ -135,8 +138,8 @@ function editsOf(client: KubeClient, copy: SiteCopy, user: string): Edits {
         const adoptions = (boxesOf.get(name) ?? []).map(({ mac, id }) => ({ adopt: mac, id, user }));
         await ask(pxeNamed(name), [...requests, ...adoptions]);
         if (entries.length === 0) continue;
-        const wipes = confirmedWipes(new Set(entries.map((entry) => entry.name)))(facts, pxeNamed(name).spec);
         const confirmed = entries.map((entry) => entry.name);
+        const wipes = confirmedWipes(new Set(confirmed))(facts, pxeNamed(name).spec);
         results.push(withReportedWipes({ name, change: 'unchanged', wipes, notes }, copy, facts, confirmed));
       }
       return results;
@@ -154,8 +157,10 @@ function editsOf(client: KubeClient, copy: SiteCopy, user: string): Edits {
       const pxe = pxeNamed(requireMachine(facts, machine).pxe.name);
       const open = statusOf(machine)?.retirement;
       if (statusOf(machine)?.restart?.step === 'erase')
-        throw new Error(`the disks of ${machine} are being erased already`);
-      // The site may have taken one in, and not removed it from the list yet.
+        throw new Error(
+          `the disks of ${machine} are being erased already, so its retirement cannot be cancelled`,
+        );
+      // The site may have accepted a retirement that is still in the annotation.
       const ids = [open, ...retirementsOf(pxe, machine).map(({ id }) => id)].flatMap((id) => id ?? []);
       if (ids.length === 0) throw new Error(`no retirement of ${machine} is pending`);
       await ask(

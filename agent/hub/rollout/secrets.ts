@@ -5,15 +5,15 @@ import { ROLLOUT_MANAGER, type Revision, type RolloutSpec } from '../../api/roll
 import { type RawSpec, secretNames } from '../../api/spec.ts';
 import type { KubeClient, ServerClock } from '../../kube/client.ts';
 import { isStatus } from '../../kube/errors.ts';
+import { SECRETS } from '../../kube/kinds.ts';
 import { commandToBind, SECRET_ROLES } from '../rbac.ts';
 
-const SECRETS = { apiVersion: 'v1', kind: 'Secret' };
 /** On a copy of a Secret: which version of which Secret it is. */
 const SOURCE_ANNOTATION = `${GROUP}/source`;
 /** Watching the copies would take the right to read every Secret of the hub, so they are read again this often. */
 const RECHECK_MS = 10 * 60_000;
 
-/** Gives the Secrets, or why one of them cannot be had. */
+/** Returns the Secrets, or a message that says why one cannot be read. */
 export async function readSources(
   client: KubeClient,
   wanted: RolloutSpec['secrets'],
@@ -23,11 +23,11 @@ export async function readSources(
     const ref = { ...SECRETS, ...where };
     try {
       const source = await client.get(ref);
-      if (!source) return `the hub has no ${describeRef(ref)}`;
+      if (!source) return `the hub has no ${describeRef(ref)}: create it, or remove it from spec.secrets`;
       sources.push(source);
     } catch (error) {
       if (!isStatus(error, 403)) throw error;
-      return `"hub run" may not read ${describeRef(ref)}: ${commandToBind(SECRET_ROLES.read, where.namespace)}`;
+      return `"pxelet hub run" may not read ${describeRef(ref)}. To allow it, run: ${commandToBind(SECRET_ROLES.read, where.namespace)}`;
     }
   }
   return sources;

@@ -1,8 +1,8 @@
-/** How a site stands whose PXE holds what the rollout wants for it, by the site's own reports. */
+/** The state of a site whose PXE already holds the rollout's revision, from the site's own reports. */
 import { isOlder } from '../../api/compatibility.ts';
 import type { AgentReport } from '../../api/lease.ts';
 import type { SiteState } from '../../api/rollout.ts';
-import type { MachineReport, PxeReport } from '../fleet-status.ts';
+import type { MachineReport, PxeReport } from '../reports.ts';
 import type { SiteVars } from '../site-vars.ts';
 import { isRaised, type MarkReport } from './mark.ts';
 
@@ -23,17 +23,17 @@ export interface SiteReport {
 export interface Standing {
   state: SiteState;
   message: string;
-  /** For a site that is updating: a number that grows as it gets on, and whether its time counts against the deadline. */
+  /** For a site that is updating: a number that grows with its progress, and whether its time counts against the deadline. */
   progress?: { reached: number; isTimed: boolean };
   /** One of its machines runs the revision's system, and is healthy. */
   isProof?: boolean;
   /** For a site that is waiting: its machines are to be asked for settings alone. */
   isInPlace?: boolean;
-  /** For a site that is failing: it would look well once its requests are cancelled. */
+  /** For a site that is failing: cancelling its requests would hide the failure. */
   hasFailedUpgrade?: boolean;
 }
 
-export const SILENT: Standing = { state: 'silent', message: 'its heartbeat does not arrive' };
+export const SILENT: Standing = { state: 'silent', message: 'no heartbeat from its agent' };
 export const WAITING: Standing = { state: 'waiting', message: '' };
 export const DONE: Standing = { state: 'done', message: '' };
 export const failing = (message: string): Standing => ({ state: 'failing', message });
@@ -53,12 +53,12 @@ export const hasStrays = ({ pxe, machines }: SiteReport): boolean =>
     ({ writtenImage: image = '' }) => image !== pxe?.cached && pxe?.rollout?.images?.includes(image),
   );
 
-/** With neither a Node nor a node service to wait for, an image that does not boot would wipe one box after another. */
+/** Why an upgrade cannot be verified. Without a Node or a node service to wait for, a bad image would wipe every box in turn. */
 export function blindSpot({ machines }: SiteReport, hasNodeService: boolean): string | undefined {
   const hidden = hasNodeService ? undefined : machines.find(({ isNodeHidden }) => isNodeHidden);
   return (
     hidden &&
-    `its agent cannot see the cluster's Nodes, so nothing would show that ${hidden.name} works after an upgrade`
+    `its agent cannot see the cluster's Nodes, so it could not check that ${hidden.name} works after an upgrade`
   );
 }
 
@@ -79,7 +79,7 @@ const takesSettings = (machines: MachineReport[], pxe: PxeReport): boolean =>
 export function standingOf(site: SiteReport, pxe: PxeReport, mark: MarkReport, isUndone: boolean): Standing {
   const standing = lastReported(site, pxe, mark, isUndone);
   if (site.connected || standing.state === 'leftOut') return standing;
-  // The revision may be what has silenced it, so a site that had a machine down is not passed over.
+  // A site that fell silent with a machine down is not skipped, because the revision may be the cause.
   const isDown = ({ isBusy, health, phase }: MachineReport): boolean =>
     isBusy || health === 'False' || phase === 'Failed';
   const isLost = mark.raise && !mark.isBehind && site.machines.some(isDown);
@@ -90,12 +90,13 @@ export function standingOf(site: SiteReport, pxe: PxeReport, mark: MarkReport, i
 
 function lastReported(site: SiteReport, pxe: PxeReport, mark: MarkReport, isUndone: boolean): Standing {
   const { machines, agent } = site;
-  if (mark.isBehind) return updating('it has yet to take the revision in', 0);
-  // A Secret travels apart from the PXE, and may come a moment later.
+  if (mark.isBehind) return updating('its agent has not read the revision yet', 0);
+  // A Secret is synced separately from the PXE, and may arrive a moment later.
   const fault = pxe.conflict ?? (pxe.unready?.reason === 'SecretMissing' ? undefined : pxe.failure);
   if (fault) return failing(fault);
-  const altered = mark.altered && leftOut(`${mark.altered.field} has been changed there since`);
-  // With an image of its own, its health says nothing of the revision.
+  const altered =
+    mark.altered && leftOut(`${mark.altered.field} was changed at the site after the rollout set it`);
+  // If the site has set its own image, its health says nothing about the revision.
   if (altered && mark.altered?.isImage && !isUndone) return altered;
   if (pxe.unready || !pxe.cached)
     return updating(pxe.unready?.message ?? 'its image is not on site', 1, !pxe.isFetching);
@@ -103,7 +104,8 @@ function lastReported(site: SiteReport, pxe: PxeReport, mark: MarkReport, isUndo
   const isRestored = isUndone && (mark.undone?.image ?? pxe.cached) === pxe.cached;
   if (isRestored && !isRaised(mark) && hasStrays(site)) return WAITING;
   const bringsSystem = mark.upgrades === true && !mark.altered?.isImage;
-  // An undo also takes back what an upgrade has delivered. New settings may mend a machine, so they come before its failure.
+  // An undo also takes back what an upgrade has delivered.
+  // New settings may fix a machine, so they are sent before it counts as failed.
   const delivers = bringsSystem ? mark.asked : isRestored && Boolean(mark.images?.length);
   if (delivers && mark.owesSettings && takesSettings(machines, pxe)) return { ...WAITING, isInPlace: true };
   // A report that names another image is from before the revision, and a machine with an order is yet to get it.
@@ -172,7 +174,7 @@ function byMachines(
     !(upgrades && (machine.isBusy || (wasRaised && machine.upToDate?.reason === 'OtherImage')));
   const behind = machines.find((machine) => !isThere(machine));
   if (behind) return onItsWay(`${behind.name} ${behind.request ?? 'is not healthy on the revision yet'}`);
-  if (machines.length < total) return onItsWay('it has yet to report its machines');
+  if (machines.length < total) return onItsWay('its agent has not reported its machines yet');
   if (!upgrades) return DONE;
 
   const atRisk = wouldBeWiped(machines, pxe.cached);
@@ -188,6 +190,6 @@ function byMachines(
   );
   const [first] = unreached;
   if (!first) return { ...DONE, isProof };
-  const others = unreached.length > 1 ? ` (${unreached.length} machines are out of reach)` : '';
+  const others = unreached.length > 1 ? ` (${unreached.length} machines are affected)` : '';
   return { state: 'outOfDate', message: first + others, isProof };
 }

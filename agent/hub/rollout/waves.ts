@@ -58,7 +58,10 @@ function isServed(site: SiteReport, kept: Partial<Begun>): boolean {
   return site.pxe?.rollout?.revision === kept.revision && !isUndone(kept);
 }
 
-/** Where what the site had is not known, or was nothing, the earlier revision reaches it in its wave instead. */
+/**
+ * Whether an undo can restore the site's earlier spec. If that is unknown or was empty, the site gets the earlier
+ * revision in its wave instead.
+ */
 export function isRestorable(mark: MarkReport | undefined, { undone, previous }: Partial<Begun>): boolean {
   const { revision = '', before, created } = mark ?? {};
   return (
@@ -72,7 +75,7 @@ function recallOf(site: SiteReport, kept: Partial<Begun>, wantsItsImage: boolean
   const mark = site.pxe?.rollout;
   const { revision, created, isUnread, isBehind, isOpen, raise } = mark ?? {};
   if (revision && isRestorable(mark, kept)) return { kind: 'undo', revision };
-  // By the time that a site returns it may have another image, for which a raise that it has not read would wipe.
+  // A silent site may have another image when it returns, and an unread raise for settings would then wipe machines.
   if (!kept.halted && isServed(site, kept))
     return raise?.inPlace && isBehind && !site.connected ? { kind: 'withdraw', revision } : undefined;
   // A site counts as silent only after minutes, so it may have been away when the revision was written.
@@ -135,14 +138,14 @@ function obstacleTo(site: SiteReport, given: RawSpec, kept: Begun, nowMs: number
   const blind = kept.upgrades && blindSpot(site, given.image !== undefined);
   if (blind) return blind;
   if (kept.upgrades && counterFor(site, kept) > MAX_COUNTER)
-    return `its counter upgrade has reached ${MAX_COUNTER}: name the image in its PXE, and run "pxelet reinstall" there`;
+    return `its spec.upgrade has reached the maximum of ${MAX_COUNTER}: set the image in its PXE, and run "pxelet reinstall" there`;
   const { upgrade = 0, rollout } = pxe ?? {};
   if (
     upgrade > kept.upgrade &&
     upgrade <= highestOwnCounter(kept.upgrade, nowMs) &&
     upgrade !== rollout?.raise?.to
   )
-    return 'its counter upgrade is ahead, so it may have a later revision that the hub has lost';
+    return "its spec.upgrade is higher than the rollout's, so it may have a later revision that the hub has lost";
   return undefined;
 }
 
@@ -155,12 +158,12 @@ function placeSites(spec: RolloutSpec, kept: Begun, sites: SiteReport[], nowMs: 
       const standing = standingOf(site, pxe, pxe.rollout, wasRestored(site, kept));
       const hasOther = pxe.rollout.revision !== kept.revision && !isUndone(kept);
       return hasOther && standing.state === 'done'
-        ? leftOut('it has what it had before the undo, until the next revision')
+        ? leftOut('the undo has restored its earlier spec, which it keeps until the next revision')
         : standing;
     }
     if (isUndone(kept))
       return kept.undone?.includes(pxe?.rollout?.revision ?? '')
-        ? leftOut('what it had before is not known')
+        ? leftOut('its earlier spec is not known, so the undo cannot restore it')
         : DONE;
     const obstacle = obstacleTo(site, specOf(site.labels), kept, nowMs);
     if (obstacle) return leftOut(obstacle);
@@ -184,7 +187,7 @@ function applyDeadline(
   nowMs: number,
 ): [Placed[], Begun['stalls']] {
   const byName = new Map(placed.map((each) => [each.site.name, each]));
-  // A halt cancels the requests that a site was stuck on, and the site must not look well for that.
+  // A halt cancels the requests that a site was stuck on. The site must still count as failing.
   const stalls = kept.halted
     ? (kept.stalls ?? []).filter(({ site, cause }) => cause && byName.get(site)?.state !== 'done')
     : advanceStalls(kept.stalls ?? [], byName, spec.progressDeadline, nowMs);
@@ -196,7 +199,7 @@ function applyDeadline(
   return [judged, stalls.length ? stalls : undefined];
 }
 
-/** A halt cancels the request whose failure a machine shows, so the cause is kept as that of a missed deadline is. */
+/** A halt cancels the failed upgrade, and the machine stops reporting it. So the cause is kept in `stalls`. */
 function withFailedUpgrades(stalls: Begun['stalls'], placed: Placed[]): Begun['stalls'] {
   const failed = placed.flatMap(({ site, hasFailedUpgrade, message }) =>
     hasFailedUpgrade && !stalls?.some((stall) => stall.site === site.name)
@@ -216,9 +219,9 @@ const hasInstalls = ({ machines }: SiteReport): boolean =>
 function whyNotPassed(spec: RolloutSpec, kept: Begun, placed: Placed[], wave: number): string | undefined {
   const members = placed.filter((each) => each.wave === wave);
   if (members.some(isOnItsWay)) return 'is under way';
-  // What an undo goes back to has been tried before.
+  // An undo returns to a revision that has already been tried, so it needs no proof.
   if (kept.undone) return undefined;
-  if (!members.some(isReached)) return 'has no site that can be done';
+  if (!members.some(isReached)) return 'has no site that can take the revision';
   const isLast = wave === spec.waves.length;
   const needsProof =
     spec.upgrade && (!isLast || placed.some((each) => isReached(each) && hasInstalls(each.site)));
@@ -248,7 +251,7 @@ function grantsOf(
       const given = { revision, upgrades: spec.upgrade, spec: specOf(site.labels) };
       return { kind: 'give', ...given, counter, abandoned, hasStrays: hasStrays(site) };
     }
-    // A new site is not kept without a PXE until its turn comes.
+    // Until its wave begins, a new site gets the previous revision.
     const baseline = isNew(site) && baselineOf?.(site.labels);
     if (!previous || !baseline || (site.agent && tooOldFor(site.agent, baseline))) return undefined;
     return { kind: 'give', revision: previous.revision, upgrades: previous.upgrade, spec: baseline };
@@ -279,7 +282,7 @@ export function nextStep(
   // A halt stays, even if the failing site falls silent.
   const failures = placed.filter(({ state }) => state === 'failing');
   if (!completed && failures.length > spec.maxFailures)
-    halted ??= `${failures.length} ${failures.length === 1 ? 'site fails' : 'sites fail'}, and maxFailures is ${spec.maxFailures}. ${failures[0]?.site.name}: ${failures[0]?.message}`;
+    halted ??= `${failures.length} ${failures.length === 1 ? 'site is failing' : 'sites are failing'}, and maxFailures is ${spec.maxFailures}. ${failures[0]?.site.name}: ${failures[0]?.message}`;
   const runs = !halted && !spec.paused && !completed;
 
   const members = placed.filter((each) => each.wave === wave);
@@ -298,7 +301,7 @@ export function nextStep(
   };
   if (isOver && !isUndone(kept)) completed = remembered;
   if (passes) [wave, healthySince] = [Math.min(last, wave + 1), undefined];
-  // Sites may be away for months, and meanwhile this revision is the one to go back to.
+  // Silent sites may keep a revision incomplete for months. Meanwhile it is the target of a later undo.
   const isAway = (each: Placed): boolean =>
     each.wave !== last || each.state === 'silent' || each.state === 'leftOut';
   if (runs && wave === last && last > 1 && placed.every(isAway)) passed = remembered;
@@ -335,7 +338,7 @@ function phaseOf(
   if (isOver) return { phase: 'Undone', message: `the sites have what they had before${rest}` };
   if (placed.length === 0) return { phase: 'Progressing', message: 'spec.sites selects no site' };
   const how = kept.healthySince
-    ? 'is healthy, and soaks'
+    ? 'is healthy, and waits for spec.soak to pass'
     : (whyNotPassed(spec, kept, placed, kept.wave) ?? 'is under way');
   return { phase: 'Progressing', message: `${where} ${how}` };
 }
@@ -346,7 +349,7 @@ function summaryOf(
   placed: Placed[],
 ): Omit<Progress, keyof Begun | 'phase' | 'message'> {
   const machines = placed.flatMap(({ site }) => site.machines);
-  // Elsewhere, UpToDate is about what the site had before.
+  // At the other sites, UpToDate refers to an earlier revision.
   const reached = placed.flatMap(({ site }) =>
     isServed(site, kept) && !site.pxe?.rollout?.isBehind && !site.pxe?.rollout?.altered?.isImage
       ? site.machines

@@ -2,6 +2,7 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import type { InventoryRow } from '../../api/inventory.ts';
 import { groupKindOf, type ObjectRef } from '../../api/object.ts';
+import { forEachOverlapped } from '../../lib/wait.ts';
 import { ApiError, isKindNotServed, isStatus } from '../errors.ts';
 import { MAX_IN_FLIGHT } from '../transport.ts';
 import { type ChangeSet, emptyChangeSet, failureOf, logChanges, NameHeld } from './changes.ts';
@@ -96,7 +97,7 @@ function applyOne(run: ReconcileRun, target: Target): Promise<void> {
       if (done?.change) run.changes[done.change].push(target.ref);
     } catch (error) {
       const pending = pendingRow(context.owner, target);
-      // Nothing was made, and a row for an object that we may not even read could never be dropped.
+      // Nothing was created, and prune could never drop the row of an object that it may not read.
       if (!row && (isStatus(error, 403, 405) || isKindNotServed(error))) run.dropped.push(pending);
       // The object that the row knew is no longer this owner's.
       if (row?.uid && error instanceof NameHeld) run.confirmed.push(pending);
@@ -131,7 +132,7 @@ function pruneOne({ context, onObject, changes, dropped }: ReconcileRun, row: In
       dropped.push(row);
       changes.remaining--;
     } catch (error) {
-      // Editing the plan cannot mend a failed delete, so it is always retried.
+      // Editing the plan cannot fix a failed delete, so it is always retried.
       changes.failures.push({ ...(await failureOf(context.client, row, error)), retry: true });
     }
   });
@@ -169,16 +170,5 @@ async function untilServed(
   }
 }
 
-/** After the first error it starts no more, and throws only when all that it started have ended. */
-async function concurrently<T>(items: readonly T[], task: (item: T) => Promise<void>): Promise<void> {
-  const queue = items.values();
-  const errors: unknown[] = [];
-  const work = async (): Promise<void> => {
-    for (const item of queue) {
-      if (errors.length > 0) return;
-      await task(item).catch((error: unknown) => errors.push(error));
-    }
-  };
-  await Promise.all(Array.from({ length: Math.min(CONCURRENCY, items.length) }, work));
-  if (errors.length > 0) throw errors[0];
-}
+const concurrently = <T>(items: readonly T[], task: (item: T) => Promise<void>): Promise<void> =>
+  forEachOverlapped(items, task, CONCURRENCY);

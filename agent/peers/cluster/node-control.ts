@@ -2,7 +2,7 @@
 import type { NodeControl } from '../../api/cluster.ts';
 import type { KubeObject } from '../../api/object.ts';
 import { drainRole } from '../../api/rbac.ts';
-import { isStatus, isUnreachable } from '../../kube/errors.ts';
+import { ignoring, isStatus, isUnreachable } from '../../kube/errors.ts';
 import { missingRights } from '../../kube/rights.ts';
 import type { Session } from '../../kube/session.ts';
 import { messageOf } from '../../lib/errors.ts';
@@ -33,7 +33,7 @@ export function createNodeControl({ client, log }: Session, host: Host, namespac
     await client.mergePatch({ ...NODE, name }, { metadata, spec: { unschedulable: on } });
   }
 
-  /** Without the right to ask for it, deleting the Node has k3s remove the member too, but gives no sign of that. */
+  /** Asks k3s to remove the etcd member. Without the right to, deleting the Node removes it too, but with no confirmation. */
   async function hasLeftEtcd(node: KubeObject): Promise<boolean> {
     const { name, resourceVersion, annotations = {} } = node.metadata;
     if (!isMember(node) || annotations[MEMBER_REMOVED]) return true;
@@ -75,7 +75,7 @@ export function createNodeControl({ client, log }: Session, host: Host, namespac
         kind: 'Pod',
         fieldSelector: `spec.nodeName=${name}`,
       });
-      // As in kubectl, no pod is evicted while one that nothing would start again is in the way.
+      // As in kubectl, nothing is evicted while the Node has a pod without a controller.
       const isBare = (pod: KubeObject): boolean =>
         mustLeave(pod) &&
         !pod.metadata.deletionTimestamp &&
@@ -106,10 +106,8 @@ export function createNodeControl({ client, log }: Session, host: Host, namespac
         return true;
       }
       if (!(await hasLeftEtcd(node))) return false;
-      const left = await client.delete({ ...NODE, name }, { uid }).catch((error: unknown) => {
-        // The name has passed to a new Node meanwhile.
-        if (!isStatus(error, 409)) throw error;
-      });
+      // A conflict means that the name has passed to a new Node meanwhile.
+      const left = await client.delete({ ...NODE, name }, { uid }).catch(ignoring(409));
       log.info({ node: name }, 'deleted the old Node of a machine that is being reinstalled');
       return !left;
     },

@@ -1,11 +1,9 @@
 /** The hub as a peer. It gets PXEs and PXEMachines. Secrets come from it, and never go to it. */
-import { obeyRequests } from './requests.ts';
 import { statfsSync } from 'node:fs';
 import { CRD_REVISION } from '../../api/crd.ts';
 import { type AgentReport, leaseRef, MAX_CONCERNS, MAX_SUMMARY_LENGTH } from '../../api/lease.ts';
 import { type Concern, verdictOf } from '../../api/verdict.ts';
 import { VERSION } from '../../api/version.ts';
-import { followHubSecrets } from './secrets.ts';
 import type { Log } from '../../lib/log.ts';
 import { readServerClock } from '../../kube/client.ts';
 import { isStatus } from '../../kube/errors.ts';
@@ -19,6 +17,8 @@ import { type Authenticated, createAuthenticator } from './authenticator.ts';
 import { shareOperationLogs } from './operation-logs.ts';
 import { createOverloadBackoff } from './overload-backoff.ts';
 import { answerQuestions } from './questions.ts';
+import { obeyRequests } from './requests.ts';
+import { followHubSecrets } from './secrets.ts';
 
 /** A flood of unknown MACs must not become a flood on the uplink. */
 const DISCOVERY_DELAY_MS = 10_000;
@@ -98,7 +98,7 @@ async function rereadHubClock(site: Site, session: Session): Promise<void> {
     await readHubClock(site, session);
 }
 
-/** Free space is told in steps, so that most beats have no news. */
+/** Free space is rounded to this step, so that most heartbeats need not update the report. */
 const FREE_STEP_BYTES = 128 * 2 ** 20;
 
 function reportOn({ config, peers }: Pick<Site, 'config' | 'peers'>, concerns: Concern[] = []): AgentReport {
@@ -122,7 +122,7 @@ function reportOn({ config, peers }: Pick<Site, 'config' | 'peers'>, concerns: C
   };
 }
 
-/** A site that was enrolled under another name has no rights there any more, so it could never prune those. */
+/** Drops the inventory of the site's former namespace. The site has no rights there, so it could never prune those objects. */
 function leaveFormerName({ store }: Pick<Site, 'store'>, namespace: string, log: Log): void {
   const former = store.inventory.hub.list().filter(({ ref }) => ref.namespace !== namespace);
   if (former.length === 0) return;

@@ -6,7 +6,7 @@ import { messageOf } from '../../lib/errors.ts';
 import { stableJson } from '../../lib/json.ts';
 import type { Site } from '../../site/site.ts';
 
-/** A store that was restored has an entry as it was then, and does not know how it ended. */
+/** The hub's entry wins if it is further along, as it is after the store was restored from a backup. */
 function merged(own: LoggedOperation, theirs: LoggedOperation | undefined): LoggedOperation {
   const isAhead = theirs?.startedAt !== undefined && (!own.startedAt || theirs.outcome === 'Done');
   return { ...(isAhead ? theirs : own), user: own.user ?? theirs?.user };
@@ -23,23 +23,18 @@ export async function shareOperationLogs(
     .list({ ...OPERATION_LOGS, namespace }, (object) => [object.metadata.name, operationsIn(object)] as const)
     .catch((error: unknown) => {
       if (!isKindNotServed(error) && !isStatus(error, 403)) throw error;
-      log.warn({ error: messageOf(error) }, 'the hub keeps no operations: run "pxelet hub enroll" there');
+      log.warn(
+        { error: messageOf(error) },
+        'cannot store the operation log at the hub: run "pxelet hub enroll SITE" there',
+      );
     });
   if (!list) return;
 
   const atHub = new Map(list.items);
   for (const [machine, theirs] of atHub) {
-    const own = operationLog.of(machine);
-    operationLog.put(
-      machine,
-      own.map((entry) =>
-        merged(
-          entry,
-          theirs.find(({ id }) => id === entry.id),
-        ),
-      ),
-      theirs,
-    );
+    const byId = new Map(theirs.map((entry) => [entry.id, entry]));
+    const own = operationLog.of(machine).map((entry) => merged(entry, byId.get(entry.id)));
+    operationLog.put(machine, own, theirs);
   }
   const queue = session.queue(async (name) => {
     const operations = operationLog.of(name);

@@ -41,9 +41,12 @@ export async function obeyRequests(
   if (!requests) return copy;
   for (const request of requests) {
     if (!(await obey(site, name, request, copy)))
-      log.warn({ pxe: name, request }, 'dropped a request from the hub: what it is about has changed since');
+      log.warn(
+        { pxe: name, request },
+        'dropped a request from the hub, because its machine or conflict has changed',
+      );
   }
-  // After the annotation, nothing else knows the users.
+  // The annotation is the only other record of who asked, so the log is flushed before it is removed.
   if (!site.store.readOnly) site.store.operationLog.flush();
   return client.mergePatch(refOf(copy), {
     metadata: { resourceVersion, annotations: { [REQUESTS_ANNOTATION]: null } },
@@ -58,7 +61,7 @@ function nameRollout(site: Site, { metadata: { name, annotations } }: KubeObject
     nameUser(site, name, `PXERollout ${name}`, [askedKey({ machine: '', request: 'Upgrade', counter })]);
 }
 
-/** The site may refuse what the hub could not judge. The machine's timeline then says why. */
+/** The site may refuse a request for a reason that the hub could not check. The machine's timeline then says why. */
 async function commit(
   site: Site,
   machine: string,
@@ -96,7 +99,10 @@ async function obeyRetirement(
 async function obey(site: Site, name: string, request: SiteRequest, copy: KubeObject): Promise<boolean> {
   const pxe = livingPxe(site, name);
   if (!pxe) return false;
-  if ('asked' in request) return (nameUser(site, name, request.user, request.asked), true);
+  if ('asked' in request) {
+    nameUser(site, name, request.user, request.asked);
+    return true;
+  }
   if ('adopt' in request) return confirmAdoption(site, request.adopt, request.id, request.user);
   if ('retire' in request) return obeyRetirement(site, request);
   if ('keep' in request)

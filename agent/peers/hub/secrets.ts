@@ -1,8 +1,10 @@
-/** Takes the Secrets that PXEs name from the site's namespace at the hub. None ever goes up. */
+/** Takes the Secrets that PXEs name from the site's namespace at the hub. No Secret is ever sent to the hub. */
 import { SERVER_TOKEN_SECRET, SYNC_LABEL } from '../../api/names.ts';
 import type { KubeObject } from '../../api/object.ts';
 import { secretNames } from '../../api/spec.ts';
+import { SECRETS } from '../../kube/kinds.ts';
 import type { Session } from '../../kube/session.ts';
+import { onEach } from '../../kube/watch.ts';
 import type { Site } from '../../site/site.ts';
 import type { StoredPxe } from '../../site/store/pxes.ts';
 import { decodeSecretData } from '../../site/store/secrets.ts';
@@ -13,7 +15,7 @@ export async function followHubSecrets(
   session: Session,
   namespace: string,
 ): Promise<void> {
-  const kind = { apiVersion: 'v1', kind: 'Secret', namespace };
+  const kind = { ...SECRETS, namespace };
   const namedBy = (pxe: StoredPxe | undefined): string[] =>
     !pxe || pxe.deleted ? [] : secretNames(pxe.spec).filter((name) => name !== SERVER_TOKEN_SECRET);
   const named = (): string[] => store.pxes.list().flatMap(namedBy);
@@ -37,13 +39,13 @@ export async function followHubSecrets(
     readUnread(named());
   }
 
-  // A watch costs a thin link a connection, so a site whose PXEs name no Secret does without.
+  // A watch needs its own connection over the uplink, so it starts only when a PXE names a Secret.
   let watching: Promise<void> | undefined;
   function watchIfNeeded(names: string[]): void {
     if (watching || names.length === 0) return readUnread(names);
     watching = session.watch(
       { ...kind, metadataOnly: true, labelSelector: `${SYNC_LABEL}=true` },
-      { listed: (items) => items.forEach(changed), changed, deleted: () => undefined },
+      onEach(changed),
       { optional: true },
     );
     session.spawn(watching);

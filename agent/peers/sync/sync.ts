@@ -1,10 +1,11 @@
 /** One round of keeping one PXE in step with one peer. Any step may be the last before a crash. */
-import { API_VERSION, BASE_ANNOTATION, FINALIZER, RESOLVE_ANNOTATION } from '../../api/names.ts';
+import { BASE_ANNOTATION, FINALIZER, RESOLVE_ANNOTATION } from '../../api/names.ts';
 import type { PeerName } from '../../api/names.ts';
 import { type KubeObject, refOf } from '../../api/object.ts';
 import { type RawSpec, specDigest } from '../../api/spec.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { isContainerGoing, releaseFinalizer } from '../../kube/finalizer.ts';
+import { PXES } from '../../kube/kinds.ts';
 import { digest } from '../../lib/json.ts';
 import { commonBase } from '../../site/merge/merge.ts';
 import type { LocalMetadata, StoredPxe } from '../../site/store/pxes.ts';
@@ -25,7 +26,7 @@ export interface SyncOptions {
   disputed(pxe: StoredPxe): boolean;
   /** Called once the store has all of the peer's edits. The rest of the round only writes to the peer. */
   heard(name: string): void;
-  /** Called with the outcome of a write that another follows, so that its echo is not taken for an edit. */
+  /** Called with the outcome of a write that another follows, so that its watch event is not taken for an edit. */
   wrote(name: string, object: KubeObject): void;
 }
 
@@ -38,7 +39,7 @@ export function createSyncer(options: SyncOptions): Syncer {
   const sync = store.sync[peer];
   const previous = new Map<string, MergeBase>();
 
-  /** Absence is never deletion: a peer that lacks the PXE is given it. */
+  /** A missing copy does not mean that the PXE was deleted, so it is created again. */
   async function create(pxe: StoredPxe): Promise<KubeObject> {
     const { name, revision, metadata } = pxe;
     const spec = withValues(pxe.spec, sync.state(name).disagreements);
@@ -47,7 +48,7 @@ export function createSyncer(options: SyncOptions): Syncer {
     const lastBound = sync.bases(name).findLast(({ uid }) => uid !== null)?.id;
     const draft = { uid: null, generation: 1, seen: specDigest(spec), revision };
     const mergeBase = propose(name, draft, commonBase(pxe.spec, spec), '', lastBound);
-    const blank = { apiVersion: API_VERSION, kind: 'PXE', metadata: { name, namespace } };
+    const blank = { ...PXES, metadata: { name, namespace } };
     return written(pxe, mergeBase, await client.create(withBase(blank, spec, mergeBase, metadata)));
   }
 

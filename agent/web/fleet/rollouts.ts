@@ -14,6 +14,7 @@ import {
   sentence,
   shares,
   type Tone,
+  when,
   withCommands,
 } from '../html.ts';
 
@@ -83,23 +84,14 @@ function controls({ name: rollout, isPaused, phase }: RolloutRow): Content {
 }
 
 export function rolloutPage(rollout: RolloutRow, mayAct: boolean): Page {
-  const {
-    name,
-    isCurrent,
-    message = '',
-    revision,
-    wave = 0,
-    waves = [],
-    machines,
-    systems = [],
-    notices = [],
-  } = rollout;
+  const { name, isCurrent, message = '', revision, machines } = rollout;
+  const { wave = 0, waves = [], systems = [], notices = [] } = rollout;
   const [tone, title] = phaseOf(rollout);
   const headline = banner(
     tone,
     title,
     markup`<p>${withCommands(sentence(clipped(message)))}</p>`,
-    !isCurrent && markup`<p><code>pxelet hub run</code> has yet to see its newest spec.</p>`,
+    !isCurrent && markup`<p><code>pxelet hub run</code> has not read the latest spec yet.</p>`,
     mayAct && controls(rollout),
   );
   const wavesCard = card({
@@ -107,7 +99,7 @@ export function rolloutPage(rollout: RolloutRow, mayAct: boolean): Page {
     title: revision ? `Waves of revision ${revision}` : 'Waves',
     items: waves.map((counts, index) => ({
       name: `Wave ${index + 1}`,
-      aside: markup`<span class="when">${counted(counts.total, 'site')}${index >= wave && ' · not begun'}</span>`,
+      aside: when([counted(counts.total, 'site'), index >= wave && ' · not begun']),
       notes: progressOf(counts),
     })),
   });
@@ -143,7 +135,7 @@ export function rolloutPage(rollout: RolloutRow, mayAct: boolean): Page {
             key: 'machines',
             notes: [
               `${figure(machines.upgrading)} being upgraded in place`,
-              `An upgrade keeps the data of ${figure(machines.inPlace)}`,
+              `${figure(machines.inPlace)} can be upgraded in place, without a wipe`,
             ],
           },
         ]
