@@ -1,6 +1,6 @@
 /** Carries out the core's effects in the world, as agent/daemon/effects.ts does with real drivers. */
 import { isServiceListening, liveNodeOf } from '../../agent/site/boxes/health.ts';
-import { activeOf } from '../../agent/site/boxes/identity.ts';
+import { seatOfBox } from '../../agent/site/boxes/identity.ts';
 import type { Seat } from '../../agent/site/boxes/view.ts';
 import { MAY_BE_IN_USE } from '../../agent/site/operations/due.ts';
 import type { Effect, Event } from '../../agent/site/operations/transition.ts';
@@ -71,9 +71,7 @@ function unlist(world: World, machine: string) {
 function carryOut(world: World, id: string, effect: Effect) {
   const { agent } = world;
   const core = agent.core!;
-  const box = core.view.ledger.boxes.get(id)!;
-  const active = activeOf(core.view, box);
-  const seat = active && { active, box };
+  const seat = seatOfBox(core.view, core.view.ledger.boxes.get(id)!);
   if (effect.do === 'probe') return core.probed(id, effect.request, seat && obstacleOf(world, seat, effect));
   const target = effect.do === 'switch' && seat && controlOf(world, seat, effect.gently).box;
   if (target) world.oracle.orders(target);

@@ -5,7 +5,7 @@ import { contentId, imageId, type Plan } from '../../api/plan.ts';
 import { formatDuration } from '../../lib/units.ts';
 import { isSameSystem, parseLabel, type SystemId, wantedSystem } from '../plan/settings.ts';
 import type { Box, System } from '../store/ledger.ts';
-import { hostOf, nodeOf } from './nodes.ts';
+import { hostOf, nodeNamed, nodeOf } from './nodes.ts';
 import type { Seat, View } from './view.ts';
 
 export type Finding = Omit<MachineCondition, 'type'>;
@@ -21,6 +21,9 @@ export function isServiceListening(view: View, box: Box): boolean {
   const { service } = view.signsOf(box);
   return service !== undefined && view.runningMs - service.atMs < SILENCE_MS;
 }
+
+/** An agent that has just started has heard from no node service yet. */
+export const mayYetReport = (view: View): boolean => view.runningMs - view.startedMs < SILENCE_MS;
 
 /** For how long the box has been down or awaited, since the agent started and while k3s was not away. */
 export const downMs = (view: View, box: Box): number =>
@@ -81,31 +84,24 @@ export function healthOf(view: View, seat: Seat): Finding {
   if (system?.phase === 'Failed') return no('InstallFailed', system.reason ?? 'its install has failed');
   if (system && isAwaited(view, seat)) {
     if (system.neverJoined) return no('NeverJoined', whyNeverJoined(view, seat));
-    return unknown(
-      'Joining',
-      awaitsNode(view, seat) ? 'its Node is not Ready yet' : 'its node service has not reported yet',
-    );
+    const awaited = awaitsNode(view, seat) ? 'Node is not Ready' : 'node service has not reported';
+    return unknown('Joining', `its ${awaited} yet`);
   }
   if (!k3s) return yes('NoNodeExpected', 'it is not meant to be a node');
   if (view.cluster === 'unseen') return unknown('NodeNotVisible', "the agent cannot see the cluster's Nodes");
 
   const node = liveNodeOf(view, seat);
   if (node?.ready) return yes('NodeReady', 'its Node is Ready');
-  const isRestarting =
-    step === 'restart' ||
-    step === 'leave' ||
-    step === 'trial' ||
-    (step === 'join' && (request?.kind === 'Restart' || request?.kind === 'Upgrade'));
+  const isReturning = step === 'join' && (request?.kind === 'Restart' || request?.kind === 'Upgrade');
+  const isRestarting = step === 'restart' || step === 'leave' || step === 'trial' || isReturning;
   if (takesDown && isRestarting) return unknown('Restarting', 'it is being restarted');
   if (node) return no('NodeNotReady', withFaults('its Node is not Ready', node));
   return system ? no('NodeGone', 'its Node is gone') : unknown('Joining', 'it has no Node yet');
 }
 
 /** The Node that the machine runs now. A diskless one has no install to go by, and joins under its present name. */
-export function liveNodeOf(view: View, { active, box }: Seat): ReturnType<typeof nodeOf> {
-  if (active.plan.spec.policy !== 'Always') return nodeOf(view, box);
-  return view.cluster === 'unseen' ? undefined : view.ledger.nodes.get(active.machine.name);
-}
+export const liveNodeOf = (view: View, { active, box }: Seat): KnownNode | undefined =>
+  active.plan.spec.policy === 'Always' ? nodeNamed(view, active.machine.name) : nodeOf(view, box);
 
 /** Whether the machine is at work, as far as the agent can tell. */
 export function isInService(view: View, seat: Seat): boolean {
@@ -116,11 +112,9 @@ export function isInService(view: View, seat: Seat): boolean {
 /** Whether the agent has taken the machine out of service, and it is not back yet. */
 export function isTakenOut(view: View, seat: Seat): boolean {
   const { system, id } = seat.box;
-  const operation = view.ledger.operations.get(id);
+  const { takesDown, step } = view.ledger.operations.get(id) ?? {};
   const isReturning = system?.replaced && (system.phase === 'Installing' || isAwaited(view, seat));
-  return Boolean(
-    isReturning || system?.slots?.trial || (operation?.takesDown && operation.step !== 'halted'),
-  );
+  return Boolean(isReturning || system?.slots?.trial || (takesDown && step !== 'halted'));
 }
 
 /** Whether `upgrade` works in place. An install that is known to have failed has nothing to keep. */
@@ -143,11 +137,9 @@ export function upToDate({ active: { plan, machine, outdated }, box: { system } 
     return unknown('FoundInstalled', 'pxelet did not install it, and does not know its system');
   if (outdated) return unknown('RevisionPending', "its PXE's newest revision is not in effect yet");
   const inPlace = hasSlots(system) && plan.spec.image;
+  const effect = inPlace ? 'replaces it in place' : 'reinstalls it';
   if (!hasImage(system, plan.assets))
-    return no(
-      'OtherImage',
-      `it has another image: "pxelet upgrade" ${inPlace ? 'replaces it in place' : 'reinstalls it'}`,
-    );
+    return no('OtherImage', `it has another image: "pxelet upgrade" ${effect}`);
   const remedy = inPlace ? 'pxelet upgrade' : `pxelet reinstall ${machine.name}`;
   return system.settings && !hasSystem(system, wantedSystem(plan, machine))
     ? no('OtherSettings', `its files, keys or k3s config have changed: "${remedy}" delivers them`)

@@ -41,6 +41,11 @@ export function activeOf({ ledger, index }: View, box: Box): ActiveMachine | und
   return own.find((active) => active?.machine.name === box.machine) ?? own[0];
 }
 
+export function seatOfBox(view: View, box: Box): Seat | undefined {
+  const active = activeOf(view, box);
+  return active && { active, box };
+}
+
 export const seatsOf = (view: View, machines: Iterable<ActiveMachine> = view.index.byName.values()): Seat[] =>
   [...machines].map((active) => seatOf(view, active));
 

@@ -6,8 +6,11 @@ import type { Box, Ledger } from '../store/ledger.ts';
 import { areOtherUuids, boxesWithUuid, isSameUuid } from './identity.ts';
 import { remembered, type View } from './view.ts';
 
-export function nodeOf({ ledger, cluster }: View, { node }: Box): KnownNode | undefined {
-  const known = node && cluster !== 'unseen' ? ledger.nodes.get(node.name) : undefined;
+export const nodeNamed = ({ ledger, cluster }: View, name: string): KnownNode | undefined =>
+  cluster === 'unseen' ? undefined : ledger.nodes.get(name);
+
+export function nodeOf(view: View, { node }: Box): KnownNode | undefined {
+  const known = node && nodeNamed(view, node.name);
   return known?.uid === node?.uid ? known : undefined;
 }
 
@@ -68,10 +71,7 @@ export function bindNodes(ledger: Ledger, nodes: readonly KnownNode[]): void {
  * to give away. The Node of another listed machine is not this one's to delete.
  */
 export function oldNodesOf(view: View, box: Box, name: string): KnownNode[] {
-  const [own, namesake] = [
-    nodeOf(view, box),
-    view.cluster === 'unseen' ? undefined : view.ledger.nodes.get(name),
-  ];
+  const [own, namesake] = [nodeOf(view, box), nodeNamed(view, name)];
   const isFree = namesake && namesake !== own && !hostOf(view.ledger, namesake)?.entry;
   return [own, isFree ? namesake : undefined].filter((node) => node !== undefined);
 }

@@ -3,6 +3,7 @@ import * as z from 'zod';
 import { LIMITS } from '../../api/limits.ts';
 import { boxRecord, type InstallRecord, installRecord, type MachineStatus } from '../../api/machine.ts';
 import { union } from '../../lib/collections.ts';
+import { sharesMac } from '../../lib/mac.ts';
 import type { Box, Ledger, System } from '../store/ledger.ts';
 import { boxesWith, boxOf, formerBoxes, type Identity, newBox } from './identity.ts';
 
@@ -59,27 +60,17 @@ export function recordsOf(ledger: Ledger, entry: Identity): Records {
 
 /** The reverse of `recordsOf`. It also reads what the earlier releases wrote, which has no `box`. */
 export function boxesIn(machine: string, { install, box }: Records): BoxRecord[] {
-  const ofInstall = ({
-    macs,
-    hardware,
-    uuid,
-    declined,
-    formerUuids,
-    ...rest
-  }: InstallRecord): BoxRecord[] => [
+  const ofBox = box ? [{ machine, ...box }] : [];
+  if (!install) return ofBox;
+  const { macs, hardware, uuid, declined, formerUuids, ...rest } = install;
+  // Of the boxes that the name had before, little is known but that they are not new.
+  const hearsay = { machine, declined: Math.max(rest.reinstall, declined ?? 0), isHearsay: true };
+  const formerMacs = macs.filter((mac) => !hardware.includes(mac));
+  return [
     { machine, macs: hardware, uuid, declined, system: { hostname: machine, ...rest } },
-    // Of the boxes that the name had before, little is known but that they are not new.
-    ...macs
-      .filter((mac) => !hardware.includes(mac))
-      .map((mac, at) => ({
-        machine,
-        macs: [mac],
-        uuid: formerUuids?.[at],
-        declined: Math.max(rest.reinstall, declined ?? 0),
-        isHearsay: true,
-      })),
+    ...formerMacs.map((mac, at) => ({ ...hearsay, macs: [mac], uuid: formerUuids?.[at] })),
+    ...ofBox,
   ];
-  return [...(install ? ofInstall(install) : []), ...(box ? [{ machine, ...box }] : [])];
 }
 
 const SUCCESS = { Installing: 0, Failed: 0, Installed: 1, Ready: 2 };
@@ -113,12 +104,8 @@ function laterSystem(
   // An install that is running here is the newer one, whatever the counters say. A restore ends its attempts.
   const isRunning = own.phase === 'Installing' && (own.grant?.attempts ?? 0) > 0;
   if (!isRunning) return { ...theirs, upgrade };
-  return {
-    ...own,
-    upgrade,
-    reinstall: Math.max(own.reinstall, theirs.reinstall),
-    serial: (theirs.serial ?? 0) + 1,
-  };
+  const reinstall = Math.max(own.reinstall, theirs.reinstall);
+  return { ...own, upgrade, reinstall, serial: (theirs.serial ?? 0) + 1 };
 }
 
 export const withEnded = (box: Box, ids: readonly string[]): Box => ({
@@ -135,12 +122,8 @@ export function learnBox(ledger: Ledger, record: BoxRecord, fenced = false): voi
   let [own] = boxesWith(ledger, macs);
   if (own && record.isHearsay) return;
   // NICs that were taken for this box's have had an install of their own.
-  if (
-    system?.attempts &&
-    own?.system &&
-    own.system.uid !== system.uid &&
-    !macs.includes(own.macs[0] as never)
-  ) {
+  const isOtherInstall = system?.attempts && own?.system && own.system.uid !== system.uid;
+  if (own && isOtherInstall && !sharesMac(macs, own.macs.slice(0, 1))) {
     boxes.put({ ...own, macs: own.macs.filter((mac) => !macs.includes(mac)) });
     own = undefined;
   }

@@ -72,9 +72,9 @@ export function createStalls(facts: FactStore, clock: Clock, timeline: Timeline)
   return {
     expect(machine, progress) {
       // Firmware that gets nowhere asks again and again. That is no progress.
-      if (progress.after === 'offer' && waiting.get(machine)?.progress.after === 'offer') return;
-      if (progress.after === 'loader' && waiting.get(machine)?.progress.after === 'loader') return;
-      if (ORDER.indexOf(progress.after) > ORDER.indexOf(stalled.get(machine)?.after ?? 'installer'))
+      const { after } = progress;
+      if ((after === 'offer' || after === 'loader') && waiting.get(machine)?.progress.after === after) return;
+      if (ORDER.indexOf(after) > ORDER.indexOf(stalled.get(machine)?.after ?? 'installer'))
         stalled.delete(machine);
       waiting.set(machine, { progress, sinceMs: clock.monotonic() });
     },

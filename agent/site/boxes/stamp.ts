@@ -30,34 +30,10 @@ const stamp = z.object({
 export type Stamp = z.output<typeof stamp>;
 
 export function formatStamp({ machine, macs, system, ended }: Box, site: string, finished: boolean): string {
-  const {
-    hostname = machine,
-    reinstall,
-    image,
-    uid,
-    serial,
-    startedAt,
-    upgrade,
-    role,
-    founded,
-    layout,
-  } = system ?? {};
-  const fields = {
-    reinstall,
-    image,
-    uid,
-    serial,
-    startedAt,
-    finished,
-    site,
-    ended,
-    upgrade,
-    role,
-    founded,
-    layout,
-  };
+  const own = { machine: system?.hostname ?? machine, macs: macs.slice(0, LIMITS.macsPerRecord) };
+  // Only the keys of the schema are written.
   return (
-    STAMP_PREFIX + JSON.stringify({ machine: hostname, macs: macs.slice(0, LIMITS.macsPerRecord), ...fields })
+    STAMP_PREFIX + JSON.stringify({ ...system, ...own, finished, site, ended }, Object.keys(stamp.shape))
   );
 }
 

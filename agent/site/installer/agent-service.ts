@@ -1,9 +1,9 @@
 /** What makes a server run pxelet. The programs come as one archive: see agent/assets/agent-package.ts. */
 import { stringify } from 'yaml';
 import type { Serving } from '../plan/networks.ts';
-import type { NodeFile } from '../plan/render/k3s.ts';
+import { enabled, file, type NodeFile, UNITS } from '../plan/render/k3s.ts';
 import type { Subject } from '../plan/render/machine.ts';
-import { enabled, file, NODE_FOLDER, UNITS } from './node-service.ts';
+import { NODE_FOLDER } from './node-service.ts';
 
 /** Where the archive unpacks. */
 export const AGENT_FOLDER = '/usr/lib';

@@ -7,7 +7,7 @@ import type { Mac } from '../../lib/mac.ts';
 import { firmwaresOfImage, imageFault } from '../plan/image.ts';
 import type { HardwareReport, ReportedDisk } from './report.ts';
 
-/** A missing driver has an id, by which a person may overrule it: the kernel can have it under another name, and its firmware in the initramfs. */
+/** Why an image cannot go onto a disk. With an id, `pxelet confirm` overrules that. */
 export interface Misfit {
   reason: string;
   id?: string;
@@ -53,6 +53,7 @@ export function misfitsOf(facts: ImageFacts, spec: PxeSpec, { report, disk, mac 
     Boolean,
   );
   if (all.length === 0) return [];
+  // A person may overrule this: the kernel can have the driver under another name, or the firmware in its initramfs.
   // The id leaves out the disk's path, which can change from boot to boot.
   const reason = `its image's kernel ${kernel.version} lacks ${all.join(', and ')}`;
   return [{ reason, id: `drivers ${digest(reason.replace(disk.path, '')).slice(0, 12)}` }];

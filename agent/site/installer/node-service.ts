@@ -2,12 +2,11 @@
 import { KEPT_PATHS } from '../../api/image.ts';
 import type { Mac } from '../../lib/mac.ts';
 import { isKept } from '../plan/layout.ts';
-import type { NodeFile } from '../plan/render/k3s.ts';
+import { enabled, file, type NodeFile, UNITS } from '../plan/render/k3s.ts';
 import type { PartitionsReport } from './report.ts';
 import { generationsIn, RESTARTING_ARGUMENTS } from './slots.ts';
 
 export const NODE_FOLDER = '/usr/local/lib/pxelet/node';
-export const UNITS = '/etc/systemd/system';
 /** Under SELinux, only a program in a `bin` folder may connect. */
 const PROGRAM = '/usr/local/bin/pxelet-node';
 
@@ -69,11 +68,6 @@ ExecStartPre=/bin/sh -c 'while [ -e /run/pxelet-node/hold ]; do sleep 1; done'
 TimeoutStartSec=0
 `;
 
-export const file = (path: string, text: string, mode = '0644'): NodeFile => ({ path, mode, text });
-export const enabled = (unit: string, by: string): NodeFile => ({
-  path: `${UNITS}/${by}/${unit}`,
-  link: `../${unit}`,
-});
 const lines = (list: string[]): string => list.map((line) => `${line}\n`).join('');
 
 /** `written` are the system's other files. */

@@ -11,11 +11,12 @@ import type { ActiveMachine } from '../boxes/machine-index.ts';
 import { isOwnStamp, isStampOf, recordOfStamp, type Stamp } from '../boxes/stamp.ts';
 import type { Seat } from '../boxes/view.ts';
 import { chooseDisk, identityOf } from '../installer/disks.ts';
+import type { Misfit } from '../installer/fitness.ts';
 import type { HardwareReport, ReportedDisk } from '../installer/report.ts';
 import { isUpgrade } from '../requests/requests.ts';
 import type { Grant } from '../store/ledger.ts';
 import type { Core } from './core.ts';
-import { decide, type Decision, wipeFor, type Wiping } from './decision.ts';
+import { decide, holdsIn, LEAVING, wipeFor, type Wiping } from './decision.ts';
 import { isLifted, lasting, NO_LEASE, NO_QUORUM, passing, UNKNOWN_QUORUM } from './gate.ts';
 import { memberToRemove } from './servers.ts';
 
@@ -23,12 +24,6 @@ export type Admission =
   | { to: 'write'; disk: ReportedDisk }
   | { to: 'erase'; disks: ReportedDisk[] }
   | { to: 'wait' | 'restart' | 'power_off'; reason: string };
-
-/** Why an image cannot go onto a disk. With an id, `pxelet confirm` overrules that. */
-export interface Unfitness {
-  reason: string;
-  id?: string;
-}
 
 /** One report from a listed machine. */
 export interface Arrival {
@@ -39,16 +34,17 @@ export interface Arrival {
   /** Absent if they have changed in a revision that is not in effect. */
   hints: DiskHints | undefined;
   /** Undefined while the image is being examined, as it is once after an upgrade of the agent. */
-  unfitness(disk: ReportedDisk): Unfitness[] | undefined;
+  unfitness(disk: ReportedDisk): Misfit[] | undefined;
   /** The keys of the machine's next install. */
   keys(): { seed: string; token: string };
 }
 
 /** How often an install that was cut off may start again, beyond `install.attempts`. */
-export const RETURNS = 3;
+const RETURNS = 3;
 
 const wait = (reason: string): Admission => ({ to: 'wait', reason });
 const restart = (reason: string): Admission => ({ to: 'restart', reason });
+const NOT_FOR_INSTALLER = restart('its PXE boots it another way');
 
 const targetOf = ({ boot }: HardwareReport, disk: ReportedDisk): Grant['target'] => ({
   ...{ boot, path: disk.path },
@@ -76,18 +72,15 @@ export function admit(core: Core, arrival: Arrival): Admission {
   seat = seatOf(view, active);
 
   const decision = decide(view, seat);
-  if (decision.boot === 'live') return restart('its PXE boots it another way');
   if (decision.boot === 'retry') return resume(core, seat, report, decision.grant);
-  if (!active.plan.spec.image && decision.boot !== 'disk') return restart('its PXE boots it another way');
-  if (
-    decision.boot === 'inspect' &&
-    (decision.holds.some(({ id }) => id === UNKNOWN_QUORUM) || decision.request.kind === 'Erase')
-  )
-    return wait(decision.reason);
-  if (decision.boot === 'install' && decision.request.kind === 'Erase')
-    return erase(core, { ...seat, request: decision.request }, report);
-  if (decision.boot !== 'disk')
-    return start(core, { ...seat, request: decision.request }, arrival, decision, own);
+  if (decision.boot !== 'disk') {
+    if (decision.boot === 'live' || !active.plan.spec.image) return NOT_FOR_INSTALLER;
+    const subject = { ...seat, request: decision.request };
+    const erases = decision.request.kind === 'Erase';
+    if (decision.boot === 'inspect' && (erases || decision.holds.some(({ id }) => id === UNKNOWN_QUORUM)))
+      return wait(decision.reason);
+    return erases ? erase(core, subject, report) : start(core, subject, arrival, holdsIn(decision), own);
+  }
 
   if (isNews && !box.system && !wipeFor(view, seat)) return restart('its disk holds its install already');
   const { phase, reason } = seat.box.system ?? {};
@@ -100,7 +93,7 @@ export function admit(core: Core, arrival: Arrival): Admission {
 /** What speaks against writing this disk. */
 export const DISK_RULES = {
   /** Until a box is known to be this machine's, an install on any of its disks may be someone else's. */
-  foreign({ box }: Seat, disk: ReportedDisk, { disks }: HardwareReport, own?: ReportedDisk): Unfitness[] {
+  foreign({ box }: Seat, disk: ReportedDisk, { disks }: HardwareReport, own?: ReportedDisk): Misfit[] {
     return (box.system ? [disk] : disks)
       .filter((one) => one.strangeStamp || (one.stamp?.finished && one.stamp.uid !== own?.stamp?.uid))
       .map((one) => ({
@@ -109,7 +102,7 @@ export const DISK_RULES = {
       }));
   },
   /** The system disk may have died, and left a data disk as the only one. */
-  stamped({ box }: Seat, disk: ReportedDisk, _: HardwareReport, own?: ReportedDisk): Unfitness[] {
+  stamped({ box }: Seat, disk: ReportedDisk, _: HardwareReport, own?: ReportedDisk): Misfit[] {
     const isOwn = disk.stamp !== undefined && disk.stamp.uid === own?.stamp?.uid;
     if (!box.system || isOwn || disk.contents.length === 0) return [];
     const reason = `a reinstall writes only the disk with its stamp or a blank one, and ${describeDisk(disk)} is neither`;
@@ -118,15 +111,13 @@ export const DISK_RULES = {
 };
 
 /** The job of an upgrade may never have arrived, and the next upgrade go back to the image that is still there. */
-function unchanged({ active, request }: Wiping, own?: ReportedDisk): Unfitness[] {
+function unchanged({ active, request }: Wiping, own?: ReportedDisk): Misfit[] {
   const isSame =
     isUpgrade(request) && own?.stamp?.finished && own.stamp.image === imageId(active.plan.assets);
   return isSame
     ? [{ id: 'same image', reason: 'its disk still has this image, which an upgrade would wipe' }]
     : [];
 }
-
-const LEAVING = 'its etcd member is being removed';
 
 function awaitsLeave(core: Core, subject: Wiping): boolean {
   const waits = memberToRemove(core.view, subject) !== undefined && core.view.cluster === 'watched';
@@ -152,13 +143,9 @@ function erase(core: Core, subject: Wiping, { disks }: HardwareReport): Admissio
   return { to: 'power_off', reason: 'it is retired, and its disks are erased' };
 }
 
-function start(
-  core: Core,
-  subject: Wiping,
-  arrival: Arrival,
-  decision: Decision,
-  own?: ReportedDisk,
-): Admission {
+const HINTS_CHANGED = 'its disk hints have changed, in a revision that is not in effect yet';
+
+function start(core: Core, subject: Wiping, arrival: Arrival, holds: Hold[], own?: ReportedDisk): Admission {
   const { active, box, request } = subject;
   const { report, hints } = arrival;
   // A system that pxelet's installer did not write has no stamp.
@@ -170,23 +157,18 @@ function start(
         (box.system !== undefined && !box.system.service && contents.length > 0),
     );
 
-  function hold(found: Hold, isFailure?: boolean): Admission {
-    core.dispatch(box.id, {
-      is: 'in installer',
-      found: { hold: found, plan: active.planId, isWhole, isFailure },
-    });
-    return isWhole ? restart(found.message) : wait(found.message);
+  function hold(why: Hold, isFailure?: boolean): Admission {
+    const found = { hold: why, plan: active.planId, isWhole, isFailure };
+    core.dispatch(box.id, { is: 'in installer', found });
+    return isWhole ? restart(why.message) : wait(why.message);
   }
   /** A box that goes back to its disk is looked at again only when someone says so. */
   const again = isWhole ? `. Then run "pxelet reinstall ${active.machine.name}"` : '';
 
-  const [doubt] = decision.boot === 'inspect' && !isBlank(report.hardware) ? decision.holds : [];
+  const [doubt] = isBlank(report.hardware) ? [] : holds;
   // A finding would outlast the lack of the Lease.
   if (doubt) return doubt.id === NO_LEASE ? wait(doubt.message) : hold(doubt);
-  if (!hints)
-    return hold(
-      passing('Disk', undefined, 'its disk hints have changed, in a revision that is not in effect yet'),
-    );
+  if (!hints) return hold(passing('Disk', undefined, HINTS_CHANGED));
   const disk = chooseDisk(report.disks, hints, own);
   if (typeof disk === 'string') return hold(lasting('Disk', undefined, disk + again, subject));
 
@@ -198,19 +180,12 @@ function start(
     ...Object.values(DISK_RULES).flatMap((rule) => rule(subject, disk, report, own)),
   ];
   const fault = faults.find(({ id }) => !isLifted(request, id));
-  if (fault)
-    return hold(
-      lasting('Disk', fault.id, fault.id ? fault.reason : fault.reason + again, subject),
-      !fault.id,
-    );
+  if (fault?.id) return hold(lasting('Disk', fault.id, fault.reason, subject), false);
+  if (fault) return hold(lasting('Disk', undefined, fault.reason + again, subject), true);
 
   if (awaitsLeave(core, subject)) return wait(LEAVING);
-  core.dispatch(box.id, {
-    is: 'install',
-    ...arrival.keys(),
-    target: targetOf(report, disk),
-    nics: report.macs,
-  });
+  const target = targetOf(report, disk);
+  core.dispatch(box.id, { is: 'install', ...arrival.keys(), target, nics: report.macs });
   return { to: 'write', disk };
 }
 
@@ -221,7 +196,7 @@ function resume(core: Core, { box }: Seat, report: HardwareReport, grant: Grant)
     core.dispatch(box.id, { is: 'failed', failure }),
     wait(failure)
   );
-  if (!grant.target) return restart('its PXE boots it another way');
+  if (!grant.target) return NOT_FOR_INSTALLER;
 
   const { boot, path, identity } = grant.target;
   const begun = report.disks.find(({ stamp }) => isStampOf(box, stamp));

@@ -13,19 +13,19 @@ import { type AgentKey, jobProof, nodeToken } from '../installer/agent-keys.ts';
 import type { AgentClock } from '../installer/clock.ts';
 import { type Finish, finishSteps, type Job } from '../installer/finish.ts';
 import { hintsOf, unfitness } from '../installer/disks.ts';
-import { misfitsOf, type Target } from '../installer/fitness.ts';
+import { type Misfit, misfitsOf, type Target } from '../installer/fitness.ts';
 import { BadReport, type HardwareReport, readHardware, readPartitions } from '../installer/report.ts';
 import { lackOfRoom } from '../installer/room.ts';
 import { saying, type Step } from '../installer/steps.ts';
 import { installSteps } from '../installer/write.ts';
-import { chooseLayout, demandsSlots, furtherKept } from '../plan/layout.ts';
+import { chooseLayout, demandsSlots, furtherKept, type Layout } from '../plan/layout.ts';
 import type { Networks } from '../plan/networks.ts';
 import type { Subject } from '../plan/render/machine.ts';
 import { machinePath } from '../plan/render/paths.ts';
 import { formatLabel, wantedSystem } from '../plan/settings.ts';
 import type { System } from '../store/ledger.ts';
 import type { Store } from '../store/store.ts';
-import { admit, type Unfitness } from './admission.ts';
+import { admit } from './admission.ts';
 import { phaseOf } from './decision.ts';
 import { recordAheadOfClock } from './gate.ts';
 import type { Machines } from './machines.ts';
@@ -123,48 +123,46 @@ function answerListed(
     sites: machines.siteIds,
     hints: hintsOf(active, store.pxes.get(active.plan.name)?.spec ?? {}),
     unfitness: (disk) => faultsOf(site, ticket(), link, { report, disk, mac }),
-    keys: () => ({ seed: ticket().seed, token: ticket().keys.token }),
+    keys() {
+      const { seed, keys } = ticket();
+      return { seed, token: keys.token };
+    },
   });
   if (admission.to === 'erase') return admission.disks.map(({ path }) => ['erase', basename(path)]);
-  if (admission.to === 'write') {
-    const [{ plan, machine, keys }, { disk }] = [ticket(), admission];
-    const facts = factsOf(site, ticket());
-    if (!facts) return wait('its image is being examined');
-    const layout = chooseLayout(facts, { spec: plan.spec, machine }, report.firmware, disk.sizeBytes);
-    machines.dispatch(seatOf(view, active).box.id, {
-      is: 'laid out',
-      layout,
-      kept: furtherKept(plan.spec, machine),
-    });
-    const stamp = formatStamp(seatOf(view, active).box, machines.siteIds[0], false);
-    const job = `${machinePath(machine.name, keys.token)}/job/${jobProof(key, keys.token)}`;
-    return installSteps(site.assets, plan, { job, stamp, disk, layout });
-  }
+  if (admission.to === 'write') return writeSteps(site, key, ticket(), { report, disk: admission.disk, mac });
   const found = machines.foundBy(active);
-  const [kind, verb] = found?.isFailure
-    ? (['failed', 'cannot be installed'] as const)
-    : (['waiting', 'waits'] as const);
-  const message = `${verb}: ${admission.reason}`;
+  const message = `${found?.isFailure ? 'cannot be installed' : 'waits'}: ${admission.reason}`;
   if (found?.hold.message === admission.reason && timeline.last(name)?.message !== message)
-    timeline.add(name, kind, message);
+    timeline.add(name, found.isFailure ? 'failed' : 'waiting', message);
   if (phase === 'Pending' && phaseOf(view, seatOf(view, active)) === 'Installed')
     timeline.add(name, 'installed', 'its disk holds its install already, so nothing was written');
   return saying(admission.to, admission.reason);
 }
 
-function faultsOf(site: InstallerSite, ticket: Ticket, link: Link, target: Target): Unfitness[] | undefined {
+const layoutOf = (facts: ImageFacts, { plan, machine }: Ticket, { report, disk }: Target): Layout =>
+  chooseLayout(facts, { spec: plan.spec, machine }, report.firmware, disk.sizeBytes);
+
+/** For an attempt that is committed. */
+function writeSteps(site: InstallerSite, key: AgentKey, ticket: Ticket, target: Target): Step[] {
+  const { machines } = site;
+  const { active, plan, machine, keys } = ticket;
+  const facts = factsOf(site, ticket);
+  if (!facts) return wait('its image is being examined');
+  const [layout, kept] = [layoutOf(facts, ticket, target), furtherKept(plan.spec, machine)];
+  machines.dispatch(seatOf(machines.view, active).box.id, { is: 'laid out', layout, kept });
+  const stamp = formatStamp(seatOf(machines.view, active).box, machines.siteIds[0], false);
+  const job = `${machinePath(machine.name, keys.token)}/job/${jobProof(key, keys.token)}`;
+  return installSteps(site.assets, plan, { job, stamp, disk: target.disk, layout });
+}
+
+function faultsOf(site: InstallerSite, ticket: Ticket, link: Link, target: Target): Misfit[] | undefined {
   const { assets, spec } = ticket.plan;
   const finding = assets[IMAGE_FIELD] && site.assets.finding(assets[IMAGE_FIELD]);
   if (!finding) return undefined;
   if ('fault' in finding) return [{ reason: `its image ${finding.fault}` }];
   const reason = unfitness(target.disk, finding.facts.sizeBytes);
   if (reason) return [{ reason }];
-  const layout = chooseLayout(
-    finding.facts,
-    { spec, machine: ticket.machine },
-    target.report.firmware,
-    target.disk.sizeBytes,
-  );
+  const layout = layoutOf(finding.facts, ticket, target);
   if (layout.layout === 'Plain' && demandsSlots(spec))
     return [{ reason: `it cannot have the layout AB: ${layout.reason}` }];
   try {
@@ -186,13 +184,19 @@ export const clockOf = ({ machines: { view } }: InstallerSite): AgentClock => ({
   isBehind: recordAheadOfClock(view) !== undefined,
 });
 
+/** The error of a template may quote a Secret. */
+interface Unfinished {
+  failure: string;
+  mayQuoteSecret: boolean;
+}
+
 /** The steps that finish the image which a box has written and reported, or why there are none. */
 export function finish(
   site: InstallerSite,
   { link, key }: Channel,
   { ticket, mac, system, install }: { ticket: Ticket; mac: Mac; system: System } & Pick<Job, 'install'>,
   body: string,
-): Finish | string {
+): Finish | Unfinished {
   const { plan, machine } = ticket;
   try {
     const [subject, report] = [subjectOf(site, ticket, link), readPartitions(body)];
@@ -204,19 +208,15 @@ export function finish(
       });
     const label = formatLabel(wantedSystem(plan, machine));
     const slot = system.layout === 'AB' ? { label, kept: furtherKept(plan.spec, machine) } : undefined;
-    const service = {
-      host: subject.facts.network.host,
-      key: key.pin,
-      mac,
-      token: nodeToken(key, system),
-      slot,
-    };
+    const { host } = subject.facts.network;
+    const service = { host, key: key.pin, mac, token: nodeToken(key, system), slot };
     const installer = site.assets.installer(archOf(plan.spec)) ?? {};
     const serving = site.networks.servingOf(link);
-    return finishSteps({ ...subject, service, serving, installer, install }, report);
+    const finished = finishSteps({ ...subject, service, serving, installer, install }, report);
+    return typeof finished === 'string' ? { failure: finished, mayQuoteSecret: false } : finished;
   } catch (error) {
     if (!(error instanceof BadReport || error instanceof PlanError)) throw error;
-    return `its files cannot be written: ${error.message}`;
+    return { failure: `its files cannot be written: ${error.message}`, mayQuoteSecret: true };
   }
 }
 
@@ -238,9 +238,9 @@ export function answerPartitions(
     clock: clockOf(site),
   };
   const finished = finish(site, channel, { ticket, mac, system, install }, body);
-  if (typeof finished === 'string') {
-    machines.dispatch(box.id, { is: 'failed', failure: finished });
-    return wait(finished);
+  if ('failure' in finished) {
+    machines.dispatch(box.id, { is: 'failed', failure: finished.failure });
+    return wait(finished.failure);
   }
   const { steps, notes } = finished;
   if (steps.some(([name]) => name === 'node_service')) machines.dispatch(box.id, { is: 'service written' });

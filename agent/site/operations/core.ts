@@ -18,7 +18,7 @@ import type { Signs, View } from '../boxes/view.ts';
 import { review } from '../requests/counters.ts';
 import { createFences, type Fences } from '../requests/fences.ts';
 import { type Asker, inheritWipe } from '../requests/requests.ts';
-import type { Box, Ledger } from '../store/ledger.ts';
+import type { Box, Ledger, System } from '../store/ledger.ts';
 import { isInTime } from './decision.ts';
 import { STILL_UP_MS } from './restart-steps.ts';
 import { record, step } from './step.ts';
@@ -77,6 +77,8 @@ const RECHECK = { firstMs: 10_000, maxMs: 120_000 };
 const MAX_STEPS = 12;
 const NO_SIGNS: Signs = {};
 const TICK = { is: 'tick' } as const;
+
+const hasTimeout = (system: System | undefined): boolean => !!system?.grant || system?.phase === 'Installing';
 
 export function createCore(parts: CoreParts): Core {
   const { ledger, fences, clock, note, hasCluster } = parts;
@@ -164,7 +166,7 @@ export function createCore(parts: CoreParts): Core {
   const isBusy = ({ id, system, marks, repairs }: Box): boolean =>
     ledger.operations.get(id) !== undefined ||
     ledger.requests.with(`box ${id}`).length > 0 ||
-    (system !== undefined && (system.grant !== undefined || system.phase === 'Installing')) ||
+    hasTimeout(system) ||
     (marks ?? repairs ?? signs.get(id)?.downSinceMs) !== undefined;
 
   /** Notes since when each machine is down, and puts each change of its health on the timeline. */
@@ -203,9 +205,8 @@ export function createCore(parts: CoreParts): Core {
     commit(() => review(ledger, view.index, once, view.fence !== undefined));
     reviewed = true;
     for (const id of signs.keys()) if (!boxes.get(id)) signs.delete(id);
-    commit(() =>
-      boxes.all().forEach((box) => box.system && box.system.phase !== 'Ready' && settle(box.id, TICK)),
-    );
+    const unproven = boxes.all().filter(({ system }) => system && system.phase !== 'Ready');
+    commit(() => unproven.forEach(({ id }) => settle(id, TICK)));
   }
 
   /** Once an installer has reported, a Node of its name may be the new install's own, as on a new k3s server. */
@@ -269,9 +270,7 @@ export function createCore(parts: CoreParts): Core {
         const busy = boxes.all().filter(isBusy);
         for (const { id } of busy) settle(id, TICK);
         const isTimed = ({ id, system }: Box): boolean =>
-          !!system?.grant ||
-          system?.phase === 'Installing' ||
-          (ledger.operations.get(id)?.step ?? 'halted') !== 'halted';
+          hasTimeout(system) || (ledger.operations.get(id)?.step ?? 'halted') !== 'halted';
         if (view.runningMs - (saved()[0] ?? 0) >= SAVE_CLOCKS_MS && busy.some(isTimed)) saveClocks();
       });
     },
@@ -311,10 +310,8 @@ export function createCore(parts: CoreParts): Core {
       commit(() => {
         if (isFirst) removeOldNodes(all);
         facts.set('nodesListed', 'yes');
-        nodesChanged(
-          all,
-          nodes.all().flatMap(({ name }) => (present.has(name) ? [] : name)),
-        );
+        const gone = nodes.all().flatMap(({ name }) => (present.has(name) ? [] : name));
+        nodesChanged(all, gone);
       });
     },
     nodesChanged,

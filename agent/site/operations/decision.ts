@@ -7,8 +7,8 @@ import { nodeOf, oldNodesOf } from '../boxes/nodes.ts';
 import type { Seat, View } from '../boxes/view.ts';
 import { isTakenBack, whyUnasked } from '../requests/counters.ts';
 import { isExempt } from '../requests/fences.ts';
-import { isWipe, wipeOf } from '../requests/requests.ts';
-import type { Grant, Operation, System, WipeRequest } from '../store/ledger.ts';
+import { wipeOfMachine } from '../requests/requests.ts';
+import type { Grant, System, WipeRequest } from '../store/ledger.ts';
 import { DEAD_MS } from './dead.ts';
 import {
   holdsOf,
@@ -19,6 +19,7 @@ import {
   lasting,
   NO_LEASE,
   NO_QUORUM,
+  operationFor,
   passing,
   UNKNOWN_QUORUM,
   UNWRITABLE,
@@ -46,9 +47,9 @@ const toDisk = (reason: string): Decision => ({ boot: 'disk', reason, holds: [] 
 
 const held = (holds: Hold[]): Decision => ({ boot: 'disk', reason: holds[0]?.message ?? '', holds });
 
-/** The wipe that is open for the machine: that of its box, or else one that waits for the box that it had. */
+/** The machine's open wipe, unless only a peer's copy asks for it. */
 export function wipeFor({ ledger }: View, { active, box }: Seat): WipeRequest | undefined {
-  const open = wipeOf(ledger, box) ?? ledger.requests.with(active.machine.name).find(isWipe);
+  const open = wipeOfMachine(ledger, box, active.machine.name);
   return open?.proposed ? undefined : open;
 }
 
@@ -63,28 +64,7 @@ export function decide(view: View, seat: Seat): Decision {
   if (active.plan.spec.policy === 'Always') return decideDiskless(view, seat);
 
   const request = wipeFor(view, seat);
-  if (request) {
-    const subject = { ...seat, request };
-    // Half an erasure is of no use to anyone.
-    if (stepOf(view, subject) === 'erase' && active.plan.spec.image) return { boot: 'install', request };
-    const holds = holdsOf(view, subject);
-    if (request.kind === 'Retire')
-      return { boot: 'disk', reason: holds[0]?.message ?? 'it is being retired', holds };
-    const first = holds[0] ?? PREPARATIONS.drain(view, subject) ?? PREPARATIONS.leave(view, subject);
-    if (!first) return { boot: 'install', request };
-    // A blank disk has nothing to lose, but the box that it would replace may have.
-    const isDoubted =
-      !request.found &&
-      holds.length > 0 &&
-      holds.every(({ id }) => id === INHERITED || (id === NO_LEASE && !box.system)) &&
-      !oldNodesOf(view, box, active.machine.name).some(({ ready }) => ready);
-    const others = holds.filter(({ id }) => id !== NO_LEASE);
-    const waits = others.length === 1 && others.every((hold) => awaitsFailover(view, subject, hold));
-    const mayLook = active.plan.spec.image && (isDoubted || waits);
-    return mayLook
-      ? { boot: 'inspect', request, holds, reason: first.message }
-      : held(holds.length ? holds : [first]);
-  }
+  if (request) return decideWipe(view, { ...seat, request });
   const unasked = whyUnasked(active, box);
   if (unasked && !view.canRecord) return held([passing('Plan', undefined, UNWRITABLE)]);
   if (unasked) return held([lasting('Box', undefined, active.blockedReason ?? unasked, seat)]);
@@ -94,6 +74,29 @@ export function decide(view: View, seat: Seat): Decision {
     : toDisk('it is installed');
 }
 
+function decideWipe(view: View, subject: Wiping): Decision {
+  const { active, box, request } = subject;
+  const { image } = active.plan.spec;
+  // An erasure that has begun is finished, whatever holds have come up since.
+  if (image && operationFor(view, subject)?.step === 'erase') return { boot: 'install', request };
+  const holds = holdsOf(view, subject);
+  if (request.kind === 'Retire') return holds.length ? held(holds) : toDisk('it is being retired');
+  const first = holds[0] ?? PREPARATIONS.drain(view, subject) ?? PREPARATIONS.leave(view, subject);
+  if (!first) return { boot: 'install', request };
+  if (holds.length === 0) return held([first]);
+
+  // A blank disk has nothing to lose, but the box that it would replace may have.
+  const isDoubted =
+    !request.found &&
+    holds.every(({ id }) => id === INHERITED || (id === NO_LEASE && !box.system)) &&
+    !oldNodesOf(view, box, active.machine.name).some(({ ready }) => ready);
+  const [only, another] = holds.filter(({ id }) => id !== NO_LEASE);
+  const waits = only?.id === UNKNOWN_QUORUM && !another && awaitsFailover(view, subject);
+  return image && (isDoubted || waits)
+    ? { boot: 'inspect', request, holds, reason: first.message }
+    : held(holds);
+}
+
 /** How long the agent may take to turn to another API server. */
 export const FAILOVER_MS = 60_000;
 
@@ -101,12 +104,8 @@ export const FAILOVER_MS = 60_000;
  * A server that goes down for its install may be the one that the agent was talking to, so its box waits in the
  * installer for a while. If k3s stays away, the others may need this member, and the box boots its disk.
  */
-function awaitsFailover(view: View, { box, request }: Wiping, { id }: Hold): boolean {
-  const operation = view.ledger.operations.get(box.id);
-  const isDown =
-    operation?.request.id === request.id && (operation.step === 'leave' || operation.step === 'restart');
-  return id === UNKNOWN_QUORUM && isDown && view.cluster === 'away' && view.awayMs < FAILOVER_MS;
-}
+const awaitsFailover = (view: View, subject: Wiping): boolean =>
+  isPastDrain(view, subject) && view.cluster === 'away' && view.awayMs < FAILOVER_MS;
 
 /** The image may be an installer, so whatever holds back installs also spares an installed disk. */
 function decideDiskless({ ledger, fence, lacksLease }: View, seat: Seat): Decision {
@@ -137,37 +136,35 @@ export function hasGoneForGood(view: View, seat: Seat): boolean {
 
 export const DRAIN = 'drain';
 export const LEAVE = 'leave';
+export const LEAVING = 'its etcd member is being removed';
+export const NO_DRAIN = passing('Drain', DRAIN, `it cannot be drained: ${K3S_AWAY}`);
 
-function stepOf({ ledger }: View, { box, request }: Wiping): Operation['step'] | undefined {
-  const operation = ledger.operations.get(box.id);
-  return operation?.request.id === request.id ? operation.step : undefined;
+function isPastDrain(view: View, subject: Wiping): boolean {
+  const { step } = operationFor(view, subject) ?? {};
+  return step === 'leave' || step === 'restart';
 }
 
 /** What must happen between the gate and the installer. */
 export const PREPARATIONS = {
   drain(view: View, subject: Wiping): Hold | undefined {
-    const step = stepOf(view, subject);
-    const isDrained = step === 'leave' || step === 'restart' || isLifted(subject.request, DRAIN);
-    const drains = subject.active.plan.spec.install.restart || subject.request.kind === 'Erase';
+    const { active, request } = subject;
+    const isDrained = isPastDrain(view, subject) || isLifted(request, DRAIN);
+    const drains = active.plan.spec.install.restart || request.kind === 'Erase';
     if (!drains || isDrained || !isLiveNode(view, subject)) return undefined;
-    const why =
-      view.cluster === 'watched'
-        ? `it is ${subject.request.kind === 'Erase' ? 'erased' : 'installed'} after its drain`
-        : `it cannot be drained: ${K3S_AWAY}`;
-    return passing('Drain', DRAIN, why);
+    if (view.cluster !== 'watched') return NO_DRAIN;
+    return passing(
+      'Drain',
+      DRAIN,
+      `it is ${request.kind === 'Erase' ? 'erased' : 'installed'} after its drain`,
+    );
   },
   leave(view: View, subject: Wiping): Hold | undefined {
     if (!leavesFirst(view, subject)) return undefined;
-    if (stepOf(view, subject) || isLifted(subject.request, LEAVE))
-      return passing('Quorum', undefined, 'its etcd member is being removed');
+    if (operationFor(view, subject) ?? isLifted(subject.request, LEAVE))
+      return passing('Quorum', undefined, LEAVING);
     const { name } = subject.active.machine;
-    const how = `switch its old system off, or run "pxelet restart ${name}" or "pxelet confirm ${name}"`;
-    return {
-      rule: 'Quorum',
-      id: LEAVE,
-      message: `its etcd member must be removed first: ${how}`,
-      passing: false,
-    };
+    const message = `its etcd member must be removed first: switch its old system off, or run "pxelet restart ${name}" or "pxelet confirm ${name}"`;
+    return { rule: 'Quorum', id: LEAVE, message, passing: false };
   },
 };
 

@@ -3,7 +3,7 @@ import { messageOf } from '../../lib/errors.ts';
 import { imageFiles, imageId } from '../../api/plan.ts';
 import { seatOf } from '../boxes/identity.ts';
 import type { Core } from './core.ts';
-import { decide, type Decision } from './decision.ts';
+import { decide } from './decision.ts';
 import type { Handovers } from './handovers.ts';
 import { type Ticket, type TicketContext, ticketFor } from './tickets.ts';
 import type { Timeline } from '../boxes/timeline.ts';
@@ -29,19 +29,16 @@ export function createDeliveries(
   /** By token, for the policy Always, which must boot with a full disk too. */
   const live = new Map<string, Set<string>>();
 
-  /** Asks again, because much can change while a large file is on its way. */
-  function renew(
-    ticket: Ticket,
-  ): { ticket: Ticket; decision: Exclude<Decision, { boot: 'disk' | 'inspect' }> } | string {
+  /** Asks again, because much can change while a large file is on its way. Gives the reason for a refusal. */
+  function renew(ticket: Ticket): { ticket: Ticket; boot: 'live' | 'install' | 'retry' } | string {
     const active = view.index.byName.get(ticket.active.machine.name);
     if (!active) return 'it was removed';
     const decision = decide(view, seatOf(view, active));
     if (decision.boot === 'disk' || decision.boot === 'inspect') return decision.reason;
     const fresh = ticketFor(context, active, decision);
     if (fresh?.keys.token !== ticket.keys.token) return 'its entry has changed';
-    return imageId(fresh.plan.assets) === imageId(ticket.plan.assets)
-      ? { ticket: fresh, decision }
-      : 'its image has changed';
+    if (imageId(fresh.plan.assets) !== imageId(ticket.plan.assets)) return 'its image has changed';
+    return { ticket: fresh, boot: decision.boot };
   }
 
   const isWhole = ({ plan }: Ticket, files: Set<string>): boolean =>
@@ -61,22 +58,13 @@ export function createDeliveries(
   }
 
   /** Every file is on record, so that a restart between two of them cannot hide an install. */
-  function commitInstaller(
-    ticket: Ticket,
-    decision: Extract<Decision, { boot: 'install' | 'retry' }>,
-    file: string,
-  ): void {
+  function commitInstaller(ticket: Ticket, boot: 'install' | 'retry', file: string): void {
     const { token } = ticket.keys;
     if (!isWhole(ticket, new Set([...store.deliveries.files(token), file])))
       return store.transaction(() => store.deliveries.add(token, file));
     store.transaction(() => {
-      const attempt = { handover: handovers.begin() };
-      core.dispatch(
-        seatOf(view, ticket.active).box.id,
-        decision.boot === 'retry'
-          ? { is: 'retry', ...attempt }
-          : { is: 'install', seed: ticket.seed, token, ...attempt },
-      );
+      const attempt = { is: boot, seed: ticket.seed, token, handover: handovers.begin() };
+      core.dispatch(seatOf(view, ticket.active).box.id, attempt);
       store.deliveries.clear(token);
     });
   }
@@ -96,14 +84,11 @@ export function createDeliveries(
       try {
         const renewed = renew(ticket);
         if (typeof renewed === 'string') throw new Error(renewed);
-        if (renewed.decision.boot === 'live') commitLive(renewed.ticket, file);
-        else commitInstaller(renewed.ticket, renewed.decision, file);
+        if (renewed.boot === 'live') commitLive(renewed.ticket, file);
+        else commitInstaller(renewed.ticket, renewed.boot, file);
       } catch (error) {
-        timeline.add(
-          ticket.active.machine.name,
-          'refused',
-          `the end of ${file} was withheld: ${messageOf(error)}`,
-        );
+        const { name } = ticket.active.machine;
+        timeline.add(name, 'refused', `the end of ${file} was withheld: ${messageOf(error)}`);
         throw error;
       }
     },

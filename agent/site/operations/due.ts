@@ -6,24 +6,24 @@ import {
   isInService,
   isServiceListening,
   liveNodeOf,
-  SILENCE_MS,
+  mayYetReport,
 } from '../boxes/health.ts';
 import type { Seat, View } from '../boxes/view.ts';
 import { isRetirement, isWipe, restartOf, upgradeOf } from '../requests/requests.ts';
 import type { Operation, Request } from '../store/ledger.ts';
-import { decide, DRAIN, hasGoneForGood, isArmed, LEAVE, leavesFirst, pendingWipe } from './decision.ts';
 import {
-  findingOf,
-  holdsOf,
-  isLifted,
-  isLiveNode,
-  K3S_AWAY,
-  OUTDATED,
-  passing,
-  type Subject,
-} from './gate.ts';
+  decide,
+  DRAIN,
+  hasGoneForGood,
+  isArmed,
+  LEAVE,
+  leavesFirst,
+  NO_DRAIN,
+  pendingWipe,
+} from './decision.ts';
+import { findingOf, holdsOf, isLifted, isLiveNode, OUTDATED, passing, type Subject } from './gate.ts';
 import { memberToRemove } from './servers.ts';
-import { type EventOf, goTo, type Transition } from './transition.ts';
+import { beginAt, type EventOf, goTo, type Transition } from './transition.ts';
 import { isStaged } from './upgrades.ts';
 
 export const BOOTING_MS = 2 * 60_000;
@@ -55,7 +55,7 @@ export function repairOf(view: View, seat: Seat): Request | undefined {
 function unreadiness(view: View, seat: Seat): Hold[] {
   if (!isServiceListening(view, seat.box)) {
     const why = `its node service does not report: if its system does not work, "pxelet reinstall ${seat.active.machine.name}" wipes it`;
-    return [{ rule: 'Power', message: why, passing: view.runningMs - view.startedMs < SILENCE_MS }];
+    return [{ rule: 'Power', message: why, passing: mayYetReport(view) }];
   }
   if (seat.box.system?.slots?.trial) return [passing('Stage', undefined, 'its trial is not over')];
   return isStaged(seat)
@@ -73,8 +73,7 @@ function judge(view: View, seat: Seat, request: Request): Due {
   const holds = holdsOf(view, { ...seat, request });
   const hasNode = liveNodeOf(view, seat) !== undefined || isLiveNode(view, seat);
   const cannotDrain = request.kind !== 'Repair' && hasNode && view.cluster !== 'watched';
-  if (holds.length === 0 && cannotDrain && !isLifted(request, DRAIN))
-    holds.push(passing('Drain', DRAIN, `it cannot be drained: ${K3S_AWAY}`));
+  if (holds.length === 0 && cannotDrain && !isLifted(request, DRAIN)) holds.push(NO_DRAIN);
   return { request, holds };
 }
 
@@ -90,10 +89,8 @@ export function dueRestart(view: View, seat: Seat): Due | undefined {
   const restart = restartOf(view.ledger, box);
   const wipe = active.plan.spec.policy === 'Once' ? pendingWipe(view, seat) : undefined;
   // A new box without power control is switched on by whoever plugs it in.
-  const isManaged =
-    restart ??
-    ((wipe && isRetirement(wipe)) ||
-      (active.plan.spec.install.restart && (box.system ?? active.machine.power)));
+  const isAutomatic = active.plan.spec.install.restart && (box.system ?? active.machine.power);
+  const isManaged = restart ?? ((wipe && isRetirement(wipe)) || isAutomatic);
   const install = wipe && isManaged ? judge(view, seat, wipe) : undefined;
   // A restart that was asked for leads into the install only if that may start.
   const isPlanning = ({ message }: Hold): boolean =>
@@ -107,27 +104,14 @@ export function dueRestart(view: View, seat: Seat): Due | undefined {
 }
 
 function begin(view: View, subject: Subject, step: Operation['step'], managed: boolean): Transition {
-  const { active, box, request } = subject;
-  const { id, kind, by, at } = request;
+  const { box, request } = subject;
+  const { kind } = request;
   // A Node that is down can be neither drained nor waited for.
-  const node = kind === 'Repair' || view.cluster !== 'watched' ? undefined : liveNodeOf(view, subject);
-  const operation: Operation = {
-    ...{
-      box: box.id,
-      machine: active.machine.name,
-      request: { id, kind, by, at, upgrade: 'upgrade' in request ? request.upgrade : undefined },
-      step,
-      sinceMs: 0,
-      managed,
-      sent: 0,
-    },
-    takesDown: isWipe(request)
-      ? (box.system ?? memberToRemove(view, subject)) !== undefined
-      : kind !== 'Repair',
-    node: node && { name: node.name, uid: node.uid, bootId: node.bootId },
-  };
+  const live = kind === 'Repair' || view.cluster !== 'watched' ? undefined : liveNodeOf(view, subject);
+  const node = live && { name: live.name, uid: live.uid, bootId: live.bootId };
+  const takesDown = isWipe(request) ? !!(box.system ?? memberToRemove(view, subject)) : kind !== 'Repair';
   return {
-    ...goTo(view, operation, step),
+    ...beginAt(view, subject, step, { managed, takesDown, node }),
     box: { ...box, keptOff: undefined },
     note: ['restarting', managed ? `is ${node ? 'drained and ' : ''}${PURPOSE[kind]}` : 'leaves etcd'],
   };
@@ -153,30 +137,26 @@ const mayBeInUse = (view: View, { box, request }: Subject): boolean =>
 export function beginDue(view: View, seat: Seat, event: EventOf<'tick' | 'probed'>): Transition {
   const wipe = pendingWipe(view, seat);
   const { netboot, obstacle } = view.signsOf(seat.box);
-  if (
-    wipe &&
-    wipe.kind !== 'Retire' &&
-    leavesFirst(view, seat) &&
-    holdsOf(view, { ...seat, request: wipe }).length === 0
-  ) {
-    const managed =
-      seat.active.plan.spec.install.restart && seat.active.machine.power !== undefined && !obstacle;
-    const needsProbe = managed && isInService(view, seat);
+  const isUp = isInService(view, seat);
+  const leaves = wipe && wipe.kind !== 'Retire' && leavesFirst(view, seat);
+  if (leaves && holdsOf(view, { ...seat, request: wipe }).length === 0) {
+    const { plan, machine } = seat.active;
+    const managed = plan.spec.install.restart && machine.power !== undefined && !obstacle;
+    const needsProbe = managed && isUp;
     if (hasGoneForGood(view, seat) || (isLifted(wipe, LEAVE) && !needsProbe))
       return begin(view, { ...seat, request: wipe }, managed ? 'drain' : 'leave', managed);
   }
 
   const { request, holds } = dueRestart(view, seat) ?? {};
   if (!request || holds?.length) return {};
+  const subject = { ...seat, request };
   // It needs no power control.
-  if (request.kind === 'Retire') return begin(view, { ...seat, request }, 'drain', true);
+  if (request.kind === 'Retire') return begin(view, subject, 'drain', true);
   // The installer would only find the same again.
   if (isWipe(request) && findingOf(seat, request)) return {};
-  const isUp = isInService(view, seat);
   if (isWipe(request) && !isUp && netboot && view.runningMs - netboot.atMs < BOOTING_MS) return {};
-  if (event.is === 'probed')
-    return event.request === request.id ? begin(view, { ...seat, request }, 'drain', true) : {};
-  const onlyIfOff = mayBeInUse(view, { ...seat, request });
+  if (event.is === 'probed') return event.request === request.id ? begin(view, subject, 'drain', true) : {};
+  const onlyIfOff = mayBeInUse(view, subject);
   const stands = obstacle?.request === request.id && (onlyIfOff || obstacle.reason !== MAY_BE_IN_USE);
   if (stands && view.runningMs < obstacle.untilMs) return {};
   const drains =

@@ -9,7 +9,15 @@ import { digest } from '../../lib/json.ts';
 import { counted, listed } from '../../lib/words.ts';
 import { isAwaited, isFinished, isInService, isTakenOut, liveNodeOf, mayRun } from '../boxes/health.ts';
 import { boxesWith, formerBoxes, seatsOf, twinOf } from '../boxes/identity.ts';
-import { hasSeenVolumes, hostOf, nodeOf, rivalOf, strayNodesOf, volumesOn } from '../boxes/nodes.ts';
+import {
+  hasSeenVolumes,
+  hostOf,
+  nodeNamed,
+  nodeOf,
+  rivalOf,
+  strayNodesOf,
+  volumesOn,
+} from '../boxes/nodes.ts';
 import { remembered, type Seat, type View } from '../boxes/view.ts';
 import { furtherKept } from '../plan/layout.ts';
 import { isInEffect } from '../requests/counters.ts';
@@ -22,6 +30,12 @@ import { datastoreMinor, FAILURE, failureOf, isOneWay, snapshotOf, wantedBy } fr
 /** A request, with the machine and the box that it is for. */
 export interface Subject extends Seat {
   request: Request;
+}
+
+/** The box's operation, if that carries out this request. */
+export function operationFor({ ledger }: View, { box, request }: Subject): Operation | undefined {
+  const operation = ledger.operations.get(box.id);
+  return operation?.request.id === request.id ? operation : undefined;
 }
 
 type Rule = (view: View, subject: Subject) => Hold | undefined | false;
@@ -90,21 +104,16 @@ const inherited: Rule = (view, subject) => {
   if (!isWipe(request)) {
     const what = request.kind.toLowerCase();
     const why = `its ${what} was asked for before this store knew the site, and may have been done or cancelled since`;
-    return (
-      request.inherited &&
-      lasting('Unverified', what === 'upgrade' ? 'inherited upgrade' : INHERITED, why, subject)
-    );
+    const id = request.kind === 'Upgrade' ? 'inherited upgrade' : INHERITED;
+    return request.inherited && lasting('Unverified', id, why, subject);
   }
   const { system } = box;
   // Another's installer may never have arrived, and this upgrade goes back to the image that it was to replace.
   const isInDoubt = isUpgrade(request) && !isFinished(system) && mayRun(system);
-  if (isInDoubt && system?.imageBefore === imageId(subject.active.plan.assets))
-    return lasting(
-      'Unverified',
-      'unreported',
-      'its last install never reported, so it may still have this image',
-      subject,
-    );
+  if (isInDoubt && system?.imageBefore === imageId(subject.active.plan.assets)) {
+    const why = 'its last install never reported, so it may still have this image';
+    return lasting('Unverified', 'unreported', why, subject);
+  }
   // A first install that no earlier store has seen is that of a new site.
   if (!request.inherited || !(box.system ?? request.wasOpen ?? request.inherited === 'backup'))
     return undefined;
@@ -145,7 +154,7 @@ const name: Rule = (view, subject) => {
   const rival = isWipe(request) && !isLifted(request, 'rival') && rivalOf(view, box);
   if (rival)
     return lasting('Unverified', 'rival', `its Node may run on the box of ${rival.machine}`, subject);
-  const node = view.cluster === 'unseen' ? undefined : view.ledger.nodes.get(active.machine.name);
+  const node = nodeNamed(view, active.machine.name);
   const host = node && isWipe(request) && (!request.command || box.system) && hostOf(view.ledger, node);
   if (!host || host.id === box.id || !host.entry) return undefined;
   return lasting('Unverified', 'name', `the Node of its name runs on the box of ${host.machine}`, subject);
@@ -192,12 +201,10 @@ export function unkeptOf(view: View, seat: Seat): string[] {
   ];
 }
 
-export const lossOf = (view: View, subject: Subject): string[] =>
-  subject.request.kind === 'Upgrade'
-    ? unkeptOf(view, subject)
-    : isWipe(subject.request)
-      ? dataOf(view, subject)
-      : [];
+export function lossOf(view: View, subject: Subject): string[] {
+  if (subject.request.kind === 'Upgrade') return unkeptOf(view, subject);
+  return isWipe(subject.request) ? dataOf(view, subject) : [];
+}
 
 const NOUNS: Partial<Record<Request['kind'], string>> = { Install: 'install', Upgrade: 'upgrade' };
 
@@ -205,13 +212,8 @@ const data: Rule = (view, subject) => {
   const lost = lossOf(view, subject);
   // A drain may take a volume away, and what is left needs no new confirmation.
   if (lost.every((loss) => isLifted(subject.request, loss))) return undefined;
-  const id = `data ${digest(lost).slice(0, 8)}`;
-  return lasting(
-    'Data',
-    id,
-    `its ${NOUNS[subject.request.kind] ?? 'retirement'} would lose ${listed(lost)}`,
-    subject,
-  );
+  const why = `its ${NOUNS[subject.request.kind] ?? 'retirement'} would lose ${listed(lost)}`;
+  return lasting('Data', `data ${digest(lost).slice(0, 8)}`, why, subject);
 };
 
 const unseenData: Rule = (view, subject) => {
@@ -299,18 +301,16 @@ const means: Rule = (view, subject) => {
       `it was installed as a k3s ${box.system.role}`,
     member && address && fixed && fixed !== address && `etcd knows it by the address ${address}`,
   ].find(Boolean);
-  const remedy = `"pxelet reinstall ${name}" wipes it`;
-  return (
-    !!why && lasting('Disk', undefined, `it cannot be upgraded in place, since ${why}: ${remedy}`, subject)
-  );
+  const message = `it cannot be upgraded in place, since ${why}: "pxelet reinstall ${name}" wipes it`;
+  return !!why && lasting('Disk', undefined, message, subject);
 };
+
+const halted = (id: string, message: string): Hold => ({ rule: 'Halt', id, message, passing: false });
 
 /** A system that has failed is not tried again until someone asks. */
 const failure: Rule = (view, { box, request }) => {
   const failed = request.kind === 'Upgrade' && failureOf(view, box);
-  if (!failed) return undefined;
-  const id = `${FAILURE} ${failed.attempt}`;
-  return { rule: 'Halt', id, message: `its upgrade is halted: ${failed.reason}`, passing: false };
+  return failed && halted(`${FAILURE} ${failed.attempt}`, `its upgrade is halted: ${failed.reason}`);
 };
 
 interface Tally {
@@ -376,19 +376,17 @@ function hasBegun({ ledger }: View, { step, halt, managed, node, sent, taken }: 
 /** Whether the request takes down a system that works, or might. */
 function takesTurn(view: View, subject: Subject): boolean {
   const { box, request } = subject;
-  const operation = view.ledger.operations.get(box.id);
-  if (operation?.request.id === request.id && hasBegun(view, operation)) return false;
-  return changesSystem(request)
-    ? box.system !== undefined
-    : request.kind === 'Restart' && isInService(view, subject);
+  const operation = operationFor(view, subject);
+  if (operation && hasBegun(view, operation)) return false;
+  if (changesSystem(request)) return box.system !== undefined;
+  return request.kind === 'Restart' && isInService(view, subject);
 }
 
 /** To install again what the agent has broken takes no other machine down, and it is the way to end a halt. */
 function isBroken(view: View, seat: Seat): boolean {
   const { phase, neverJoined, replaced } = seat.box.system ?? {};
-  return (
-    phase === 'Failed' || phase === 'Installing' || (isAwaited(view, seat) && !!(neverJoined ?? replaced))
-  );
+  if (phase === 'Failed' || phase === 'Installing') return true;
+  return isAwaited(view, seat) && !!(neverJoined ?? replaced);
 }
 
 /** An install that has not reported may have finished all the same. */
@@ -400,18 +398,12 @@ export const ownHaltId = ({ sinceMs }: Operation): string => `own halt ${sinceMs
 
 const halt: Rule = (view, subject) => {
   const own = view.ledger.operations.get(subject.box.id);
-  if (own?.halt)
-    return {
-      rule: 'Halt',
-      id: ownHaltId(own),
-      message: `its restart is halted: ${own.halt.reason}`,
-      passing: false,
-    };
+  if (own?.halt) return halted(ownHaltId(own), `its restart is halted: ${own.halt.reason}`);
   if (!takesTurn(view, subject) || isBroken(view, subject)) return undefined;
   // A wipe takes the place of the machine's own upgrade that has failed.
   const spared = isWipe(subject.request) && subject.active.machine.name;
   const [name, message] = [...tallyFor(view, subject).halts].find(([other]) => other !== spared) ?? [];
-  return message !== undefined && { rule: 'Halt', id: `halt ${name}`, message, passing: false };
+  return message !== undefined && halted(`halt ${name}`, message);
 };
 
 /** The time of the store's last record, if the agent's clock is earlier. */
@@ -431,11 +423,8 @@ const window: Rule = (view, subject) => {
   }
   if (isOpen(window, now)) return undefined;
   const opening = nextOpening(window, now);
-  return passing(
-    'Window',
-    'window',
-    `the install window is closed${opening ? ` until ${time(opening)}` : ''}`,
-  );
+  const until = opening ? ` until ${time(opening)}` : '';
+  return passing('Window', 'window', `the install window is closed${until}`);
 };
 
 /** Whether the node service has yet to report after the box's last network boot. */
@@ -476,9 +465,8 @@ const serversFirst: Rule = (view, subject) => {
     seat.box.system?.layout !== 'AB' ||
     isOneWay(seat);
   const server = servers.filter(counts).find(isUpgrading)?.active.machine.name;
-  return (
-    !!server && passing('Turn', 'servers first', `servers are upgraded first, and ${server} is not done`)
-  );
+  const why = `servers are upgraded first, and ${server} is not done`;
+  return !!server && passing('Turn', 'servers first', why);
 };
 
 const dead: Rule = (view, subject) => {

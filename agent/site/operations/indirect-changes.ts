@@ -3,7 +3,7 @@
  * another box or PXE, the cluster or the clock.
  */
 import { createEmitter, type Emitter } from '../../lib/emitter.ts';
-import { activeOf, seatsOf } from '../boxes/identity.ts';
+import { seatOfBox, seatsOf } from '../boxes/identity.ts';
 import type { MachineIndex } from '../boxes/machine-index.ts';
 import type { Seat } from '../boxes/view.ts';
 import { wipeOf } from '../requests/requests.ts';
@@ -38,8 +38,8 @@ export function watchIndirectChanges(core: Core): { look(): void; on: Emitter<st
     if (state !== seen.state) return seatsOf(view).filter((seat) => isTimed(seat) || isTied(seat));
     return core.busy().flatMap((id) => {
       const box = ledger.boxes.get(id);
-      const active = box && activeOf(view, box);
-      return active && isTimed({ active, box }) ? { active, box } : [];
+      const seat = box && seatOfBox(view, box);
+      return seat && isTimed(seat) ? seat : [];
     });
   }
 

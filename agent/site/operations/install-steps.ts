@@ -11,8 +11,9 @@ import { settingsId } from '../plan/settings.ts';
 import { requestsOf, restartOf } from '../requests/requests.ts';
 import type { Box, Grant, System } from '../store/ledger.ts';
 import { isInTime, type Wiping } from './decision.ts';
+import { operationFor } from './gate.ts';
 import { foundsCluster, wasFounded } from './servers.ts';
-import type { EventOf, Transition } from './transition.ts';
+import { beginAt, type EventOf, type Transition } from './transition.ts';
 
 const began = (target: Grant['target']): string =>
   target ? `began to write ${target.path}` : 'received the installer';
@@ -65,31 +66,17 @@ export function beginInstall(view: View, subject: Wiping, event: EventOf<'instal
       needsNoLease: view.lacksLease || undefined,
     },
   };
-  const operation = ledger.operations.get(box.id);
-  const isOwn = operation?.request.id === request.id && !operation.halt;
+  const operation = operationFor(view, subject);
+  const { managed = false, takesDown = false } = operation && !operation.halt ? operation : {};
   const restart = restartOf(ledger, box);
-  const { id, kind, by, at, upgrade } = request;
   return {
+    ...beginAt(view, subject, 'install', { managed, takesDown: before !== undefined || takesDown }),
     box: {
       ...{ ...box, system, node: undefined, splitFrom: undefined, formerUuid: undefined },
       // The box is known again by whichever of its NICs someone lists.
       macs: [...box.macs, ...nics.filter((mac) => ledger.boxes.with(mac).length === 0)],
       marks: oldNodes.find(({ marks }) => marks)?.marks ?? box.marks,
       restarted: restart?.restart ?? box.restarted,
-    },
-    operation: {
-      ...{
-        box: box.id,
-        machine: name,
-        request: { id, kind, by, at, upgrade },
-        step: 'install',
-        sinceMs: view.runningMs,
-      },
-      ...{
-        managed: isOwn && operation.managed,
-        takesDown: before !== undefined || (isOwn && operation.takesDown),
-        sent: 0,
-      },
     },
     // The install is a restart and an upgrade too.
     ends: union([request], requestsOf(ledger, box)),
@@ -104,14 +91,14 @@ export function retryInstall(box: Box, { target, handover }: EventOf<'retry'>): 
   const attempts = before + 1;
   const count =
     attempts > grant.attempts ? 'again, after it was cut off' : `(attempt ${attempts} of ${grant.attempts})`;
+  const again = {
+    attempts,
+    grant: { ...grant, target, handover },
+    reason: undefined,
+    isBroken: target && true,
+  };
   return {
-    ...withSystem(box, {
-      phase: 'Installing',
-      attempts,
-      grant: { ...grant, target, handover },
-      reason: undefined,
-      isBroken: target && true,
-    }),
+    ...withSystem(box, { ...again, phase: 'Installing' }),
     note: ['installing', `${began(target)} ${count}`],
   };
 }

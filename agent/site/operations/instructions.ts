@@ -1,7 +1,7 @@
 /** What a node service is told when it reports. As with the installer, that follows from the report and the ledger alone. */
 import { liveNodeOf } from '../boxes/health.ts';
-import { activeOf } from '../boxes/identity.ts';
-import type { Seat, View } from '../boxes/view.ts';
+import { seatOfBox } from '../boxes/identity.ts';
+import type { Seat, ServiceSigns, View } from '../boxes/view.ts';
 import type { NodeReport } from '../installer/node-report.ts';
 import { upgradeOf } from '../requests/requests.ts';
 import type { Box, UpgradeRequest } from '../store/ledger.ts';
@@ -16,22 +16,18 @@ export type Instruction =
   | { to: 'stage'; attempt: string; seat: Seat }
   | { to: 'try'; attempt: string; seat: Seat; isOneWay: boolean };
 
-export type ServiceReport = Pick<
-  NodeReport,
-  'boot' | 'staging' | 'isUp' | 'freePercent' | 'slots' | 'failed' | 'log'
->;
+type ServiceReport = ServiceSigns & Pick<NodeReport, 'slots' | 'failed' | 'log'>;
 
 /** The other rules only say when a machine may go down, and staging takes nothing down. */
 const HOLD_STAGING = ['Plan', 'Box', 'Unverified', 'Disk', 'Halt'];
 
 /** The upgrade whose system the machine is to write now, if there is one. */
-export function dueStaging(view: View, seat: Seat): UpgradeRequest | undefined {
+function dueStaging(view: View, seat: Seat): UpgradeRequest | undefined {
   const request = upgradeOf(view.ledger, seat.box);
   if (!request || isStaged(seat) || seat.box.system?.slots?.trial || pendingWipe(view, seat))
     return undefined;
-  return holdsOf(view, { ...seat, request }).some(({ rule }) => HOLD_STAGING.includes(rule))
-    ? undefined
-    : request;
+  const isHeld = holdsOf(view, { ...seat, request }).some(({ rule }) => HOLD_STAGING.includes(rule));
+  return isHeld ? undefined : request;
 }
 
 /** It needs no operation, so a store that was lost during a trial judges it all the same. */
@@ -57,9 +53,8 @@ export function instruct(core: Core, { id }: Box, report: ServiceReport): Instru
   }
   const box = view.ledger.boxes.get(id) as Box;
   if (isRestartDue(view, box, boot)) return { to: 'restart' };
-  const active = activeOf(view, box);
-  if (!active) return undefined;
-  const seat = { active, box };
+  const seat = seatOfBox(view, box);
+  if (!seat) return undefined;
   if (slots?.trial) return judgeTrial(view, seat, report);
   if (!view.canRecord) return undefined;
 

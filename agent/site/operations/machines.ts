@@ -115,10 +115,8 @@ export function createMachines(parts: Parts): Machines {
     try {
       work();
     } catch (error) {
-      log.error(
-        { error: messageOf(error) },
-        'cannot update the install records; no install starts until they are',
-      );
+      const message = 'cannot update the install records; no install starts until they are';
+      log.error({ error: messageOf(error) }, message);
     }
   }
 

@@ -4,7 +4,7 @@ import { type Plan, redact } from '../../api/plan.ts';
 import { formatSize } from '../../lib/units.ts';
 import type { Mac } from '../../lib/mac.ts';
 import { skewOf } from '../boxes/clock-skew.ts';
-import { activeOf, boxesWith } from '../boxes/identity.ts';
+import { activeOf, boxesWith, seatOfBox } from '../boxes/identity.ts';
 import type { Seat } from '../boxes/view.ts';
 import { type AgentKey, nodeToken } from '../installer/agent-keys.ts';
 import { setClock } from '../installer/clock.ts';
@@ -96,9 +96,9 @@ function noteHost(site: InstallerSite, { id }: Box, report: NodeReport): Step[] 
   const steps = isBehind ? setClock(clockMs, clockOf(site)).steps : [];
   const skewMs = steps.length > 0 ? undefined : skewOf(clockMs - view.nowMs, view.signsOf(box).host?.skewMs);
   machines.notice(id, { host: { skewMs, isSynced, certificatesEndMs } });
-  const active = activeOf(view, box);
-  if (active && certificatesEndMs !== undefined && view.canRecord)
-    store.transaction(() => askRenewal(view, { active, box }));
+  const seat = seatOfBox(view, box);
+  if (seat && certificatesEndMs !== undefined && view.canRecord)
+    store.transaction(() => askRenewal(view, seat));
   return steps;
 }
 
@@ -141,9 +141,9 @@ export function answerStagedPartitions(
   body: string,
 ): Step[] {
   const { mac, box } = caller;
-  const finished = box.system && finish(site, caller, { ticket, mac, system: box.system }, body);
-  // The error of a template may quote a Secret, so it is no cause for the peers.
-  if (typeof finished === 'string')
-    return finished.startsWith('its files') ? saying('fail', finished) : refuse(finished);
-  return finished?.steps ?? [];
+  if (!box.system) return [];
+  const finished = finish(site, caller, { ticket, mac, system: box.system }, body);
+  if (!('failure' in finished)) return finished.steps;
+  // The peers are told the reason of a refusal.
+  return finished.mayQuoteSecret ? saying('fail', finished.failure) : refuse(finished.failure);
 }

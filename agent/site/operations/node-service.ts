@@ -2,13 +2,18 @@
 import type { PowerState } from '../../api/power.ts';
 import type { Mac } from '../../lib/mac.ts';
 import { sleep } from '../../lib/wait.ts';
-import { isServiceListening, SILENCE_MS } from '../boxes/health.ts';
+import { isServiceListening, mayYetReport, SILENCE_MS } from '../boxes/health.ts';
 import { boxesWith, boxOf, type Identity } from '../boxes/identity.ts';
 import { signFor } from '../installer/restart-unit.ts';
 import type { Box } from '../store/ledger.ts';
 import type { Core } from './core.ts';
 import { isRestartDue } from './restart-steps.ts';
 import { deriveKeys, sameToken } from './tickets.ts';
+
+interface ServiceDriver {
+  status(signal: AbortSignal): Promise<PowerState>;
+  cycle(signal: AbortSignal): Promise<void>;
+}
 
 export interface NodeServices {
   /** Undefined unless the question is signed with the key of that box's install. */
@@ -21,12 +26,7 @@ export interface NodeServices {
   journals: Map<string, { lines: number; text?: string }>;
   isListening(machine: Identity): boolean;
   /** The service as a power driver. Undefined if the machine's install can have none. */
-  driverOf(
-    machine: Identity,
-    usesInstaller: boolean,
-  ):
-    | { status(signal: AbortSignal): Promise<PowerState>; cycle(signal: AbortSignal): Promise<void> }
-    | undefined;
+  driverOf(machine: Identity, usesInstaller: boolean): ServiceDriver | undefined;
 }
 
 const QUESTION = /^restart\/([0-9a-f-]{36})\/([0-9a-f-]{36})\/([0-9a-f]{64})$/;
@@ -84,9 +84,8 @@ export function createNodeServices(core: Core, siteKey: string): NodeServices {
       core.notice(box.id, { service: { boot, atMs: view.runningMs } });
       if (box.system.service !== 'reported' && view.canRecord)
         core.dispatch(box.id, { is: 'service reported' });
-      return takeCall(box, boot) || isRestartDue(view, box, boot)
-        ? signFor(token, 'restart', boot, nonce)
-        : '';
+      const restarts = takeCall(box, boot) || isRestartDue(view, box, boot);
+      return restarts ? signFor(token, 'restart', boot, nonce) : '';
     },
     driverOf(machine, usesInstaller) {
       const box = boxOf(view.ledger, machine);
@@ -94,8 +93,7 @@ export function createNodeServices(core: Core, siteKey: string): NodeServices {
         return undefined;
       return {
         async status(signal) {
-          // An agent that has just started has heard from no node yet.
-          await until(() => isListening(machine) || view.runningMs - view.startedMs > SILENCE_MS, signal);
+          await until(() => isListening(machine) || !mayYetReport(view), signal);
           return isListening(machine) ? 'on' : 'unknown';
         },
         async cycle(signal) {

@@ -6,7 +6,7 @@ import { askedKey } from '../../api/requests.ts';
 import { isRetired } from '../boxes/health.ts';
 import { boxesWith } from '../boxes/identity.ts';
 import { isRetirement } from '../requests/requests.ts';
-import type { Box, Operation, Request } from '../store/ledger.ts';
+import type { Box, Operation } from '../store/ledger.ts';
 import type { Store } from '../store/store.ts';
 import type { Machines } from './machines.ts';
 import { failureOf } from './upgrades.ts';
@@ -21,16 +21,11 @@ type Progress = Pick<LoggedOperation, 'outcome' | 'reason' | 'startedAt' | 'disk
 /** A repair is not stored, and its id only counts the attempts. */
 const idOf = ({ id, kind, at }: Operation['request']): string => (kind === 'Repair' ? `${id} ${at}` : id);
 
-function newEntry(box: Box, machine: string, request: Request | Operation['request']): LoggedOperation {
-  const { kind, by, at } = request;
-  const {
-    cause,
-    upgrade,
-    reinstall,
-    restart,
-    renews,
-  }: Partial<Record<'cause', string>> &
-    Partial<Record<'upgrade' | 'reinstall' | 'restart' | 'renews', number>> = request;
+/** An operation keeps only a part of its request. */
+type Asked = Operation['request'] & { cause?: string; reinstall?: number; restart?: number; renews?: number };
+
+function newEntry(box: Box, machine: string, request: Asked): LoggedOperation {
+  const { kind, by, at, cause, upgrade, reinstall, restart, renews } = request;
   return {
     ...{ id: idOf(request), machine, pxe: box.entry?.pxe, macs: box.macs, request: kind },
     cause: kind === 'Install' ? cause : renews === undefined ? undefined : 'Certificates',
@@ -48,10 +43,8 @@ interface Subject {
   now: string;
 }
 
-function installProgress(
-  { store }: Source,
-  { entry, box, isOpen, operation }: Subject,
-): Progress | undefined {
+function installProgress({ store }: Source, subject: Subject): Progress | undefined {
+  const { entry, box, isOpen, operation } = subject;
   const { system } = box;
   // A store that was lost may not have told the hub that it began. The box's record has.
   const spent = entry.cause === 'Upgrade' ? system?.upgrade : system?.reinstall;
@@ -86,7 +79,6 @@ function retireProgress({ store }: Source, { entry, box, operation, now }: Subje
   };
 }
 
-/** For a restart, a repair and an upgrade in place. */
 function restartProgress({ machines }: Source, subject: Subject): Progress | undefined {
   const { entry, box, isOpen, operation, now } = subject;
   const startedAt = entry.startedAt ?? (operation?.sent ? now : undefined);
@@ -98,20 +90,18 @@ function restartProgress({ machines }: Source, subject: Subject): Progress | und
   return entry.outcome === 'Failed' ? undefined : { outcome: 'Done' };
 }
 
+const PROGRESS = {
+  ...{ Install: installProgress, Retire: retireProgress, Erase: retireProgress },
+  ...{ Restart: restartProgress, Repair: restartProgress, Upgrade: restartProgress },
+};
+
 function progressOf(source: Source, subject: Subject): Progress {
   const { entry, isOpen, operation } = subject;
-  const { request } = entry;
-  const ofKind =
-    request === 'Install'
-      ? installProgress
-      : isRetirement({ kind: request })
-        ? retireProgress
-        : restartProgress;
-  const progress = ofKind(source, subject);
+  const progress = PROGRESS[entry.request](source, subject);
   if (progress) return progress;
   if (operation?.halt) return { outcome: 'Failed', reason: operation.halt.reason };
-  if (isOpen) return { outcome: operation ? 'Running' : 'Waiting' };
   if (operation) return { outcome: 'Running' };
+  if (isOpen) return { outcome: 'Waiting' };
   return entry.outcome === 'Failed' ? { outcome: 'Failed', reason: entry.reason } : { outcome: 'Cancelled' };
 }
 

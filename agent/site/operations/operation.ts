@@ -20,16 +20,14 @@ export interface Context {
 /** The operation's request, if it is still open and the gate still lets it pass. */
 export function openRequest({ view, seat, operation }: Context): Request | undefined {
   const { id, kind } = operation.request;
-  const open = kind === 'Repair' ? repairOf(view, seat) : view.ledger.requests.get(id);
-  const request = open && isWipe(open) && seat.active.plan.spec.policy !== 'Once' ? undefined : open;
-  if (!request) return undefined;
+  const request = kind === 'Repair' ? repairOf(view, seat) : view.ledger.requests.get(id);
+  if (!request || (isWipe(request) && seat.active.plan.spec.policy !== 'Once')) return undefined;
   // These say only that k3s is away just now, as it is while the agent turns to another server.
   const isAway = ({ id }: Hold): boolean => id === UNKNOWN_QUORUM && operation.sent > 0;
   // The installer has begun this operation, which it does despite that hold only if the disks are blank.
   const isMoot = ({ id }: Hold): boolean => (id === INHERITED || id === NO_LEASE) && !operation.managed;
-  return holdsOf(view, { ...seat, request }).every((hold) => isAway(hold) || isMoot(hold))
-    ? request
-    : undefined;
+  const passes = holdsOf(view, { ...seat, request }).every((hold) => isAway(hold) || isMoot(hold));
+  return passes ? request : undefined;
 }
 
 export const giveUp = ({ view, seat, operation }: Context, reason: string, isDown?: boolean): Transition =>

@@ -4,7 +4,7 @@
  */
 import { formatDuration } from '../../lib/units.ts';
 import { isAwaited, isInService, isServiceListening, liveNodeOf } from '../boxes/health.ts';
-import { activeOf } from '../boxes/identity.ts';
+import { seatOfBox } from '../boxes/identity.ts';
 import type { Seat, View } from '../boxes/view.ts';
 import { isWipe, requestsOf, restartOf, wipeOf } from '../requests/requests.ts';
 import type { Box, Operation, Request } from '../store/ledger.ts';
@@ -42,10 +42,8 @@ function drain(context: Context): Transition {
       return view.cluster === 'watched' ? { effect: { do: 'drain', node: node.name, force } } : {};
     if (waitedMs(view, operation) < timeout) return {};
     const more = staying.length > 3 ? `, and ${staying.length - 3} more` : '';
-    return giveUp(
-      context,
-      `it was not drained within ${formatDuration(timeout)}: ${staying.slice(0, 3).join(', ')}${more}`,
-    );
+    const pods = staying.slice(0, 3).join(', ') + more;
+    return giveUp(context, `it was not drained within ${formatDuration(timeout)}: ${pods}`);
   }
   if (request.kind === 'Upgrade') return goTo(view, operation, 'trial');
   return goTo(view, operation, isWipe(request) && leavesFirst(view, seat) ? 'leave' : 'restart');
@@ -82,13 +80,14 @@ function send(context: Context): Transition {
   if (event.is !== 'prepared')
     return { effect: { do: 'prepare', netboot: isWipe(operation.request), gently } };
 
+  const { noNetboot } = event;
   const node = liveNodeOf(view, seat);
   const restart = restartOf(view.ledger, box);
   const boot = isServiceListening(view, box) ? view.signsOf(box).service?.boot : undefined;
   const sent = {
     sent: operation.sent + 1,
     taken: false,
-    noNetboot: event.noNetboot,
+    noNetboot,
     node: operation.node && { ...operation.node, bootId: node?.bootId ?? operation.node.bootId },
     service: boot === undefined ? undefined : { boot, restarts: event.byService },
   };
@@ -100,24 +99,20 @@ function send(context: Context): Transition {
       repairs: kind === 'Repair' ? (box.repairs ?? 0) + 1 : box.repairs,
     },
     ends: restart && [restart],
-    note:
-      event.noNetboot === undefined
-        ? undefined
-        : ['restarting', `no one-time network boot: ${event.noNetboot}`],
+    note: noNetboot === undefined ? undefined : ['restarting', `no one-time network boot: ${noNetboot}`],
     effect: { do: 'switch', call: (event.isOn ?? node?.ready) ? 'cycle' : 'on', gently },
   };
 }
 
 /** A restart that has not arrived is not delivered later if another server has gone down meanwhile, or the Lease is lost. */
-function keepsQuorum(view: View, seat: Seat, { request: asked }: Operation): boolean {
-  const spent = {
+function keepsQuorum(view: View, seat: Seat, { request: asked, box, machine }: Operation): boolean {
+  const request = view.ledger.requests.get(asked.id) ?? {
     ...asked,
     kind: 'Restart',
-    box: seat.box.id,
-    machine: seat.box.machine,
+    box,
+    machine,
     restart: 0,
-  } as const;
-  const request = view.ledger.requests.get(asked.id) ?? spent;
+  };
   return !holdsOf(view, { ...seat, request }).some(({ rule, id }) => rule === 'Quorum' || id === NO_LEASE);
 }
 
@@ -126,8 +121,8 @@ export function isRestartDue(view: View, box: Box, boot: string): boolean {
   const operation = view.ledger.operations.get(box.id);
   if (operation?.step !== 'restart' || !operation.service?.restarts || operation.service.boot !== boot)
     return false;
-  const active = activeOf(view, box);
-  return active !== undefined && keepsQuorum(view, { active, box }, operation);
+  const seat = seatOfBox(view, box);
+  return seat !== undefined && keepsQuorum(view, seat, operation);
 }
 
 function hasStartedAnew({ view, seat, operation: { node, service } }: Context): boolean {
@@ -140,11 +135,18 @@ function hasStartedAnew({ view, seat, operation: { node, service } }: Context): 
 const unsetNetboot = ({ noNetboot }: Operation): string | undefined =>
   noNetboot && `its one-time network boot could not be set: ${noNetboot}`;
 
-function whyNotInstalled({ view, seat, operation }: Context): string {
+/** The last step of a network boot since the restart was sent. */
+function netbootSince({ view, seat, operation }: Context): string | undefined {
   const { netboot } = view.signsOf(seat.box);
-  return netboot && view.runningMs - netboot.atMs <= waitedMs(view, operation)
-    ? `its network boot broke off after it ${netboot.what}`
-    : (unsetNetboot(operation) ?? 'it asked for no network boot, so check its boot order and its link');
+  return netboot && view.runningMs - netboot.atMs <= waitedMs(view, operation) ? netboot.what : undefined;
+}
+
+function whyNotInstalled(context: Context): string {
+  const last = netbootSince(context);
+  if (last !== undefined) return `its network boot broke off after it ${last}`;
+  return (
+    unsetNetboot(context.operation) ?? 'it asked for no network boot, so check its boot order and its link'
+  );
 }
 
 function awaitBoot(context: Context): Transition {
@@ -169,8 +171,7 @@ function awaitBoot(context: Context): Transition {
 
   const { joinTimeout } = seat.active.plan.spec.install;
   const [waited, live] = [waitedMs(view, operation), node && liveNodeOf(view, seat)];
-  const { netboot } = view.signsOf(seat.box);
-  const hasBooted = netboot !== undefined && view.runningMs - netboot.atMs <= waited;
+  const hasBooted = netbootSince(context) !== undefined;
   const hasNotGoneDown = live
     ? live.ready && waited >= STILL_UP_MS
     : isInstall && waited >= joinTimeout && !hasBooted;
@@ -184,11 +185,8 @@ function awaitBoot(context: Context): Transition {
     ? 'its install has not begun'
     : `its ${node ? 'Node' : 'node service'} has not come back`;
   const cause = hasBooted ? undefined : unsetNetboot(operation);
-  return giveUp(
-    context,
-    `${what} ${formatDuration(joinTimeout)} after its restart${cause ? `: ${cause}` : ''}`,
-    isDown,
-  );
+  const why = `${what} ${formatDuration(joinTimeout)} after its restart`;
+  return giveUp(context, cause ? `${why}: ${cause}` : why, isDown);
 }
 
 function restart(context: Context): Transition {
@@ -225,8 +223,8 @@ const STEPS = { drain, leave, restart, install, trial, erase, join, unlist };
 
 function uncordon(view: View, operation: Operation, event: Event): Transition {
   const { node, halt } = operation;
-  const isCordoned = node && view.cluster !== 'unseen' && view.ledger.nodes.get(node.name)?.uid === node.uid;
-  if (isCordoned && operation.managed && event.is !== 'uncordoned' && view.cluster === 'watched')
+  const isCordoned = node && view.cluster === 'watched' && view.ledger.nodes.get(node.name)?.uid === node.uid;
+  if (isCordoned && operation.managed && event.is !== 'uncordoned')
     return { effect: { do: 'uncordon', node: node.name } };
   // k3s may be away for good. If it returns, each cordon that no operation names is lifted.
   return halt ? goTo(view, operation, 'halted', { node: undefined }) : { operation: null };
@@ -267,7 +265,6 @@ export function advance(
   if (!seat && isAwayOnTrial(view, box, operation)) return {};
   const isOvertaken = stuckBehind(view, box, operation).some((open) => isLifted(open, OWN_RESTART.id));
   // The cordon of a machine that is no longer listed is lifted too.
-  return seat && !isOvertaken
-    ? STEPS[step]({ view, seat, operation, event })
-    : goTo(view, operation, 'uncordon');
+  if (!seat || isOvertaken) return goTo(view, operation, 'uncordon');
+  return STEPS[step]({ view, seat, operation, event });
 }

@@ -1,7 +1,7 @@
 /** The pure function that takes a box from one state to the next. Nothing else changes an operation or starts an install. */
 import { union } from '../../lib/collections.ts';
 import { isInService } from '../boxes/health.ts';
-import { activeOf } from '../boxes/identity.ts';
+import { seatOfBox } from '../boxes/identity.ts';
 import { nodeOf } from '../boxes/nodes.ts';
 import type { Seat, View } from '../boxes/view.ts';
 import { endRequest } from '../requests/requests.ts';
@@ -22,21 +22,18 @@ import { type Event, halt, type Transition } from './transition.ts';
 import { endUpgrade, noteSlots } from './upgrades.ts';
 
 export function step(view: View, box: Box, event: Event): Transition {
-  const active = activeOf(view, box);
-  const seat = active && { active, box };
+  const seat = seatOfBox(view, box);
   const operation = view.ledger.operations.get(box.id);
   const request = seat && pendingWipe(view, seat);
+  const wiping = request && { ...seat, request };
   switch (event.is) {
     case 'install':
-      if (!seat || !request) throw new Error('no install is asked for');
-      return beginInstall(view, { ...seat, request }, event);
+      if (!wiping) throw new Error('no install is asked for');
+      return beginInstall(view, wiping, event);
     case 'in installer':
-      if (!seat || !request) return {};
-      if (!event.found) return beginLeaving(view, { ...seat, request }, operation);
-      return {
-        ...stopAt(view, box, operation, event.found),
-        request: { ...request, found: event.found },
-      };
+      if (!wiping) return {};
+      if (!event.found) return beginLeaving(view, wiping, operation);
+      return { ...stopAt(view, box, operation, event.found), request: { ...request, found: event.found } };
     case 'retry':
       return retryInstall(box, event);
     case 'handed over':
@@ -44,13 +41,10 @@ export function step(view: View, box: Box, event: Event): Transition {
     case 'installed':
     case 'failed':
       return reportInstall(box, event);
-    case 'laid out': {
-      const { layout, kept } = event;
-      return withSystem(
-        box,
-        layout.layout === 'AB' ? { layout: 'AB', kept } : { layout: 'Plain', layoutReason: layout.reason },
-      );
-    }
+    case 'laid out':
+      return event.layout.layout === 'AB'
+        ? withSystem(box, { layout: 'AB', kept: event.kept })
+        : withSystem(box, { layout: 'Plain', layoutReason: event.layout.reason });
     case 'slots reported':
       return noteSlots(box, event);
     case 'system given':
@@ -59,9 +53,9 @@ export function step(view: View, box: Box, event: Event): Transition {
         kept: union(box.system?.kept ?? [], event.kept ?? []),
       });
     case 'erasing':
-      return seat && request ? beginErasing(view, { ...seat, request }) : {};
+      return wiping ? beginErasing(view, wiping) : {};
     case 'erased':
-      return seat && request ? erased(view, { ...seat, request }, event.disks) : {};
+      return wiping ? erased(view, wiping, event.disks) : {};
     case 'service written':
       return withSystem(box, { service: 'awaited', isBroken: undefined });
     case 'service reported':
@@ -77,21 +71,20 @@ export function step(view: View, box: Box, event: Event): Transition {
       };
     case 'marked':
       return { box: { ...box, marks: undefined } };
+    case 'tick': {
+      const news = followSystem(view, box, seat) ?? (seat && (mend(view, seat) ?? endUpgrade(view, seat)));
+      const next = news ?? operate(view, box, seat, event);
+      return Object.keys(next).length > 0 ? next : restoreMarks(view, box);
+    }
     default:
-      return (
-        (event.is === 'tick' &&
-          (followSystem(view, box, seat) ?? (seat && (mend(view, seat) ?? endUpgrade(view, seat))))) ||
-        operate(view, box, seat, event)
-      );
+      return operate(view, box, seat, event);
   }
 }
 
 function operate(view: View, box: Box, seat: Seat | undefined, event: Event): Transition {
   const operation = view.ledger.operations.get(box.id);
-  const next = operation
-    ? advance(view, box, seat, operation, event)
-    : seat && (event.is === 'tick' || event.is === 'probed') && beginDue(view, seat, event);
-  return next && Object.keys(next).length > 0 ? next : event.is === 'tick' ? restoreMarks(view, box) : {};
+  if (operation) return advance(view, box, seat, operation, event);
+  return seat && (event.is === 'tick' || event.is === 'probed') ? beginDue(view, seat, event) : {};
 }
 
 /** A box that works again has all of its repairs back. */
@@ -107,11 +100,8 @@ function restoreMarks(view: View, box: Box): Transition {
 }
 
 /** Writes a transition. Call it within a commit. */
-export function record(
-  ledger: Ledger,
-  { id }: Box,
-  { box, operation, request, ends, removes }: Transition,
-): void {
+export function record(ledger: Ledger, { id }: Box, transition: Transition): void {
+  const { box, operation, request, ends, removes } = transition;
   if (box) ledger.boxes.put(box);
   if (operation) ledger.operations.put(operation);
   if (operation === null) ledger.operations.delete(id);

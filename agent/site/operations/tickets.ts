@@ -51,13 +51,8 @@ export function ticketFor(
   if (decision.boot === 'disk') return undefined;
   const seed = seedOf(context, active);
   if (decision.boot === 'retry') return grantedTicket(context, active, decision.grant, seed);
-  return {
-    active,
-    plan: active.plan,
-    machine: active.machine,
-    seed,
-    keys: deriveKeys(context.siteKey, seed),
-  };
+  const { plan, machine } = active;
+  return { active, plan, machine, seed, keys: deriveKeys(context.siteKey, seed) };
 }
 
 function grantedTicket(

@@ -1,7 +1,7 @@
 /** What can happen to a box, and what a step makes of it. */
 import type { NodeMarks, NodeRef } from '../../api/cluster.ts';
 import type { Mac } from '../../lib/mac.ts';
-import type { View } from '../boxes/view.ts';
+import type { Seat, View } from '../boxes/view.ts';
 import type { ReportedDisk } from '../installer/report.ts';
 import type { Layout } from '../plan/layout.ts';
 import { requestsOf } from '../requests/requests.ts';
@@ -58,6 +58,8 @@ export type Event =
   | { is: 'installed' }
   | { is: 'failed'; failure: string };
 
+type Step = Operation['step'];
+
 export type EventOf<Kind extends Event['is']> = Extract<Event, { is: Kind }>;
 
 /** Whatever is absent stays as it is. */
@@ -90,14 +92,21 @@ const clockOf = (view: View, { node, request, step }: Operation): number =>
 export const waitedMs = (view: View, operation: Operation): number =>
   clockOf(view, operation) - operation.sinceMs;
 
-export function goTo(
-  view: View,
-  operation: Operation,
-  step: Operation['step'],
-  more?: Partial<Operation>,
-): Transition {
+export function goTo(view: View, operation: Operation, step: Step, more?: Partial<Operation>): Transition {
   const next = { ...operation, ...more, step };
   return { operation: { ...next, sinceMs: clockOf(view, next) } };
+}
+
+/** A new operation, which takes the place of any that the box has. */
+export function beginAt(
+  view: View,
+  { active, box, request }: Seat & { request: Operation['request'] },
+  step: Step,
+  more: Pick<Operation, 'managed' | 'takesDown' | 'node'>,
+): Transition {
+  const { id, kind, by, at, upgrade } = request;
+  const about = { box: box.id, machine: active.machine.name, request: { id, kind, by, at, upgrade } };
+  return goTo(view, { ...about, ...more, step, sinceMs: 0, sent: 0 }, step);
 }
 
 export function halt(

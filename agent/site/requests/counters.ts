@@ -163,9 +163,8 @@ function followed(
       return { id, by, at, upgrade, inherited, kind: 'Upgrade', box: box.id, machine: entry.name };
   }
   if (!isWipe(request)) {
-    const isAsked =
-      entry &&
-      (request.kind === 'Upgrade' || request.renews !== undefined || entry.restart >= request.restart);
+    const needsNoCounter = request.kind === 'Upgrade' || request.renews !== undefined;
+    const isAsked = entry && (needsNoCounter || entry.restart >= request.restart);
     if (isAsked) return { ...request, machine: entry.name };
     return entry || !listed.has(request.machine) ? undecided : undefined;
   }
@@ -199,23 +198,16 @@ function withSpentCounters({ ledger, entry }: Change, box: Box): Box {
   const open = wipeOf(ledger, box);
   const isKnown = usedUp(box) >= 0 || (entry.once && formerBoxes(ledger, entry.name, box).length > 0);
   const declines = isKnown && !(open && sharesMac(open.macs, entry.macs)) && entry.reinstall > usedUp(box);
-  const assets = entry.planned?.plan.assets;
-  const system =
-    box.system && assets && isUpgraded(box, entry)
-      ? {
-          ...box.system,
-          upgrade: Math.max(entry.upgrade, box.system.upgrade ?? 0) || undefined,
-          image: imageId(assets),
-          content: contentId(assets),
-        }
-      : box.system;
   const restarted = restartOf(ledger, box) ? box.restarted : Math.max(entry.restart, box.restarted ?? 0);
-  return {
+  const spent = {
     ...box,
-    system,
     restarted: restarted || undefined,
     declined: declines ? entry.reinstall : box.declined,
   };
+  if (!box.system || !entry.planned || !isUpgraded(box, entry)) return spent;
+  const { assets } = entry.planned.plan;
+  const upgrade = Math.max(entry.upgrade, box.system.upgrade ?? 0) || undefined;
+  return { ...spent, system: { ...box.system, upgrade, image: imageId(assets), content: contentId(assets) } };
 }
 
 /** Brings the boxes and their requests in line with the entries. Call it within a commit. */

@@ -4,15 +4,7 @@ import { sharesMac } from '../../lib/mac.ts';
 import { hasSlots } from '../boxes/health.ts';
 import { boxOf, newBox, newId } from '../boxes/identity.ts';
 import { withEnded } from '../boxes/records.ts';
-import type {
-  Box,
-  Ledger,
-  Operation,
-  Request,
-  RestartRequest,
-  UpgradeRequest,
-  WipeRequest,
-} from '../store/ledger.ts';
+import type { Box, Ledger, Request, RestartRequest, UpgradeRequest, WipeRequest } from '../store/ledger.ts';
 
 /** Who asks, and when. */
 export type Asker = Pick<WipeRequest, 'by' | 'at' | 'inherited' | 'command'>;
@@ -24,7 +16,7 @@ export const isRetirement = ({ kind }: Pick<Request, 'kind'>): boolean =>
   kind === 'Retire' || kind === 'Erase';
 
 /** In place or by a reinstall. */
-export const isUpgrade = (request: Operation['request'] | undefined): boolean =>
+export const isUpgrade = (request: { id: string; upgrade?: number } | undefined): boolean =>
   request?.upgrade !== undefined;
 
 export const requestsOf = ({ requests }: Ledger, box: Box): readonly Request[] =>
@@ -32,6 +24,10 @@ export const requestsOf = ({ requests }: Ledger, box: Box): readonly Request[] =
 
 export const wipeOf = (ledger: Ledger, box: Box): WipeRequest | undefined =>
   requestsOf(ledger, box).find(isWipe);
+
+/** The wipe that is open for a machine: that of its box, or else one that waits for the box that it had. */
+export const wipeOfMachine = (ledger: Ledger, box: Box | undefined, name: string): WipeRequest | undefined =>
+  (box && wipeOf(ledger, box)) ?? ledger.requests.with(name).find(isWipe);
 
 export const restartOf = (ledger: Ledger, box: Box): RestartRequest | undefined =>
   requestsOf(ledger, box).find((request): request is RestartRequest => request.kind === 'Restart');
@@ -97,19 +93,15 @@ export function boxFor(ledger: Ledger, name: string, macs: InstallOrder['macs'])
 
 /** What the peers are told is asked of a box. A retirement is not among that, so a store that is lost takes it along. */
 export function orderOf(ledger: Ledger, box: Box | undefined, machine: string): InstallOrder | undefined {
-  const wipe = (box && wipeOf(ledger, box)) ?? ledger.requests.with(machine).find(isWipe);
+  const wipe = wipeOfMachine(ledger, box, machine);
+  if (wipe) {
+    const { id, by, at, macs, reinstall, upgrade, cause } = wipe;
+    return wipe.proposed || isRetirement(wipe) ? undefined : { id, by, at, macs, reinstall, upgrade, cause };
+  }
   const inPlace = box?.system && upgradeOf(ledger, box);
-  const open =
-    wipe ??
-    (inPlace && {
-      ...inPlace,
-      macs: box.entry?.macs ?? box.macs,
-      reinstall: box.entry?.reinstall ?? 0,
-      cause: 'Upgrade' as const,
-    });
-  if (!open || wipe?.proposed || isRetirement(open)) return undefined;
-  const { id, by, at, macs, reinstall, upgrade, cause } = open;
-  return { id, by, at, macs, reinstall, upgrade, cause };
+  if (!inPlace) return undefined;
+  const [{ id, by, at, upgrade }, { macs = box.macs, reinstall = 0 } = {}] = [inPlace, box.entry];
+  return { id, by, at, macs, reinstall, upgrade, cause: 'Upgrade' };
 }
 
 const FROM_PEER = { inherited: 'peer', wasOpen: true } as const;

@@ -23,7 +23,7 @@ import { FAILURE, failureOf, wantedBy } from '../operations/upgrades.ts';
 import { waitsOf } from '../operations/waits.ts';
 import { mayShareReport } from '../plan/quotes.ts';
 import { refOf } from '../plan/settings.ts';
-import { isRetirement, isWipe, orderOf, requestsOf, wipeOf } from '../requests/requests.ts';
+import { isRetirement, orderOf, requestsOf, wipeOf, wipeOfMachine } from '../requests/requests.ts';
 import type { Step } from '../store/steps.ts';
 import type { Store } from '../store/store.ts';
 import { shownHealth, warningsOf } from '../operations/warnings.ts';
@@ -55,10 +55,9 @@ function summarize({ at, kind, message }: Step): NonNullable<MachineStatus['last
 }
 
 /** The parts of a status that a lost store is refilled from. */
-export function recordsStatus(
-  store: Store,
-  entry: Identity,
-): Pick<MachineStatus, 'install' | 'box' | 'order'> {
+export type RecordsStatus = Pick<MachineStatus, 'install' | 'box' | 'order'>;
+
+export function recordsStatus(store: Store, entry: Identity): RecordsStatus {
   return { ...recordsOf(store, entry), order: orderOf(store, boxOf(store, entry), entry.name) };
 }
 
@@ -98,7 +97,7 @@ function systemStatus(view: View, seat: Seat): MachineStatus['system'] {
 
 /** Also one that a peer's side of a conflict asks for. */
 function askedWipe(store: Store, { active: { plan, machine }, box }: Seat): MachineStatus['wipe'] {
-  const request = wipeOf(store, box) ?? store.requests.with(machine.name).find(isWipe);
+  const request = wipeOfMachine(store, box, machine.name);
   if (!request || request.kind === 'Retire' || plan.spec.policy !== 'Once') return undefined;
   if (request.kind === 'Erase') return { disk: 'every disk' };
   const { image } = plan.spec;

@@ -2,7 +2,7 @@
 import type { MachineSpec, MachineStatus } from '../../api/machine.ts';
 import { entriesNamed, type MachineIndex } from '../boxes/machine-index.ts';
 import type { Site } from '../site.ts';
-import { recordsStatus } from './machine.ts';
+import { recordsStatus, type RecordsStatus as Records } from './machine.ts';
 
 type Source = Pick<Site, 'machines' | 'store'>;
 
@@ -11,8 +11,6 @@ export interface UnservedMachine {
   spec: Pick<MachineSpec, 'macs' | 'address'> & { pxe: string };
   status: MachineStatus;
 }
-
-type Records = Pick<MachineStatus, 'install' | 'box' | 'order'>;
 
 /** The entries of a name may be for different boxes, and each of those may be the one with the record or the order. */
 export function recordsOfName({ machines, store }: Source, name: string, served: Records = {}): Records {

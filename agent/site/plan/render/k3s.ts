@@ -16,13 +16,20 @@ import { type Render, renderK3sServer } from './template.ts';
 export const K3S_INSTALL_SCRIPT = 'install.sh';
 
 const BINARY = '/usr/local/bin/k3s';
-const UNITS = '/etc/systemd/system';
+export const UNITS = '/etc/systemd/system';
 const UNIT = { agent: 'k3s-agent.service', server: 'k3s.service' };
 
 /** A file of the node: a text, one of `Plan.assets`, or a symbolic link. */
 export type NodeFile = { path: string } & (
   { mode: string; text: string } | { mode: string; field: string } | { link: string }
 );
+
+export const file = (path: string, text: string, mode = '0644'): NodeFile => ({ path, mode, text });
+
+export const enabled = (unit: string, by: string): NodeFile => ({
+  path: `${UNITS}/${by}/${unit}`,
+  link: `../${unit}`,
+});
 
 /** The settings are those of the unit that k3s's own install script writes. */
 const unitText = (role: keyof typeof UNIT): string => `[Unit]
@@ -129,23 +136,15 @@ export function k3sFiles(plan: Plan, machine: Machine, facts: MachineFacts, rend
     const path = `${dataDir}/agent/images/${index}-${plan.assets[field]?.name}`;
     return { path, mode: '0644', field };
   });
-  const password = {
-    path: '/etc/rancher/node/password',
-    mode: '0600',
-    text: `${nodePassword(facts.joinToken)}\n`,
-  };
+  const password = file('/etc/rancher/node/password', `${nodePassword(facts.joinToken)}\n`, '0600');
   return [
     { path: BINARY, mode: '0755', field: K3S_BINARY_FIELD },
     ...images,
     // k3s reads YAML 1.1, in which a machine named `no` needs quotes.
-    {
-      path: '/etc/rancher/k3s/config.yaml',
-      mode: '0600',
-      text: stringify(config, { version: '1.1', lineWidth: 0 }),
-    },
+    file('/etc/rancher/k3s/config.yaml', stringify(config, { version: '1.1', lineWidth: 0 }), '0600'),
     ...(policy === 'Always' ? [password] : []),
-    { path: `${UNITS}/${UNIT[role]}`, mode: '0644', text: unitText(role) },
-    { path: `${UNITS}/multi-user.target.wants/${UNIT[role]}`, link: `../${UNIT[role]}` },
+    file(`${UNITS}/${UNIT[role]}`, unitText(role)),
+    enabled(UNIT[role], 'multi-user.target.wants'),
   ];
 }
 

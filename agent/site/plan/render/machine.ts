@@ -18,7 +18,7 @@ export interface Subject {
   facts: MachineFacts;
 }
 
-export const rootUrl = ({ machine, facts }: Subject): string =>
+const rootUrl = ({ machine, facts }: Subject): string =>
   `http://${facts.network.host}/${machinePath(machine.name, facts.token)}`;
 
 /** `mac` is the NIC that boots, which only the request for a loader's script tells. */

@@ -2,11 +2,10 @@
 import { stringify } from 'yaml';
 import { CHRONY_CONFIGS, NETWORKD, OTHER_NETWORK_UNITS, TIMESYNCD } from '../../../api/image-facts.ts';
 import type { Mac } from '../../../lib/mac.ts';
-import type { NodeFile } from './k3s.ts';
+import { file, type NodeFile, UNITS } from './k3s.ts';
 import type { Subject } from './machine.ts';
 import { networkOf, type StaticAddress } from './network.ts';
 
-const UNITS = '/etc/systemd/system';
 const WANTED = `${UNITS}/multi-user.target.wants`;
 const FOLDER = '/etc/systemd/network';
 const NETPLAN = '/etc/netplan/';
@@ -92,7 +91,6 @@ export function cloudInitNetwork(subject: Subject, nics: Nics): string {
   );
 }
 
-const file = (path: string, text: string): NodeFile => ({ path, mode: '0644', text });
 const lines = (key: string, values: string[]): string => values.map((value) => `${key}=${value}\n`).join('');
 const PHYSICAL = 'Type=ether\nKind=!*\n';
 const vlanLines = ({ vlans }: Interfaces): string =>

@@ -1,7 +1,7 @@
 /** What the installer writes into an image's root file system. */
 import { randomUUID } from 'node:crypto';
 import { LIMITS } from '../../../api/limits.ts';
-import { k3sFiles, type NodeFile } from './k3s.ts';
+import { file, k3sFiles, type NodeFile } from './k3s.ts';
 import { cloudInitNetwork, NETWORK_TRAITS, networkFiles, type Nics, timeFiles } from './network-files.ts';
 import { rendererOf, type Subject } from './machine.ts';
 import { asUserData } from './user-data.ts';
@@ -23,8 +23,6 @@ export interface Found extends Nics {
   /** The system takes over from a running one, whose host keys it keeps. */
   isUpgrade?: boolean;
 }
-
-const file = (path: string, text: string, mode = '0644'): NodeFile => ({ path, mode, text });
 
 /** What the PXE asks for inside the image. Throws a `PlanError` if a template fails. */
 export function requestedFiles(subject: Subject, instance: string = randomUUID()): NodeFile[] {
