@@ -15,6 +15,8 @@ type Stall = Progress | { after: 'refusal'; why: string };
 
 export interface Stalls {
   expect(machine: string, progress: Progress): void;
+  /** DHCP has offered the machine nothing. */
+  refuse(machine: string, why: string): void;
   /** What is expected of the machine now. */
   awaited(machine: string): Progress['after'] | undefined;
   /** Adds what DHCP saw next to an offer that is still waiting. */
@@ -65,10 +67,6 @@ export function explainStall(progress: Stall): string {
 export function createStalls(facts: FactStore, clock: Clock, timeline: Timeline): Stalls {
   const waiting = new Map<string, { progress: Progress; sinceMs: number }>();
   const stalled = new Map(JSON.parse(facts.get('stalls') ?? '[]') as [string, Stall][]);
-  timeline.onStep(({ machine, kind, message }) => {
-    if (kind === 'refused' && /^gets no (image|loader)/.test(message))
-      stalled.set(machine, { after: 'refusal', why: message });
-  });
   return {
     expect(machine, progress) {
       // Firmware that gets nowhere asks again and again. That is no progress.
@@ -78,6 +76,7 @@ export function createStalls(facts: FactStore, clock: Clock, timeline: Timeline)
         stalled.delete(machine);
       waiting.set(machine, { progress, sinceMs: clock.monotonic() });
     },
+    refuse: (machine, why) => void stalled.set(machine, { after: 'refusal', why }),
     awaited: (machine) => waiting.get(machine)?.progress.after,
     amendOffer(machine, detail) {
       const entry = waiting.get(machine);
