@@ -103,6 +103,7 @@ export function dhcpBoot(site: BootSite): DhcpBoot {
           record() {
             machines.sawBox(client.mac, client.uuid);
             timeline.add(name, file.kind, file.why);
+            if (file.kind === 'refused') stalls.refuse(name, file.why);
           },
         };
       }
