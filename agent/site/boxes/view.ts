@@ -66,7 +66,8 @@ export interface HostSigns {
   skewMs?: number;
   /** A time server keeps its clock. */
   isSynced: boolean;
-  /** When the first of k3s's certificates ends. */
+  /** The digest of k3s's certificates, and when the first of them expires. */
+  certificatesId: string;
   certificatesEndMs?: number;
 }
 

@@ -12,8 +12,8 @@ export interface NodeReport extends ServiceSigns {
   clockMs?: number;
   /** A time server keeps its clock. */
   isSynced: boolean;
-  /** When the first of k3s's certificates ends. */
-  certificatesEndMs?: number;
+  /** k3s's certificates, in base64. */
+  certificates: string[];
   slots?: Slots;
   slotBytes: number;
   failed?: System['failed'];
@@ -74,9 +74,9 @@ function readSlots(lines: Section, hide: Hide): Pick<NodeReport, 'slots' | 'fail
 
 const MAX_CERTIFICATES = 8;
 
-/** A file that k3s is just writing cannot be read, and is left out. */
-function firstEndOf(certificates: string[]): number | undefined {
-  const ends = certificates.slice(0, MAX_CERTIFICATES).flatMap((base64) => {
+/** When the first of the certificates expires. A file that k3s is just writing cannot be read, and is left out. */
+export function firstEndOf(certificates: string[]): number | undefined {
+  const ends = certificates.flatMap((base64) => {
     try {
       return Date.parse(new X509Certificate(Buffer.from(base64, 'base64')).validTo) || [];
     } catch {
@@ -98,7 +98,7 @@ export function readNodeReport(body: string, hide: Hide): NodeReport {
     firmware: textOf(lines, 'efi') === '1' ? 'uefi' : 'bios',
     clockMs: textOf(lines, 'clock') ? numberOf(lines, 'clock') * 1000 : undefined,
     isSynced: textOf(lines, 'synced') !== '0',
-    certificatesEndMs: firstEndOf(valuesOf(lines, 'certificate')),
+    certificates: valuesOf(lines, 'certificate').slice(0, MAX_CERTIFICATES),
     slotBytes: numberOf(lines, 'slots.size') * 2 ** 20,
     ...readSlots(lines, hide),
   };

@@ -1,6 +1,7 @@
 /** Answers the node service: it reports every few seconds, and stages a new system with the installer's own steps. */
 import { basename, dirname } from 'node:path/posix';
 import { type Plan, redact } from '../../api/plan.ts';
+import { digest } from '../../lib/json.ts';
 import { formatSize } from '../../lib/units.ts';
 import type { Mac } from '../../lib/mac.ts';
 import { skewOf } from '../boxes/clock-skew.ts';
@@ -8,7 +9,7 @@ import { activeOf, boxesWith, seatOfBox } from '../boxes/identity.ts';
 import type { Seat } from '../boxes/view.ts';
 import { type AgentKey, nodeToken } from '../installer/agent-keys.ts';
 import { setClock } from '../installer/clock.ts';
-import { type NodeReport, readNodeReport, REFUSAL } from '../installer/node-report.ts';
+import { firstEndOf, type NodeReport, readNodeReport, REFUSAL } from '../installer/node-report.ts';
 import { saying, type Step } from '../installer/steps.ts';
 import { stageSteps } from '../installer/write.ts';
 import { imageFault } from '../plan/image.ts';
@@ -89,13 +90,18 @@ function stepsOf(site: InstallerSite, caller: Caller, instruction: Instruction, 
 function noteHost(site: InstallerSite, { id }: Box, report: NodeReport): Step[] {
   const { machines, store } = site;
   const { view } = machines;
-  const { clockMs = view.nowMs, isSynced, certificatesEndMs } = report;
+  const { clockMs = view.nowMs, isSynced, certificates } = report;
   const box = store.boxes.get(id) as Box;
   // Only forwards, as after a flat battery: the agent's own clock may be the wrong one.
   const isBehind = !isSynced && clockMs < view.nowMs - CLOCK_SLACK_MS;
   const steps = isBehind ? setClock(clockMs, clockOf(site)).steps : [];
-  const skewMs = steps.length > 0 ? undefined : skewOf(clockMs - view.nowMs, view.signsOf(box).host?.skewMs);
-  machines.notice(id, { host: { skewMs, isSynced, certificatesEndMs } });
+  const { host: before } = view.signsOf(box);
+  const skewMs = steps.length > 0 ? undefined : skewOf(clockMs - view.nowMs, before?.skewMs);
+  // Parsing certificates is slow, and each report repeats them.
+  const certificatesId = digest(certificates);
+  const certificatesEndMs =
+    before?.certificatesId === certificatesId ? before.certificatesEndMs : firstEndOf(certificates);
+  machines.notice(id, { host: { skewMs, isSynced, certificatesId, certificatesEndMs } });
   const seat = seatOfBox(view, box);
   if (seat && certificatesEndMs !== undefined && view.canRecord)
     store.transaction(() => askRenewal(view, seat));
