@@ -60,12 +60,11 @@ export function instruct(core: Core, { id }: Box, report: ServiceReport): Instru
 
   const operation = view.ledger.operations.get(id);
   const request = upgradeOf(view.ledger, box);
-  if (operation?.step === 'restart' && operation.request.kind === 'Retire') {
-    const isOpen = (): boolean => view.ledger.requests.get(operation.request.id) !== undefined;
-    const wasOpen = isOpen();
+  if (operation?.request.kind === 'Retire' && (operation.step === 'restart' || operation.step === 'unlist')) {
     core.dispatch(id, { is: 'service ready', boot });
     // It may have been cancelled, or held back, since the last tick.
-    return wasOpen && !isOpen() ? { to: 'retire' } : undefined;
+    const { step, service } = view.ledger.operations.get(id) ?? {};
+    return step === 'unlist' && service?.boot === boot ? { to: 'retire' } : undefined;
   }
   if (operation?.step === 'trial' && !staging) {
     core.dispatch(id, { is: 'service ready', boot });

@@ -65,8 +65,11 @@ export function stop(context: Context): Transition {
   const request = openRequest(context);
   if (request?.kind !== 'Retire') return release(context);
   const subject = { ...seat, request };
-  if (event.is === 'service ready')
-    return retired(view, subject, 'its system is switched off, with its disks as they were');
+  if (event.is === 'service ready') {
+    const done = retired(view, subject, 'its system is switched off, with its disks as they were');
+    const service = { boot: event.boot, restarts: false };
+    return { ...done, operation: done.operation && { ...done.operation, service } };
+  }
   const mayReport = isServiceListening(view, seat.box) || mayYetReport(view);
   if (mayReport && waitedMs(view, operation) < SILENCE_MS) return {};
   return retired(view, subject, 'its disks are as they were: if its system still runs, switch it off');
@@ -80,6 +83,18 @@ export function erase(context: Context): Transition {
   return view.ledger.requests.get(operation.request.id) && !isBack && !seat.box.node ? {} : release(context);
 }
 
+/** For how long a node service that goes on reporting is told again to switch its box off. */
+const STOPPING_MS = 2 * 60_000;
+
+/** The order to switch off may be lost. A node service that has obeyed it reports no more. */
+function mayNotHaveStopped({ view, seat, operation }: Context): boolean {
+  if (!operation.service || waitedMs(view, operation) >= STOPPING_MS) return false;
+  const { service } = view.signsOf(seat.box);
+  return service
+    ? service.boot === operation.service.boot && isServiceListening(view, seat.box)
+    : mayYetReport(view);
+}
+
 /** The next server may not leave while this one's member still counts. */
 export function unlist(context: Context): Transition {
   const { view, seat, operation } = context;
@@ -91,5 +106,7 @@ export function unlist(context: Context): Transition {
   if (wipe && !isUpgrade(wipe)) return release(context);
   const isLeaving = node && view.cluster === 'watched' && view.ledger.removals.get(node.uid);
   const isMember = isLeaving && view.ledger.nodes.get(node.name)?.member;
-  return isMember ? {} : { effect: { do: 'unlist', machine: seat.box.machine } };
+  return isMember || mayNotHaveStopped(context)
+    ? {}
+    : { effect: { do: 'unlist', machine: seat.box.machine } };
 }

@@ -2,6 +2,7 @@
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { needsPerson } from '../../../agent/api/verdict.ts';
+import { SILENCE_MS } from '../../../agent/site/boxes/health.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { FOR_SLOTS, smallImage } from '../../lab/small-image.ts';
 import { boxOf, disk, GB, imagePxe, startImageSite } from '../installer/box.ts';
@@ -277,9 +278,25 @@ describe('retire', () => {
     const site = await openLone(2);
     await site.ask().retire('node-1', false);
     await isTold(site.service(1), 'retire');
+    site.pass(SILENCE_MS);
     await eventually(() => expect(site.ask().pxes()[0].spec.machines).toEqual([machine(2)]));
     await site.change({ machines: [machine(1), machine(2)] });
     expect(await site.box(1).next()).not.toMatch(/^job|^erase/);
+  });
+
+  test('repeats an order that the node has not obeyed, also after a restart of the agent, but not to its next boot', async () => {
+    const site = await openLone();
+    const node = site.service(1);
+    await site.ask().retire('node-1', false);
+    await isTold(node, 'retire');
+    site.pass(10_000);
+    expect(await node.next()).toBe('retire');
+    await site.restart();
+    site.runPower();
+    expect(await node.next()).toBe('retire');
+    node.restart();
+    expect(await node.next()).toBeUndefined();
+    await eventually(() => expect(site.ask().machines()).toEqual([]));
   });
 
   test('erases every disk only with --erase, and not once it is cancelled', async () => {
