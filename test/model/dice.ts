@@ -11,6 +11,7 @@ export function createDice(seed: number) {
     return ((bits ^ (bits >>> 15)) >>> 0) / 2 ** 32;
   }
   return {
+    next,
     chance: (probability: number) => next() < probability,
     between: (least: number, most: number) => least + Math.floor(next() * (most - least + 1)),
     pick: <T>(items: readonly T[]): T => items[Math.floor(next() * items.length)],

@@ -122,10 +122,24 @@ function worldOf(seed: number, log: Log, isTraced = false) {
   return createWorld(dice, log, isTraced, drawSetup(dice, seed >= FIRST_FAILOVER_SEED));
 }
 
+/** The jitter of the core's backoff must follow from the seed too, or a failure could not be played again. */
+function runSeeded(world: World, seed: number) {
+  const { random } = Math;
+  Math.random = createDice(-seed).next;
+  try {
+    run(world);
+  } finally {
+    Math.random = random;
+  }
+}
+
 /** Gives what went wrong, if anything did. `reached` is told the kind of each event. */
 export function play(seed: number, reached: (kind: string) => void = () => undefined) {
   try {
-    return void run(worldOf(seed, (_, kind) => reached(kind)));
+    return void runSeeded(
+      worldOf(seed, (_, kind) => reached(kind)),
+      seed,
+    );
   } catch (error) {
     return error as Error;
   }
@@ -139,7 +153,7 @@ export function trailOf(seed: number) {
   }
   const world = worldOf(seed, log, true);
   try {
-    run(world);
+    runSeeded(world, seed);
   } catch (error) {
     lines.push(`FAILS: ${(error as Error).message}`);
   }

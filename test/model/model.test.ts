@@ -90,6 +90,11 @@ test(`${SEEDS.length} histories keep every promise`, () => {
   expect(census.failing, first ? `\n${trailOf(first)}\n` : '').toEqual([]);
 });
 
+// In this one, the jitter of a backoff decides what comes next.
+test('a seed always gives the same history', () => {
+  expect(new Set(Array.from({ length: 20 }, () => trailOf(3118))).size).toBe(1);
+});
+
 test('the histories reach each kind of event', () => {
   expect([...EVENT_NAMES, ...OUTCOMES].filter((kind) => !census.reached.has(kind))).toEqual([]);
 });
