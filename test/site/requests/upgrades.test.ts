@@ -129,3 +129,12 @@ test('a machine that does not join in connected time halts the upgrade, until it
   expect(ordered(site)).toEqual(['node-1']);
   expect(await booted(site, 1)).toBe('kernel');
 });
+
+test('without a cluster, a system that is to report "done" itself and never does halts the upgrade', async () => {
+  const site = await installedSite();
+  await site.apply(pxe({ machines, boot: NEW, upgrade: 1 }));
+  expect([await booted(site, 1), await booted(site, 1)]).toEqual(['kernel-2', 'disk']);
+  expect(site.status('node-2').waiting).toContain('node-1 is not back yet');
+  site.pass(24 * 60 * MINUTE);
+  expect(site.status('node-2').waiting).toBe('reinstalls are halted, because node-1 has failed');
+});
