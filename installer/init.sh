@@ -38,7 +38,7 @@ load_drivers() {
 settle_devices() {
   local before=none
   while [ "$before" != "$(cat /proc/partitions)" ]; do
-    [ "$before" = none ] || say 'waiting for disks that still come or go'
+    [ "$before" = none ] || say 'waiting for the list of disks to settle'
     before=$(cat /proc/partitions)
     sleep 2
     load_drivers
@@ -82,9 +82,9 @@ while :; do
   echo starting >/run/doing
   sh /installer/report.sh hardware >/run/report 2>/dev/null
   if ! fetch "$folder/hardware" /run/steps --post-file /run/report 2>/run/log; then
-    say "the agent refuses its report: $(cat /run/log)"
+    say "the agent has refused the hardware report: $(cat /run/log)"
   elif [ ! -s /run/steps ]; then
-    say 'the agent has nothing for it to do'
+    say 'the agent has sent no steps, so the installer asks again'
   else
     sh /installer/steps.sh /run/steps 2>/run/log && continue
     { cat /run/doing && tail -n 20 /run/log; } >/run/report

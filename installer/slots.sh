@@ -23,9 +23,9 @@ state() { states | sed -n "s/^$1=//p"; }
 # set_state KEY=VALUE...: a disk writes one sector whole or not at all.
 set_state() {
   local text
-  text=$(states) || fail 'the state cannot be read'
+  text=$(states) || fail 'the slot state cannot be read from the disk'
   text=$(printf '%s\n' '# GRUB Environment Block' "$@" "$text" | awk -F= '!seen[$1]++')
-  [ ${#text} -lt 511 ] || fail 'the state does not fit its sector'
+  [ ${#text} -lt 511 ] || fail 'the slot state does not fit its sector'
   printf "%s\n%$((511 - ${#text}))s" "$text" '' | sed '$s/ /#/g' | write_blocks $STATE_BLOCK
 }
 
@@ -117,7 +117,7 @@ step_slots() {
   mount -t vfat "/dev/$(partition $BOOT)" /target
   printf 'id=%-508s\n' "$id" >/target/grubenv
   umount /target
-  states | grep -q "$id" || fail 'the state is not where it belongs'
+  states | grep -q "$id" || fail 'grubenv is not at the expected sector of the boot partition'
   set_state state=ok good=b "id=$id" "size=$size"
   # Without the features that an older kernel or fsck would refuse.
   /usr/sbin/mke2fs -qF -t ext4 -b 4096 -m 1 -L pxelet-data -E nodiscard \
@@ -175,7 +175,7 @@ hide_spare() {
 # The steps after it write the spare slot. They treat it as a disk of its own.
 step_spare() {
   id=$(state id) size=$(state size) spare=$(spare_slot)
-  [ "$(state state) $(state good)" = "ok $(other_than "$spare")" ] || fail 'the spare slot is the way back from a trial'
+  [ "$(state state) $(state good)" = "ok $(other_than "$spare")" ] || fail 'the spare slot cannot be written during a trial'
   detach_spare
   [ -z "$node" ] || step_bios_boot
   set_state "$spare=" failed=

@@ -107,7 +107,7 @@ write_piece() {
     fi
   done
   /usr/bin/zstd -tq "$file" || fail "the image is corrupt at $1 MiB"
-  fail "the disk takes no writes at $1 MiB"
+  fail "the disk cannot be written at $1 MiB"
 }
 
 # piece MIB PATH. Two run at a time, so that the network and the disk are both busy.
@@ -121,10 +121,10 @@ step_piece() {
 step_checked_piece() {
   fetch "$2" /run/piece
   has_digest /run/piece "$3" || { fetch "$2" /run/piece && has_digest /run/piece "$3"; } || fail "the image is corrupt at $1 MiB"
-  unpack_at "$1" </run/piece || fail "the disk takes no writes at $1 MiB"
+  unpack_at "$1" </run/piece || fail "the disk cannot be written at $1 MiB"
   dd "if=/dev/$disk" bs=1M "skip=$1" "count=$4" iflag=direct,count_bytes status=none |
     { /usr/bin/zstd -dcq --no-asyncio /run/piece | /usr/bin/cmp -s - /proc/self/fd/4; } 4<&0 ||
-    fail "the disk gives other bytes back at $1 MiB"
+    fail "the disk reads back wrong data at $1 MiB"
   rm /run/piece
 }
 
@@ -312,7 +312,7 @@ obey() {
     set +f
     step=step_$1
     shift
-    case $step in *[!a-z_]*) fail 'the agent named no step' ;; esac
+    case $step in *[!a-z_]*) fail 'the agent sent an invalid step name' ;; esac
     "$step" "$@"
   done 3<"$1"
 }

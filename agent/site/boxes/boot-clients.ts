@@ -1,4 +1,4 @@
-/** Who has lately fetched a loader or a script. Those paths name the MAC, which a request that strays does not. */
+/** The addresses that have lately fetched a loader or a script. They tell which machine sent a request whose path has no MAC. */
 import type { Clock } from '../../lib/clock.ts';
 import type { Ipv4 } from '../../lib/ipv4.ts';
 import type { Mac } from '../../lib/mac.ts';

@@ -6,7 +6,7 @@ export const SET_THE_CLOCK = 'set the clock, and keep it set: "timedatectl set-n
 
 const MINUTE_MS = 60_000;
 
-/** Undefined within the tolerance. The earlier value stands against jitter, so that a report has news only rarely. */
+/** Undefined within the tolerance. A change of under a minute is ignored, so that jitter does not rewrite the status. */
 export function skewOf(aheadMs: number, before: number | undefined): number | undefined {
   if (before !== undefined && Math.abs(aheadMs - before) < MINUTE_MS) return before;
   return Math.abs(aheadMs) > CLOCK_TOLERANCE_MS ? Math.round(aheadMs / MINUTE_MS) * MINUTE_MS : undefined;

@@ -5,7 +5,7 @@ import type { Clock } from '../../lib/clock.ts';
 import type { Mac } from '../../lib/mac.ts';
 import type { Discovered, DiscoveredStore } from '../store/discovered.ts';
 
-/** The machines that asked to boot and are in no PXE. When it is full, the longest unseen gives way. */
+/** The machines that asked to boot and are in no PXE. When the list is full, the least recently seen is dropped. */
 export interface Discovery {
   /** Returns whether the machine is new. */
   saw(client: Pick<Discovered, 'mac' | 'uuid' | 'arch' | 'firmware'>, interfaceName: string): boolean;

@@ -87,7 +87,7 @@ export function healthOf(view: View, seat: Seat): Finding {
     const awaited = awaitsNode(view, seat) ? 'Node is not Ready' : 'node service has not reported';
     return unknown('Joining', `its ${awaited} yet`);
   }
-  if (!k3s) return yes('NoNodeExpected', 'it is not meant to be a node');
+  if (!k3s) return yes('NoNodeExpected', 'its PXE has no spec.k3s, so no Node is expected');
   if (view.cluster === 'unseen') return unknown('NodeNotVisible', "the agent cannot see the cluster's Nodes");
 
   const node = liveNodeOf(view, seat);

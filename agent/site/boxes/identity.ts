@@ -1,4 +1,4 @@
-/** Which box an entry names. A MAC decides, a name may carry a box over to new MACs, and a UUID only raises a doubt. */
+/** Finds an entry's box, by a MAC or else by its name. A matching UUID only makes a wipe wait for `pxelet confirm`. */
 import { randomUUID } from 'node:crypto';
 import { union } from '../../lib/collections.ts';
 import { type Mac, sharesMac } from '../../lib/mac.ts';
@@ -149,7 +149,7 @@ export function matchEntries<T extends Identity>(
       found[0] ??
       (isKept || (before && entry.macs.length === 0) ? before : newBox(entry));
 
-    // Of these nothing is known but that they were listed.
+    // These have neither a system nor a request, so only their MACs are kept.
     const absorbed = found.filter((other) => other !== box && !counts(other));
     for (const { id } of absorbed) boxes.delete(id);
     const added = [...absorbed.flatMap(({ macs }) => macs), ...entry.macs].filter(

@@ -63,7 +63,7 @@ export function boxesIn(machine: string, { install, box }: Records): BoxRecord[]
   const ofBox = box ? [{ machine, ...box }] : [];
   if (!install) return ofBox;
   const { macs, hardware, uuid, declined, formerUuids, ...rest } = install;
-  // Of the boxes that the name had before, little is known but that they are not new.
+  // The name's earlier boxes are recorded only so that they do not count as new.
   const hearsay = { machine, declined: Math.max(rest.reinstall, declined ?? 0), isHearsay: true };
   const formerMacs = macs.filter((mac) => !hardware.includes(mac));
   return [
@@ -75,7 +75,7 @@ export function boxesIn(machine: string, { install, box }: Records): BoxRecord[]
 
 const SUCCESS = { Installing: 0, Failed: 0, Installed: 1, Ready: 2 };
 
-/** Positive if `a` has come further than `b`. A box's system only ever moves forward in this order. */
+/** Positive if `a` is the later record: by its counter, then its serial, then its phase. A box's record never goes back in this order. */
 const compareSystems = (a: System, b: System): number =>
   a.reinstall - b.reinstall ||
   (a.serial ?? 0) - (b.serial ?? 0) ||

@@ -10,7 +10,7 @@ export type Progress =
   | { after: 'script' }
   | { after: 'installer' };
 
-/** Firmware that is offered nothing gets no further, so that is a stall at once. */
+/** A refusal is a stall at once, since firmware cannot go on without an offer. */
 type Stall = Progress | { after: 'refusal'; why: string };
 
 export interface Stalls {
@@ -27,8 +27,8 @@ export interface Stalls {
   /** Keeps the stalls over a restart. A boot never waits for this write. */
   flush(isServed: (machine: string) => boolean): void;
   /**
-   * The machine's stall, until it gets further. Asking again from the start is not further. A refusal does no harm to a
-   * machine that is to boot its disk.
+   * The machine's stall, until a boot passes that step. A refusal counts only with `needsOffer`, since a machine that is
+   * to boot its disk needs no offer.
    */
   of(machine: string, needsOffer?: boolean): string | undefined;
 }

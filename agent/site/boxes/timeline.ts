@@ -32,7 +32,7 @@ export const headline = (message: string): string => (message.split('\n', 1)[0] 
 
 /** A retransmit, or a size probe before the real request, is the same step. */
 const REPEAT_MS = 20_000;
-/** While the store cannot be written, the oldest steps give way. */
+/** While the store cannot be written, the oldest steps are dropped. */
 const MAX_UNWRITTEN = 20_000;
 
 export function createTimeline({ steps: store, afterCommit }: Store, clock: Clock, log: Log): Timeline {

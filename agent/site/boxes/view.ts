@@ -7,7 +7,7 @@ export interface View {
   index: MachineIndex;
   /** Whether the config names a cluster. */
   hasCluster: boolean;
-  /** `away`: its Nodes and volumes count as they were last seen. `unseen`: they never were. */
+  /** `away`: k3s is unreachable, and its Nodes and volumes count as last seen. `unseen`: they were never listed. */
   cluster: 'watched' | 'away' | 'unseen';
   /** Why inherited requests wait, while a peer is unread. */
   fence: string | undefined;

@@ -1,4 +1,4 @@
-/** Picks the disk to write. When in doubt it picks none. */
+/** Picks the disk to write. If several disks match, it picks none. */
 import { isDeepStrictEqual as same } from 'node:util';
 import { describeDisk, type Disk } from '../../api/hardware.ts';
 import { type DiskHints, diskHints } from '../../api/image.ts';

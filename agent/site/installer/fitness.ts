@@ -22,7 +22,7 @@ export interface Target {
 }
 
 export function misfitsOf(facts: ImageFacts, spec: PxeSpec, { report, disk, mac }: Target): Misfit[] {
-  // The last good plan serves on, and an earlier release may have made it without this check.
+  // The last good plan stays in use, and an earlier release may have made it without this check.
   const fault = imageFault(facts, spec);
   if (fault) return [{ reason: `its image ${fault}` }];
 

@@ -23,7 +23,7 @@ export interface NodeReport extends ServiceSigns {
 
 /** What can be said of a failure without quoting the machine: the scripts' own words, and the kernel's. */
 export const KNOWN_CAUSE =
-  /the (image is corrupt|disk takes no writes|disk gives other bytes back) at \d{1,7} MiB|does not match its digest|(I\/O|Input\/output) error|No space left|Read-only file system/;
+  /the (image is corrupt|disk cannot be written|disk reads back wrong data) at \d{1,7} MiB|does not match its digest|(I\/O|Input\/output) error|No space left|Read-only file system/;
 
 const FALLBACKS: Partial<Record<string, string>> = {
   interrupted: 'it lost power, or did not shut down, before its new system was to start',

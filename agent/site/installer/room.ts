@@ -1,4 +1,4 @@
-/** Whether the files that pxelet adds to an image would fit. It errs towards yes, so that it holds no install that would work. */
+/** Whether the files that pxelet adds to an image would fit. The estimate is low, so that no install waits that would have worked. */
 import { type ImageFacts, rootOf } from '../../api/image-facts.ts';
 import { AGENT_FIELD, runsAgent } from '../../api/plan.ts';
 import { formatSize } from '../../lib/units.ts';

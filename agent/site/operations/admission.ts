@@ -44,7 +44,7 @@ const RETURNS = 3;
 
 const wait = (reason: string): Admission => ({ to: 'wait', reason });
 const restart = (reason: string): Admission => ({ to: 'restart', reason });
-const NOT_FOR_INSTALLER = restart('its PXE boots it another way');
+const NOT_FOR_INSTALLER = restart("this boot needs another image than pxelet's installer");
 
 const targetOf = ({ boot }: HardwareReport, disk: ReportedDisk): Grant['target'] => ({
   ...{ boot, path: disk.path },
@@ -98,7 +98,7 @@ export const DISK_RULES = {
       .filter((one) => one.strangeStamp || (one.stamp?.finished && one.stamp.uid !== own?.stamp?.uid))
       .map((one) => ({
         id: `disk ${identityOf(one)}`,
-        reason: `its box holds an install that the site has no order to wipe, on ${describeDisk(one)}`,
+        reason: `its box holds a pxelet install that is not known as this machine's, on ${describeDisk(one)}`,
       }));
   },
   /** The system disk may have died, and left a data disk as the only one. */
@@ -110,7 +110,7 @@ export const DISK_RULES = {
   },
 };
 
-/** The job of an upgrade may never have arrived, and the next upgrade go back to the image that is still there. */
+/** If an upgrade's steps never reached the box, the next upgrade may name the image that is still on its disk. */
 function unchanged({ active, request }: Wiping, own?: ReportedDisk): Misfit[] {
   const isSame =
     isUpgrade(request) && own?.stamp?.finished && own.stamp.image === imageId(active.plan.assets);
@@ -166,7 +166,7 @@ function start(core: Core, subject: Wiping, arrival: Arrival, holds: Hold[], own
   const again = isWhole ? `. Then run "pxelet reinstall ${active.machine.name}"` : '';
 
   const [doubt] = isBlank(report.hardware) ? [] : holds;
-  // A finding would outlast the lack of the Lease.
+  // A lack of the Lease is not stored as a finding, which would still hold once the Lease is back.
   if (doubt) return doubt.id === NO_LEASE ? wait(doubt.message) : hold(doubt);
   if (!hints) return hold(passing('Disk', undefined, HINTS_CHANGED));
   const disk = chooseDisk(report.disks, hints, own);

@@ -38,7 +38,7 @@ export interface CoreParts {
   holdsLease?: () => boolean;
 }
 
-/** Who stands behind an edit that is made on site. Its requests wait for no peer. Those of an agent that has `returned` may be out of date. */
+/** How an edit was made on site. Its requests wait for no peer, except those of an agent that has `returned`, which may be out of date. */
 export type Authority = 'edit' | 'command' | 'returned';
 
 export interface Core {

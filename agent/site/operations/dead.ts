@@ -12,14 +12,14 @@ export function whyNotDead(view: View, seat: Seat): string | undefined {
   if (seat.box.keptOff) return 'it was switched off by hand';
   if (liveNodeOf(view, seat)?.cordonedByHand) return 'someone has cordoned its Node';
   if (isServiceListening(view, seat.box)) return 'its node service still reports, so the box is running';
-  if (view.cluster !== 'watched') return 'k3s is away, or the agent may not watch its Nodes';
+  if (view.cluster !== 'watched') return 'k3s is unreachable, or the agent lacks the right to watch Nodes';
   const unhealthy = remembered(
     view,
     'unhealthy',
     () => seatsOf(view).filter((other) => healthOf(view, other).status === 'False').length,
   );
   return unhealthy > 1
-    ? `${unhealthy} machines are unhealthy, so the fault is probably not theirs`
+    ? `${unhealthy} machines are unhealthy, so the cause is probably the network or the cluster`
     : undefined;
 }
 

@@ -85,7 +85,7 @@ function decideWipe(view: View, subject: Wiping): Decision {
   if (!first) return { boot: 'install', request };
   if (holds.length === 0) return held([first]);
 
-  // A blank disk has nothing to lose, but the box that it would replace may have.
+  // A blank disk may be installed despite these holds, unless that would delete a Ready Node.
   const isDoubted =
     !request.found &&
     holds.every(({ id }) => id === INHERITED || (id === NO_LEASE && !box.system)) &&
@@ -188,10 +188,10 @@ function decideRetry(view: View, { active, box }: Seat, system: System): Decisio
   // pxelet's own installer looks at the disk before it writes, so an install that was cut off may return to it.
   const mayReturn = grant?.target && system.phase === 'Installing' && isInTime(view, system, grant.timeoutMs);
   if (!grant || !(mayReturn || mayRetry(view, system, grant)))
-    return toDisk('it has had its installer: "pxelet reinstall" allows another');
+    return toDisk('its install has no attempts or time left: "pxelet reinstall" allows another');
   if (isTakenBack(active, grant.reinstall)) return toDisk('its reinstall was cancelled');
   if (grant.isWithdrawn) return toDisk('its upgrade was cancelled: "pxelet reinstall" installs it');
-  if (active.installed && !grant.installed) return toDisk('it is now said to be installed');
+  if (active.installed && !grant.installed) return toDisk('its entry now has "installed: true"');
   if (!sharesMac(macs, grant.macs) || macs.some((mac) => !box.macs.includes(mac)))
     return toDisk('its MACs are not those of the box whose install began');
   // Only pxelet's installer looks at the disk first.

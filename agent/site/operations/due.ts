@@ -97,7 +97,7 @@ export function dueRestart(view: View, seat: Seat): Due | undefined {
     message === OUTDATED && Math.abs(view.nowMs - Date.parse(restart?.at ?? '')) < PLANNING_MS;
   if (install?.holds.every(isPlanning)) return install;
   if (restart) return judge(view, seat, restart);
-  // A new system may be what mends a Node.
+  // An upgrade that may start comes before a repair, since the new system may fix the Node.
   const upgrade = dueUpgrade(view, seat);
   const repair = upgrade?.holds.length === 0 ? undefined : repairOf(view, seat);
   return repair ? judge(view, seat, repair) : (install ?? upgrade);
@@ -127,7 +127,7 @@ export const beginLeaving = (view: View, subject: Subject, operation: Operation 
 
 export const IN_USE = 'in use';
 export const MAY_BE_IN_USE =
-  "it is switched on, and may run a system that only a peer's unread records know of";
+  "it is switched on and may be in use, and the agent has not read its peers' install records yet";
 
 /** A store that has read neither its peers nor the Nodes cannot tell a new box from one that is at work. */
 const mayBeInUse = (view: View, { box, request }: Subject): boolean =>

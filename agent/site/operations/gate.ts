@@ -41,7 +41,7 @@ export function operationFor({ ledger }: View, { box, request }: Subject): Opera
 type Rule = (view: View, subject: Subject) => Hold | undefined | false;
 
 export const UNWRITABLE = 'the store cannot be written, so an install could not be recorded';
-export const K3S_AWAY = 'k3s is away, or the agent may not watch its Nodes';
+export const K3S_AWAY = 'k3s is unreachable, or the agent lacks the right to watch Nodes';
 export const OUTDATED = "its PXE's newest revision is not in effect yet";
 /** A time server may set the clock back a little. */
 const CLOCK_SLACK_MS = 10 * 60_000;
@@ -54,11 +54,15 @@ export const passing = (rule: Hold['rule'], id: string | undefined, message: str
 
 /** A hold that needs a person. With an id, its message says how to lift it. */
 export function lasting(rule: Hold['rule'], id: string | undefined, why: string, { active }: Seat): Hold {
-  const message = id ? `${why}: "pxelet confirm ${active.machine.name}" goes ahead all the same` : why;
+  const message = id ? `${why}: "pxelet confirm ${active.machine.name}" goes ahead anyway` : why;
   return { rule, id, message, passing: false };
 }
 
-export const OWN_RESTART = passing('Turn', 'own restart', 'it is in a restart that is not for this request');
+export const OWN_RESTART = passing(
+  'Turn',
+  'own restart',
+  'an earlier restart of this machine must end first',
+);
 
 const changesSystem = <T extends Pick<Request, 'kind'>>(
   request: T,
@@ -97,18 +101,18 @@ const fence: Rule = (view, subject) => {
   return request.inherited && lasting('Unverified', 'fence', view.fence, subject);
 };
 
-/** The request may have been cancelled, or carried out, by a store that is lost. A blank disk has nothing to lose. */
+/** The request may have been cancelled, or carried out, by a store that is lost. A blank disk is installed anyway. */
 export const INHERITED = 'inherited';
 const inherited: Rule = (view, subject) => {
   const { request, box } = subject;
   if (!isWipe(request)) {
     const what = request.kind.toLowerCase();
-    const why = `its ${what} was asked for before this store knew the site, and may have been done or cancelled since`;
+    const why = `its ${what} was asked for before this store was created or restored, and may have been done or cancelled since`;
     const id = request.kind === 'Upgrade' ? 'inherited upgrade' : INHERITED;
     return request.inherited && lasting('Unverified', id, why, subject);
   }
   const { system } = box;
-  // Another's installer may never have arrived, and this upgrade goes back to the image that it was to replace.
+  // A `spec.boot` installer may never have run, and this upgrade goes back to the image that it was to replace.
   const isInDoubt = isUpgrade(request) && !isFinished(system) && mayRun(system);
   if (isInDoubt && system?.imageBefore === imageId(subject.active.plan.assets)) {
     const why = 'its last install never reported, so it may still have this image';
@@ -120,14 +124,15 @@ const inherited: Rule = (view, subject) => {
   const why =
     request.inherited === 'backup'
       ? 'only the backup or the old store asks for its install, which may have been cancelled or carried out since'
-      : 'its install was asked for before this store knew the site, and may have been cancelled or carried out since';
+      : 'its install was asked for before this store was created or restored, and may have been cancelled or carried out since';
   const founds = foundsCluster(view, subject) ? ', and it would found a new cluster' : '';
   return lasting('Unverified', INHERITED, why + founds, subject);
 };
 
-/** The agent that has the Lease may have cancelled the request, or carried it out. A blank disk has nothing to lose. */
+/** The agent that has the Lease may have cancelled the request, or carried it out. A blank disk is installed anyway. */
 export const NO_LEASE = 'no lease';
-export const NO_QUORUM = 'k3s is away, and this agent cannot tell what another has done meanwhile';
+export const NO_QUORUM =
+  'k3s is unreachable, so this agent has no Lease, and another agent may have acted meanwhile';
 const lease: Rule = (view, subject) => {
   if (!view.lacksLease) return undefined;
   // k3s goes away with its only server, and no other agent can have had the Lease since.
@@ -160,7 +165,7 @@ const name: Rule = (view, subject) => {
   return lasting('Unverified', 'name', `the Node of its name runs on the box of ${host.machine}`, subject);
 };
 
-/** A box that may be an installed one, seen through another NIC, has all that to lose. */
+/** If the box may be an installed one seen through another NIC, that one's data is at risk. */
 function atWorst<T extends Seat>({ ledger }: View, seat: T): T {
   const box = twinOf(ledger, seat.box);
   return box ? { ...seat, box } : seat;
@@ -222,8 +227,8 @@ const unseenData: Rule = (view, subject) => {
   if (!box.node && !(active.plan.spec.k3s && mayRun(box.system))) return undefined;
   const why =
     view.cluster === 'watched'
-      ? 'the agent may not see whether it holds a volume, until "pxelet setup" has renewed its rights'
-      : "the agent has not seen the cluster's volumes yet, and it may hold one";
+      ? 'it may hold a volume, and the agent lacks the right to list volumes, which "pxelet setup" grants'
+      : "it may hold a volume, and the agent has not seen the cluster's volumes yet";
   return lasting('Data', 'unseen data', why, subject);
 };
 
@@ -233,7 +238,7 @@ const quorum: Rule = (view, subject) => {
   const standing = standingOf(view, wipes ? atWorst(view, subject) : subject, wipes);
   if (standing.is === 'no server' || standing.is === 'only server' || view.reportedData) return undefined;
   const away = serverAway(view, subject);
-  // Whoever lifts this has not accepted the loss of the quorum.
+  // Confirming this hold does not accept a loss of quorum, so the checks below still apply.
   if (away && !isLifted(subject.request, `server ${away}`))
     return passing('Quorum', `server ${away}`, `the k3s server ${away} is not back yet`);
   // A member that is down already costs nothing more by a restart.
@@ -382,7 +387,7 @@ function takesTurn(view: View, subject: Subject): boolean {
   return request.kind === 'Restart' && isInService(view, subject);
 }
 
-/** To install again what the agent has broken takes no other machine down, and it is the way to end a halt. */
+/** Whether the box's last install has failed or is unfinished. Reinstalling it takes nothing more down, and ends a halt. */
 function isBroken(view: View, seat: Seat): boolean {
   const { phase, neverJoined, replaced } = seat.box.system ?? {};
   if (phase === 'Failed' || phase === 'Installing') return true;

@@ -68,7 +68,7 @@ function installProgress({ store }: Source, subject: Subject): Progress | undefi
 
 function retireProgress({ store }: Source, { entry, box, operation, now }: Subject): Progress | undefined {
   if (operation?.step !== 'erase' && operation?.step !== 'unlist')
-    return entry.startedAt ? { outcome: 'Failed', reason: 'the erasing was broken off' } : undefined;
+    return entry.startedAt ? { outcome: 'Failed', reason: 'the erasure was interrupted' } : undefined;
   const disks = entry.request === 'Erase' ? store.hardware.of(box.macs)?.disks : undefined;
   return {
     ...(operation.step === 'erase'

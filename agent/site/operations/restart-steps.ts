@@ -60,7 +60,7 @@ function leave(context: Context): Transition {
   // A server that is sent back to its disk needs its member.
   if (view.awayMs >= FAILOVER_MS && decide(view, seat).boot === 'disk')
     return operation.sent > 0
-      ? giveUp(context, 'k3s was away when its etcd member was to be removed')
+      ? giveUp(context, 'k3s was unreachable when its etcd member was to be removed')
       : release(context);
   const { joinTimeout } = seat.active.plan.spec.install;
   if (waitedMs(view, operation) >= joinTimeout)
@@ -71,7 +71,7 @@ function leave(context: Context): Transition {
   };
 }
 
-/** The one act that cannot be done twice. It is on record before it is done, and `awaitBoot` finds out if it was. */
+/** A restart must not be sent twice. So it is committed before it is sent, and `awaitBoot` finds out whether it arrived. */
 function send(context: Context): Transition {
   const { view, seat, operation, event } = context;
   const { box } = seat;
@@ -154,7 +154,7 @@ function awaitBoot(context: Context): Transition {
   const { request, taken, node, service, sent } = operation;
   if (event.is === 'switched') {
     if (event.unanswered === undefined) return { operation: { ...operation, taken: true } };
-    return { note: ['restarting', `is watched, as its restart may not have arrived: ${event.unanswered}`] };
+    return { note: ['restarting', `may not have restarted, so the agent waits for it: ${event.unanswered}`] };
   }
   if (request.kind === 'Repair') return goTo(view, operation, 'join');
   const isInstall = isWipe(request) && openRequest(context) !== undefined;

@@ -101,7 +101,7 @@ export function unlist(context: Context): Transition {
   const { node } = operation;
   // It may linger in the last good plan, under a name that is another box's by now.
   if (!seat.box.entry) return release(context);
-  // Someone has changed their mind.
+  // A reinstall or another retirement has been asked for since.
   const wipe = wipeOf(view.ledger, seat.box);
   if (wipe && !isUpgrade(wipe)) return release(context);
   const isLeaving = node && view.cluster === 'watched' && view.ledger.removals.get(node.uid);

@@ -18,7 +18,7 @@ function order(context: Context): Transition {
     return operation.taken ? {} : goTo(view, operation, 'trial', { sent: 1, taken: true, service });
   }
   const isLate = waitedMs(view, operation) >= seat.active.plan.spec.install.joinTimeout;
-  return isLate ? giveUp(context, 'its node service fell silent before its trial') : {};
+  return isLate ? giveUp(context, 'its node service stopped reporting before its trial') : {};
 }
 
 export function trial(context: Context): Transition {
@@ -73,6 +73,6 @@ export function rejoin(context: Context): Transition {
   const { failed, role, slots } = seat.box.system ?? {};
   if (failed) return release(context);
   const why = `its Node is not Ready ${formatDuration(joinTimeout)} after its upgrade`;
-  const way = `, and its old k3s must not open the datastore again: its snapshot ${snapshotOf(parseLabel(slots?.spare ?? '')?.minor)} is the way back`;
+  const way = `, and its old k3s must not open the datastore again: to go back, restore its snapshot ${snapshotOf(parseLabel(slots?.spare ?? '')?.minor)}`;
   return giveUp(context, role === 'server' ? why + way : why, true);
 }

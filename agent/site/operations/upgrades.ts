@@ -45,7 +45,7 @@ export const datastoreMinor = ({ system }: Box): number | undefined =>
 export const isOneWay = (seat: Seat): boolean =>
   (wantedBy(seat).minor ?? 0) > (datastoreMinor(seat.box) ?? Infinity);
 
-/** The node knows best which system it runs. */
+/** The node's report overrules the record of which system it runs. */
 export function noteSlots(box: Box, { slots, failed, log }: EventOf<'slots reported'>): Transition {
   const [was, now] = [box.system, parseLabel(slots.current)];
   if (!was || !now) return {};

@@ -46,7 +46,7 @@ export function waitsOf(view: View, seat: Seat, decision: Decision = decide(view
   );
 }
 
-/** The holds that ask whether a wipe is meant. The others only ask when. */
+/** A caution warns of a loss or a doubt. The other holds only delay a request. */
 export const isCaution = ({ rule, passing, id }: Hold): boolean =>
   id !== undefined && !passing && rule !== 'Halt' && rule !== 'Clock';
 

@@ -64,7 +64,7 @@ export async function gatherAssets(
       ? 'is empty: copy it again'
       : bootFault(parts, field, found.asset);
     if (fault) {
-      // The whole of the last image serves on: a new kernel would not boot with the old initrd.
+      // All of the last image stays in use: a new kernel would not boot with the old initrd.
       const reason = `${'path' in source ? source.path : found.asset.name} ${fault}`;
       outcome.awaited.push({ field: `spec.${field}`, state: 'failed', reason });
       outcome.problem ??= { reason: 'AssetMissing', message: `spec.${field}: ${reason}` };

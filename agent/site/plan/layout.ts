@@ -67,7 +67,7 @@ export const furtherKept = (spec: PxeSpec, machine: Machine): string[] =>
 export const unkeptDataDir = (spec: PxeSpec, machine: Machine): string | undefined =>
   dataDirOf(spec, machine)
     ? undefined
-    : "k3s's data-dir is no plain path outside the system, so it could not be kept";
+    : "k3s's data-dir is a template or a system folder, which an upgrade cannot keep";
 
 export const isKept = (path: string, further: readonly string[]): boolean =>
   [...KEPT_PATHS, ...further].some((folder) => isWithin(path, folder));

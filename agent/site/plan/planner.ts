@@ -93,7 +93,7 @@ export function createPlanner(options: Options): Planner {
       if (message && message !== before?.problem?.message) {
         log.warn(
           { pxe: name, revision: pxe.revision, problem: message },
-          'cannot plan; the last good plan serves on',
+          'cannot plan; the last good plan stays in use',
         );
       }
     }

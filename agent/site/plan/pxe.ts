@@ -34,7 +34,7 @@ import { grantClaims, heldByOthers } from './uniqueness.ts';
 
 export interface PlanOutcome extends AssetOutcome {
   revision: number;
-  /** Why the revision cannot be planned. The last good plan, if there is one, serves on. */
+  /** Why the revision cannot be planned. The last good plan, if there is one, stays in use. */
   problem?: {
     reason:
       | 'Invalid'
@@ -123,7 +123,7 @@ function savePlan(store: Store, plan: Plan, revision: number, last: StoredPlan |
   const [before, files] = [last && filesByPath(last.plan), filesByPath(plan)];
   const pins = store.images.pins(plan.name);
   const named = pins.filter(({ path }) => files.has(path));
-  // While the last image serves on, the plan does not have the newest revision's paths.
+  // While the last image is still served, the plan does not have the newest revision's paths.
   const unpins = named.length < pins.length && plan.assets !== last?.plan.assets;
   store.transaction(() => {
     store.plans.save(plan, revision);
@@ -133,7 +133,7 @@ function savePlan(store: Store, plan: Plan, revision: number, last: StoredPlan |
   });
 }
 
-/** Templates and policy belong with their image, so they wait with it. The values that they read go ahead. */
+/** While a new image is awaited, the old templates and policy stay too. Machines, vars and Secrets take effect at once. */
 function withOldImage({ spec, secrets, serverAddress }: Plan, last: Plan): Plan {
   const { machines, install, repair, suspend } = spec;
   const { binary, images } = last.spec.k3s ?? {};

@@ -34,7 +34,10 @@ export function chooseServerAddress(
   const why = isUnseen
     ? "the agent has not seen its cluster's Nodes yet"
     : 'no machine has "role: server" and an address, and no cluster shows a server';
-  throw new PlanError({ path: ['spec', 'k3s', 'server'], message: `cannot be worked out: ${why}` });
+  throw new PlanError({
+    path: ['spec', 'k3s', 'server'],
+    message: `cannot be worked out, so set it: ${why}`,
+  });
 }
 
 /** A server that was installed before the first one is no member of anything yet. */

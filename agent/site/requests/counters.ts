@@ -63,7 +63,7 @@ function causeOf(
   }
   if (before.length) return reinstall > usedUp(box) ? 'Replacement' : 'InVain';
 
-  // A value that has asked for one box asks for no other, as when a GitOps tool puts an old MAC back.
+  // One value of the counter opens a request for one box only, even if a GitOps tool puts an old MAC back.
   if (ledger.requests.with(name).some((open) => isWipe(open) && open.reinstall === reinstall))
     return undefined;
   const highest = Math.max(...[box, ...formerBoxes(ledger, name)].map(usedUp));
@@ -193,7 +193,7 @@ function withdrawUpgrade({ boxes }: Ledger, box: Box, entry: Listed | undefined)
     boxes.put({ ...box, system: { ...system, grant: { ...system.grant, isWithdrawn: true } } });
 }
 
-/** Notes the values that ask nothing of the box, so that they ask nothing when an entry brings them there again. */
+/** Records the counter values that opened no request, so that they open none if an edit brings them back. */
 function withSpentCounters({ ledger, entry }: Change, box: Box): Box {
   const open = wipeOf(ledger, box);
   const isKnown = usedUp(box) >= 0 || (entry.once && formerBoxes(ledger, entry.name, box).length > 0);

@@ -53,7 +53,7 @@ export function openWipe(
 ): void {
   const [open, restart] = [wipeOf(ledger, box), restartOf(ledger, box)];
   if (open) endRequest(ledger, open);
-  // A restart leads into the install, and nobody has asked for this one.
+  // The restart that renews certificates would start the install, though no person asked for a restart.
   if (restart?.renews !== undefined) endRequest(ledger, restart);
   const { macs, reinstall, upgrade, cause } = order;
   const about = { box: box.id, machine: box.machine };

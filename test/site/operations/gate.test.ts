@@ -290,7 +290,7 @@ describe('disks', () => {
     const here = await openStore([], { k3s: undefined }, at('store-2'));
     await here.change({ machines: workers(1) });
     const box = boxOf(here, there.box(1).disks);
-    expect(await box.next()).toMatch(/^wait its box holds an install that the site has no order to wipe/);
+    expect(await box.next()).toMatch(/^wait its box holds a pxelet install that is not known/);
     expect(here.status().phase).toBe('Pending');
   });
 

@@ -74,12 +74,12 @@ test('a server that is leaving waits in the installer while the agent turns to a
   site.site().machines.clusterLost();
   expect([await site.boots(1), await site.box(1).next()]).toEqual([
     'installer',
-    expect.stringMatching(/^wait .*k3s is away/),
+    expect.stringMatching(/^wait .*k3s is unreachable/),
   ]);
   site.pass(61_000);
   expect([await site.boots(1), await site.box(1).next()]).toEqual([
     'disk',
-    expect.stringMatching(/^restart .*k3s is away/),
+    expect.stringMatching(/^restart .*k3s is unreachable/),
   ]);
 });
 

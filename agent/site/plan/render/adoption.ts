@@ -21,7 +21,7 @@ export function adoptedEntry(
   if (!dnsName.max(63).safeParse(name).success)
     throw new PlanError({
       path: [...PATH, 'name'],
-      message: `gives ${JSON.stringify(name)}, which is no host name`,
+      message: `gives ${JSON.stringify(name)}, which is not a valid host name`,
     });
   if (!rule?.address) return { name };
   const address = renderValue(plan, [...PATH, 'address'], rule.address, scope, ADDRESS);
@@ -44,6 +44,6 @@ export function listedSerials(plan: Plan): string[] | undefined {
 export function checkAutoAdopt(plan: Plan): void {
   if (!plan.spec.autoAdopt) return;
   listedSerials(plan);
-  // A preview's placeholder for the site's name is no host name.
+  // A preview's placeholder for the site's name is not a valid host name.
   for (const n of [1, plan.spec.autoAdopt.max]) adoptedEntry(plan, n, '52:54:00:12:34:56', 'site');
 }

@@ -22,7 +22,7 @@ export interface MachineFacts {
   join?: JoinFacts;
 }
 
-/** How a machine finds the cluster. Without these facts, its config is taken at its word. */
+/** How a machine finds the cluster. Without these facts, its config is used as written. */
 export interface JoinFacts {
   founds: boolean;
   /** Of a cluster that it has founded already. */

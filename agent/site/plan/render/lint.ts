@@ -47,7 +47,7 @@ export function refuseJinja(spec: RawSpec): void {
 
 /**
  * The result throws if k3s or cloud-init could not read what a machine's templates render to. It runs only when a
- * plan is made, so that a plan which an earlier release accepted serves on.
+ * plan is made, so that a plan which an earlier release accepted stays in use.
  */
 export function renderedTextCheck(plan: Plan): (subject: Subject) => Paced<void> {
   const { k3s, image, machines } = plan.spec;
@@ -86,7 +86,8 @@ export function renderedTextCheck(plan: Plan): (subject: Subject) => Paced<void>
 }
 
 function unknownK3sKeys(config: unknown, ...path: Problem['path']): Problem[] {
-  const message = 'is no key that pxelet knows: a k3s agent that does not know it either will exit';
+  const message =
+    'is not a k3s option that pxelet knows: check its spelling, since a k3s agent exits on an unknown option';
   return Object.keys(isRecord(config) ? config : {})
     .filter((key) => !isKnownK3sKey(key))
     .map((key) => ({ path: ['spec', ...path, key], message }));

@@ -44,8 +44,8 @@ export function networkOf(plan: Plan, { address, vars }: Pick<Machine, 'address'
     throw new PlanError({ path: ['spec', 'network', key], message });
   }
   const name = `${subnet.address}/${subnet.prefix}`;
-  if (router && !isHost(router, subnet)) refuse('router', `${router} is no host of ${name}`);
-  if (!isHost(address, subnet)) refuse('subnet', `the address ${address} is no host of ${name}`);
+  if (router && !isHost(router, subnet)) refuse('router', `${router} is not a host address in ${name}`);
+  if (!isHost(address, subnet)) refuse('subnet', `the address ${address} is not a host address in ${name}`);
   if (address === router) refuse('router', `${router} is also a machine's address`);
   return { ...shared, fixed: { address, prefix: subnet.prefix, router, dns } };
 }

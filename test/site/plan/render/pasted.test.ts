@@ -161,7 +161,11 @@ test('a key that a later k3s may have is taken, with a warning', async () => {
   const { findings, warnings } = await site.ask().apply({ documents });
   expect([findings, warnings!.map(formatProblem)]).toEqual([
     [],
-    [expect.stringMatching(/^spec.k3s.config.flag-of-a-later-release: is no key that pxelet knows/)],
+    [
+      expect.stringMatching(
+        /^spec.k3s.config.flag-of-a-later-release: is not a k3s option that pxelet knows/,
+      ),
+    ],
   ]);
 });
 
