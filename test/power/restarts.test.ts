@@ -125,7 +125,7 @@ test.concurrent('no node is restarted without the role, or with k3s away', async
   await site.waits(box.name, 'lacks the drain role');
 
   await site.k3s(false);
-  await site.waits(box.name, 'k3s is away');
+  await site.waits(box.name, 'k3s is unreachable');
   expect([await isCordoned(box), box.starts]).toEqual([false, 1]);
 
   // A cordon that a person has set outlasts the restart.
@@ -148,7 +148,7 @@ test.concurrent('a repair cycles one dead machine, twice at most, and wipes noth
   await site.elapse(10 * MINUTE);
   await site.waits(first.name, '2 machines are unhealthy');
   await site.k3s(false);
-  await site.waits(first.name, 'k3s is away');
+  await site.waits(first.name, 'k3s is unreachable');
   expect(starts(site)).toEqual([1, 1]);
 
   await site.ask().power(second.name, 'cycle');

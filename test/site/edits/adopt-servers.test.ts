@@ -160,7 +160,7 @@ test('a rule that could not work is refused when it is applied', async () => {
     [{ autoAdopt: { ...RULE, max: 200 } }, 'gives "198.51.100.1200", which is not an IPv4 address'],
     [
       { autoAdopt: { ...RULE, address: '192.0.2.{{ n }}' }, network: NETWORK },
-      'is no host of 198.51.100.0/24',
+      'is not a host address in 198.51.100.0/24',
     ],
     [
       { autoAdopt: { ...RULE, match: { serials: '{{ vars.serials }}' } } },

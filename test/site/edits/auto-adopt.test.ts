@@ -79,7 +79,7 @@ test('a blank box replaces the one dead machine, and none while two are dead or 
   expect(await box.next()).toContain('2 machines are unhealthy');
   see(false, true);
   machines.clusterLost();
-  expect(await box.next()).toMatch(/^wait .*k3s is away/);
+  expect(await box.next()).toMatch(/^wait .*k3s is unreachable/);
   expect(entries(site)).toMatchObject([{ macs: [macOf(1)] }, { macs: [macOf(2)] }]);
 
   see(false, true);
