@@ -132,7 +132,7 @@ const inherited: Rule = (view, subject) => {
 /** The agent that has the Lease may have cancelled the request, or carried it out. A blank disk is installed anyway. */
 export const NO_LEASE = 'no lease';
 export const NO_QUORUM =
-  'k3s is unreachable, so this agent has no Lease, and another agent may have acted meanwhile';
+  'k3s is unreachable, so this agent has no Lease and cannot tell what another has done meanwhile';
 const lease: Rule = (view, subject) => {
   if (!view.lacksLease) return undefined;
   // k3s goes away with its only server, and no other agent can have had the Lease since.
