@@ -52,7 +52,9 @@ test("overwrite takes a vendor's system, and never a disk with a stamp", async (
   expect(entries(site)).toHaveLength(1);
 
   await expect(apply(site, { autoAdopt: { max: 1, overwrite: true } })).rejects.toThrow('needs a match');
-  await expect(apply(site, { autoAdopt: { max: 1, name: 'Till {{ n }}' } })).rejects.toThrow('no host name');
+  await expect(apply(site, { autoAdopt: { max: 1, name: 'Till {{ n }}' } })).rejects.toThrow(
+    'not a valid host name',
+  );
 });
 
 test('a blank box replaces the one dead machine, and none while two are dead or k3s is away', async () => {
