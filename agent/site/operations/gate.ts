@@ -228,7 +228,7 @@ const unseenData: Rule = (view, subject) => {
   const why =
     view.cluster === 'watched'
       ? 'it may hold a volume, and the agent lacks the right to list volumes, which "pxelet setup" grants'
-      : "it may hold a volume, and the agent has not seen the cluster's volumes yet";
+      : "the agent has not seen the cluster's volumes yet, and it may hold one";
   return lasting('Data', 'unseen data', why, subject);
 };
 
