@@ -180,6 +180,8 @@ export interface Operation {
   noNetboot?: string;
   /** The boot that the node service was in, and whether it is the service that restarts the box. */
   service?: { boot: string; restarts: boolean };
+  /** Of a retirement: the MACs that it was asked for. */
+  macs?: Mac[];
   /** Why it was given up. It stays halted for as long as the box's requests are these. */
   halt?: { reason: string; requests: string; isDown?: boolean };
 }
