@@ -23,12 +23,12 @@ function leaveCluster(
   step: 'erase' | 'unlist',
   end: Partial<System>,
 ): Transition {
-  const { box } = subject;
+  const { box, request } = subject;
   const live = nodeOf(view, box);
   const node = live ? { name: live.name, uid: live.uid } : view.ledger.operations.get(box.id)?.node;
   const system = box.system && ({ ...box.system, ...end, phase: 'Failed', grant: undefined } as const);
   return {
-    ...beginAt(view, subject, step, { managed: true, takesDown: system !== undefined, node }),
+    ...beginAt(view, subject, step, { managed: true, takesDown: !!system, node, macs: request.macs }),
     box: { ...box, node: undefined, system },
     removes: box.node && [box.node],
   };
@@ -98,9 +98,11 @@ function mayNotHaveStopped({ view, seat, operation }: Context): boolean {
 /** The next server may not leave while this one's member still counts. */
 export function unlist(context: Context): Transition {
   const { view, seat, operation } = context;
-  const { node } = operation;
+  const { node, macs } = operation;
   // It may linger in the last good plan, under a name that is another box's by now.
   if (!seat.box.entry) return release(context);
+  // An entry that has been given other MACs since may name another box.
+  if (seat.box.entry.macs.some((mac) => !macs?.includes(mac))) return release(context);
   // A reinstall or another retirement has been asked for since.
   const wipe = wipeOf(view.ledger, seat.box);
   if (wipe && !isUpgrade(wipe)) return release(context);

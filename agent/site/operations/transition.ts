@@ -102,7 +102,7 @@ export function beginAt(
   view: View,
   { active, box, request }: Seat & { request: Operation['request'] },
   step: Step,
-  more: Pick<Operation, 'managed' | 'takesDown' | 'node'>,
+  more: Pick<Operation, 'managed' | 'takesDown' | 'node' | 'macs'>,
 ): Transition {
   const { id, kind, by, at, upgrade } = request;
   const about = { box: box.id, machine: active.machine.name, request: { id, kind, by, at, upgrade } };

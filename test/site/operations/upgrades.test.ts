@@ -7,7 +7,7 @@ import { eventually } from '../../lab/eventually.ts';
 import { FOR_SLOTS, smallImage } from '../../lab/small-image.ts';
 import { boxOf, disk, GB, imagePxe, startImageSite } from '../installer/box.ts';
 import type { PlayedNode } from '../installer/node.ts';
-import { machine, SSH_KEY } from '../lone-agent.ts';
+import { machine, macOf, SSH_KEY } from '../lone-agent.ts';
 import { localVolume, openStore, server, type Store } from './store-site.ts';
 
 const KEYS = '/root/.ssh/authorized_keys';
@@ -297,6 +297,16 @@ describe('retire', () => {
     node.restart();
     expect(await node.next()).toBeUndefined();
     await eventually(() => expect(site.ask().machines()).toEqual([]));
+  });
+
+  test('keeps an entry that has been given to another box meanwhile', async () => {
+    const site = await openLone();
+    await site.ask().retire('node-1', false);
+    await isTold(site.service(1), 'retire');
+    await site.change({ machines: [machine(1, { macs: [macOf(2)] })] });
+    site.pass(SILENCE_MS);
+    await eventually(() => expect(site.site().store.operations.all()).toEqual([]));
+    expect(site.ask().pxes()[0].spec.machines).toHaveLength(1);
   });
 
   test('erases every disk only with --erase, and not once it is cancelled', async () => {
