@@ -50,12 +50,13 @@ export async function obeyRequests(
   });
 }
 
-const rolloutMark = z.object({ raise: z.object({ to: z.int() }) });
+const rolloutMark = z.object({ raise: z.object({ to: z.int() }), undone: z.object({}).optional() });
 
 function nameRollout(site: Site, { metadata: { name, annotations } }: KubeObject): void {
-  const counter = rolloutMark.safeParse(parseJson(annotations?.[ROLLOUT_ANNOTATION])).data?.raise.to;
-  if (counter !== undefined)
-    nameUser(site, name, `PXERollout ${name}`, [askedKey({ machine: '', request: 'Upgrade', counter })]);
+  const mark = rolloutMark.safeParse(parseJson(annotations?.[ROLLOUT_ANNOTATION])).data;
+  if (!mark) return;
+  const user = `${mark.undone ? 'undo of ' : ''}PXERollout ${name}`;
+  nameUser(site, name, user, [askedKey({ machine: '', request: 'Upgrade', counter: mark.raise.to })]);
 }
 
 /** The site may refuse what the hub could not judge. The machine's timeline then says why. */
