@@ -10,11 +10,13 @@ export type Progress =
   | { after: 'script' }
   | { after: 'installer' };
 
-/** Firmware that is offered nothing gets no further, so that is a stall at once. */
+/** A refusal is a stall at once, since firmware cannot go on without an offer. */
 type Stall = Progress | { after: 'refusal'; why: string };
 
 export interface Stalls {
   expect(machine: string, progress: Progress): void;
+  /** DHCP has offered the machine nothing. */
+  refuse(machine: string, why: string): void;
   /** What is expected of the machine now. */
   awaited(machine: string): Progress['after'] | undefined;
   /** Adds what DHCP saw next to an offer that is still waiting. */
@@ -25,8 +27,8 @@ export interface Stalls {
   /** Keeps the stalls over a restart. A boot never waits for this write. */
   flush(isServed: (machine: string) => boolean): void;
   /**
-   * The machine's stall, until it gets further. Asking again from the start is not further. A refusal does no harm to a
-   * machine that is to boot its disk.
+   * The machine's stall, until a boot passes that step. A refusal counts only with `needsOffer`, since a machine that is
+   * to boot its disk needs no offer.
    */
   of(machine: string, needsOffer?: boolean): string | undefined;
 }
@@ -65,19 +67,16 @@ export function explainStall(progress: Stall): string {
 export function createStalls(facts: FactStore, clock: Clock, timeline: Timeline): Stalls {
   const waiting = new Map<string, { progress: Progress; sinceMs: number }>();
   const stalled = new Map(JSON.parse(facts.get('stalls') ?? '[]') as [string, Stall][]);
-  timeline.onStep(({ machine, kind, message }) => {
-    if (kind === 'refused' && /^gets no (image|loader)/.test(message))
-      stalled.set(machine, { after: 'refusal', why: message });
-  });
   return {
     expect(machine, progress) {
       // Firmware that gets nowhere asks again and again. That is no progress.
-      if (progress.after === 'offer' && waiting.get(machine)?.progress.after === 'offer') return;
-      if (progress.after === 'loader' && waiting.get(machine)?.progress.after === 'loader') return;
-      if (ORDER.indexOf(progress.after) > ORDER.indexOf(stalled.get(machine)?.after ?? 'installer'))
+      const { after } = progress;
+      if ((after === 'offer' || after === 'loader') && waiting.get(machine)?.progress.after === after) return;
+      if (ORDER.indexOf(after) > ORDER.indexOf(stalled.get(machine)?.after ?? 'installer'))
         stalled.delete(machine);
       waiting.set(machine, { progress, sinceMs: clock.monotonic() });
     },
+    refuse: (machine, why) => void stalled.set(machine, { after: 'refusal', why }),
     awaited: (machine) => waiting.get(machine)?.progress.after,
     amendOffer(machine, detail) {
       const entry = waiting.get(machine);

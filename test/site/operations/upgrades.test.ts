@@ -2,11 +2,12 @@
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { needsPerson } from '../../../agent/api/verdict.ts';
+import { SILENCE_MS } from '../../../agent/site/boxes/health.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { FOR_SLOTS, smallImage } from '../../lab/small-image.ts';
 import { boxOf, disk, GB, imagePxe, startImageSite } from '../installer/box.ts';
 import type { PlayedNode } from '../installer/node.ts';
-import { machine, SSH_KEY } from '../lone-agent.ts';
+import { machine, macOf, SSH_KEY } from '../lone-agent.ts';
 import { localVolume, openStore, server, type Store } from './store-site.ts';
 
 const KEYS = '/root/.ssh/authorized_keys';
@@ -277,9 +278,35 @@ describe('retire', () => {
     const site = await openLone(2);
     await site.ask().retire('node-1', false);
     await isTold(site.service(1), 'retire');
+    site.pass(SILENCE_MS);
     await eventually(() => expect(site.ask().pxes()[0].spec.machines).toEqual([machine(2)]));
     await site.change({ machines: [machine(1), machine(2)] });
     expect(await site.box(1).next()).not.toMatch(/^job|^erase/);
+  });
+
+  test('repeats an order that the node has not obeyed, also after a restart of the agent, but not to its next boot', async () => {
+    const site = await openLone();
+    const node = site.service(1);
+    await site.ask().retire('node-1', false);
+    await isTold(node, 'retire');
+    site.pass(10_000);
+    expect(await node.next()).toBe('retire');
+    await site.restart();
+    site.runPower();
+    expect(await node.next()).toBe('retire');
+    node.restart();
+    expect(await node.next()).toBeUndefined();
+    await eventually(() => expect(site.ask().machines()).toEqual([]));
+  });
+
+  test('keeps an entry that has been given to another box meanwhile', async () => {
+    const site = await openLone();
+    await site.ask().retire('node-1', false);
+    await isTold(site.service(1), 'retire');
+    await site.change({ machines: [machine(1, { macs: [macOf(2)] })] });
+    site.pass(SILENCE_MS);
+    await eventually(() => expect(site.site().store.operations.all()).toEqual([]));
+    expect(site.ask().pxes()[0].spec.machines).toHaveLength(1);
   });
 
   test('erases every disk only with --erase, and not once it is cancelled', async () => {
