@@ -23,8 +23,8 @@ const project = (name: string, include: string[], exclude: string[], testTimeout
 export default defineConfig({
   test: {
     globalSetup: 'test/lab/build.ts',
-    // These tests spend much of their time waiting for firmware and servers.
-    maxWorkers: Math.min(8, availableParallelism() + 1),
+    // These tests spend much of their time waiting for servers and timers.
+    maxWorkers: Math.min(8, availableParallelism() + 2),
     projects: [
       project('boot', BOOT, SLOW, 2_400_000),
       project('slow', SLOW, [], 2_400_000),

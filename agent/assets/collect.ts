@@ -94,7 +94,7 @@ export function createCollector(shelf: Shelf, findings: Findings, clock: Clock, 
         if (receipts.has(sha256)) await rm(blobs.receiptOf(sha256), { force: true });
       }
       await blobs.removePartials((sha256) => !keeps(sha256));
-      await dropImageFiles((image) => keeps(fileKey(image)) || busy(image.sha256));
+      await dropImageFiles((image) => keeps(fileKey(image)) || [image.sha256, piecesKey(image)].some(busy));
     },
   };
 }
