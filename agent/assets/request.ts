@@ -2,7 +2,7 @@ import { STATUS_CODES } from 'node:http';
 import type { Dispatcher } from 'undici';
 import { codeOf, messageOf } from '../lib/errors.ts';
 import type { Environment } from '../lib/proxy.ts';
-import { basicAuthorization, parseHttpUrl, proxyFor } from './url.ts';
+import { basicAuthorization, proxyFor } from './url.ts';
 
 const MAX_REDIRECTS = 10;
 const REDIRECTS = [301, 302, 303, 307, 308];
@@ -28,37 +28,28 @@ export interface Answer {
   body: AsyncIterable<Buffer>;
 }
 
-/** A GET that follows redirects. Its connection lasts as long as `use`. No error holds a URL. */
+/** A GET that follows redirects. Its connections last as long as `use`. No error holds a URL. */
 export async function get<T>(
-  first: URL,
+  url: URL,
   options: RequestOptions,
   use: (answer: Answer) => Promise<T>,
 ): Promise<T> {
-  let url = first;
-  for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
-    const dispatcher = await dispatcherFor(url, options);
-    // A request that is still connecting heeds no signal.
-    const hangUp = (): void => void dispatcher.destroy();
-    options.signal.addEventListener('abort', hangUp);
-    try {
-      options.signal.throwIfAborted();
-      // The credentials are for the server that the user named, not for wherever it points.
-      const authorization =
-        basicAuthorization(url) ?? (url.origin === first.origin && basicAuthorization(first));
-      const answer = await send(dispatcher, url, authorization, options);
-      if (!REDIRECTS.includes(answer.status)) return await use(answer);
-      const location = answer.header('location');
-      const next = location && parseHttpUrl(location, url);
-      if (!next) throw new Error('the server redirects to something that is not an http or https URL');
-      url = next;
-    } catch (error) {
-      throw inPlainWords(error, options.stallMs);
-    } finally {
-      options.signal.removeEventListener('abort', hangUp);
-      await dispatcher.destroy();
-    }
+  const dispatcher = await createDispatcher(options);
+  // A request that is still connecting ignores a signal.
+  const hangUp = (): void => void dispatcher.destroy();
+  options.signal.addEventListener('abort', hangUp);
+  try {
+    options.signal.throwIfAborted();
+    const answer = await send(dispatcher, url, options);
+    if (REDIRECTS.includes(answer.status) && answer.header('location'))
+      throw new Error(`the server redirects more than ${MAX_REDIRECTS} times`);
+    return await use(answer);
+  } catch (error) {
+    throw inPlainWords(error, options.stallMs);
+  } finally {
+    options.signal.removeEventListener('abort', hangUp);
+    await dispatcher.destroy();
   }
-  throw new Error(`the server redirects more than ${MAX_REDIRECTS} times`);
 }
 
 export function refusal(status: number): Error {
@@ -66,30 +57,40 @@ export function refusal(status: number): Error {
   return NOT_OFFERED.includes(status) ? new NotOffered(message) : new Error(message);
 }
 
-async function dispatcherFor(url: URL, { env, stallMs }: RequestOptions): Promise<Dispatcher> {
+/** undici follows the redirects, and drops the Authorization header at one that leaves the origin. */
+async function createDispatcher({ env, stallMs }: RequestOptions): Promise<Dispatcher> {
   // In the bundle, a CommonJS package that is loaded on demand has only its default export.
   const { Agent, Pool, ProxyAgent } = (await import('undici')).default;
-  const proxy = proxyFor(url, env);
   const connect = { timeout: stallMs, autoSelectFamily: true };
-  if (!proxy) return new Agent({ connect });
-  return new ProxyAgent({
-    uri: proxy.origin,
-    token: basicAuthorization(proxy),
-    // Proxies commonly allow CONNECT to port 443 only.
-    proxyTunnel: false,
-    proxyTls: connect,
-    requestTls: connect,
-    clientFactory: (origin, settings) => new Pool(origin, { ...settings, headersTimeout: stallMs }),
-  });
+  function routeTo(origin: string | URL): Dispatcher {
+    const proxy = proxyFor(new URL(origin), env);
+    if (!proxy) return new Pool(origin, { connect });
+    return new ProxyAgent({
+      uri: proxy.origin,
+      token: basicAuthorization(proxy),
+      // Proxies commonly allow CONNECT to port 443 only.
+      proxyTunnel: false,
+      proxyTls: connect,
+      requestTls: connect,
+      clientFactory: (address, settings) => new Pool(address, { ...settings, headersTimeout: stallMs }),
+    });
+  }
+  return new Agent({ maxRedirections: MAX_REDIRECTS, factory: routeTo });
 }
 
 async function send(
   dispatcher: Dispatcher,
   url: URL,
-  authorization: string | false | undefined,
   { fromByte, stallMs }: RequestOptions,
 ): Promise<Answer> {
-  const { statusCode, headers, body } = await dispatcher.request({
+  const authorization = basicAuthorization(url);
+  // undici reads the body of a redirect to its end, however slowly that comes.
+  const overdue = new AbortController();
+  const limitMs = (MAX_REDIRECTS + 1) * stallMs;
+  const giveUp = (): void =>
+    overdue.abort(new TooSlow(`too slow: the download did not start in ${limitMs / 1000} s`));
+  const timer = setTimeout(giveUp, limitMs);
+  const answered = dispatcher.request({
     origin: url.origin,
     path: url.pathname + url.search,
     method: 'GET',
@@ -101,7 +102,9 @@ async function send(
     },
     headersTimeout: stallMs,
     bodyTimeout: stallMs,
+    signal: overdue.signal,
   });
+  const { statusCode, headers, body } = await answered.finally(() => clearTimeout(timer));
   body.on('error', () => undefined); // A body that nobody reads fails when its connection is closed.
   return {
     status: statusCode,
@@ -129,6 +132,8 @@ function inPlainWords(error: unknown, stallMs: number): unknown {
   const reword = (message: string): Error => new Error(message, { cause: error });
   const proxyStatus = /^Proxy .*\((\d+)\)/.exec(messageOf(error))?.[1];
   if (proxyStatus) return reword(`the proxy answered ${proxyStatus} ${STATUS_CODES[proxyStatus] ?? ''}`);
+  if (messageOf(error).startsWith('Invalid URL'))
+    return new Error('the server redirects to something that is not an http or https URL');
   if (/^UND_ERR_\w+_TIMEOUT$/.test(code)) return reword(`stalled: nothing arrived for ${stallMs / 1000} s`);
   if (/^(UND_ERR_SOCKET|UND_ERR_RES_CONTENT_LENGTH_MISMATCH|ECONNRESET|EPIPE)$/.test(code)) {
     return reword('the connection was cut');

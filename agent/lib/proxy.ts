@@ -1,4 +1,7 @@
-/** The proxy variables of the environment, as curl and Go read them. */
+/**
+ * The proxy variables of the environment, as curl and Go read them. undici's EnvHttpProxyAgent differs: in NO_PROXY it
+ * matches neither subnets nor the hosts of a bare domain, and it sends HTTPS through HTTP_PROXY.
+ */
 import { inSubnet, parseIpv4, parseSubnet } from './ipv4.ts';
 
 export type Environment = Record<string, string | undefined>;
