@@ -35,6 +35,15 @@ export function adoptCommand(parent: Command): void {
     });
 }
 
+interface ImportOptions {
+  pxe: string;
+  installed?: boolean;
+  encoding?: string;
+}
+
+/** Excel saves a plain "CSV" in the Windows code page of its region. */
+const ENCODINGS = ['utf-8', 'utf-16le', 'utf-16be', 'windows-1250', 'windows-1251', 'windows-1252'];
+
 export function importCommand(parent: Command): void {
   parent
     .command('import')
@@ -42,30 +51,30 @@ export function importCommand(parent: Command): void {
     .argument('<file>', 'a CSV file, or - for standard input')
     .requiredOption('--pxe <name>', 'the PXE')
     .option('--installed', 'they already run: do not install them')
+    .addOption(new Option('--encoding <name>', "the file's encoding (default: utf-8)").choices(ENCODINGS))
     .addHelpText(
       'after',
       examples(
         'pxelet import delivery.csv --pxe workers',
         'pxelet import running.csv --pxe workers --installed',
+        'pxelet import from-excel.csv --pxe workers --encoding windows-1252',
       ),
     )
-    .action(
-      async (file: string, { pxe, installed }: { pxe: string; installed?: boolean }, command: Command) => {
-        const { readMachineList } = await import('./machine-list/machine-list.ts');
-        const [bytes, client] = [await readBytes(file), await callerOf(command)];
-        const { spec } = (await client.call('pxes')).find(({ metadata }) => metadata.name === pxe) ?? {};
-        const { machines, notes, warnings } = readMachineList(bytes, file, spec);
-        const results = await client.call(
-          'addMachines',
-          pxe,
-          machines.map((machine) => ({ ...machine, installed })),
-        );
-        print(`read ${machines.length} ${machines.length === 1 ? 'machine' : 'machines'}`);
-        printNotes(notes);
-        for (const warning of warnings) warn(`warning: ${warning}`);
-        printEdits(results);
-      },
-    );
+    .action(async (file: string, { pxe, installed, encoding }: ImportOptions, command: Command) => {
+      const { readMachineList } = await import('./machine-list/machine-list.ts');
+      const [bytes, client] = [await readBytes(file), await callerOf(command)];
+      const { spec } = (await client.call('pxes')).find(({ metadata }) => metadata.name === pxe) ?? {};
+      const { machines, notes, warnings } = readMachineList(bytes, file, spec, encoding);
+      const results = await client.call(
+        'addMachines',
+        pxe,
+        machines.map((machine) => ({ ...machine, installed })),
+      );
+      print(`read ${machines.length} ${machines.length === 1 ? 'machine' : 'machines'}`);
+      printNotes(notes);
+      for (const warning of warnings) warn(`warning: ${warning}`);
+      printEdits(results);
+    });
 }
 
 export function reinstallCommand(parent: Command): void {

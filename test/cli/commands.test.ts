@@ -29,7 +29,7 @@ const dir = tempDir('cli');
 let agent: Agent;
 let host: Namespace;
 
-function write(name: string, text: string) {
+function write(name: string, text: string | Buffer) {
   writeFileSync(join(dir, name), text);
   return join(dir, name);
 }
@@ -163,7 +163,7 @@ test("root does not run on another user's state", async () => {
 });
 
 test('import takes a whole list or nothing, and adopt, replace and reinstall edit one machine', async () => {
-  const list = 'Delivery 7;;\r\nHostname;MAC Address;Rack\r\nnode-2;5254.00ab.cd02;R1\r\n';
+  const list = 'Delivery 7;;\r\nHostname;MAC Address;Rack\r\nnode-2;5254.00ab.cd02;Büro\r\n';
   const refused = await agent.tryCli([
     'import',
     write('bad.csv', `${list}node-3;5,254E+11;R2\r\n`),
@@ -173,9 +173,8 @@ test('import takes a whole list or nothing, and adopt, replace and reinstall edi
   expect(refused).toMatchObject({ code: 1, stderr: expect.stringContaining('bad.csv:4') });
   expect((await spec()).machines).toHaveLength(1);
 
-  expect(
-    await agent.cli(['import', write('list.csv', list), '--pxe', 'workers', '--installed']),
-  ).not.toContain('wiped');
+  const fromExcel = [write('list.csv', Buffer.from(list, 'latin1')), '--encoding', 'windows-1252'];
+  expect(await agent.cli(['import', ...fromExcel, '--pxe', 'workers', '--installed'])).not.toContain('wiped');
   expect((await agent.tryCli(['adopt', '525400abcd02'])).stderr).toContain(
     'already belongs to machine node-2',
   );
@@ -186,7 +185,7 @@ test('import takes a whole list or nothing, and adopt, replace and reinstall edi
   expect(await agent.cli(['reinstall', 'node-2', '--cancel'])).toContain('keeps its disk');
   expect(await agent.cli(['replace', 'node-2', '--mac', '52:54:00:ab:cd:04'])).toContain('wiped');
   expect((await spec()).machines.slice(1)).toEqual([
-    { name: 'node-2', macs: ['52:54:00:ab:cd:04'], vars: { rack: 'R1' }, installed: true, reinstall: 1 },
+    { name: 'node-2', macs: ['52:54:00:ab:cd:04'], vars: { rack: 'Büro' }, installed: true, reinstall: 1 },
     { name: 'node-3', macs: ['52:54:00:ab:cd:03'], address: '192.0.2.13' },
   ]);
 });

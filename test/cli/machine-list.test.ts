@@ -21,8 +21,7 @@ test.each([
   ['a byte-order mark and CRLF', `\uFEFF${LIST.replaceAll('\n', '\r\n')}`],
   ['CR alone', LIST.replaceAll('\n', '\r')],
   ['UTF-16', Buffer.from(`\uFEFF${LIST}`, 'utf16le')],
-  ['UTF-16, big-endian and unmarked', Buffer.from(LIST, 'utf16le').swap16()],
-  ['Windows-1252', Buffer.from(LIST.replace('–', '\x96'), 'latin1')],
+  ['big-endian UTF-16', Buffer.from(`\uFEFF${LIST}`, 'utf16le').swap16()],
   ['other headers', LIST.replace('name,mac,ip,Rack Place', ' Host Name ,MAC-Adresse,IP_ADDRESS,RACK  PLACE')],
   ['a title', `MAC addresses, store 42\nOrder;202600001234\n,,,\n${LIST}`],
   ['an order number below its title', `MAC addresses\n202600001234\n${LIST}`],
@@ -39,6 +38,14 @@ test.each([
   ['a prefix after the address', LIST.replace('.11', '.11/24')],
   ['placeholders and capitals', LIST.replace('node-2', 'NODE-2').replace(',,', ',N/A,')],
 ])('a list with %s', (_, text) => expect(read(text)).toEqual(MACHINES));
+
+test.each([
+  ['windows-1252', Buffer.from(LIST.replace('–', '\x96'), 'latin1'), 2],
+  ['utf-16be', Buffer.from(LIST, 'utf16le').swap16(), 1],
+])('a list in %s without a byte-order mark is refused until that is named', (encoding, bytes, line) => {
+  expect(() => read(bytes)).toThrow(`list.csv:${line}: not valid UTF-8 text: save the file as UTF-8`);
+  expect(readMachineList(bytes, 'list.csv', {}, encoding).machines).toEqual(MACHINES);
+});
 
 test.each([
   '525400ABCDEF',

@@ -40,8 +40,13 @@ export interface MachineList {
 }
 
 /** Reads a vendor's or a spreadsheet's CSV for a PXE. If any row is in doubt, it throws with a line for each. */
-export function readMachineList(bytes: Uint8Array, file: string, spec: RawSpec = {}): MachineList {
-  const { header, rows } = readTable(bytes, file);
+export function readMachineList(
+  bytes: Uint8Array,
+  file: string,
+  spec: RawSpec = {},
+  encoding?: string,
+): MachineList {
+  const { header, rows } = readTable(bytes, file, encoding);
   const columns = columnsOf(
     header.cells,
     rows.map(({ cells }) => cells),

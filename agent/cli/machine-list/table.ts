@@ -16,10 +16,9 @@ export interface Row {
 }
 
 /** The header of a machine list and the rows below it that hold something, however it was saved. */
-export function readTable(bytes: Uint8Array, file: string): { header: Row; rows: Row[] } {
+export function readTable(bytes: Uint8Array, file: string, encoding?: string): { header: Row; rows: Row[] } {
   refuseWorkbook(bytes, file);
-  // Excel's plain "CSV" is Windows-1252 in Western Europe and the Americas.
-  const decoded = decodeText(bytes, file, 'windows-1252');
+  const decoded = decodeText(bytes, file, encoding);
   // Excel's way to name the separator. The line stays, empty, so that the others keep their numbers.
   const [directive = '', named] = /^"?sep=(.)"?[,;\t]*$/imy.exec(decoded) ?? [];
   const text = decoded.slice(directive.length);

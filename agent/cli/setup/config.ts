@@ -76,7 +76,7 @@ export function editConfig(text: string, settings: Settings): { text: string; ch
   const { value } = parseDocuments(text, 'the config')[0] ?? {};
   const current = isRecord(value) ? value : {};
   // Under this schema every scalar is text, so each is written back as it was spelt.
-  const document = parseDocument(text, { schema: 'failsafe' });
+  const document = parseDocument(text, { schema: 'failsafe', strict: false });
   const changes: string[] = [];
 
   function set(path: Path, wanted: unknown, old: unknown): void {

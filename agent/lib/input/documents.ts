@@ -1,7 +1,7 @@
 import type { ParsedNode } from 'yaml';
 import { type Paced, runAtOnce } from '../wait.ts';
 import { formatProblem, type Path, type Problem } from './problems.ts';
-import { checkSize, exactNumber, lineAt, MAX_NESTING, TextError, TOO_DEEP } from './text.ts';
+import { checkSize, lineAt, MAX_NESTING, TextError, TOO_DEEP, TOO_LARGE } from './text.ts';
 import { locate, parseYaml } from './yaml-syntax.ts';
 import { valueReader } from './yaml-values.ts';
 
@@ -33,14 +33,14 @@ interface Parsed {
   tree: () => ParsedNode | undefined;
 }
 
-/** Reads YAML or JSON as kubectl does. Empty documents are dropped, and a `List` gives its items. */
+/** Reads YAML or JSON. Empty documents are dropped, and a `List` gives its items. */
 export function parseDocuments(source: string, file: string): Document[] {
   return runAtOnce(parseDocumentsPaced(source, file));
 }
 
 export function* parseDocumentsPaced(source: string, file: string): Paced<Document[]> {
   checkSize(source.length, file);
-  // kubectl reads by lines, so a last line always has its end.
+  // As in kubectl, a block of text at the end of a file ends with a line break.
   const text = source.replace(/^\uFEFF/, '').replace(/\r\n?|(?<!\n)$/g, '\n');
   let yamlStart = 0;
   try {
@@ -133,7 +133,8 @@ function leadingJson(text: string): JsonValue[] {
     } catch {
       break; // It may be a YAML map in braces. If not, the YAML reader says where the fault is.
     }
-    for (const { 0: digits, index } of longIntegers) exactNumber(BigInt(digits), index);
+    const rounded = longIntegers.find(([digits]) => !Number.isSafeInteger(Number(digits)));
+    if (rounded) throw new TextError(rounded.index, TOO_LARGE);
     opening.lastIndex = end;
   }
   return values;
@@ -141,7 +142,7 @@ function leadingJson(text: string): JsonValue[] {
 
 function scanObject(text: string, start: number): { end: number; longIntegers: RegExpExecArray[] } {
   const longIntegers: RegExpExecArray[] = [];
-  const tokens = /\\.|["{}[\]]|(?<![\d.eE+-])-?\d{16,19}(?![\d.eE])/g;
+  const tokens = /\\.|["{}[\]]|(?<![\d.eE+-])-?\d{16,}(?![\d.eE])/g;
   tokens.lastIndex = start;
   let depth = 0;
   let inString = false;

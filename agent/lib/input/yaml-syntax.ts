@@ -3,21 +3,23 @@ import type { Document, ErrorCode, ParsedNode, YAMLError } from 'yaml';
 import type { Paced } from '../wait.ts';
 import type { Path } from './problems.ts';
 import { MAX_NESTING, TextError, TOO_DEEP } from './text.ts';
-import { keyText, resolvePlain } from './yaml-values.ts';
+import { SCHEMA } from './yaml-values.ts';
 
 /** Words, punctuation and spaces. Each costs the YAML parser some 250 bytes; a machine takes about 50. */
 const MAX_YAML_TOKENS = 1_000_000;
 const TOKENS_PER_PAUSE = 256;
 
-/** Our own words, since the library's may quote the source, and that may be a Secret. */
+/** The library's own messages may quote the source, which may hold a Secret. */
 const CAUSES: Partial<Record<ErrorCode, string>> = {
   BAD_DQ_ESCAPE: 'unknown escape in double quotes: write \\\\ for a backslash, or use single quotes',
-  BAD_INDENT: 'wrong indentation, or a bracket that is not closed',
+  BAD_INDENT: 'a bracket is not closed, or the indentation is wrong: indent the lines within brackets too',
   BAD_SCALAR_START: 'a value that starts with this character needs quotes',
   BLOCK_AS_IMPLICIT_KEY: 'wrong indentation, or a value with ": " in it that needs quotes',
-  MISSING_CHAR: 'a closing quote, a comma, a colon, a dash or a space is missing',
+  MISSING_CHAR:
+    'a closing quote, a comma, a colon, a dash or a space is missing, or a line in quotes is not indented',
   MULTILINE_IMPLICIT_KEY: 'a key lacks its ": ", or the indentation is wrong',
   TAB_AS_INDENT: 'indent with spaces, not tabs',
+  TAG_RESOLVE_FAILED: 'a tag is unknown or does not fit its value: quote a value that starts with !',
   UNEXPECTED_TOKEN: 'unexpected text: check the indentation, and quote a value that starts with { or [',
 };
 
@@ -33,25 +35,16 @@ function causeOf({ code, pos: [offset] }: YAMLError, text: string): string {
   return PASTED.find(([pattern]) => pattern.test(line))?.[1] ?? CAUSES[code] ?? 'bad syntax';
 }
 
-/** The syntax tree of each document, with every scalar still text. */
+/** The syntax tree of each document. */
 export function* parseYaml(text: string): Paced<ParsedNode[]> {
-  const strict = yield* compose(text, new Lexer().lex(text));
-  if (Array.isArray(strict)) return strict;
-  const loose = yield* compose(text, looseLexemes(text));
-  if (Array.isArray(loose)) return loose;
-  // The strict reading places a quote or bracket that is never closed; the loose one runs past it.
-  throw new TextError(strict.pos[0], `not valid YAML: ${causeOf(strict, text)}`);
-}
-
-function* compose(text: string, lexemes: Iterable<string>): Paced<ParsedNode[] | YAMLError> {
   const roots: ParsedNode[] = [];
-  for (const document of documentsOf(text, lexemes)) {
+  for (const document of documentsOf(text)) {
     yield;
     if (!document) continue;
-    const { errors, contents, directives, range } = document;
-    // kubectl needs no space between a closing quote or bracket and a comment.
-    const error = errors.find(({ message }) => !message.startsWith('Comments must be separated'));
-    if (error) return error;
+    const { errors, warnings, contents, directives, range } = document;
+    // For an unknown tag the library only warns, and reads `password: !abc` as empty.
+    const error = errors[0] ?? warnings.find(({ code }) => code === 'TAG_RESOLVE_FAILED');
+    if (error) throw new TextError(error.pos[0], `not valid YAML: ${causeOf(error, text)}`);
     if (roots.length > 0 && !directives.docStart) {
       throw new TextError(range[0], 'kubectl ignores what follows "...": start the document with "---"');
     }
@@ -60,13 +53,17 @@ function* compose(text: string, lexemes: Iterable<string>): Paced<ParsedNode[] |
   return roots;
 }
 
-/** Stops at a limit while reading, before anything recurses. Between documents it yields nothing, as a pause. */
-function* documentsOf(text: string, lexemes: Iterable<string>): Generator<Document.Parsed | undefined> {
-  const composer = new Composer({ schema: 'failsafe', uniqueKeys: false, resolveKnownTags: false });
+/**
+ * Works token by token, unlike `parseAllDocuments`, so that it can stop at a limit before memory or the stack runs out.
+ * It yields `undefined` where the caller may pause.
+ */
+function* documentsOf(text: string): Generator<Document.Parsed | undefined> {
+  // Like kubectl, it takes a repeated key, and a comment with no space before it.
+  const composer = new Composer({ ...SCHEMA, uniqueKeys: false, strict: false });
   const parser = new Parser();
   let count = 0;
   let previous = '';
-  for (const lexeme of lexemes) {
+  for (const lexeme of new Lexer().lex(text)) {
     if (++count > MAX_YAML_TOKENS) {
       throw new TextError(
         parser.offset,
@@ -95,35 +92,6 @@ function refuseAmbiguous(text: string, scalar: string, { offset, stack }: Parser
   throw new TextError(offset, 'within brackets, a value that starts with "?" or ends with ":" needs quotes');
 }
 
-/**
- * kubectl lets the lines within brackets or quotes have any indentation, and people's files rely on it.
- * The library allows that only at the top of a document, so a new lexer takes over where such a value starts.
- */
-function* looseLexemes(text: string): Generator<string> {
-  let lexemes = new Lexer().lex(text);
-  let offset = 0;
-  let depth = 0;
-  let restartedOnLine = false;
-  let previous = '';
-  for (let next = lexemes.next(); !next.done; next = lexemes.next()) {
-    const lexeme = next.value;
-    const type = previous === CST.SCALAR ? 'text' : (CST.tokenType(lexeme) ?? '');
-    const opens = type === 'flow-map-start' || type === 'flow-seq-start';
-    const quoteEndsLine = type.endsWith('quoted-scalar') && text[offset + lexeme.length] === '\n';
-    if (depth === 0 && !restartedOnLine && (opens || quoteEndsLine)) {
-      lexemes = new Lexer().lex(text.slice(offset));
-      lexemes.next(); // Its mark for the start of a document.
-      restartedOnLine = true;
-      continue;
-    }
-    if (opens) depth++;
-    if (type === 'flow-map-end' || type === 'flow-seq-end') depth--;
-    if (type === 'newline') restartedOnLine = false;
-    if (!['doc-mode', 'flow-error-end', 'scalar'].includes(type)) offset += lexeme.length;
-    yield (previous = lexeme);
-  }
-}
-
 interface Place {
   offset: number;
   /** Where the `|` is, if the field is a block of text whose lines are the file's lines. */
@@ -149,11 +117,7 @@ function childOf(
   node: ParsedNode | null,
   step: string | number,
 ): { key: ParsedNode; value: ParsedNode | null } | undefined {
-  if (isMap(node)) {
-    return node.items.findLast(
-      ({ key }) => isScalar(key) && (key.source === step || keyText(resolvePlain(key.source) ?? '') === step),
-    );
-  }
+  if (isMap(node)) return node.items.findLast(({ key }) => isScalar(key) && key.source === String(step));
   const item = isSeq(node) ? node.items[Number(step)] : undefined;
   return item && { key: item, value: item };
 }

@@ -1,24 +1,43 @@
 /**
- * What YAML means to kubectl: YAML 1.1 with no base 60 and no dates, but with every integer spelling of
- * the Go language. The library's own 1.1 schema differs in numbers, in keys and in the order of merges.
+ * Turns YAML into JSON values and back. A file must mean the same to pxelet and to kubectl, so whatever the
+ * library and kubectl would read differently is refused, with the way to write it.
  */
-import { Document, isAlias, isMap, isScalar, isSeq, visit } from 'yaml';
-import type { Alias, ParsedNode, Scalar, YAMLMap } from 'yaml';
-import { exactNumber, MAX_FILE_BYTES, MAX_NESTING, TextError, TOO_DEEP } from './text.ts';
+import { Document, isAlias, isScalar, isSeq, visit } from 'yaml';
+import type { Alias, ParsedNode, Scalar, SchemaOptions, YAMLMap } from 'yaml';
+import { isRecord } from '../json.ts';
+import { MAX_FILE_BYTES, MAX_NESTING, TextError, TOO_DEEP, TOO_LARGE } from './text.ts';
 
-/** What the aliases of one file may expand to, counted in values and in characters. */
+/**
+ * YAML 1.1, for `yes` and `0644`, but without base 60 and dates, so that a MAC stays text. Floats and `0o644` come
+ * from YAML 1.2, because the floats of 1.1 also match words such as `e5`.
+ */
+export const SCHEMA: SchemaOptions = {
+  schema: 'yaml-1.1',
+  customTags: (tags) => [
+    ...tags.filter(
+      (tag) =>
+        typeof tag === 'object' &&
+        /:(map|seq|str|null|bool|int|binary|merge)$/.test(tag.tag) &&
+        tag.format !== 'TIME',
+    ),
+    'intOct',
+    'float',
+    'floatExp',
+    'floatNaN',
+  ],
+};
+
+const NUMBER = /^[-+]?(0b[-+]?[01]+|0o[0-7]+|0x[\da-f]+|(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)$/i;
+const INTEGER = /^[-+]?(0[box]|[\d_]+$)/;
+
+/** kubectl takes more spellings for numbers than the library does, such as `1_0.5` and `0X1F`. */
+const mayBeNumber = (text: string): boolean => !text.startsWith('_') && NUMBER.test(text.replaceAll('_', ''));
+
+/** What the aliases of one file may expand to. The library's `toJS` can limit only how often they are used. */
 const MAX_ALIASED_VALUES = 200_000;
 const MAX_ALIASED_CHARACTERS = MAX_FILE_BYTES;
 
-const TAG = 'tag:yaml.org,2002:';
-const TAGGED_TYPES: Record<string, string[]> = {
-  [`${TAG}int`]: ['bigint'],
-  [`${TAG}float`]: ['bigint', 'number'],
-  [`${TAG}bool`]: ['boolean'],
-  [`${TAG}null`]: ['object'],
-};
-
-/** Turns the documents of one file into what kubectl would send. They share one allowance for aliases. */
+/** Reads the documents of one file, which share the limit on aliases. */
 export function valueReader(): (root: ParsedNode) => unknown {
   const anchors = new Map<string, ParsedNode>();
   const targets = new Map<Alias, ParsedNode>();
@@ -26,17 +45,12 @@ export function valueReader(): (root: ParsedNode) => unknown {
   let aliasedCharacters = 0;
 
   /** An anchor may be set again, so an alias is bound where it is first met. */
-  function follow(node: ParsedNode, via: Alias.Parsed | undefined): ParsedNode {
-    if (!isAlias(node)) {
-      if (node.anchor && !via) anchors.set(node.anchor, node);
-      return node;
-    }
-    const target = targets.get(node) ?? anchors.get(node.source);
-    if (!target)
-      throw new TextError(node.range[0], 'an alias has no anchor: quote a value that starts with *');
-    if (target.range[1] > node.range[0])
-      throw new TextError(node.range[0], 'an alias is inside its own anchor');
-    targets.set(node, target);
+  function targetOf(alias: Alias.Parsed): ParsedNode {
+    const [offset] = alias.range;
+    const target = targets.get(alias) ?? anchors.get(alias.source);
+    if (!target) throw new TextError(offset, 'an alias has no anchor: quote a value that starts with *');
+    if (target.range[1] > offset) throw new TextError(offset, 'an alias is inside its own anchor');
+    targets.set(alias, target);
     return target;
   }
 
@@ -47,34 +61,26 @@ export function valueReader(): (root: ParsedNode) => unknown {
     throw new TextError(via.range[0], `aliases expand beyond the limit of ${limit}`);
   }
 
-  function enter(written: ParsedNode, outer?: Alias.Parsed): [ParsedNode, Alias.Parsed | undefined] {
-    const node = follow(written, outer);
-    const via = outer ?? (isAlias(written) ? written : undefined);
+  /** `via` is the outermost alias that has led to this node. */
+  function read(node: ParsedNode | null, depth: number, via?: Alias.Parsed): unknown {
+    if (!node) return null;
+    if (isAlias(node)) return read(targetOf(node), depth, via ?? node);
     if (via) charge(node, via);
-    return [node, via];
-  }
-
-  function read(written: ParsedNode | null, depth: number, outer?: Alias.Parsed): unknown {
-    if (!written) return null;
-    const [node, via] = enter(written, outer);
-    if (isScalar(node)) return jsonScalar(scalarOf(node), node.range[0]);
+    else if (node.anchor) anchors.set(node.anchor, node);
+    if (isScalar(node)) return scalarOf(node);
     if (depth >= MAX_NESTING) throw new TextError((via ?? node).range[0], TOO_DEEP);
-    if (isSeq(node)) return node.items.map((item) => read(item, depth + 1, via));
-    // `fromEntries` defines keys, so `__proto__` is one like any other; the last of a name wins.
-    return isMap(node) ? Object.fromEntries(entriesOf(node, depth + 1, via)) : null;
+    return isSeq(node) ? node.items.map((item) => read(item, depth + 1, via)) : readMap(node, depth + 1, via);
   }
 
-  function entriesOf(map: YAMLMap.Parsed, depth: number, via?: Alias.Parsed): [string, unknown][] {
-    return map.items.flatMap(({ key, value }): [string, unknown][] => {
-      if (isMergeKey(key)) return mergedEntries(read(value, depth, via), key.range[0]);
-      const [node] = enter(key, via);
-      if (!isScalar(node)) {
-        throw new TextError(key.range[0], 'a key must be text: quote a value that starts with {{');
-      }
-      const name = scalarOf(node);
-      if (name === null) throw new TextError(key.range[0], 'a key is empty or null: put it in quotes');
-      return [[keyText(name), read(value, depth, via)]];
-    });
+  function readMap({ items }: YAMLMap.Parsed, depth: number, via?: Alias.Parsed): object {
+    const fields = new Map<string, unknown>();
+    for (const { key, value } of items) {
+      if (isScalar(key) && key.type === 'PLAIN' && key.source === '<<')
+        merge(fields, read(value, depth, via), key);
+      else fields.set(keyOf(read(key, depth, via), key), read(value, depth, via));
+    }
+    // `fromEntries` defines keys, so `__proto__` is an ordinary one.
+    return Object.fromEntries(fields);
   }
 
   return (root) => {
@@ -83,99 +89,44 @@ export function valueReader(): (root: ParsedNode) => unknown {
   };
 }
 
-function isMergeKey(key: ParsedNode): boolean {
-  return isScalar(key) && key.source === '<<' && (key.tag ? key.tag === `${TAG}merge` : key.type === 'PLAIN');
+/** A key above the `<<` wins by the YAML spec, and loses in kubectl. In a list of maps, the first wins. */
+function merge(fields: Map<string, unknown>, maps: unknown, { range: [offset] }: ParsedNode): void {
+  const entries = [maps].flat().flatMap((map) => {
+    if (isRecord(map)) return Object.entries(map);
+    throw new TextError(offset, '"<<" takes a map or a list of maps');
+  });
+  if (entries.some(([key]) => fields.has(key)))
+    throw new TextError(offset, '"<<" repeats a key that is set above it: put "<<" first in its map');
+  for (const [key, value] of entries) if (!fields.has(key)) fields.set(key, value);
 }
 
-/** The first map of a list wins. Unlike in the YAML spec, a merge overrides the keys above it. */
-function mergedEntries(merged: unknown, offset: number): [string, unknown][] {
-  return [merged]
-    .flat()
-    .reverse()
-    .flatMap((map) => {
-      if (typeof map === 'object' && map && !Array.isArray(map)) return Object.entries(map);
-      throw new TextError(offset, '"<<" takes a map or a list of maps');
-    });
+function keyOf(value: unknown, node: ParsedNode): string {
+  if (typeof value === 'string') return value;
+  const [offset] = node.range;
+  if (!isScalar(node)) throw new TextError(offset, 'a key must be text: quote a value that starts with {{');
+  if (value !== null && JSON.stringify(value) === node.source) return node.source;
+  throw new TextError(offset, 'YAML reads this key as a boolean, a number or null: put it in quotes');
 }
 
-function scalarOf({ tag, type, source, range }: Scalar.Parsed): PlainValue {
-  if (!tag) return type === 'PLAIN' ? resolvePlain(source) : source;
-  if (tag === `${TAG}binary`) {
-    if (/^[A-Za-z\d+/\n]*[=\n]*$/.test(source)) return Buffer.from(source, 'base64').toString();
-    throw new TextError(range[0], 'a !!binary value is not base64');
-  }
-  const types = TAGGED_TYPES[tag];
-  if (!types) return source;
-  const value = resolvePlain(source);
-  if (types.includes(typeof value)) return tag === `${TAG}float` ? Number(value) : value;
-  throw new TextError(range[0], `the value is no !!${tag.slice(TAG.length)}`);
-}
-
-function jsonScalar(value: PlainValue, offset: number): unknown {
-  if (typeof value === 'bigint') return exactNumber(value, offset);
+function scalarOf({ value, source, type, tag, range: [offset] }: Scalar.Parsed): unknown {
+  if (Buffer.isBuffer(value)) return value.toString();
+  if (typeof value === 'string' && type === 'PLAIN' && !tag && mayBeNumber(value))
+    throw new TextError(
+      offset,
+      'this may be a number or text: write it in plain digits, or put it in quotes',
+    );
   if (typeof value !== 'number') return value;
-  if (Number.isFinite(value)) return value === 0 ? 0 : value;
-  throw new TextError(offset, 'JSON has no infinity and no NaN: put it in quotes');
+  if (!Number.isFinite(value)) throw new TextError(offset, 'JSON has no infinity or NaN: put it in quotes');
+  if (INTEGER.test(source) && !Number.isSafeInteger(value)) throw new TextError(offset, TOO_LARGE);
+  return value;
 }
 
-type PlainValue = string | number | bigint | boolean | null;
-
-const WORDS = new Map<string, PlainValue>(
-  (
-    [
-      ['y Y yes Yes YES true True TRUE on On ON', true],
-      ['n N no No NO false False FALSE off Off OFF', false],
-      [' ~ null Null NULL', null],
-      ['.nan .NaN .NAN', NaN],
-      ['.inf .Inf .INF +.inf +.Inf +.INF', Infinity],
-      ['-.inf -.Inf -.INF', -Infinity],
-    ] as const
-  ).flatMap(([words, value]) => words.split(' ').map((word) => [word, value] as const)),
-);
-
-const INTEGER = /^([-+]?)(0x[\da-f]+|0o?[0-7]+|0b[01]+|0|[1-9]\d*)$/i;
-const FLOAT = /^[-+]?(\.\d+|\d+(\.\d*)?)(e[-+]?\d+)?$/i;
-const FRACTION = /^\.\d+(_\d+)*(e[-+]?\d+(_\d+)*)?$/i;
-
-/** Integers come back as `bigint`, and floats as `number`. */
-export function resolvePlain(text: string): PlainValue {
-  const word = WORDS.get(text);
-  if (word !== undefined) return word;
-  if (!/^[-+\d]/.test(text) && !FRACTION.test(text)) return text;
-  const digits = text.replaceAll('_', '');
-  const integer = parseInteger(digits.replace(/^0b([-+])/, '$10b'));
-  if (integer !== undefined) return integer;
-  return FLOAT.test(digits) && Number.isFinite(Number(digits)) ? Number(digits) : text;
-}
-
-function parseInteger(text: string): bigint | undefined {
-  const [, sign, digits] = INTEGER.exec(text) ?? [];
-  if (digits === undefined || !Number.isFinite(Number(digits))) return undefined;
-  const value = BigInt(digits.replace(/^0(?=\d)/, '0o')) * (sign === '-' ? -1n : 1n);
-  return value === (sign ? BigInt.asIntN(64, value) : BigInt.asUintN(64, value)) ? value : undefined;
-}
-
-/** JSON has only text keys. kubectl prints a float key as Go's `%g` prints a 32-bit float. */
-export function keyText(key: Exclude<PlainValue, null>): string {
-  if (typeof key !== 'number') return String(key);
-  const single = Math.fround(key);
-  if (Number.isNaN(single)) return '.nan';
-  if (!Number.isFinite(single)) return single > 0 ? '.inf' : '-.inf';
-  if (Object.is(single, -0)) return '-0';
-  let precision = 1;
-  while (Math.fround(Number(single.toPrecision(precision))) !== single) precision++;
-  const scientific = single.toExponential(precision - 1);
-  const exponent = Number(scientific.split('e')[1]);
-  if (exponent >= -4 && exponent < 6) return String(Number(scientific));
-  return scientific.replace(/(?<=e[-+])\d$/, '0$&');
-}
-
-/** What kubectl refuses, or takes for a line end, unless it is escaped. */
-const UNSAFE = /[\x7f-\x9f\u2028\u2029\uFEFF\uFFFE\uFFFF]/g;
+/** Characters that kubectl or `decodeText` refuses, or that count as a line end, unless they are escaped. */
+const UNSAFE = /[\x7f-\x9f\u2028\u2029\uFEFF\uFFFD-\uFFFF]/g;
 
 /** One document, which kubectl and `parseDocuments` both read back as the same value. */
 export function toYaml(value: unknown): string {
-  // The `compat` schema also quotes what other YAML 1.1 readers take for a date or a base-60 number.
+  // The `compat` schema also quotes what YAML 1.1 takes for a boolean, a date or a base-60 number.
   const document = new Document(value, { aliasDuplicateObjects: false, compat: 'yaml-1.1' });
   visit(document, {
     Scalar(role, node) {
@@ -189,7 +140,7 @@ export function toYaml(value: unknown): string {
 }
 
 function needsQuotes(text: string, isKey: boolean): boolean {
-  if (resolvePlain(text) !== text || text === '<<' || text.search(UNSAFE) !== -1) return true;
+  if (mayBeNumber(text) || text === '<<' || text.search(UNSAFE) !== -1) return true;
   // Parsers disagree on the indentation of a block that starts with white space.
   return text.includes('\n') && (isKey || /^\s/.test(text));
 }

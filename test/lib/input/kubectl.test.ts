@@ -31,9 +31,12 @@ async function kubectlReads(target) {
 const meaning = ({ apiVersion, kind, v }) => ({ apiVersion, kind, v });
 const weRead = async (target) => (await readDocuments(target)).map(({ value }) => meaning(value));
 
-const SCALARS = `0644 0o7 0O7 089 08.5 1e3 1E+3 1_000 1__0 _1 0x_1F 0X1f 0b11 -0b11 0b-1 0x +1 .5 1. -.5e1 1_0.5 .5_0 ._5
+const SCALARS = `0644 0o7 089 08.5 1e3 1E+3 1_000 1__0 _1 0x_1F 0b11 -0b11 0x +1 .5 1. -.5e1 e5 . 0b12ab
   52:54:00:12:34:56 1:30 2026-01-01 2026-01-01T10:00:00Z y Y n on Off yes yEs NO ~ Null nULL = << 525400123456
-  001122334455 5254001234e5 1e999 99999999999999999999 0xfffffffffffffffff -0 -0.0 1.10 192.0.2.1 "on" '0644'`;
+  001122334455 5254001234e5 -0 -0.0 1.10 192.0.2.1 "on" '0644'`;
+
+/** The library and kubectl read these differently, or would round them. */
+const AMBIGUOUS = '0O7 0X1f 0b-1 -0o7 1_0.5 .5_0 ._5 1e999 99999999999999999999 0xfffffffffffffffff';
 
 const TWO = `${HEAD}v: {text: "é€😀", block: 1}\n---\n${HEAD}v: |\n  one\n  two\n`;
 
@@ -44,21 +47,13 @@ test.each([
       .map((scalar) => `- ${scalar}\n`)
       .join('')}- \n`,
   ],
-  [
-    'tags',
-    `${HEAD}v: [!!str 1, !!int "3", !!float 3, !!bool yes, !!binary aGk=, !x 12, ! 12, !!set {a}, !!null ~]`,
-  ],
-  [
-    'keys',
-    `${HEAD}v: {1: a, on: b, 0x10: c, 1.5: d, 1e3: e, 1e7: f, 0.123456789: g, .inf: h, 1e-5: i, 1e6: j}`,
-  ],
-  [
-    'loose indentation',
-    `${HEAD}v:\n  a: [\n  x,\n{b: c\nd}\n]\n  e: "one\ntwo"\n  f: g\n   h\n  i: |\n   j\n`,
-  ],
+  ['tags', `${HEAD}v: [!!str 1, !!str 1_0.5, !!int "3", !!bool yes, !!binary aGk=, ! 12, !!null ~]`],
+  ['keys', `${HEAD}v: {1: a, true: b, 1.5: c, "on": d}`],
+  ['brackets over several lines', `${HEAD}v:\n  a: [\n    x,\n    {b: c},\n  ]\n  e: "one\n   two"\n`],
   ['comments with no space', `${HEAD}v:\n- "a"#b\n- [c]#d\n- e#f\n`],
   ['duplicate keys', `${HEAD}v: {a: {x: 1}, b: 1, a: {z: 2}}`],
-  ['merge keys', `${HEAD}x: &x {a: 2, b: 2}\nv: {a: 1, <<: [*x, {b: 3, c: 3, d: 3}], c: 4, "<<": 5}`],
+  ['merge keys', `${HEAD}x: &x {a: 2, b: 2}\nv: {e: 1, <<: [*x, {b: 3, c: 3, d: 3}], c: 4, "<<": 5}`],
+  ['a merge key as yq writes it', `${HEAD}v: {!!merge <<: {a: 1}, b: <<}`],
   ['anchors set again', `${HEAD}v: [&a 1, &b [*a], &a 2, *b, *a, {&k key: *k }]`],
   ['__proto__', `${HEAD}v: {__proto__: {a: 1}, b: {<<: {__proto__: {c: 1}}}, constructor: 1}`],
   [
@@ -105,12 +100,34 @@ test.each([
   await expect(weRead(file)).rejects.toThrow(/sample.yaml:[45]: /);
 });
 
-test('generated scalars that look like numbers mean the same', async () => {
+test.each([
+  ...AMBIGUOUS.split(' ').map((value) => [value, 'put it in quotes']),
+  ...['on', '0x10', '1.10', '1e7'].map((key) => [`{${key}: a}`, 'YAML reads this key as']),
+  ['{a: 1, <<: {a: 2}}', 'put "<<" first'],
+  ['!secret', 'quote a value that starts with !'],
+  ['[\nx]', 'indent the lines within brackets'],
+  ['"one\ntwo"', 'a line in quotes is not indented'],
+])('we refuse %j, which kubectl takes, and say how to write it', async (value, remedy) => {
+  const file = fileOf(`${HEAD}v: ${value}\n`);
+  await kubectlReads(file);
+  await expect(weRead(file)).rejects.toThrow(new RegExp(`sample.yaml:[45]: .*${remedy}`));
+});
+
+test('generated scalars that look like numbers mean the same, or are refused', async () => {
   const unit = fc.constantFrom(...'000117899__..eExXoObB+-:af');
   const scalars = fc
     .sample(fc.string({ unit, minLength: 1, maxLength: 7 }), sampling)
     .filter((text) => !/:$|^-$/.test(text));
-  const file = fileOf(`${HEAD}v:\n${scalars.map((scalar) => `- ${scalar}\n`).join('')}`);
+  const taken = scalars.filter((scalar) => {
+    try {
+      return parseDocuments(`- ${scalar}`, 'scalar');
+    } catch (error) {
+      expect(String(error)).toContain('put it in quotes');
+      return false;
+    }
+  });
+  expect(taken.length / scalars.length).toBeGreaterThan(0.95);
+  const file = fileOf(`${HEAD}v:\n${taken.map((scalar) => `- ${scalar}\n`).join('')}`);
   expect(sameZero(await weRead(file))).toEqual(sameZero(await kubectlReads(file)));
 });
 
@@ -118,7 +135,7 @@ const sameZero = (value) => JSON.parse(JSON.stringify(value));
 
 test('kubectl and we both read back what toYaml writes', async () => {
   const pieces = [
-    ...' \n\n\t\r#:-?,[]{}&*!|>\'"%@`\\~=.01ay\0\x7f\x85\xa0\u2028\uFEFFé😀',
+    ...' \n\n\t\r#:-?,[]{}&*!|>\'"%@`\\~=.01ay\0\x7f\x85\xa0\u2028\uFEFF\uFFFDé😀',
     '---',
     '...',
     '<<',
@@ -126,7 +143,7 @@ test('kubectl and we both read back what toYaml writes', async () => {
   ];
   const text = fc.oneof(
     fc.string({ unit: fc.constantFrom(...pieces), maxLength: 8 }),
-    fc.constantFrom(...SCALARS.split(/\s+/)),
+    fc.constantFrom(...`${SCALARS} ${AMBIGUOUS}`.split(/\s+/)),
   );
   const leaf = fc.oneof(text, text, text, fc.integer(), fc.constantFrom(null, true, 0.1, 1e21, 1e-7));
   const values = fc.sample(fc.oneof(leaf, fc.dictionary(text, leaf, { maxKeys: 2 })), sampling);
