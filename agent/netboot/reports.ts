@@ -3,7 +3,7 @@ import { PIECES_FIELD, type Plan, redact, type Secrets } from '../api/plan.ts';
 import { activeOf, seatOf } from '../site/boxes/identity.ts';
 import { KNOWN_CAUSE } from '../site/installer/node-report.ts';
 import { BadReport, printable } from '../site/installer/report.ts';
-import { formatSteps, saying } from '../site/installer/steps.ts';
+import { formatSteps, saying, type Step } from '../site/installer/steps.ts';
 import { isOwnStep } from '../site/installer/write.ts';
 import { type Adopt, answerHardware, answerPartitions } from '../site/operations/answers.ts';
 import {
@@ -15,7 +15,7 @@ import {
 import type { Ticket } from '../site/operations/tickets.ts';
 import { hasSecrets, withPrivateQuote } from '../site/plan/quotes.ts';
 import { hideTokens, parseBootPath } from '../site/plan/render/paths.ts';
-import type { BootSite, FileBoot } from './contract.ts';
+import type { BootSite, FileBoot, FileRequest } from './contract.ts';
 import { HARDWARE_REPORT } from './installer.ts';
 import { callerOf, jobOf, type JobRequest } from './jobs.ts';
 
@@ -23,7 +23,6 @@ const FAILURE_TEXT_LENGTH = 4096;
 
 export function takeReports(site: BootSite, adopt?: Adopt): Omit<FileBoot, 'open'> {
   const { machines } = site;
-  const { timeline } = machines;
   return {
     shareOfReport({ path }) {
       const asked = parseBootPath(path);
@@ -34,31 +33,41 @@ export function takeReports(site: BootSite, adopt?: Adopt): Omit<FileBoot, 'open
     },
 
     report(request, body) {
-      const { path, link, tls } = request;
-      const asked = parseBootPath(path);
-      if (asked.under === 'mac' && asked.file === HARDWARE_REPORT && !asked.probe)
-        return formatSteps(
-          tls
-            ? answerHardware(site, asked.mac, { link, key: tls.key }, body, adopt)
-            : saying('restart', "it runs another version of the installer than the agent's"),
-        );
-      const job = jobOf(site, asked, request);
-      if (job) return takeJobReport(site, job, body);
-      const node = callerOf(site, asked, request);
-      if (node && asked.under === 'node') return takeNodeReport(site, node, asked.area, body);
-      if (asked.under !== 'token' || asked.rest.length) return false;
-      const ticket = machines.redeem(asked.name, asked.token);
-      if (!ticket || ticket.plan.spec.image) return false;
-      if (asked.area !== 'done' && asked.area !== 'failed') return false;
-      const failure = describeFailure(body, ticket.plan.secrets);
-      if (ticket.grant)
-        conclude(site, ticket, asked.area === 'failed' ? `the installer ${failure}` : undefined);
-      else if (ticket.plan.spec.policy === 'Once') return false;
-      else if (asked.area === 'done') timeline.add(asked.name, 'booted', 'reported that it is up');
-      else timeline.add(asked.name, 'failed', failure);
-      return true;
+      const answer = answerReport(site, request, body, adopt);
+      return typeof answer === 'boolean' ? answer : formatSteps(answer);
     },
   };
+}
+
+/** The steps that the machine is to carry out or, for a report that gets none, whether its URL exists. */
+export function answerReport(
+  site: BootSite,
+  request: FileRequest,
+  body: string,
+  adopt?: Adopt,
+): Step[] | boolean {
+  const { machines } = site;
+  const { timeline } = machines;
+  const { path, link, tls } = request;
+  const asked = parseBootPath(path);
+  if (asked.under === 'mac' && asked.file === HARDWARE_REPORT && !asked.probe)
+    return tls
+      ? answerHardware(site, asked.mac, { link, key: tls.key }, body, adopt)
+      : saying('restart', "it runs another version of the installer than the agent's");
+  const job = jobOf(site, asked, request);
+  if (job) return takeJobReport(site, job, body);
+  const node = callerOf(site, asked, request);
+  if (node && asked.under === 'node') return takeNodeReport(site, node, asked.area, body);
+  if (asked.under !== 'token' || asked.rest.length) return false;
+  const ticket = machines.redeem(asked.name, asked.token);
+  if (!ticket || ticket.plan.spec.image) return false;
+  if (asked.area !== 'done' && asked.area !== 'failed') return false;
+  const failure = describeFailure(body, ticket.plan.secrets);
+  if (ticket.grant) conclude(site, ticket, asked.area === 'failed' ? `the installer ${failure}` : undefined);
+  else if (ticket.plan.spec.policy === 'Once') return false;
+  else if (asked.area === 'done') timeline.add(asked.name, 'booted', 'reported that it is up');
+  else timeline.add(asked.name, 'failed', failure);
+  return true;
 }
 
 function conclude({ machines }: BootSite, { active }: Ticket, failure: string | undefined): void {
@@ -90,7 +99,7 @@ async function mendPiece({ assets, planner }: BootSite, plan: Plan, name: string
 
 const corruptPiece = (cause: string): string | undefined => /is corrupt at (\d+) MiB$/.exec(cause)?.[1];
 
-function takeNodeReport(site: BootSite, node: Caller, area: string, body: string): string | boolean {
+function takeNodeReport(site: BootSite, node: Caller, area: string, body: string): Step[] | boolean {
   const { machines, store } = site;
   const plan = activeOf(machines.view, node.box)?.plan;
   const journal = machines.services.journals.get(node.box.id);
@@ -102,7 +111,7 @@ function takeNodeReport(site: BootSite, node: Caller, area: string, body: string
     const failed = store.boxes.get(node.box.id)?.system?.failed;
     if (plan && failed && failed.attempt !== node.box.system?.failed?.attempt)
       void mendPiece(site, plan, corruptPiece(failed.reason));
-    return formatSteps(steps);
+    return steps;
   } catch (error) {
     if (error instanceof BadReport) return false;
     throw error;
@@ -114,13 +123,13 @@ function takeJobReport(
   site: BootSite,
   { ticket, channel, node, area }: JobRequest,
   body: string,
-): string | boolean {
+): Step[] | boolean {
   const { grant, plan, active } = ticket;
   if (area === 'partitions') {
     const steps = node
       ? answerStagedPartitions(site, node, ticket, body)
       : answerPartitions(site, ticket, channel, body);
-    return steps ? formatSteps(steps) : false;
+    return steps ?? false;
   }
   // The first line is the step that it is at, and the rest of a failure is the end of its log.
   const [doing = '', ...log] = withoutSecrets(body, plan)
