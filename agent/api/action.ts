@@ -22,8 +22,13 @@ export const action = z.discriminatedUnion('verb', [
   z.object({ verb: z.literal('replace'), site, name: dnsName, macs: z.array(mac).min(1).max(16), otherBox }),
   // It takes no vars: templates could make an image's URL or a root password of them.
   z.object({
-    ...{ verb: z.literal('adopt'), site, mac, otherBox },
-    ...{ name: dnsName.optional(), pxe: dnsName.optional(), address: hostAddress.optional() },
+    verb: z.literal('adopt'),
+    site,
+    mac,
+    otherBox,
+    name: dnsName.optional(),
+    pxe: dnsName.optional(),
+    address: hostAddress.optional(),
     role: z.enum(['agent', 'server']).optional(),
   }),
   z.object({ verb: z.enum(['pause', 'resume', 'undo']), rollout: dnsName }),

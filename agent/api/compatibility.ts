@@ -18,7 +18,10 @@ export const PREVIOUS_SPEC: Readable = {
   ...fields('files vars secrets upgrade manifests suspend'),
   policy: ['Once', 'Always'],
   boot: {
-    ...{ arch, kernel: asset, initrds: asset, args: true },
+    arch,
+    kernel: asset,
+    initrds: asset,
+    args: true,
     grub: { shim: asset, image: asset },
     ipxe: { bios: asset, uefi: asset },
   },

@@ -40,23 +40,15 @@ const network = z
     leaseTime: durationMs.prefault('12h').describe('How long a lease lasts.'),
   })
   .superRefine(({ dhcp, range, subnet, unknown, sayNoIpv6Router }, context) => {
+    const refuse = (key: string, message: string): void =>
+      context.addIssue({ code: 'custom', path: [key], message });
+    const NEEDS_DHCP = 'needs "dhcp: proxy" or "dhcp: server"';
     if (sayNoIpv6Router && (dhcp === 'none' || subnet))
-      context.addIssue({
-        code: 'custom',
-        path: ['sayNoIpv6Router'],
-        message: 'needs "dhcp: proxy" or "dhcp: server", on the interface\'s own subnet',
-      });
-    if (unknown === 'inspect' && dhcp === 'none')
-      context.addIssue({
-        code: 'custom',
-        path: ['unknown'],
-        message: 'needs "dhcp: proxy" or "dhcp: server"',
-      });
-    const refuse = (message: string): void => context.addIssue({ code: 'custom', path: ['range'], message });
-    if (range && dhcp !== 'server') refuse('a range needs "dhcp: server"');
-    if (range && subnet && !(inSubnet(range.first, subnet) && inSubnet(range.last, subnet))) {
-      refuse(`lies outside ${subnet.address}/${subnet.prefix}`);
-    }
+      refuse('sayNoIpv6Router', `${NEEDS_DHCP}, on the interface's own subnet`);
+    if (unknown === 'inspect' && dhcp === 'none') refuse('unknown', NEEDS_DHCP);
+    if (range && dhcp !== 'server') refuse('range', 'a range needs "dhcp: server"');
+    if (range && subnet && !(inSubnet(range.first, subnet) && inSubnet(range.last, subnet)))
+      refuse('range', `lies outside ${subnet.address}/${subnet.prefix}`);
   })
   .transform(({ leaseTime, ...rest }) => ({ ...rest, leaseTimeMs: leaseTime }));
 

@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import { defineCrd } from './crd.ts';
+import { type Column, defineCrd } from './crd.ts';
 import type { KubeObject } from './object.ts';
 import { pxeStatus } from './status.ts';
 
@@ -98,7 +98,7 @@ export const fleetStatus = z.strictObject({
 export type FleetStatus = z.output<typeof fleetStatus>;
 
 export function fleetCrd(): KubeObject {
-  const count = (name: string, field: string): { name: string; jsonPath: string; type: 'integer' } => ({
+  const count = (name: string, field: string): Column => ({
     name,
     jsonPath: `.status.${field}`,
     type: 'integer',

@@ -34,7 +34,13 @@ export type Disk = z.output<typeof disk>;
 
 /** What templates see of a box that has not reported. It has one NIC and one disk, so that `disks[0]` renders. */
 export const UNREPORTED: Hardware = {
-  ...{ vendor: '', product: '', serial: '', uuid: '', processor: '', cores: 0, memoryBytes: 0 },
+  vendor: '',
+  product: '',
+  serial: '',
+  uuid: '',
+  processor: '',
+  cores: 0,
+  memoryBytes: 0,
   nics: [{ name: '', mac: '' }],
   disks: [
     {

@@ -69,7 +69,7 @@ export const KEPT_PATHS = [
   ...['/etc/rancher/node', '/var/lib/rancher', '/var/lib/kubelet', '/var/lib/longhorn'],
   ...['/var/openebs', '/var/lib/pxelet', '/var/log', '/home'],
 ];
-export const DATA_MOUNT = '/var/lib/pxelet-data';
+const DATA_MOUNT = '/var/lib/pxelet-data';
 
 /** Folders that an upgrade must replace, or that are not on the disk. */
 const SYSTEM_PATHS = [

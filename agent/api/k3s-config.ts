@@ -1,6 +1,6 @@
 /** The keys of k3s's config.yaml. Each is a flag of pkg/cli/cmds/server.go or agent.go in k3s's source. */
 import * as z from 'zod';
-import { closest } from '../lib/input/problems.ts';
+import { closest, type Problem } from '../lib/input/problems.ts';
 import { isRecord } from '../lib/json.ts';
 import { TEMPLATE } from './values.ts';
 
@@ -167,14 +167,9 @@ const REFUSED_SWITCHES = new Map([
   ['cluster-reset', 'k3s would reset the cluster and exit at every start: remove it, and run that by hand'],
 ]);
 
-export interface K3sProblem {
-  path: (string | number)[];
-  message: string;
-}
-
 /** What k3s would exit on, skip or misread. A template is judged as far as it can be before it is rendered. */
-export function k3sConfigProblems(config: Record<string, unknown>): K3sProblem[] {
-  return Object.entries(config).flatMap(([key, value]): K3sProblem[] => {
+export function k3sConfigProblems(config: Record<string, unknown>): Problem[] {
+  return Object.entries(config).flatMap(([key, value]): Problem[] => {
     const flag = flagOf(key);
     const isOn = /^"?(1|t|true)"?$/i.test(JSON.stringify(value));
     const ofKey = isKnownK3sKey(key)
@@ -191,7 +186,8 @@ export function k3sConfigProblems(config: Record<string, unknown>): K3sProblem[]
 
 /** `machines[].k3s`. */
 export const k3sConfig = z.record(z.string(), z.unknown()).superRefine((config, context) => {
-  for (const problem of k3sConfigProblems(config)) context.addIssue({ code: 'custom', ...problem });
+  for (const { path, message } of k3sConfigProblems(config))
+    context.addIssue({ code: 'custom', path: [...path], message });
 });
 
 /** `k3s.config`, which every machine gets. */

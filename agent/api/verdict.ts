@@ -104,12 +104,12 @@ export function standingOf(status: Partial<MachineStatus>): Omit<Standing, 'name
 export const needsPerson = ({ holds = [] }: Partial<MachineStatus>): boolean =>
   holds.some(({ rule, passing }) => !passing && rule !== 'Plan' && rule !== 'Halt');
 
-const TROUBLES: Record<Trouble['state'], [noun: string, what: string]> = {
-  Failed: ['install', 'failed'],
-  Unhealthy: ['machine', 'unhealthy'],
-  Halted: ['restart', 'halted'],
-  Stalled: ['boot', 'stalled'],
-};
+const TROUBLES: [state: Trouble['state'], noun: string, what: string][] = [
+  ['Failed', 'install', 'failed'],
+  ['Unhealthy', 'machine', 'unhealthy'],
+  ['Halted', 'restart', 'halted'],
+  ['Stalled', 'boot', 'stalled'],
+];
 
 const WARNED: Record<MachineWarning['about'], string> = {
   Disk: 'with a nearly full disk',
@@ -120,9 +120,11 @@ const WARNED: Record<MachineWarning['about'], string> = {
 
 const CAUSES_SHOWN = 3;
 
+type CauseOf = (machine: Standing) => string | undefined;
+
 /** Machines that have the same cause are named together. */
-function causesOf(machines: Standing[]): string {
-  const groups = [...groupBy(machines, ({ cause = '' }) => cause)];
+function causesOf(machines: Standing[], causeOf?: CauseOf): string {
+  const groups = [...groupBy(machines, (one) => causeOf?.(one) ?? '')];
   const told = groups
     .slice(0, CAUSES_SHOWN)
     .map(([cause, some]) => listed(some.map(({ name }) => name)) + (cause && ` (${cause})`));
@@ -130,40 +132,40 @@ function causesOf(machines: Standing[]): string {
   return told.join(', ') + (more > 0 ? ` and ${figure(more)} more` : '');
 }
 
-const isCalm = ({ phase, trouble, warnings, armed, isWaiting }: Standing): boolean =>
-  phase !== 'Installing' && !trouble && !warnings?.length && !armed && !isWaiting;
-
 export function machineConcerns(machines: Standing[]): Concern[] {
-  // As at nearly each of a fleet's thousands of sites.
-  if (machines.every(isCalm)) return [];
-  const about = (subject: string, some: Standing[], level: Level, noun: string, what: string): Concern[] => {
-    if (some.length === 0) return [];
-    const sorted = some.toSorted(({ name: a }, { name: b }) => a.length - b.length || (a < b ? -1 : 1));
-    const fix = level === 'notice' ? undefined : `see "pxelet describe machine ${sorted[0]?.name}"`;
+  const concerns: Concern[] = [];
+  function add(
+    subject: string,
+    level: Level,
+    noun: string,
+    what: string,
+    has: (one: Standing) => unknown,
+    causeOf?: CauseOf,
+  ): void {
+    const some = machines
+      .filter(has)
+      .sort(({ name: a }, { name: b }) => a.length - b.length || (a < b ? -1 : 1));
+    if (some.length === 0) return;
+    const fix = level === 'notice' ? undefined : `see "pxelet describe machine ${some[0]?.name}"`;
     const summary = `${counted(some.length, noun)} ${what}`;
-    return [{ level, check: 'machines', subject, summary, detail: causesOf(sorted), fix }];
-  };
-  const warned = (wanted: MachineWarning['about']): Standing[] =>
-    machines.flatMap((one) => {
-      const cause = one.warnings?.find((warning) => warning.about === wanted)?.message;
-      return cause ? { ...one, cause } : [];
-    });
-  const troubled = groupBy(machines, ({ trouble }) => trouble);
-  const installing = machines.filter(({ phase, trouble }) => phase === 'Installing' && !trouble);
-  const armed = machines.flatMap((one) => (one.armed ? { ...one, cause: undefined } : []));
-  const waiting = machines.flatMap((one) => (one.isWaiting ? { ...one, cause: one.waitsFor } : []));
-  const stuck = waiting.filter((one) => one.needsPerson && !one.trouble);
-  const queued = waiting.filter((one) => !one.needsPerson || one.trouble);
-  return [
-    ...(Object.keys(TROUBLES) as Trouble['state'][]).flatMap((state) =>
-      about(state, troubled.get(state) ?? [], 'warning', ...TROUBLES[state]),
-    ),
-    ...about('Held back', stuck, 'warning', 'machine', 'waiting for a person'),
-    ...WARNINGS.flatMap((kind) => about('Warnings', warned(kind), 'warning', 'machine', WARNED[kind])),
-    ...about('Installing', installing, 'notice', 'install', 'running'),
-    ...about('To be wiped', armed, 'notice', 'machine', 'to be wiped at the next network boot'),
-    ...about('Held back', queued, 'notice', 'machine', 'held back'),
-  ];
+    concerns.push({ level, check: 'machines', subject, summary, detail: causesOf(some, causeOf), fix });
+  }
+  const isStuck = (one: Standing): unknown => one.isWaiting && one.needsPerson && !one.trouble;
+  const isQueued = (one: Standing): unknown => one.isWaiting && !isStuck(one);
+  const waitsFor: CauseOf = (one) => one.waitsFor;
+  const cause: CauseOf = (one) => one.cause;
+
+  for (const [state, noun, what] of TROUBLES)
+    add(state, 'warning', noun, what, (one) => one.trouble === state, cause);
+  add('Held back', 'warning', 'machine', 'waiting for a person', isStuck, waitsFor);
+  for (const kind of WARNINGS) {
+    const warning: CauseOf = (one) => one.warnings?.find(({ about }) => about === kind)?.message;
+    add('Warnings', 'warning', 'machine', WARNED[kind], warning, warning);
+  }
+  add('Installing', 'notice', 'install', 'running', (one) => one.phase === 'Installing' && !one.trouble);
+  add('To be wiped', 'notice', 'machine', 'to be wiped at the next network boot', (one) => one.armed);
+  add('Held back', 'notice', 'machine', 'held back', isQueued, waitsFor);
+  return concerns;
 }
 
 /** A PXE that is not ready for one of these reasons is making progress. */

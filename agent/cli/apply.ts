@@ -85,7 +85,7 @@ export function diffCommand(parent: Command): void {
     )
     .action(async ({ filename, replace }: ApplyOptions, command: Command) => {
       process.exitCode = 2;
-      const { createTwoFilesPatch, FILE_HEADERS_ONLY } = await import('diff');
+      const { FILE_HEADERS_ONLY, formatPatch, structuredPatch } = await import('diff');
       const { pxes, secrets } = await submit(await callerOf(command), await readAll(filename), {
         replace,
         dryRun: true,
@@ -95,18 +95,9 @@ export function diffCommand(parent: Command): void {
 
       for (const { name, change } of changed(secrets)) print(`secret/${name} would be ${change}`);
       for (const { name, change, before, after, notes, wipes, upgrades } of changed(pxes)) {
-        const options = { headerOptions: FILE_HEADERS_ONLY };
-        print(
-          createTwoFilesPatch(
-            `stored/${name}`,
-            `given/${name}`,
-            sorted(before),
-            sorted(after),
-            undefined,
-            undefined,
-            options,
-          ).trimEnd(),
-        );
+        const [from, to] = [`stored/${name}`, `given/${name}`];
+        const patch = structuredPatch(from, to, sorted(before), sorted(after));
+        print(formatPatch(patch, FILE_HEADERS_ONLY).trimEnd());
         print(`pxe/${name} would be ${change}`);
         printNotes(notes);
         printWipes(wipes);

@@ -1,7 +1,7 @@
 /** The commands backup and restore. */
 import { buffer } from 'node:stream/consumers';
 import type { Command } from 'commander';
-import type { Config } from '../api/config.ts';
+import { type Config, configuredPeers } from '../api/config.ts';
 import { configPath } from '../daemon/config.ts';
 import { systemClock } from '../lib/clock.ts';
 import type { Restored } from '../site/edits/restore.ts';
@@ -77,7 +77,7 @@ async function requireStopped(client: Client, configFile: string): Promise<void>
   throw new Error('the agent is running: stop it first, with "systemctl stop pxelet"');
 }
 
-function report({ pxes, oldStore, recordsKept }: Restored, { cluster, hub }: Config): void {
+function report({ pxes, oldStore, recordsKept }: Restored, config: Config): void {
   for (const { name, suspended, wipes } of pxes) {
     print(`pxe/${name} restored${suspended ? ', and suspended' : ''}`);
     printWipes(wipes);
@@ -85,7 +85,7 @@ function report({ pxes, oldStore, recordsKept }: Restored, { cluster, hub }: Con
   if (oldStore) print(`The old store is in ${oldStore}.`);
   if (!recordsKept)
     warn('warning: an old store is missing or unreadable, so installs since the backup may be unknown');
-  const peers = [...(cluster.kubeconfig ? ['the cluster'] : []), ...(hub ? ['the hub'] : [])];
+  const peers = configuredPeers(config).map((peer) => `the ${peer}`);
   if (peers.length > 0)
     print(`No install starts until the install records of ${peers.join(' and ')} are read.`);
   const installs = pxes.some(({ wipes }) => wipes.some(({ why }) => why !== 'netboot'));

@@ -5,7 +5,7 @@ import { describeSystem, healthOf, upToDateOf, summaryOf } from '../api/machine.
 import type { ImageContents } from '../api/status.ts';
 import { parseMac } from '../lib/mac.ts';
 import { formatSize } from '../lib/units.ts';
-import { type Caller, callerOf } from './shared/client.ts';
+import { type Caller, callerOf, getPxe } from './shared/client.ts';
 import { examples } from './shared/options.ts';
 import { type Cell, print, table, time } from './shared/output.ts';
 
@@ -140,8 +140,7 @@ function describeImage(contents: ImageContents | undefined): void {
 }
 
 async function describePxe(client: Caller, name: string): Promise<void> {
-  const pxe = (await client.call('pxes')).find(({ metadata }) => metadata.name === name);
-  if (!pxe) throw new Error(`there is no PXE ${name}: "pxelet get pxes" lists them`);
+  const pxe = await getPxe(client, name);
   const { conditions, image, conflicts, inventory } = pxe.status;
   const machines = (await client.call('machines')).filter(({ spec }) => spec.pxe === name);
   fields({

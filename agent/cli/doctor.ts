@@ -20,10 +20,8 @@ export function doctorCommand(parent: Command): void {
     .addHelpText('after', examples('pxelet doctor', 'pxelet doctor ports dhcp', 'pxelet doctor -o json'))
     .action(async (checks: CheckName[], { output }: { output?: Format }, command: Command) => {
       const wanted = CHECK_NAMES.filter((name) => checks.length === 0 || checks.includes(name));
-      const { findings, verdict } = await (isFromHub(command) ? examineFromHub : examineHere)(
-        command,
-        wanted,
-      );
+      const examine = isFromHub(command) ? examineFromHub : examineHere;
+      const { findings, verdict } = await examine(command, wanted);
       const healthy = findings.every(({ result }) => result !== 'fault');
       const title = checks.length === 0 ? verdict : undefined;
       if (output) printAs(output, { healthy, title, findings });
@@ -56,10 +54,10 @@ async function examineFromHub(command: Command, checks: CheckName[]): Promise<Ex
   return { findings: examineReported(status, checks), verdict: status.verdict.title };
 }
 
-const PATIENCE_S = 20;
+const TIMEOUT_S = 20;
 
 async function askAgent(client: Client): Promise<Pick<Subject, 'agent' | 'silence'>> {
-  const deadline = AbortSignal.timeout(PATIENCE_S * 1000);
+  const deadline = AbortSignal.timeout(TIMEOUT_S * 1000);
   try {
     return {
       agent: {
@@ -74,7 +72,7 @@ async function askAgent(client: Client): Promise<Pick<Subject, 'agent' | 'silenc
   } catch (error) {
     if (error instanceof NotRunningError) return {};
     return {
-      silence: deadline.aborted ? `the agent gave no answer within ${PATIENCE_S} s` : messageOf(error),
+      silence: deadline.aborted ? `the agent gave no answer within ${TIMEOUT_S} s` : messageOf(error),
     };
   }
 }

@@ -8,7 +8,7 @@ import { messageOf } from '../lib/errors.ts';
 import { decodeText, DocumentError, parseDocuments, toYaml } from '../lib/input/documents.ts';
 import { isRecord } from '../lib/json.ts';
 import type { PxeView } from '../site/status/views.ts';
-import { type Caller, callerOf } from './shared/client.ts';
+import { type Caller, callerOf, getPxe } from './shared/client.ts';
 import { FindingsError, submit } from './shared/documents.ts';
 import { examples, pxeName } from './shared/options.ts';
 import { print, printEdits } from './shared/output.ts';
@@ -25,8 +25,7 @@ export function editCommand(parent: Command): void {
     .action(async (words: string[], _options: object, command: Command) => {
       const name = pxeName(words);
       const client = await callerOf(command);
-      const pxe = (await client.call('pxes')).find(({ metadata }) => metadata.name === name);
-      if (!pxe) throw new Error(`there is no PXE ${name}: "pxelet get pxes" lists them`);
+      const pxe = await getPxe(client, name);
 
       const file = join(mkdtempSync(join(tmpdir(), 'pxelet-')), `${name}.yaml`);
       try {

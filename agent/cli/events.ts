@@ -41,31 +41,29 @@ export function eventsCommand(parent: Command): void {
     .option('-f, --follow', 'go on printing steps as they happen')
     .addOption(new Option('-o, --output <format>', 'print one JSON object a line').choices(['json']))
     .addHelpText('after', examples('pxelet events --follow', 'pxelet events node-1'))
-    .action(
-      async (
-        machine: string | undefined,
-        options: { follow?: boolean; output?: 'json' },
-        command: Command,
-      ) => {
-        const client = await callerOf(command);
-        if (
-          machine !== undefined &&
-          !(await client.call('machines')).some(({ metadata }) => metadata.name === machine)
-        ) {
-          throw new Error(`no machine ${machine} is served: "pxelet get machines" lists them`);
-        }
-        const show = (step: Step): void => print(options.output ? JSON.stringify(step) : stepLine(step));
-        if (!options.follow) return (await stepsOf(client, machine)).forEach(show);
+    .action(events);
+}
 
-        // Nobody reads any more.
-        process.stdout.on('error', () => process.exit());
-        if (isFromHub(command)) return followFromHub(client, machine, show);
-        const input = await (
-          await clientOf(command)
-        ).open(`/events?${new URLSearchParams(machine ? { machine } : {}).toString()}`);
-        const lines = createInterface({ input }).on('line', (line) => show(JSON.parse(line) as Step));
-        await new Promise((resolve) => lines.on('error', resolve).on('close', () => resolve(undefined)));
-        throw new Error('the agent has stopped');
-      },
-    );
+async function events(
+  machine: string | undefined,
+  { follow, output }: { follow?: boolean; output?: 'json' },
+  command: Command,
+): Promise<void> {
+  const client = await callerOf(command);
+  if (
+    machine !== undefined &&
+    !(await client.call('machines')).some(({ metadata }) => metadata.name === machine)
+  )
+    throw new Error(`no machine ${machine} is served: "pxelet get machines" lists them`);
+  const show = (step: Step): void => print(output ? JSON.stringify(step) : stepLine(step));
+  if (!follow) return (await stepsOf(client, machine)).forEach(show);
+
+  // The reader has closed the pipe.
+  process.stdout.on('error', () => process.exit());
+  if (isFromHub(command)) return followFromHub(client, machine, show);
+  const agent = await clientOf(command);
+  const input = await agent.open(`/events?${new URLSearchParams(machine ? { machine } : {}).toString()}`);
+  const lines = createInterface({ input }).on('line', (line) => show(JSON.parse(line) as Step));
+  await new Promise((resolve) => lines.on('error', resolve).on('close', () => resolve(undefined)));
+  throw new Error('the agent has stopped');
 }

@@ -7,7 +7,7 @@ import type { Operations } from '../daemon/admin/operations.ts';
 import { formatDuration } from '../lib/units.ts';
 import { type Caller, callerOf } from './shared/client.ts';
 import { examples, type Format, outputOption } from './shared/options.ts';
-import { age, type Cell, print, printAs, size, table, time, warn } from './shared/output.ts';
+import { age, type Cell, print, printAs, printList, size, table, time, warn } from './shared/output.ts';
 import { percentOf } from './shared/progress.ts';
 
 type Kind =
@@ -66,8 +66,7 @@ const COLUMNS: { [K in Kind]: Record<string, (item: Item<K>) => Cell> } = {
   assets: {
     NAME: ({ name }) => name,
     SHA256: ({ sha256 }) => sha256?.slice(0, 12),
-    SIZE: (asset) =>
-      (asset.size ?? asset.totalBytes) === undefined ? undefined : size(asset.size ?? asset.totalBytes ?? 0),
+    SIZE: ({ totalBytes, size: bytes = totalBytes }) => (bytes === undefined ? undefined : size(bytes)),
     SOURCE: ({ source }) => source,
     STATE: (asset) =>
       asset.state === 'downloading'
@@ -147,7 +146,8 @@ async function show(
 
   // As with kubectl, a resource that is asked for by name comes without a list around it.
   const single = name !== undefined && (kind === 'pxes' || kind === 'machines');
-  if (output) printAs(output, single ? items[0] : { apiVersion: 'v1', kind: 'List', items });
+  if (output && single) printAs(output, items[0]);
+  else if (output) printList(output, items);
   else if (items.length) print(table([Object.keys(columns), ...items.map(rowOf)]));
   else warn(`No ${kind} found.`);
 }

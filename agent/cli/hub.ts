@@ -1,6 +1,8 @@
 /** The commands for the hub, and of them hub run, enroll and revoke. */
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { checkSiteVars } from '../hub/site-vars.ts';
+import type { KubeClient } from '../kube/client.ts';
+import { counted } from '../lib/words.ts';
 import { hubRolloutCommand } from './hub/rollout.ts';
 import { hubRunCommand } from './hub/run-command.ts';
 import { hubSitesCommand, hubStatusCommand } from './hub/status.ts';
@@ -33,6 +35,14 @@ export function hubCommand(parent: Command): void {
 }
 
 type Labels = Record<string, string>;
+
+interface EnrollOptions extends HubOptions {
+  ttl: number;
+  server?: string;
+  label?: Labels;
+  var?: Vars;
+  replace?: boolean;
+}
 
 /** The API server checks the spelling. */
 function labelArgument(text: string, earlier: Labels = {}): Labels {
@@ -68,38 +78,28 @@ function hubEnrollCommand(parent: Command): void {
         'pxelet hub enroll ship-7 --ttl 7d --server https://hub.example:6443 > hub.kubeconfig',
       ),
     )
-    .action(
-      (
-        site: string,
-        options: HubOptions & { ttl: number; server?: string; label?: Labels; var?: Vars; replace?: boolean },
-      ) =>
-        withHub(options, async (client) => {
-          const { enrollSite, installHub, issueBootstrap } = await import('../hub/enroll.ts');
-          const { enrolledIdentity } = await import('../hub/rbac.ts');
-          const { revokeSite } = await import('../hub/revoke.ts');
-          const { server = client.server, ttl: ttlMs } = options;
-          checkSiteVars(options.var ?? {});
-          await installHub(client);
-          const wasEnrolled = await enrolledIdentity(client, site);
-          if (wasEnrolled && options.replace) await revokeSite(client, site);
-          const { kubeconfig, expiresAt } = await issueBootstrap(
-            client,
-            await enrollSite(client, site, options.label, options.var),
-            {
-              server,
-              ttlMs,
-            },
-          );
-          printAs('yaml', kubeconfig);
-          warn(`site/${site} enrolled. Run "pxelet setup --hub FILE" there before ${expiresAt}.`);
-          if (wasEnrolled && options.replace) warn('Its earlier credentials no longer work.');
-          else if (wasEnrolled)
-            warn(
-              'warning: it was enrolled before, and the box that it had keeps its access: --replace ends that',
-            );
-          warnOfLoopback(server);
-        }),
+    .action((site: string, options: EnrollOptions) =>
+      withHub(options, (client) => enroll(client, site, options)),
     );
+}
+
+async function enroll(client: KubeClient, site: string, options: EnrollOptions): Promise<void> {
+  const { enrollSite, installHub, issueBootstrap } = await import('../hub/enroll.ts');
+  const { enrolledIdentity } = await import('../hub/rbac.ts');
+  const { revokeSite } = await import('../hub/revoke.ts');
+  const { server = client.server, ttl: ttlMs, replace } = options;
+  checkSiteVars(options.var ?? {});
+  await installHub(client);
+  const wasEnrolled = await enrolledIdentity(client, site);
+  if (wasEnrolled && replace) await revokeSite(client, site);
+  const identity = await enrollSite(client, site, options.label, options.var);
+  const { kubeconfig, expiresAt } = await issueBootstrap(client, identity, { server, ttlMs });
+  printAs('yaml', kubeconfig);
+  warn(`site/${site} enrolled. Run "pxelet setup --hub FILE" there before ${expiresAt}.`);
+  if (wasEnrolled && replace) warn('Its earlier credentials no longer work.');
+  else if (wasEnrolled)
+    warn('warning: it was enrolled before, and the box that it had keeps its access: --replace ends that');
+  warnOfLoopback(server);
 }
 
 function hubRevokeCommand(parent: Command): void {
@@ -119,8 +119,9 @@ function hubRevokeCommand(parent: Command): void {
       withHub(options, async (client) => {
         const { revokeSite } = await import('../hub/revoke.ts');
         const { revoked, releasedPxes } = await revokeSite(client, site);
-        const released = `${releasedPxes} ${releasedPxes === 1 ? 'PXE' : 'PXEs'} released`;
-        print(`site/${site} ${revoked ? 'revoked' : 'is not enrolled'}, ${released}`);
+        print(
+          `site/${site} ${revoked ? 'revoked' : 'is not enrolled'}, ${counted(releasedPxes, 'PXE')} released`,
+        );
         if (!revoked) warn('warning: if the site has an ordinary kubeconfig, take its rights away yourself');
       }),
     );

@@ -2,6 +2,7 @@
 import { type Command, Option } from 'commander';
 import { readBytes } from '../lib/input/files.ts';
 import type { Mac } from '../lib/mac.ts';
+import { counted } from '../lib/words.ts';
 import type { AdoptOptions } from '../site/edits/machines.ts';
 import { callerOf, clientOf } from './shared/client.ts';
 import { examples, macArgument, varArgument, type Vars } from './shared/options.ts';
@@ -70,7 +71,7 @@ export function importCommand(parent: Command): void {
         pxe,
         machines.map((machine) => ({ ...machine, installed })),
       );
-      print(`read ${machines.length} ${machines.length === 1 ? 'machine' : 'machines'}`);
+      print(`read ${counted(machines.length, 'machine')}`);
       printNotes(notes);
       for (const warning of warnings) warn(`warning: ${warning}`);
       printEdits(results);
@@ -100,10 +101,8 @@ export function upgradeCommand(parent: Command): void {
     .addHelpText('after', examples('pxelet upgrade workers --dry-run', 'pxelet upgrade workers'))
     .action(async (pxe: string, { dryRun }: { dryRun?: boolean }, command: Command) => {
       const results = await (await callerOf(command)).call('upgrade', pxe, dryRun);
-      const [wipes, upgrades] = [
-        results.flatMap((one) => one.wipes),
-        results.flatMap((one) => one.upgrades ?? []),
-      ];
+      const wipes = results.flatMap((one) => one.wipes);
+      const upgrades = results.flatMap((one) => one.upgrades ?? []);
       if (dryRun) {
         printWipes(wipes);
         printUpgrades(upgrades);

@@ -14,11 +14,8 @@ export function powerCommand(parent: Command): void {
     .argument('<name>', 'the machine')
     .addHelpText('after', examples('pxelet power status node-1', 'pxelet power cycle node-1'))
     .action(async (action: PowerAction, name: string, _options: object, command: Command) => {
-      const {
-        state,
-        armed,
-        disk = INSTALLERS_CHOICE,
-      } = await (await clientOf(command)).call('power', name, action);
+      const client = await clientOf(command);
+      const { state, armed, disk = INSTALLERS_CHOICE } = await client.call('power', name, action);
       const unseen = action === 'status' ? 'cannot tell whether it is on' : 'was told to start';
       print(`${name} ${state === 'unknown' ? unseen : `is ${state}`}`);
       if (armed) print(`  ${name} ${WILL_BE_WIPED}, on ${disk}`);

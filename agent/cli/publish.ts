@@ -5,6 +5,7 @@ import { BadImage } from '../assets/images/bad-image.ts';
 import { parseHttpUrl } from '../assets/url.ts';
 import { examples, type Format, outputOption } from './shared/options.ts';
 import { printAs, size, warn } from './shared/output.ts';
+import { interruption } from './shared/signals.ts';
 
 interface Options {
   to: string;
@@ -34,13 +35,12 @@ async function run(
   { to, url, versions, asIs = false, output = 'yaml' }: Options,
 ): Promise<void> {
   const { publish } = await import('../assets/deltas/publish.ts');
-  // Ending by the signal itself would leave temporary files in the server's folder.
-  const stop = new AbortController();
-  for (const signal of ['SIGINT', 'SIGTERM'])
-    process.once(signal, () => stop.abort(new Error(`stopped before ${path} was published`)));
-
   const file = await publish({
-    ...{ path, to, versions, asIs, signal: stop.signal },
+    path,
+    to,
+    versions,
+    asIs,
+    signal: interruption(`stopped before ${path} was published`),
     onUnpack: (format) =>
       warn(`${path} is compressed (${format}), so its raw disk is published, with another SHA-256`),
     onDelta(from, bytes) {

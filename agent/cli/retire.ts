@@ -12,8 +12,10 @@ const LOOK_EVERY_MS = 500;
 async function follow(client: Caller, name: string, known: Set<string>): Promise<void> {
   for (; ; await sleep(LOOK_EVERY_MS)) {
     const status = (await client.call('machines')).find(({ metadata }) => metadata.name === name)?.status;
-    for (const line of (await client.call('steps', name)).map(stepLine))
-      if (!known.has(line)) print((known.add(line), line));
+    for (const line of (await client.call('steps', name)).map(stepLine)) {
+      if (!known.has(line)) print(line);
+      known.add(line);
+    }
     if (!status) return;
     const stop = status.halted ?? (needsPerson(status) && status.waiting);
     if (stop) throw new Error(`${name} is not retired yet, and waits: ${stop}`);

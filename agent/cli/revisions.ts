@@ -3,7 +3,7 @@ import { type Command, Option } from 'commander';
 import { PEER_NAMES, type PeerName } from '../api/names.ts';
 import { callerOf, clientOf } from './shared/client.ts';
 import { examples, type Format, outputOption, pxeName, revisionArgument } from './shared/options.ts';
-import { print, printAs, printEdits, table, time } from './shared/output.ts';
+import { print, printAs, printEdits, printList, table, time } from './shared/output.ts';
 
 export function historyCommand(parent: Command): void {
   parent
@@ -20,7 +20,7 @@ export function historyCommand(parent: Command): void {
         if (!found) throw new Error(`the history has no revision ${options.revision}`);
         return printAs(options.output ?? 'yaml', { spec: found.spec });
       }
-      if (options.output) return printAs(options.output, { apiVersion: 'v1', kind: 'List', items });
+      if (options.output) return printList(options.output, items);
       const rows = items.map((item) => [item.revision, time(item.at), item.source, item.change]);
       print(table([['REVISION', 'TIME', 'FROM', 'CHANGE'], ...rows]));
     });

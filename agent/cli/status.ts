@@ -2,11 +2,12 @@ import type { Command } from 'commander';
 import { WILL_BE_WIPED } from '../api/machine.ts';
 import { sentenceOf } from '../api/verdict.ts';
 import type { AgentStatus } from '../daemon/admin/snapshot.ts';
+import { counted } from '../lib/words.ts';
 import type { PeerView } from '../site/status/views.ts';
 import type { ReportedStatus } from '../hub/remote/reads.ts';
 import { callerOf } from './shared/client.ts';
 import { examples, type Format, outputOption } from './shared/options.ts';
-import { age, type Cell, print, printAs, table, time } from './shared/output.ts';
+import { age, type Cell, describeCounts, print, printAs, table, time } from './shared/output.ts';
 
 export function statusCommand(parent: Command): void {
   parent
@@ -27,11 +28,6 @@ export function statusCommand(parent: Command): void {
 const section = (title: string, rows: Cell[][], none: string): string =>
   `${title}:\n${table(rows.length ? rows : [[none]], '  ')}`;
 
-const counts = (values: Record<string, number>): string =>
-  Object.entries(values)
-    .flatMap(([key, count]) => (count ? `${count} ${key}` : []))
-    .join(', ');
-
 function describeAgent(status: AgentStatus): string[] {
   const networks = status.networks.map(({ interface: name, subnet, dhcp, address }) => [
     name,
@@ -51,7 +47,7 @@ const describeHeartbeat = ({ connected, version = 'unknown' }: ReportedStatus): 
 
 function describeRequests({ requests }: AgentStatus): string {
   const rows = Object.entries(requests).flatMap(([protocol, outcomes]) =>
-    counts(outcomes) ? [[protocol, counts(outcomes)]] : [],
+    describeCounts(outcomes) ? [[protocol, describeCounts(outcomes)]] : [],
   );
   return section('Requests', rows, 'none yet');
 }
@@ -65,7 +61,7 @@ function describe(status: AgentStatus | ReportedStatus): string {
   const pxes = status.pxes.flatMap(({ name, machines: { total, ...phases }, conditions, ...pxe }) => [
     [
       name,
-      `${'revision' in pxe ? `revision ${String(pxe.revision)}, ` : ''}${total} ${total === 1 ? 'machine' : 'machines'}${total ? `: ${counts(phases)}` : ''}`,
+      `${'revision' in pxe ? `revision ${String(pxe.revision)}, ` : ''}${counted(total, 'machine')}${total ? `: ${describeCounts(phases)}` : ''}`,
     ],
     ...conditions
       .filter((each) => each.status === 'False')

@@ -32,12 +32,9 @@ export function createQueue(options: Options): Queue {
 
   function start(key: string): void {
     waiting.delete(key);
-    if (running.has(key)) again.add(key);
-    else
-      running.set(
-        key,
-        run(key).finally(() => finish(key)),
-      );
+    if (running.has(key)) return void again.add(key);
+    const work = run(key).finally(() => finish(key));
+    running.set(key, work);
   }
 
   function finish(key: string): void {

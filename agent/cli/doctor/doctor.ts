@@ -37,12 +37,11 @@ export async function examine(subject: Subject, checks: readonly CheckName[]): P
     try {
       return (await CHECKS[check](subject)).map((finding) => ({ check, ...finding }));
     } catch (error) {
-      return [
-        {
-          check,
-          ...skipped(`cannot be checked: ${messageOf(error)}`, 'mend the other faults, and run this as root'),
-        },
-      ];
+      const finding = skipped(
+        `cannot be checked: ${messageOf(error)}`,
+        'mend the other faults, and run this as root',
+      );
+      return [{ check, ...finding }];
     }
   };
   return (await Promise.all(checks.map(run))).flat();

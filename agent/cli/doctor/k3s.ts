@@ -3,7 +3,7 @@ import { networkInterfaces } from 'node:os';
 import type { Link } from '../../api/link.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { inSubnet, type Ipv4, parseIpv4 } from '../../lib/ipv4.ts';
-import { fault, type Finding, linksOf, orOk, type Subject, validPxesOf, warning } from './check.ts';
+import { fault, type Finding, linksOf, ok, orOk, type Subject, validPxesOf, warning } from './check.ts';
 
 const NOT_ON_THE_WIRE = /^(localhost|127\..*|0\.0\.0\.0|\[::1?\])$/;
 const SERVER_LABEL = 'node-role.kubernetes.io/control-plane';
@@ -49,7 +49,7 @@ function checkServer(pxe: string, host: string, links: Link[]): Finding | undefi
 
 export async function checkK3s(subject: Subject): Promise<Finding[]> {
   const [servers, links] = [await serversOf(subject), linksOf(subject)];
-  if (servers.length === 0) return orOk([], 'no PXE joins k3s');
+  if (servers.length === 0) return [ok('no PXE joins k3s')];
   const routeless = links.filter(({ network }) => network.dhcp === 'server' && !network.router);
   return orOk(
     [

@@ -41,14 +41,9 @@ export async function checkCluster(subject: Subject): Promise<Finding[]> {
   );
   const renew = 'run "pxelet setup" again';
   if (!kubeconfig) {
-    return joins
-      ? [
-          fault(
-            'a PXE sets spec.k3s, but no cluster is configured to take its join tokens',
-            'run "pxelet setup" on a k3s server',
-          ),
-        ]
-      : [ok('no cluster is configured')];
+    if (!joins) return [ok('no cluster is configured')];
+    const message = 'a PXE sets spec.k3s, but no cluster is configured to take its join tokens';
+    return [fault(message, 'run "pxelet setup" on a k3s server')];
   }
   const roles = [
     ...agentRole(namespace),
@@ -179,14 +174,9 @@ async function checkStrays(client: KubeClient, served: string): Promise<Finding[
     .map(({ metadata }) => metadata)
     .filter(({ namespace, finalizers }) => namespace !== served && !finalizers?.includes(FINALIZER))
     .map(({ namespace, name }) => `${namespace}/${name}`);
-  return strays.length > 0
-    ? [
-        fault(
-          `no agent serves the namespace of the PXE ${listed(strays)}`,
-          `apply it with "-n ${served}", and delete it where it is`,
-        ),
-      ]
-    : [];
+  if (strays.length === 0) return [];
+  const message = `no agent serves the namespace of the PXE ${listed(strays)}`;
+  return [fault(message, `apply it with "-n ${served}", and delete it where it is`)];
 }
 
 /** A missing right, or a missing CRD, has a finding of its own. */

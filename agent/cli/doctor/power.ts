@@ -1,5 +1,4 @@
 /** Each machine's power control. The agent asks, since it has the Secrets and runs under the unit's limits. */
-import type { PxeSpec } from '../../api/pxe.ts';
 import { groupBy } from '../../lib/collections.ts';
 import { counted } from '../../lib/words.ts';
 import { fault, type Finding, ok, orOk, skipped, type Subject, validPxesOf } from './check.ts';
@@ -15,18 +14,13 @@ export async function checkPower(subject: Subject): Promise<Finding[]> {
         'set "unknown: inspect" on a network',
       ),
     );
-  return [
-    ...(await checkSwitches(
-      subject,
-      pxes.map(({ spec }) => spec),
-    )),
-    ...blind,
-  ];
+  const hasPower = pxes.some(({ spec }) => spec.machines.some(({ power }) => power));
+  return [...(await checkSwitches(subject, hasPower)), ...blind];
 }
 
-async function checkSwitches({ agent }: Subject, specs: PxeSpec[]): Promise<Finding[]> {
+async function checkSwitches({ agent }: Subject, hasPower: boolean): Promise<Finding[]> {
   if (!agent) {
-    return specs.some((spec) => spec.machines.some(({ power }) => power))
+    return hasPower
       ? [skipped('only the running agent can ask the BMCs', 'start it, and run this again')]
       : [ok('no machine has a "power"')];
   }

@@ -9,7 +9,7 @@ import { listSites, type SiteSummary } from '../../hub/sites.ts';
 import { formatDuration } from '../../lib/units.ts';
 import { hubClock, type HubOptions, kubeconfigOption, withHub } from '../shared/hub.ts';
 import { examples, type Format, outputOption } from '../shared/options.ts';
-import { type Cell, print, printAs, size, table, warn } from '../shared/output.ts';
+import { type Cell, describeCounts, print, printList, size, table, warn } from '../shared/output.ts';
 import { SYSTEM_HEADINGS, systemRow } from './systems.ts';
 
 type Fleet = FleetStatus & { name: string };
@@ -32,7 +32,7 @@ export function hubStatusCommand(parent: Command): void {
         const now = await hubClock(client);
         for (const { metadata } of items) delete metadata.managedFields;
         const fleets = items.flatMap(fleetOf);
-        if (options.output) printAs(options.output, { apiVersion: 'v1', kind: 'List', items });
+        if (options.output) printList(options.output, items);
         else {
           const sites = await listSites(client, now);
           const text = [describe(fleets), fleets.length > 0 && verdicts(sites), waitingBoxes(sites)]
@@ -67,9 +67,7 @@ function describe(fleets: Fleet[]): string {
       : [];
   }
   const phases = ({ total, ...counts }: Fleet['machines']): string =>
-    [total, ...Object.entries(counts).flatMap(([phase, count]) => (count ? `${count} ${phase}` : []))]
-      .join(', ')
-      .replace(',', ':');
+    [total, describeCounts(counts)].filter((part) => part !== '').join(': ');
 
   return [
     section(['SITES', 'CONNECTED', 'SILENT', 'CONFLICT', 'FAILING', 'MACHINES'], ({ sites, machines }) => [
@@ -127,7 +125,7 @@ export function hubSitesCommand(parent: Command): void {
       withHub(options, async (client) => {
         const now = await hubClock(client);
         const items = await listSites(client, now);
-        if (options.output) return printAs(options.output, { apiVersion: 'v1', kind: 'List', items });
+        if (options.output) return printList(options.output, items);
         if (items.length === 0) return warn('No site yet: see "pxelet hub enroll --help".');
         const headings = [
           'SITE',

@@ -6,6 +6,7 @@ import type { Mac } from '../../lib/mac.ts';
 import type { FileBoot } from '../../netboot/contract.ts';
 import { fileBoot } from '../../netboot/files.ts';
 import { HARDWARE_REPORT } from '../../netboot/installer.ts';
+import { answerReport } from '../../netboot/reports.ts';
 import { seatOf } from '../../site/boxes/identity.ts';
 import type { Seat } from '../../site/boxes/view.ts';
 import { autoAdopt } from '../../site/edits/auto-adopt.ts';
@@ -84,9 +85,8 @@ export function firstBoxBoot(site: Site, { rival, exportStore }: Surroundings): 
     return name === 'restart' ? DONE : finishing(steps);
   }
 
-  const boot = fileBoot(site, { adopt });
   return {
-    ...boot,
+    ...fileBoot(site),
     // Each report commits at once, so that the store's copy has it.
     shareOfReport: undefined,
     report(request, body) {
@@ -98,10 +98,8 @@ export function firstBoxBoot(site: Site, { rival, exportStore }: Surroundings): 
         const refused = !seat?.box.system && refusal(report, request.link);
         if (refused) return formatSteps(refused);
       }
-      const answer = boot.report(request, body);
-      if (typeof answer !== 'string') return answer;
-      const lines = answer.split('\n').filter(Boolean);
-      return formatSteps(adapted(lines.map((line) => line.split('\t') as Step)));
+      const answer = answerReport(site, request, body, adopt);
+      return typeof answer === 'boolean' ? answer : formatSteps(adapted(answer));
     },
   };
 }

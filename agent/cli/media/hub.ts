@@ -1,5 +1,4 @@
 /** What a stick takes from the hub: the site's PXEs, their Secrets, and a credential. */
-import { stringify } from 'yaml';
 import { type SiteIdentity, stickAccountOf } from '../../api/enrolment.ts';
 import { leaseRef } from '../../api/lease.ts';
 import { API_VERSION, SERVER_TOKEN_SECRET, SYNC_LABEL } from '../../api/names.ts';
@@ -8,6 +7,7 @@ import { issueBootstrap } from '../../hub/enroll.ts';
 import { enrolledIdentity } from '../../hub/rbac.ts';
 import { admitStick } from '../../hub/stick.ts';
 import type { KubeClient } from '../../kube/client.ts';
+import { toYaml } from '../../lib/input/documents.ts';
 import { readCopy } from '../../peers/sync/copy.ts';
 import { pull } from '../../peers/sync/pull.ts';
 import type { Site } from '../../site/site.ts';
@@ -61,5 +61,5 @@ export async function issueStickCredential(
     ...options,
     account: stickAccountOf(identity),
   });
-  return { kubeconfig: stringify(kubeconfig), expiresAt };
+  return { kubeconfig: toYaml(kubeconfig), expiresAt };
 }

@@ -81,19 +81,8 @@ export async function writeImage(
     if (core) await file.write(core, 0, core.length, CORE_SECTOR * SECTOR);
     // By a relative path, since mtools reads "@@" and "?" in one.
     const volume = ['-i', `${relative(tree, image)}@@${MIB}`];
-    const geometry = [
-      '-T',
-      bytes / SECTOR,
-      '-h',
-      64,
-      '-s',
-      32,
-      '-H',
-      MIB / SECTOR,
-      '-c',
-      CLUSTER_BYTES / SECTOR,
-    ];
-    await runTool('mformat', [...volume, '-F', '-v', LABEL, ...geometry.map(String), '::'], tree, signal);
+    const geometry = `-T ${bytes / SECTOR} -h 64 -s 32 -H ${MIB / SECTOR} -c ${CLUSTER_BYTES / SECTOR}`;
+    await runTool('mformat', [...volume, '-F', '-v', LABEL, ...geometry.split(' '), '::'], tree, signal);
     await runTool('mcopy', [...volume, '-sQ', ...readdirSync(tree), '::'], tree, signal);
     await file.sync();
   } finally {

@@ -14,9 +14,10 @@ import { collect } from '../../site/plan/planner.ts';
 import type { Site } from '../../site/site.ts';
 import { openDatabase } from '../../site/store/database.ts';
 import { createStore } from '../../site/store/store.ts';
-import { readAll, refuseFindings } from '../shared/documents.ts';
+import { printWarnings, readAll, refuseFindings } from '../shared/documents.ts';
 import { type HubOptions, warnOfLoopback, withHub } from '../shared/hub.ts';
 import { print, size, warn } from '../shared/output.ts';
+import { interruption } from '../shared/signals.ts';
 import { issueStickCredential, newSite, pullSite } from './hub.ts';
 import { runTool, writeImage } from './image.ts';
 import { isFirstServer, openSite, planned } from './site.ts';
@@ -39,8 +40,7 @@ async function applyFiles(site: Site, files: string[]): Promise<void> {
   const documents = await readAll(files);
   const reply = await applyDocuments(siteEditor(site), { documents: documents.map(({ value }) => value) });
   refuseFindings(documents, reply.findings);
-  for (const finding of reply.warnings ?? [])
-    warn(`warning: ${documents[finding.document]?.explain(finding)}`);
+  printWarnings(documents, reply.warnings);
 }
 
 /** The plan that the box with the stick is installed from. */
@@ -133,12 +133,8 @@ function workFolderFor(output: string): string {
 
 export async function makeMedia(own: Config, options: MediaOptions): Promise<void> {
   const { output, site, filename = [] } = options;
-  // Ending by the signal itself would leave Secrets in the work folder.
-  const stop = new AbortController();
-  const { signal } = stop;
-  for (const name of ['SIGINT', 'SIGTERM', 'SIGHUP'])
-    process.once(name, () => stop.abort(new Error(`stopped before ${output} was written`)));
-
+  // The work folder holds Secrets, so it must be removed after a Ctrl-C too.
+  const signal = interruption(`stopped before ${output} was written`);
   const work = workFolderFor(output);
   try {
     await runTool('mformat', ['--version'], work, signal);

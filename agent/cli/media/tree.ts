@@ -1,11 +1,11 @@
 /** Lays out the files of a stick, as installer/stick.cfg and installer/stick.sh expect them. */
 import { mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { stringify } from 'yaml';
 import type { Config } from '../../api/config.ts';
 import { AGENT_FIELD, archOf, type Plan } from '../../api/plan.ts';
 import { EFI } from '../../api/platform.ts';
 import { VERSION } from '../../api/version.ts';
+import { toYaml } from '../../lib/input/documents.ts';
 import { runTool } from './image.ts';
 
 /** In the agent's state folder, on the stick and on the servers alike. */
@@ -60,10 +60,11 @@ export async function layOutStick(
     grubEnvironment({ state: 'new', made: Math.floor(Date.now() / 1000), vlan: plan.spec.network?.vlan }),
   );
   const config = {
-    ...{ stateDir: STATE_IN_BOX, installerDir: 'pxelet-installer' },
+    stateDir: STATE_IN_BOX,
+    installerDir: 'pxelet-installer',
     cluster: { namespace: cluster.namespace },
     hub: hub && { site: hub.site, kubeconfig: join(STATE_IN_BOX, HUB_KUBECONFIG) },
   };
-  write('config.yaml', stringify(config, { version: '1.1' }));
+  write('config.yaml', toYaml(config));
   return arch === 'amd64' ? join(tree, installer, 'stick') : undefined;
 }

@@ -99,12 +99,7 @@ async function bootFile(
     return leased && (offers.some(isOurs) || !expected);
   });
   const ours = survey.offers.find(isOurs);
-  if (isFirst)
-    reportOthers(
-      probe,
-      survey,
-      survey.offers.filter((offer) => offer !== ours),
-    );
+  if (isFirst) reportOthers(probe, survey, ours);
   if (ours) say(`${client.stage === 'ipxe' ? 'iPXE' : 'the firmware'} is offered ${termsOf(ours)}`);
   if (!ours?.file && !expected) return undefined;
   if (!ours?.file) {
@@ -124,10 +119,10 @@ async function bootFile(
   return placeOf(ours.file, link.address);
 }
 
-function reportOthers(probe: Probe, { offers, heardAll }: Survey, others: Offer[]): void {
+function reportOthers(probe: Probe, { offers, heardAll }: Survey, ours: Offer | undefined): void {
   const proxy = probe.link.network.dhcp === 'proxy';
   const warn = (message: string): void => probe.onStep({ protocol: 'dhcp', result: 'warning', message });
-  for (const offer of others) {
+  for (const offer of offers.filter((other) => other !== ours)) {
     if (proxy && !offer.boots)
       probe.onStep({ protocol: 'dhcp', result: 'ok', message: `the firmware is offered ${termsOf(offer)}` });
     else warn(`another server offers ${termsOf(offer)}, and the machine may take that`);
@@ -188,7 +183,7 @@ export function placeOf(file: string, tftpHost: string): Place {
     : { protocol: 'tftp', host: tftpHost, path: file.replace(/^\//, '') };
 }
 
-export const urlOf = ({ protocol, host, path }: Place): string => `${protocol}://${host}/${path}`;
+const urlOf = ({ protocol, host, path }: Place): string => `${protocol}://${host}/${path}`;
 
 export async function fetchWhole(place: Place): Promise<Buffer> {
   if (place.protocol === 'http') return buffer(await askHttp(place, {}, 200));

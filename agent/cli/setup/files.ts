@@ -4,6 +4,11 @@ import { configSchema } from '../../api/config.ts';
 import { replaceFile } from '../../lib/durable-file.ts';
 import { codeOf } from '../../lib/errors.ts';
 
+export interface User {
+  uid: number;
+  gid: number;
+}
+
 export interface Access {
   mode: number;
   /** Default: the group of whoever runs setup. */
@@ -41,7 +46,7 @@ export function putFile(path: string, content: string | Buffer, access: Access):
 }
 
 /** Gives the folder to the service's user, unless it has files in it: those may be another program's. */
-export function makeStateDir(stateDir: string, user: { uid: number; gid: number } | undefined): void {
+export function makeStateDir(stateDir: string, user: User | undefined): void {
   if (!fs.existsSync(stateDir)) {
     fs.mkdirSync(dirname(stateDir), { recursive: true });
     fs.mkdirSync(stateDir, { mode: 0o700 });

@@ -4,12 +4,7 @@ import { existsSync, readFileSync, realpathSync, rmSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { configSchema } from '../../api/config.ts';
 import { DEFAULT_CONFIG_PATH } from '../../daemon/config.ts';
-import { putFile, readIfPresent, type Say } from './files.ts';
-
-export interface User {
-  uid: number;
-  gid: number;
-}
+import { putFile, readIfPresent, type Say, type User } from './files.ts';
 
 const USER = 'pxelet';
 const UNIT = 'pxelet.service';

@@ -11,6 +11,7 @@ import { loadConfig } from '../../daemon/config.ts';
 import { findControlSocket, NOTE_HEADER } from '../../daemon/state-dir.ts';
 import { codeOf } from '../../lib/errors.ts';
 import { formatDuration } from '../../lib/units.ts';
+import type { PxeView } from '../../site/status/views.ts';
 import { hubClock, type HubOptions, withHub } from './hub.ts';
 import { warn } from './output.ts';
 
@@ -63,6 +64,12 @@ export async function callerOf(command: Command): Promise<Caller> {
   return { call: call as Caller['call'] };
 }
 
+export async function getPxe(client: Caller, name: string): Promise<PxeView> {
+  const pxe = (await client.call('pxes')).find(({ metadata }) => metadata.name === name);
+  if (!pxe) throw new Error(`there is no PXE ${name}: "pxelet get pxes" lists them`);
+  return pxe;
+}
+
 function lastHeardOf(ageMs: number | undefined): string {
   if (ageMs === undefined) return 'has never been heard of';
   const isSilent = ageMs >= LEASE_DURATION_SECONDS * 1000;
@@ -71,7 +78,7 @@ function lastHeardOf(ageMs: number | undefined): string {
 
 export function clientFor(config: Config, signal?: AbortSignal): Client {
   const socketPath = findControlSocket(config.stateDir);
-  const said = new Set<string>();
+  let lastNote: string | undefined;
 
   const open: Client['open'] = (path, body, headers) =>
     new Promise((resolve, reject) => {
@@ -81,7 +88,8 @@ export function clientFor(config: Config, signal?: AbortSignal): Client {
           // A standby that has no active agent to pass the command to.
           if (response.statusCode === 503) return resolve(resultOf(response));
           const note = response.headers[NOTE_HEADER]?.toString();
-          if (note && !said.has(note)) warn((said.add(note), note));
+          if (note && note !== lastNote) warn(note);
+          lastNote = note ?? lastNote;
           resolve(response);
         },
       );

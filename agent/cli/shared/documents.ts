@@ -23,6 +23,10 @@ export function refuseFindings(documents: Document[], findings: Finding[]): void
   );
 }
 
+export function printWarnings(documents: Document[], warnings: Finding[] = []): void {
+  for (const finding of warnings) warn(`warning: ${documents[finding.document]?.explain(finding)}`);
+}
+
 export async function submit(
   client: Caller,
   documents: Document[],
@@ -34,9 +38,7 @@ export async function submit(
     files: documents.map(({ file }) => realPathOf(file)),
   });
   refuseFindings(documents, reply.findings);
-  if (!reply.question)
-    for (const finding of reply.warnings ?? [])
-      warn(`warning: ${documents[finding.document]?.explain(finding)}`);
+  if (!reply.question) printWarnings(documents, reply.warnings);
   return reply;
 }
 

@@ -21,12 +21,18 @@ export function warn(text: string): void {
 }
 
 export function printAs(format: Format, value: unknown): void {
-  process.stdout.write(
-    format === 'json'
-      ? `${JSON.stringify(value, undefined, 2)}\n`
-      : toYaml(JSON.parse(JSON.stringify(value))),
-  );
+  const json = JSON.stringify(value, undefined, 2);
+  process.stdout.write(format === 'json' ? `${json}\n` : toYaml(JSON.parse(json)));
 }
+
+export const printList = (format: Format, items: unknown[]): void =>
+  printAs(format, { apiVersion: 'v1', kind: 'List', items });
+
+/** `2 ready, 1 failed`, without the zeros. */
+export const describeCounts = (counts: Record<string, number | undefined>): string =>
+  Object.entries(counts)
+    .flatMap(([key, count]) => (count ? `${count} ${key}` : []))
+    .join(', ');
 
 export function table(rows: Cell[][], indent = ''): string {
   const texts = rows.map((row) => row.map((cell) => String(cell ?? '-').replace(/\s+/g, ' ')));

@@ -33,11 +33,11 @@ export interface RedfishClient {
 
 /** The service's own answer to a request that it has not carried out. */
 export class Refusal extends PowerError {
-  readonly status: number;
-
-  constructor(status: number, message: string) {
+  constructor(
+    readonly status: number,
+    message: string,
+  ) {
     super('refused', message);
-    this.status = status;
   }
 }
 

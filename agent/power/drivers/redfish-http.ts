@@ -8,7 +8,7 @@ import { connect as connectTcp, type Socket } from 'node:net';
 import { connect as connectTls } from 'node:tls';
 import type { PowerSpec } from '../../api/power.ts';
 import { codeOf, messageOf } from '../../lib/errors.ts';
-import { isRecord } from '../../lib/json.ts';
+import { isRecord, parseJson } from '../../lib/json.ts';
 import { sleep } from '../../lib/wait.ts';
 import { PowerError } from './driver.ts';
 
@@ -147,10 +147,6 @@ async function readJson(response: IncomingMessage): Promise<Answer['body']> {
     if (text.length > MAX_BODY_BYTES)
       throw new PowerError('refused', "the BMC's answer is larger than 1 MiB");
   }
-  try {
-    const json: unknown = JSON.parse(text);
-    return isRecord(json) ? json : {};
-  } catch {
-    return {};
-  }
+  const json = parseJson(text);
+  return isRecord(json) ? json : {};
 }
