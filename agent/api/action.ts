@@ -43,8 +43,8 @@ export const namespaceOf = (asked: Action | { rollout: string } | { site: string
   'site' in asked ? asked.site : (CONTROLLER_LEASE.namespace ?? '');
 
 export const actionSpec = z.strictObject({
-  action: z.record(z.string(), z.unknown()).describe('The verb, and what it is done to.'),
-  user: z.string().max(512).describe('The Kubernetes user who asks.'),
+  action: z.record(z.string(), z.unknown()).describe('The action and its target.'),
+  user: z.string().max(512).describe('The Kubernetes user who requests it.'),
   preview: z
     .string()
     .max(64)
@@ -52,7 +52,7 @@ export const actionSpec = z.strictObject({
 });
 
 const actionStatus = z.strictObject({
-  phase: z.enum(['Running', 'Done', 'Failed']).describe('How it stands. Absent: it has not begun.'),
+  phase: z.enum(['Running', 'Done', 'Failed']).describe('The state of the action. Absent until it starts.'),
   message: z.string().optional().describe('Why it has failed.'),
 });
 export type ActionStatus = z.output<typeof actionStatus>;
@@ -63,8 +63,8 @@ export function actionCrd(): KubeObject {
     description:
       'An action of an operator, which "pxelet hub run" carries out. The pxelet command creates it.',
     scope: 'Namespaced',
-    spec: actionSpec.describe('What is asked for.'),
-    status: actionStatus.describe('What has come of it.'),
+    spec: actionSpec.describe('The requested action.'),
+    status: actionStatus.describe('The result of the action.'),
     statusSubresource: true,
     columns: [
       { name: 'Verb', jsonPath: '.spec.action.verb' },

@@ -19,7 +19,7 @@ export type AssetState =
   | { state: 'downloading'; receivedBytes: number; totalBytes?: number }
   /** Outside the download window, or queued behind another download. */
   | { state: 'waiting'; reason: string }
-  /** A download is tried again by itself; a path is when it is next resolved. */
+  /** A download is retried automatically, and a path when it is next resolved. */
   | { state: 'failed'; reason: string };
 
 /** A file of the store. It never changes, so its digest is a safe key for any cache. */

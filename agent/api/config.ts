@@ -23,7 +23,9 @@ const network = z
       .describe('proxy: another server gives the leases. server: pxelet does. none: TFTP and HTTP only.'),
     range: addressRange
       .optional()
-      .describe('The pool of leases, as FIRST-LAST. Without it, only machines with an address get one.'),
+      .describe(
+        'The address pool, as FIRST-LAST. Without it, only machines that have an address in their PXE get a lease.',
+      ),
     router: ipv4.optional().describe('The default gateway, for leases and templates.'),
     dns: z.array(ipv4).max(8).default([]).describe('Name servers, for leases and templates.'),
     ntp: z.array(ipv4).max(8).default([]).describe('Time servers, for leases.'),
@@ -35,7 +37,7 @@ const network = z
       .boolean()
       .default(false)
       .describe(
-        'Spares an older iPXE, and any under BIOS, its wait of 13 s on a link with no IPv6 router. It needs CAP_NET_RAW.',
+        'For a network with no IPv6 router: saves the 13 s that an older iPXE, or any iPXE under BIOS, waits for one. It needs CAP_NET_RAW.',
       ),
     leaseTime: durationMs.prefault('12h').describe('How long a lease lasts.'),
   })
@@ -83,7 +85,7 @@ const cluster = z
     allowNamespaces: z
       .array(z.union([z.literal('*'), dnsLabel]))
       .default([])
-      .describe('Where spec.manifests may write beyond the namespace; "*" for all.'),
+      .describe('Other namespaces that spec.manifests may write to; "*" for all.'),
     failover: z
       .boolean()
       .default(false)
@@ -114,7 +116,7 @@ export const downloads = z.strictObject({
     .int()
     .min(1)
     .optional()
-    .describe('The rate of all downloads together. Default: no limit.'),
+    .describe('The rate limit for all downloads together. Default: no limit.'),
 });
 
 export const configSchema = z.strictObject({
@@ -128,7 +130,9 @@ export const configSchema = z.strictObject({
     .describe(
       "Holds pxelet's installer. Default: a checkout's build/installer, or /usr/lib/pxelet-installer.",
     ),
-  networks: networks.default([]).describe('Where to serve. The agent never picks an interface itself.'),
+  networks: networks
+    .default([])
+    .describe('The networks to serve. The agent never picks an interface itself.'),
   http: z
     .strictObject({
       port: z.int().min(1).max(65535).default(8069).describe('The port that machines fetch from.'),
@@ -150,8 +154,11 @@ export const configSchema = z.strictObject({
         .describe('The programs that an address command://NAME/ARGUMENT may run, by NAME.'),
     })
     .prefault({})
-    .describe('How machines are switched.'),
-  logLevel: z.enum(['debug', 'info', 'warn', 'error']).default('info').describe('The least that is logged.'),
+    .describe('Power control for machines.'),
+  logLevel: z
+    .enum(['debug', 'info', 'warn', 'error'])
+    .default('info')
+    .describe('The lowest level that is logged.'),
 });
 
 export type Config = z.output<typeof configSchema> & {

@@ -3,7 +3,7 @@ import { type Column, defineCrd } from './crd.ts';
 import type { KubeObject } from './object.ts';
 import { pxeStatus } from './status.ts';
 
-/** So that a PXEFleet fits etcd however large the fleet is. Counts leave nothing out. */
+/** So that a PXEFleet fits etcd however large the fleet is. The counts always cover the whole fleet. */
 export const FLEET_LIMITS = {
   problems: 100,
   requests: 100,
@@ -20,7 +20,7 @@ export const PROBLEMS = ['Conflict', 'Failing', 'Silent'] as const;
 const where = (what: string): z.ZodObject<{ count: z.ZodInt; sites: z.ZodArray<z.ZodString> }> =>
   z
     .strictObject({
-      count: z.int().describe('How many they are.'),
+      count: z.int().describe('The number of sites.'),
       sites: z.array(z.string()).describe(`The first ${FLEET_LIMITS.sites}, by name.`),
     })
     .describe(`The sites ${what}.`);
@@ -46,15 +46,15 @@ export type SystemSpread = z.output<typeof systemSpread>;
 
 const problem = z.strictObject({
   site: z.string().describe('The site.'),
-  reason: z.enum(PROBLEMS).describe('What kind of problem it has.'),
-  message: z.string().describe('The problem, in full.'),
+  reason: z.enum(PROBLEMS).describe('The kind of problem.'),
+  message: z.string().describe('A description of the problem.'),
 });
 
 const request = z.strictObject({
   site: z.string().describe('The site.'),
   machine: z.string().describe('The machine.'),
   armed: z.boolean().describe('True if its next network boot wipes its disk.'),
-  message: z.string().describe('That it will be wiped, how far its upgrade is, or why it waits.'),
+  message: z.string().describe('The pending wipe, the progress of the upgrade, or why the machine waits.'),
 });
 
 const duplicateMac = z.strictObject({
@@ -67,7 +67,7 @@ export const fleetStatus = z.strictObject({
     .strictObject({
       total: z.int().describe('Sites that have this PXE.'),
       connected: z.int().describe('Sites whose heartbeat arrives.'),
-      silent: z.int().describe('Sites whose heartbeat does not.'),
+      silent: z.int().describe('Sites whose heartbeat is overdue.'),
       inConflict: z.int().describe('Sites at which an edit is in conflict.'),
       failing: z
         .int()
@@ -75,10 +75,10 @@ export const fleetStatus = z.strictObject({
           'Sites at which the PXE is not ready, or a machine has failed, has stalled or is unhealthy.',
         ),
     })
-    .describe('The sites, by how they stand. A silent site counts with what it last reported.'),
+    .describe('The sites, by state. A silent site is counted by its last report.'),
   machines: pxeStatus.shape.machines.describe('The machines of all sites, by phase.'),
-  images: z.array(image).describe('The images, the most widespread first.'),
-  systems: z.array(systemSpread).optional().describe('The systems of spec.image, the most widespread first.'),
+  images: z.array(image).describe('The images, the most used first.'),
+  systems: z.array(systemSpread).optional().describe('The systems of spec.image, the most used first.'),
   problems: z.array(problem).describe('What needs attention, by kind and then by site.'),
   requests: z
     .array(request)

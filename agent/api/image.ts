@@ -19,12 +19,12 @@ export const diskHints = z
     serial: name.optional().describe('Its serial number.'),
     wwn: name.optional().describe('Its World Wide Name.'),
     model: name.optional().describe('Its model, as "pxelet describe machine" shows it.'),
-    minSize: sizeBytes.optional().describe('The least size, such as 100GB or 64Gi.'),
-    maxSize: sizeBytes.optional().describe('The greatest size.'),
+    minSize: sizeBytes.optional().describe('The minimum size, such as 100GB or 64Gi.'),
+    maxSize: sizeBytes.optional().describe('The maximum size.'),
     rotational: z.boolean().optional().describe('True: a spinning disk. False: a solid-state one.'),
   })
   .refine(({ minSize = 0, maxSize = Infinity }) => minSize <= maxSize, 'minSize is above maxSize')
-  // Hints that two people set apart could together name a disk that neither meant.
+  // Merged hints from two edits could select a disk that neither author meant.
   .meta({ 'x-kubernetes-map-type': 'atomic' })
   .register(MERGES_AS, { kind: 'whole' });
 
@@ -109,7 +109,7 @@ export const image = z.strictObject({
     .max(LIMITS.keptPaths)
     .optional()
     .describe(
-      'Further folders that upgrades keep. It needs AB. Those of k3s, the logs and /home are always kept.',
+      'Additional folders that upgrades keep. It needs AB. Those of k3s, the logs and /home are always kept.',
     ),
   disk: diskHints
     .optional()

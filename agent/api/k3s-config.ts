@@ -111,7 +111,8 @@ function labelProblem(label: string): string | undefined {
     : 'expected a label such as "example.com/rack=a1": at most 63 letters, digits, "-", "_" and "." on each side of "="';
 }
 
-const RENAMES_NODE = 'would give the Node another name than its machine, by which pxelet finds it: remove it';
+const RENAMES_NODE =
+  'would give the Node another name than its machine, so pxelet could not find the Node: remove it';
 
 /** No message quotes the text, which may come from a Secret. */
 function textProblem(flag: string, text: string): string | undefined {

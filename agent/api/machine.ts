@@ -13,38 +13,40 @@ export type Phase = (typeof PHASES)[number];
 export const timestamp = z.iso.datetime({ offset: true });
 
 const systemRef = z.object({
-  id: z.string().describe("Names its image's content, k3s, files, keys and config together."),
+  id: z
+    .string()
+    .describe("The id of the system: a digest of its image's content, k3s, files, keys and config."),
   image: z.string().describe('The id of its image.'),
 });
 export type SystemRef = z.output<typeof systemRef>;
 
 /** Not strict: a record that a later version wrote must still keep a disk from being wiped. */
 export const installRecord = z.object({
-  uid: z.string().describe('Tells this record from an earlier one of the same name that was forgotten.'),
+  uid: z.string().describe('Distinguishes this record from an earlier, forgotten one of the same name.'),
   macs: z.array(mac).describe('Every MAC that the record matches.'),
   hardware: z.array(mac).describe('The MACs of the box that holds the install.'),
   reinstall: reinstallCounter.describe('The highest value of reinstall that was acted on.'),
   declined: reinstallCounter
     .optional()
-    .describe('The highest value of reinstall that was not asked of this box.'),
-  upgrade: reinstallCounter.optional().describe('The highest value of upgrade that this install has met.'),
+    .describe('The highest value of reinstall that did not apply to this box.'),
+  upgrade: reinstallCounter.optional().describe('The highest value of upgrade that this install satisfies.'),
   serial: z.int().optional().describe('Counts the installs, since two may have one value of reinstall.'),
   uuid: z.string().optional().describe('The SMBIOS UUID of the box that holds the install.'),
   formerUuids: z.array(z.string()).optional().describe('The UUIDs of the box that this one replaced.'),
   hostname: z.string().optional().describe('The name that it was installed under, which its Node keeps.'),
-  role: z.enum(['agent', 'server']).optional().describe('What k3s was installed as.'),
+  role: z.enum(['agent', 'server']).optional().describe('The k3s role that it was installed with.'),
   founded: z
     .boolean()
     .optional()
     .describe('True if this server founded the cluster, or came after one that did.'),
-  phase: z.enum(['Installing', 'Installed', 'Failed', 'Ready']).describe('How the install stands.'),
+  phase: z.enum(['Installing', 'Installed', 'Failed', 'Ready']).describe('The state of the install.'),
   attempts: z.int().describe('How often the installer was delivered. 0: the machine was found installed.'),
   startedAt: timestamp.optional().describe("The first attempt, by the site's clock."),
   image: z.string().optional().describe('The id of the image that was installed.'),
   content: z.string().optional().describe('The id of what that image holds, whatever its format.'),
   settings: z.string().optional().describe('The id of the files, keys and k3s config that it was given.'),
   layout: z.enum(LAYOUTS).optional().describe('How its disk is laid out. Absent: Plain.'),
-  layoutReason: z.string().optional().describe('Why that is Plain.'),
+  layoutReason: z.string().optional().describe('Why the layout is Plain.'),
   kept: z
     .array(z.string())
     .optional()
@@ -64,7 +66,7 @@ export const installRecord = z.object({
   notes: z
     .array(z.string())
     .optional()
-    .describe('What the installer did unasked or could not do, such as growing the root file system.'),
+    .describe("The installer's notes on optional steps, such as growing the root file system."),
   replaced: z.boolean().optional().describe('True if it wiped an earlier install on the same box.'),
   oldNode: z.string().optional().describe('The UID of the Node that the machine had before.'),
 });
@@ -77,21 +79,23 @@ export const boxRecord = z.object({
     .object({ name: z.string().describe('Its name.'), uid: z.string().describe('Its UID.') })
     .optional()
     .describe('The Node that runs on it.'),
-  declined: reinstallCounter.optional().describe('The highest value of reinstall that was not asked of it.'),
-  restarted: reinstallCounter.optional().describe('The highest value of restart that was dealt with.'),
+  declined: reinstallCounter
+    .optional()
+    .describe('The highest value of reinstall that did not apply to this box.'),
+  restarted: reinstallCounter.optional().describe('The highest value of restart that was handled.'),
   ended: z.array(z.string()).describe('The ids of its last requests that are done or cancelled.'),
 });
 
 export const installOrder = z.object({
   id: z.string().optional().describe("The request's id."),
-  by: z.string().optional().describe('Where it was asked: site, cluster or hub.'),
-  at: timestamp.optional().describe("When the site took it in, by the site's clock."),
-  macs: z.array(mac).describe('The MACs of the box that it was asked for.'),
-  reinstall: reinstallCounter.describe('The value of reinstall that asked for it.'),
-  upgrade: reinstallCounter.optional().describe('The value of upgrade that asked for it, if that did.'),
+  by: z.string().optional().describe('Where it was requested: site, cluster or hub.'),
+  at: timestamp.optional().describe("When the site received it, by the site's clock."),
+  macs: z.array(mac).describe('The MACs of the box that it applies to.'),
+  reinstall: reinstallCounter.describe('The value of reinstall that requested it.'),
+  upgrade: reinstallCounter.optional().describe('The value of upgrade, if an upgrade requested it.'),
   cause: z
     .enum(['NewEntry', 'Reinstall', 'Replacement', 'Upgrade'])
-    .describe('A new entry, a raised reinstall, the same with new MACs, or a raised upgrade.'),
+    .describe('Why: a new entry, a raised reinstall, a raised reinstall with new MACs, or a raised upgrade.'),
 });
 export type InstallOrder = z.output<typeof installOrder>;
 
@@ -101,10 +105,13 @@ export const RULES = [
 ] as const;
 
 const hold = z.object({
-  rule: z.enum(RULES).describe('The rule of the gate that holds it.'),
-  id: z.string().optional().describe('What "pxelet confirm" lifts. Absent: only mending the cause helps.'),
-  message: z.string().describe('Why, in full.'),
-  passing: z.boolean().describe('True if it can end without a person.'),
+  rule: z.enum(RULES).describe('The check that holds the request back.'),
+  id: z
+    .string()
+    .optional()
+    .describe('Present if "pxelet confirm" can lift the hold. Otherwise the cause must be fixed.'),
+  message: z.string().describe('The reason, as a sentence.'),
+  passing: z.boolean().describe('True if the hold can end by itself.'),
 });
 export type Hold = z.output<typeof hold>;
 
@@ -124,10 +131,10 @@ export const machineSpec = z.strictObject({
 });
 
 const machineCondition = z.strictObject({
-  type: z.enum(['Installed', 'Healthy', 'UpToDate']).describe('What the condition is about.'),
-  status: z.enum(['True', 'False', 'Unknown']).describe('Whether it holds. Unknown: it is too early to say.'),
-  reason: z.string().describe('Why, in one word.'),
-  message: z.string().describe('Why, in full.'),
+  type: z.enum(['Installed', 'Healthy', 'UpToDate']).describe('The type of the condition.'),
+  status: z.enum(['True', 'False', 'Unknown']).describe('The status of the condition.'),
+  reason: z.string().describe('The reason, as one word.'),
+  message: z.string().describe('The reason, as a sentence.'),
 });
 export type MachineCondition = z.output<typeof machineCondition>;
 
@@ -137,7 +144,7 @@ const restartStatus = z.strictObject({
     .describe('An install, an upgrade in place, the counter restart, a repair, or "pxelet retire".'),
   step: z
     .enum(['stage', 'drain', 'leave', 'restart', 'install', 'trial', 'erase', 'join', 'uncordon', 'unlist'])
-    .describe('The step that it is at.'),
+    .describe('The current step.'),
 });
 export type RestartStatus = z.output<typeof restartStatus>;
 
@@ -156,7 +163,7 @@ const step = z.strictObject({
 });
 
 export const machineStatus = z.strictObject({
-  phase: z.enum([...PHASES, 'Discovered']).describe('Where it is in its life.'),
+  phase: z.enum([...PHASES, 'Discovered']).describe("The machine's phase."),
   conditions: z
     .array(machineCondition)
     .meta({ 'x-kubernetes-list-type': 'map', 'x-kubernetes-list-map-keys': ['type'] })
@@ -165,7 +172,7 @@ export const machineStatus = z.strictObject({
   system: z
     .strictObject({
       layout: z.enum(LAYOUTS).describe('AB: an upgrade keeps its data. Plain: an upgrade wipes it.'),
-      reason: z.string().optional().describe('Why it is Plain.'),
+      reason: z.string().optional().describe('Why the layout is Plain.'),
       current: systemRef.optional().describe('The system that it runs.'),
       wanted: systemRef.describe('The system that its PXE names.'),
       previous: systemRef.optional().describe('The system that it can go back to without a transfer.'),
@@ -176,21 +183,24 @@ export const machineStatus = z.strictObject({
     .describe('Its systems, once pxelet has installed it.'),
   armed: z.boolean().optional().describe('True if its next network boot wipes its disk.'),
   wipe: z
-    .strictObject({ disk: z.string().describe('The disk, in words.') })
+    .strictObject({ disk: z.string().describe('A description of the disk.') })
     .optional()
-    .describe('Present while a wipe is asked for, and waits. The field waiting says for what.'),
-  retirement: z.string().optional().describe('The id of the retirement that is asked for.'),
-  warnings: z.array(warning).optional().describe('What needs a look, although the machine may be healthy.'),
+    .describe('Present while a requested wipe is held back. The field waiting gives the reason.'),
+  retirement: z.string().optional().describe('The id of the requested retirement.'),
+  warnings: z
+    .array(warning)
+    .optional()
+    .describe('Problems that need attention, although the machine may be healthy.'),
   boot: z
     .enum(['install', 'resume', 'inspect', 'live', 'disk'])
     .optional()
     .describe('What its next network boot does.'),
-  nextBoot: z.string().optional().describe('The same in words.'),
-  waiting: z.string().optional().describe('Why something that was asked of it does not happen now.'),
-  holds: z.array(hold).optional().describe('All that the gate has against its request.'),
+  nextBoot: z.string().optional().describe('What its next network boot does, as a sentence.'),
+  waiting: z.string().optional().describe('Why its request is held back.'),
+  holds: z.array(hold).optional().describe('Every check that holds its request back.'),
   data: z.array(z.string()).optional().describe('What a wipe of its disk would lose.'),
-  restart: restartStatus.optional().describe('The restart that the agent is taking it through.'),
-  halted: z.string().optional().describe('Why its restart was given up. A person must ask again.'),
+  restart: restartStatus.optional().describe('The restart in progress.'),
+  halted: z.string().optional().describe('Why its restart was abandoned. It must be requested again.'),
   stall: z.string().optional().describe('Where its last boot stopped, and the likely cause.'),
   lastStep: step.optional().describe('The newest step of its timeline.'),
   steps: z.array(step).optional().describe('The last steps of a boot that has failed or stalled.'),
@@ -201,7 +211,7 @@ export const machineStatus = z.strictObject({
       'The end of the log of an install or upgrade that has failed. With Secrets it needs install.shareLogs.',
     ),
   firstSeen: timestamp.optional().describe('When a discovered machine first asked to boot.'),
-  lastSeen: timestamp.optional().describe('When it last did, to the hour.'),
+  lastSeen: timestamp.optional().describe('When a discovered machine last asked to boot, to the hour.'),
   adoption: pendingAdoption.optional().describe('For a discovered machine that waits for "pxelet confirm".'),
   hardware: hardware.optional().describe('What the installer has reported of its box.'),
   install: installRecord
@@ -210,7 +220,7 @@ export const machineStatus = z.strictObject({
   box: boxRecord.optional().describe('The box that its entry names.'),
   order: installOrder
     .optional()
-    .describe('The install that is asked for and has not begun, or the upgrade in place that is not done.'),
+    .describe('The requested install that has not begun, or the unfinished upgrade in place.'),
 });
 
 export type MachineSpec = z.output<typeof machineSpec>;
@@ -269,7 +279,7 @@ const STEP_WORDS: Partial<Record<RestartStatus['step'], string>> = {
   erase: 'its disks are being erased',
 };
 
-/** The one line that a list shows of a machine. That its disk is about to go comes before all else. */
+/** The one line that a list shows of a machine. A pending wipe comes first. */
 export function summaryOf(status: MachineStatus): string | undefined {
   const { armed, wipe, waiting, halted, restart, stall, install, warnings = [], lastStep } = status;
   const urgent = [

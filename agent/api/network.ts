@@ -29,7 +29,11 @@ export const network = z
       .optional()
       .describe("Makes each machine's address static, within this subnet."),
     router: templateOf(ADDRESS).optional().describe('The default gateway of the static addresses.'),
-    dns: z.array(templateOf(ADDRESS)).max(8).default([]).describe('Their name servers.'),
+    dns: z
+      .array(templateOf(ADDRESS))
+      .max(8)
+      .default([])
+      .describe('The name servers of the static addresses.'),
     ntp: z
       .array(templateOf(HOST))
       .max(8)
@@ -48,6 +52,6 @@ export const network = z
         context.addIssue({
           code: 'custom',
           path: [key],
-          message: 'needs subnet: without it, DHCP gives this',
+          message: 'needs subnet: without it, the machines get this by DHCP',
         });
   });

@@ -21,16 +21,22 @@ const loggedOperation = z.object({
     .string()
     .optional()
     .describe(
-      'For an Install: NewEntry, Reinstall, Replacement or Upgrade. For a Restart that renews them: Certificates.',
+      'For an Install: NewEntry, Reinstall, Replacement or Upgrade. For a Restart that renews the k3s certificates: Certificates.',
     ),
-  counter: z.int().optional().describe('The value of reinstall, upgrade or restart that asked for it.'),
-  by: z.string().describe('Where it was asked: site, cluster, hub, or agent if pxelet itself asked.'),
-  user: z.string().optional().describe('The Kubernetes user, the rollout or the rule that asked.'),
-  askedAt: timestamp.describe("When the site took it in, by the site's clock."),
-  startedAt: timestamp.optional().describe('When the box began to be written, or was told to go down.'),
+  counter: z.int().optional().describe('The value of reinstall, upgrade or restart that requested it.'),
+  by: z
+    .string()
+    .describe('Where it was requested: site, cluster or hub, or agent if pxelet requested it itself.'),
+  user: z.string().optional().describe('The Kubernetes user, the rollout or the rule that requested it.'),
+  askedAt: timestamp.describe("When the site received it, by the site's clock."),
+  startedAt: timestamp
+    .optional()
+    .describe('When the write to the disk began, or the box was told to shut down.'),
   endedAt: timestamp.optional().describe('When it ended.'),
   disk: z.string().optional().describe('The disks that it wrote, as they were before.'),
-  outcome: z.enum(['Waiting', 'Running', 'Done', 'Failed', 'Cancelled']).describe('How it stands.'),
+  outcome: z
+    .enum(['Waiting', 'Running', 'Done', 'Failed', 'Cancelled'])
+    .describe('The state of the operation.'),
   reason: z.string().optional().describe('Why it failed, or how a retirement left the disks.'),
 });
 export type LoggedOperation = z.output<typeof loggedOperation>;

@@ -1,4 +1,4 @@
-/** How a machine is switched: the `power` of its entry. */
+/** A machine's power control: the `power` of its entry. */
 import * as z from 'zod';
 import { dnsName } from './values.ts';
 

@@ -94,30 +94,34 @@ const install = z.strictObject({
 });
 
 const partOf = (what: string): z.ZodOptional<z.ZodString> =>
-  z.string().min(1).max(200).optional().describe(`A part of ${what}, in any case.`);
+  z.string().min(1).max(200).optional().describe(`Matches a part of ${what}, ignoring case.`);
 
 const autoAdopt = z.strictObject({
   match: z
     .strictObject({
-      vendor: partOf("its maker's name"),
-      product: partOf("its model's name"),
+      vendor: partOf("the vendor's name"),
+      product: partOf('the product name'),
       serials: z
         .string()
         .min(1)
         .max(16_384)
         .optional()
         .describe(
-          'Serial numbers, with commas. A template of site and vars. Any other box waits for a confirmation.',
+          'Comma-separated serial numbers, as a template that may read site and vars. Any other box waits for "pxelet confirm".',
         ),
     })
     .prefault({})
-    .describe('Which boxes. Default: all.'),
+    .describe('Which boxes to adopt. Default: all.'),
   name: z
     .string()
     .max(200)
     .default('{{ site }}-{{ n }}')
-    .describe('A template of site, n, mac and vars. Default: {{ site }}-{{ n }}.'),
-  address: templateOf(ADDRESS).optional().describe("A template of the same, for the machine's address."),
+    .describe(
+      "The new machine's name, as a template that may read site, n, mac and vars. Default: {{ site }}-{{ n }}.",
+    ),
+  address: templateOf(ADDRESS)
+    .optional()
+    .describe("The new machine's address, as a template with the same variables as name."),
   servers: z
     .int()
     .min(1)
@@ -132,12 +136,15 @@ const autoAdopt = z.strictObject({
     .int()
     .min(1)
     .max(LIMITS.machinesPerPxe)
-    .describe('No box is added to a PXE that has so many machines.'),
-  replace: z.boolean().default(false).describe('True: a new box takes the place of the one dead machine.'),
+    .describe('Adoption stops when the PXE has this many machines.'),
+  replace: z
+    .boolean()
+    .default(false)
+    .describe('True: if exactly one machine is dead, a new box replaces it.'),
   overwrite: z
     .boolean()
     .default(false)
-    .describe('True: also boxes whose disks hold a system, unless pxelet installed it.'),
+    .describe('True: also adopt and wipe boxes whose disks hold a system, unless pxelet installed it.'),
 });
 
 export const reinstallCounter = z
@@ -152,17 +159,20 @@ const machine = z.strictObject({
     .optional()
     .describe('Its address: static with network.subnet, and reserved on a network with "dhcp: server".'),
   vars: vars.default({}).describe("Overrides the PXE's vars for this machine."),
-  installed: z.boolean().default(false).describe('True: it already runs, so do not install it.'),
+  installed: z
+    .boolean()
+    .default(false)
+    .describe('True: the machine is already installed, so pxelet does not wipe it.'),
   reinstall: reinstallCounter.default(0).describe('Raise it to wipe and install the machine again.'),
   restart: reinstallCounter.default(0).describe('Raise it to drain and restart the machine once.'),
-  power: powerSpec.register(MERGES_AS, { kind: 'whole' }).optional().describe('How the agent switches it.'),
+  power: powerSpec.register(MERGES_AS, { kind: 'whole' }).optional().describe('Its power control.'),
   localBoot: z
     .enum(['auto', 'exit', 'sanboot', 'no-offer'])
     .default('auto')
     .describe('How an installed machine reaches its disk. Default: auto.'),
-  disk: diskHints.optional().describe('Which disk to write. Its hints are laid over those of image.disk.'),
-  role: z.enum(['agent', 'server']).optional().describe('What k3s runs as. Default: agent.'),
-  k3s: k3sConfig.optional().describe("Keys of k3s's config.yaml, laid over k3s.config."),
+  disk: diskHints.optional().describe('Which disk to write. Each hint overrides the same one in image.disk.'),
+  role: z.enum(['agent', 'server']).optional().describe('Its k3s role. Default: agent.'),
+  k3s: k3sConfig.optional().describe("Keys of k3s's config.yaml, which override k3s.config."),
 });
 
 export type Machine = z.output<typeof machine>;
@@ -198,7 +208,7 @@ const fields = z.strictObject({
     .meta({ maxProperties: 64 })
     .refine((assets) => Object.keys(assets).length <= 64, 'a PXE holds at most 64 assets')
     .default({})
-    .describe('Further files or folders, served at {{ urls.assets.KEY }}.'),
+    .describe('Additional files or folders, served at {{ urls.assets.KEY }}.'),
   files: z
     .record(
       filePath.refine(
@@ -234,7 +244,7 @@ const fields = z.strictObject({
         .describe("Archives of container images, such as k3s's air-gap images."),
       config: sharedK3sConfig
         .optional()
-        .describe("Further keys of k3s's config.yaml. Strings are Liquid templates."),
+        .describe("Additional keys of k3s's config.yaml. Strings are Liquid templates."),
       serverTokenSecret: dnsName
         .optional()
         .describe(
@@ -243,17 +253,19 @@ const fields = z.strictObject({
     })
     .register(MERGES_AS, { kind: 'map' })
     .optional()
-    .describe('Mints a join token for each machine: {{ k3s.server }} and {{ k3s.token }}.'),
+    .describe(
+      'Joins the machines to k3s. Each gets a join token, and templates can read {{ k3s.server }} and {{ k3s.token }}.',
+    ),
   agent: agentSpec.optional().describe('Runs pxelet on every k3s server, as a part of its system.'),
   network: network
     .optional()
-    .describe('The network of the installed systems. Its strings are templates of site and vars.'),
+    .describe('The network of the installed systems. Its strings are templates that may read site and vars.'),
   upgrade: reinstallCounter
     .default(0)
     .describe(
-      'Raise it to bring each machine to this system: in place under the layout AB, else by a reinstall.',
+      'Raise it to upgrade the machines to this spec: in place with the layout AB, otherwise by a wipe and reinstall.',
     ),
-  install: install.prefault({}).describe('Bounds on installs, for the policy Once.'),
+  install: install.prefault({}).describe('Limits and timing of installs and restarts, for the policy Once.'),
   repair: z
     .strictObject({
       after: durationMs.prefault('10m').describe('How long to wait before each attempt. Default: 10m.'),
@@ -263,18 +275,18 @@ const fields = z.strictObject({
     .describe('Power-cycles a machine that has no Ready Node. It never wipes.'),
   autoAdopt: autoAdopt
     .optional()
-    .describe('Lists unknown boxes by itself. Their network needs "unknown: inspect".'),
+    .describe('Adds unknown boxes to machines automatically. Their network needs "unknown: inspect".'),
   machines: z
     .array(machine)
     .max(LIMITS.machinesPerPxe, `a PXE holds at most ${LIMITS.machinesPerPxe} machines: split it`)
     .meta({ 'x-kubernetes-list-type': 'map', 'x-kubernetes-list-map-keys': ['name'] })
     .superRefine(refuseRepeats)
     .default([])
-    .describe('The machines that boot this way.'),
+    .describe('The machines of this PXE.'),
   manifests: z
     .array(z.string())
     .default([])
-    .describe('Liquid templates of further Kubernetes objects. Each may hold several documents.'),
+    .describe('Liquid templates of additional Kubernetes objects. Each may hold several documents.'),
   suspend: z
     .boolean()
     .default(false)

@@ -27,7 +27,7 @@ export type Question = z.output<typeof question>;
 
 const answer = z.strictObject({
   result: z.string().optional().describe('The answer, as JSON.'),
-  error: z.string().optional().describe('Why there is none.'),
+  error: z.string().optional().describe('The error, if there is no result.'),
 });
 export type Answer = z.output<typeof answer>;
 
@@ -39,7 +39,7 @@ export function questionCrd(): KubeObject {
     kind: QUESTIONS.kind,
     description: "A command's question to a site. It changes nothing there, and is deleted once it is read.",
     scope: 'Namespaced',
-    spec: question.describe('What is asked.'),
+    spec: question.describe('The question.'),
     status: answer.describe("What the site's agent answers."),
     statusSubresource: false,
     columns: [{ name: 'About', jsonPath: '.spec.about' }],

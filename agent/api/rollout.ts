@@ -26,16 +26,16 @@ const selector = z.strictObject({
     .array(
       z.strictObject({
         key: z.string().describe('A label.'),
-        operator: z.enum(['In', 'NotIn', 'Exists', 'DoesNotExist']).describe('What must hold of it.'),
+        operator: z.enum(['In', 'NotIn', 'Exists', 'DoesNotExist']).describe('How the label is compared.'),
         values: z.array(z.string()).optional().describe('For In and NotIn.'),
       }),
     )
     .optional()
-    .describe('Further conditions, as anywhere in Kubernetes.'),
+    .describe('Label expressions, as in any Kubernetes selector.'),
 });
 export type Selector = z.output<typeof selector>;
 
-/** Unlike most selectors in Kubernetes, an empty one selects nothing: a slip must not reinstall the fleet. */
+/** Unlike most selectors in Kubernetes, an empty one selects nothing: a mistake must not reinstall the fleet. */
 export function selects(
   { matchLabels = {}, matchExpressions = [] }: Selector,
   labels: Record<string, string>,
@@ -57,31 +57,33 @@ const revision = z.strictObject({
   overrides: z
     .array(
       z.strictObject({
-        sites: selector.describe('The sites that get it.'),
-        spec: partOfSpec.describe('Maps merge by key. Any other value replaces the one before.'),
+        sites: selector.describe('The sites that this override applies to.'),
+        spec: partOfSpec.describe(
+          'Part of a PXE spec. Maps merge by key, and any other value replaces the earlier one.',
+        ),
       }),
     )
     .max(ROLLOUT_LIMITS.overrides)
     .default([])
-    .describe('Laid over the template, in order.'),
+    .describe('Changes to the template for some sites, applied in order.'),
   upgrade: z
     .boolean()
     .default(false)
     .describe(
-      'True: machines are upgraded too, in place under the layout AB, else by a reinstall. Default: false.',
+      'True: machines are upgraded too, in place with the layout AB, otherwise by a wipe and reinstall. Default: false.',
     ),
 });
 export type Revision = z.output<typeof revision>;
 
 const wave = z
   .strictObject({
-    sites: selector.optional().describe('The sites that join in this wave.'),
+    sites: selector.optional().describe('The sites of this wave.'),
     percent: z
       .int()
       .min(1)
       .max(100)
       .optional()
-      .describe('The share of all sites that has joined after this wave.'),
+      .describe('The percentage of all sites that this wave and the earlier ones cover.'),
   })
   .refine(({ sites, percent }) => !sites !== !percent, 'give either sites or percent');
 
@@ -105,14 +107,18 @@ export const rolloutSpec = z.strictObject({
     .min(1)
     .max(ROLLOUT_LIMITS.waves)
     .default([{ percent: 100 }])
-    .describe('In order.'),
+    .describe('The waves, in order. Default: one wave with all sites.'),
   soak: durationMs.optional().describe('How long a wave must be healthy before the next begins.'),
   progressDeadline: durationMs
     .prefault('2h')
     .describe(
       'How long a site may make no progress before it fails. Closed windows and downloads do not count. Default: 2h.',
     ),
-  maxFailures: z.int().min(0).default(0).describe('How many sites may fail before it halts. Default: 0.'),
+  maxFailures: z
+    .int()
+    .min(0)
+    .default(0)
+    .describe('How many sites may fail before the rollout halts. Default: 0.'),
   paused: z.boolean().default(false).describe('True: no further site gets the revision. Default: false.'),
 });
 export type RolloutSpec = z.output<typeof rolloutSpec>;
@@ -129,22 +135,25 @@ export const SITE_STATES = [
 export type SiteState = (typeof SITE_STATES)[number];
 
 const counts = z.strictObject({
-  total: z.int().describe('All of them.'),
-  done: z.int().describe('They serve the revision, and each machine is healthy on it.'),
-  updating: z.int().describe('They are on their way.'),
-  failing: z.int().describe('They have the revision, and something is wrong.'),
-  outOfDate: z.int().optional().describe('They have the revision, and machines that it cannot reach.'),
-  silent: z.int().describe('Their heartbeat does not arrive.'),
-  waiting: z.int().describe('Their turn has not come.'),
-  leftOut: z.int().describe('They cannot be given the revision.'),
+  total: z.int().describe('The number of sites.'),
+  done: z.int().describe('Sites that serve the revision, with every machine healthy on it.'),
+  updating: z.int().describe('Sites that are being updated.'),
+  failing: z.int().describe('Sites that have the revision and report a problem.'),
+  outOfDate: z
+    .int()
+    .optional()
+    .describe('Sites that have the revision, and machines that it cannot upgrade.'),
+  silent: z.int().describe('Sites whose heartbeat is overdue.'),
+  waiting: z.int().describe('Sites that wait for their wave.'),
+  leftOut: z.int().describe('Sites that cannot be given the revision.'),
 });
 export type SiteCounts = z.output<typeof counts>;
 
 const stall = z.strictObject({
   site: z.string().describe('The site.'),
-  reached: z.int().describe('The furthest that it has come. A higher value starts the clock again.'),
-  spentMs: z.int().describe('How long the clock had run when it last stopped.'),
-  since: timestamp.optional().describe('When the clock last started. Absent while it is stopped.'),
+  reached: z.int().describe("The site's furthest progress. A higher value resets the timer."),
+  spentMs: z.int().describe('How long the timer had run when it last stopped.'),
+  since: timestamp.optional().describe('When the timer last started. Absent while it is stopped.'),
   cause: z
     .string()
     .optional()
@@ -156,13 +165,13 @@ export const rolloutStatus = z.strictObject({
   observedGeneration: z.int().describe('The generation that this status describes.'),
   phase: z
     .enum(['Progressing', 'Paused', 'Halted', 'Complete', 'Undone', 'Invalid'])
-    .describe('How it stands.'),
-  message: z.string().describe('The same, in full.'),
+    .describe('The state of the rollout.'),
+  message: z.string().describe('The state, as a sentence.'),
   conditions: z
     .array(
       z.strictObject({
-        type: z.enum(['Complete', 'Halted']).describe('What the condition is about.'),
-        status: z.enum(['True', 'False']).describe('Whether it holds.'),
+        type: z.enum(['Complete', 'Halted']).describe('The type of the condition.'),
+        status: z.enum(['True', 'False']).describe('The status of the condition.'),
         reason: z.string().describe('The phase.'),
         message: z.string().describe('The message.'),
         observedGeneration: z.int().describe('The generation that it describes.'),
@@ -188,7 +197,7 @@ export const rolloutStatus = z.strictObject({
   passed: z
     .unknown()
     .optional()
-    .describe('This revision, while only sites that are away keep it from being complete.'),
+    .describe('This revision, while only silent sites keep it from being complete.'),
   previous: z.unknown().optional().describe('The last revision before it that was complete or had passed.'),
   abandoned: z
     .array(z.string())
@@ -201,28 +210,30 @@ export const rolloutStatus = z.strictObject({
   stalls: z
     .array(stall)
     .optional()
-    .describe(`The clocks of progressDeadline, for up to ${ROLLOUT_LIMITS.stalls} sites.`),
+    .describe(`The timers of progressDeadline, for up to ${ROLLOUT_LIMITS.stalls} sites.`),
   sites: counts.describe('The selected sites.'),
   waves: z.array(counts).describe('The sites of each wave.'),
   machines: z
     .strictObject({
-      total: z.int().describe('All of them.'),
-      upToDate: z.int().describe('Their site has the revision, and their condition UpToDate is true.'),
-      upgrading: z.int().describe('They stage a system, or are out of service for its trial.'),
-      inPlace: z.int().describe('An upgrade keeps their data.'),
+      total: z.int().describe('The number of machines.'),
+      upToDate: z
+        .int()
+        .describe('Machines whose site has the revision, and whose condition UpToDate is true.'),
+      upgrading: z.int().describe('Machines that are staging a system, or are out of service for its trial.'),
+      inPlace: z.int().describe('Machines that keep their data in an upgrade.'),
     })
     .optional()
     .describe('The machines of the selected sites.'),
   systems: z
     .array(systemSpread)
     .optional()
-    .describe(`The ${FLEET_LIMITS.systems} most widespread systems of those machines.`),
+    .describe(`The ${FLEET_LIMITS.systems} most used systems of those machines.`),
   notices: z
     .array(
       z.strictObject({
         site: z.string().describe('The site.'),
-        state: z.enum(SITE_STATES).describe('How it stands.'),
-        message: z.string().describe('Why.'),
+        state: z.enum(SITE_STATES).describe('The state of the site.'),
+        message: z.string().describe('The reason.'),
       }),
     )
     .describe(
@@ -237,7 +248,7 @@ export function rolloutCrd(): KubeObject {
     description: 'One definition of a PXE for many sites. "pxelet hub run" applies it to them in waves.',
     scope: 'Cluster',
     spec: rolloutSpec.describe('What the sites get, and in which order.'),
-    status: rolloutStatus.describe('How far it has come. This is all that "pxelet hub run" remembers.'),
+    status: rolloutStatus.describe('The progress of the rollout. "pxelet hub run" keeps no other state.'),
     statusSubresource: true,
     columns: [
       { name: 'Phase', jsonPath: '.status.phase' },

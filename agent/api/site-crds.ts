@@ -15,7 +15,7 @@ export function siteCrds(): KubeObject[] {
       kind: 'PXE',
       description: 'A group of machines and how they boot.',
       scope: 'Namespaced',
-      spec: pxeSpec.describe('What the machines boot, and which they are. Give boot.kernel or image.source.'),
+      spec: pxeSpec.describe('The machines, and what they boot. Give boot.kernel or image.source.'),
       shape: SPEC,
       status: pxeStatus.describe("What the site's agent reports."),
       statusSubresource: true,
@@ -33,7 +33,7 @@ export function siteCrds(): KubeObject[] {
       scope: 'Namespaced',
       shortNames: ['pxem'],
       spec: machineSpec.describe('What the machine is, and what it would boot.'),
-      status: machineStatus.describe('Where the machine is in its life.'),
+      status: machineStatus.describe('The state of the machine.'),
       // One writer owns both halves, so one write carries both: never a machine without its install record.
       statusSubresource: false,
       columns: [

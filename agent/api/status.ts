@@ -5,10 +5,10 @@ import { PEER_NAMES } from './names.ts';
 import { ARCHES, FIRMWARES } from './platform.ts';
 
 const condition = z.strictObject({
-  type: z.enum(['Ready', 'AssetsReady', 'AddressesKept', 'Synced']).describe('What the condition is about.'),
-  status: z.enum(['True', 'False']).describe('Whether it holds.'),
-  reason: z.string().describe('Why, in one word.'),
-  message: z.string().describe('Why, in full.'),
+  type: z.enum(['Ready', 'AssetsReady', 'AddressesKept', 'Synced']).describe('The type of the condition.'),
+  status: z.enum(['True', 'False']).describe('The status of the condition.'),
+  reason: z.string().describe('The reason, as one word.'),
+  message: z.string().describe('The reason, as a sentence.'),
   observedGeneration: z.int().optional().describe('The generation that it describes.'),
   lastTransitionTime: timestamp.optional().describe('When its status last changed.'),
 });
@@ -19,13 +19,13 @@ const conflict = z.strictObject({
   field: z.string().describe('The field that both sides changed.'),
   peer: z.enum(PEER_NAMES).describe('The peer that disagrees with the site.'),
   siteValue: z.string().describe("The site's value as JSON, (absent), or (hidden) for a Secret."),
-  peerValue: z.string().describe("The peer's value, likewise."),
+  peerValue: z.string().describe("The peer's value, in the same form."),
 });
 
 const awaitedAsset = z.strictObject({
   field: z.string().describe('The field that names it.'),
-  state: z.enum(['downloading', 'waiting', 'failed']).describe('How it stands.'),
-  percent: z.int().optional().describe('How much has arrived, in steps of 10.'),
+  state: z.enum(['downloading', 'waiting', 'failed']).describe('The state of its download.'),
+  percent: z.int().optional().describe('The percentage that is downloaded, in steps of 10.'),
   reason: z.string().optional().describe('Why it waits or failed.'),
 });
 
@@ -92,7 +92,7 @@ export const pxeStatus = z.strictObject({
       failed: count('Failed'),
       ready: count('Ready'),
       booted: count('Booted'),
-      halted: count('halted: their restart was given up').optional(),
+      halted: count('halted: their restart was abandoned').optional(),
       unhealthy: count('not Healthy, whatever their phase').optional(),
       upToDate: count('running the system that the PXE names, and in service').optional(),
       outOfDate: count('running another system').optional(),
@@ -104,12 +104,12 @@ export const pxeStatus = z.strictObject({
     .array(
       z.strictObject({
         machine: z.string().describe("The machine's name."),
-        rule: z.enum(RULES).describe('The rule of the gate that holds it.'),
-        message: z.string().describe('Why, in full.'),
+        rule: z.enum(RULES).describe('The check that holds its request back.'),
+        message: z.string().describe('The reason, as a sentence.'),
       }),
     )
     .optional()
-    .describe('The first few machines whose request does not begin. Those that need a person come first.'),
+    .describe('The first few machines whose request is held back. Those that need a person come first.'),
   image: z
     .strictObject({
       wanted: z.string().optional().describe('The id of the image that the spec names.'),
@@ -138,7 +138,7 @@ export const pxeStatus = z.strictObject({
       }),
     )
     .describe(
-      `Those objects. A peer's copy lists the first ${LIMITS.sharedInventory}, and "pxelet get inventory" all.`,
+      `The applied objects. A peer's copy lists the first ${LIMITS.sharedInventory}, and "pxelet get inventory" all.`,
     ),
 });
 

@@ -11,7 +11,7 @@ import {
 } from './machine.ts';
 import type { Condition } from './status.ts';
 
-/** The gravest first. An outage may keep every machine from booting, and a notice needs nobody. */
+/** The most severe first. An outage may keep every machine from booting, and a notice needs no action. */
 export const LEVELS = ['outage', 'fault', 'warning', 'notice'] as const;
 export type Level = (typeof LEVELS)[number];
 
@@ -28,7 +28,7 @@ export interface Concern {
 }
 
 export interface Verdict {
-  /** That of its gravest concern. */
+  /** The level of its most severe concern. */
   level: Level | 'well';
   title: string;
   concerns: Concern[];
@@ -100,7 +100,7 @@ export function standingOf(status: Partial<MachineStatus>): Omit<Standing, 'name
   };
 }
 
-/** Whether a request waits until someone acts. A suspension is meant, and a conflict or a halt is a concern of its own. */
+/** Whether a request waits until someone acts. A suspension is deliberate; conflicts and halts are reported elsewhere. */
 export const needsPerson = ({ holds = [] }: Partial<MachineStatus>): boolean =>
   holds.some(({ rule, passing }) => !passing && rule !== 'Plan' && rule !== 'Halt');
 

@@ -23,7 +23,7 @@ interface ApplyOptions {
 }
 
 const replaceOption = (): Option =>
-  new Option('--replace', 'let an export replace the spec, as any other file does');
+  new Option('--replace', 'replace the whole spec, even if the file is an export from "get"');
 
 export function applyCommand(parent: Command): void {
   parent
@@ -31,9 +31,9 @@ export function applyCommand(parent: Command): void {
     .description('create or change PXEs and Secrets, with or without k3s')
     .addOption(fileOption())
     .addOption(replaceOption())
-    .option('--dry-run', 'say what would happen, and store nothing')
+    .option('--dry-run', 'show what would change, and store nothing')
     .option('-y, --yes', "on a terminal, do not ask before undoing someone else's edit")
-    .addOption(new Option('--wait', 'show the downloads until they have ended').conflicts('site'))
+    .addOption(new Option('--wait', 'wait for the downloads, and show their progress').conflicts('site'))
     .addHelpText('after', examples('pxelet apply -f workers.yaml', 'pxelet apply -f site/ --wait'))
     .action(async ({ filename, replace, dryRun, yes, wait }: ApplyOptions, command: Command) => {
       const client = await callerOf(command);
@@ -49,7 +49,7 @@ export function applyCommand(parent: Command): void {
       printApplied(reply, dryRun ? ' (dry run)' : '');
       if (dryRun) return;
       if (wait) await followDownloads(client);
-      // The edit is made. The hub cannot answer this call.
+      // The edit has succeeded, so this must not fail the command. With --site the call is not available.
       for (const { pxe, message } of await client.call('bootFileDoubts').catch(() => []))
         if (reply.pxes.some(({ name }) => name === pxe)) warn(`warning: pxe/${pxe}: ${message}`);
     });
@@ -107,7 +107,7 @@ export function diffCommand(parent: Command): void {
     });
 }
 
-/** An API server sorts keys and people do not. That is no difference. */
+/** An API server sorts keys, so their order must not show as a difference. */
 function sorted(spec: RawSpec | undefined): string {
   return spec ? toYaml(JSON.parse(stableJson({ spec }))) : '';
 }

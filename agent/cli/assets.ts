@@ -10,12 +10,12 @@ import { followDownloads } from './shared/progress.ts';
 export function assetsCommand(parent: Command): void {
   const assets = parent
     .command('assets')
-    .description('bring assets on site by hand, or wait for their downloads')
+    .description('import assets from local files, or wait for their downloads')
     .addHelpText('after', examples('pxelet assets import /media/usb/live.iso', 'pxelet assets wait'));
 
   assets
     .command('import')
-    .description('copy files into the store; each stands in for any download with its SHA-256')
+    .description('copy files into the store, so that URLs with the same SHA-256 need no download')
     .argument('<files...>')
     .addHelpText('after', examples('pxelet assets import /media/usb/live.iso'))
     .action(async (files: string[], _options: object, command: Command) => {
@@ -38,7 +38,7 @@ export function assetsCommand(parent: Command): void {
 
   assets
     .command('wait')
-    .description('show the downloads until they have ended')
+    .description('wait for the downloads, and show their progress')
     .addHelpText('after', examples('pxelet assets wait'))
     .action(async (_options: object, command: Command) => followDownloads(await clientOf(command)));
 }

@@ -51,7 +51,7 @@ async function fromDisk(stateDir: string): Promise<Buffer> {
 export function restoreCommand(parent: Command): void {
   parent
     .command('restore')
-    .description("put a backup in the store's place, with the agent stopped; the old store is set aside")
+    .description('restore the store from a backup; the agent must be stopped, and the old store is kept')
     .argument('<file>')
     .option('--suspend', 'suspend each PXE that would install a machine')
     .addHelpText(
@@ -66,7 +66,7 @@ export function restoreCommand(parent: Command): void {
     });
 }
 
-/** A service that is between two starts counts too: it would install before anyone has read the report. */
+/** A service that is restarting counts as running: it could begin installs before the operator has read the report. */
 async function requireStopped(client: Client, configFile: string): Promise<void> {
   try {
     await client.call('status');
@@ -91,7 +91,7 @@ function report({ pxes, oldStore, recordsKept }: Restored, config: Config): void
   const installs = pxes.some(({ wipes }) => wipes.some(({ why }) => why !== 'netboot'));
   print(
     installs
-      ? 'Each of these waits for "pxelet confirm", unless its disks are blank or a peer asks for its first install too.'
+      ? 'Each of these installs waits for "pxelet confirm", unless its disks are blank or a peer asks for its first install too.'
       : 'No machine is due to be installed. Start the agent with "systemctl start pxelet".',
   );
 }

@@ -14,7 +14,7 @@ export function describeCommand(parent: Command): void {
     .command('describe')
     .description('show a machine with its timeline, or a PXE with its conditions')
     .addArgument(new Argument('<kind>').choices(['machine', 'pxe']))
-    .argument('<name>', 'its name; for a machine, a MAC will do')
+    .argument('<name>', "its name, or a machine's MAC")
     .addHelpText('after', examples('pxelet describe machine node-1', 'pxelet describe pxe workers'))
     .action(async (kind: string, name: string, _options: object, command: Command) => {
       await (kind === 'machine' ? describeMachine : describePxe)(await callerOf(command), name);
@@ -110,7 +110,7 @@ async function describeMachine(client: Caller, name: string): Promise<void> {
   // On site the timeline has the whole report.
   if (status.report && !steps.some(({ message }) => message.endsWith(status.report ?? '')))
     print(`\nEnd of its report:\n${status.report.replace(/^/gm, '  ')}`);
-  if (steps.length === 0) print('\nIt has not asked to boot yet.');
+  if (steps.length === 0) print('\nThe machine has not requested a network boot yet.');
 }
 
 function describeImage(contents: ImageContents | undefined): void {

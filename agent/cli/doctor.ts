@@ -14,8 +14,8 @@ import { print, printAs, table } from './shared/output.ts';
 export function doctorCommand(parent: Command): void {
   parent
     .command('doctor')
-    .description('check what a boot depends on, and say what to do; fails if it finds a fault')
-    .addArgument(new Argument('[checks...]', 'run only these').choices(CHECK_NAMES))
+    .description('check what a boot depends on, and suggest fixes; the exit code is 1 if it finds a fault')
+    .addArgument(new Argument('[checks...]', 'run only these checks').choices(CHECK_NAMES))
     .addOption(outputOption())
     .addHelpText('after', examples('pxelet doctor', 'pxelet doctor ports dhcp', 'pxelet doctor -o json'))
     .action(async (checks: CheckName[], { output }: { output?: Format }, command: Command) => {

@@ -14,7 +14,7 @@ import { examples, pxeName } from './shared/options.ts';
 import { print, printEdits } from './shared/output.ts';
 
 /** Below the text, so that the line numbers in an error stay true. */
-const ERROR_MARK = '\n# pxelet could not take this edit. Mend it, or save it unchanged to give up.\n';
+const ERROR_MARK = '\n# pxelet rejected this edit. Fix it, or save the file unchanged to cancel.\n';
 
 export function editCommand(parent: Command): void {
   parent

@@ -36,9 +36,9 @@ async function followFromHub(
 export function eventsCommand(parent: Command): void {
   parent
     .command('events')
-    .description("print the newest steps of machines' boots")
+    .description("print the latest events of the machines' boots, installs and upgrades")
     .argument('[machine]', 'only this machine')
-    .option('-f, --follow', 'go on printing steps as they happen')
+    .option('-f, --follow', 'keep printing events as they happen')
     .addOption(new Option('-o, --output <format>', 'print one JSON object a line').choices(['json']))
     .addHelpText('after', examples('pxelet events --follow', 'pxelet events node-1'))
     .action(events);

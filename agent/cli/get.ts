@@ -108,7 +108,7 @@ export const KINDS = Object.keys(COLUMNS) as Kind[];
 export function getCommand(parent: Command): void {
   parent
     .command('get')
-    .description('list what the agent knows')
+    .description('list PXEs, machines, leases, assets or other resources')
     // For help and completion only: a kind has other spellings too.
     .addArgument(Object.assign(new Argument('<kind>', 'what to list'), { argChoices: KINDS }))
     .argument('[name]', 'only this one')
@@ -142,7 +142,8 @@ async function show(
   const rowOf = (item: unknown): Cell[] => Object.values(columns).map((cell) => cell(item));
   const all: unknown[] = await client.call(kind);
   const items = all.filter((item) => name === undefined || rowOf(item)[0] === name);
-  if (name !== undefined && items.length === 0) throw new Error(`there is no ${name} among the ${kind}`);
+  if (name !== undefined && items.length === 0)
+    throw new Error(`${name} was not found: "pxelet get ${kind}" lists the ${kind}`);
 
   // As with kubectl, a resource that is asked for by name comes without a list around it.
   const single = name !== undefined && (kind === 'pxes' || kind === 'machines');

@@ -54,10 +54,10 @@ function labelArgument(text: string, earlier: Labels = {}): Labels {
 function hubEnrollCommand(parent: Command): void {
   parent
     .command('enroll')
-    .description("make a site's namespace and rights, and print its bootstrap kubeconfig")
+    .description("create a site's namespace and roles, and print its bootstrap kubeconfig")
     .argument('<site>', "the site's name, which is also its namespace", siteArgument)
     .addOption(
-      new Option('--ttl <duration>', 'how long the site has to use the file')
+      new Option('--ttl <duration>', 'how long the bootstrap kubeconfig is valid')
         .argParser(ttlArgument(30))
         .default(86_400_000, '24h'),
     )
@@ -68,7 +68,7 @@ function hubEnrollCommand(parent: Command): void {
       'a var of the PXEs that rollouts give the site; may be repeated',
       varArgument,
     )
-    .option('--replace', "the site has a new box: end the old box's access first")
+    .option('--replace', "revoke the site's earlier credentials first, as for a new box")
     .addOption(kubeconfigOption())
     .addHelpText(
       'after',
@@ -98,14 +98,14 @@ async function enroll(client: KubeClient, site: string, options: EnrollOptions):
   warn(`site/${site} enrolled. Run "pxelet setup --hub FILE" there before ${expiresAt}.`);
   if (wasEnrolled && replace) warn('Its earlier credentials no longer work.');
   else if (wasEnrolled)
-    warn('warning: it was enrolled before, and the box that it had keeps its access: --replace ends that');
+    warn('warning: the site was enrolled before, and its old box keeps its access: --replace ends that');
   warnOfLoopback(server);
 }
 
 function hubRevokeCommand(parent: Command): void {
   parent
     .command('revoke')
-    .description('cut a site off and remove its finalizers; the site keeps running')
+    .description("revoke a site's access to the hub, and remove its finalizers; the site keeps running")
     .argument('<site>', "the site's name", siteArgument)
     .addOption(kubeconfigOption())
     .addHelpText(
@@ -122,7 +122,8 @@ function hubRevokeCommand(parent: Command): void {
         print(
           `site/${site} ${revoked ? 'revoked' : 'is not enrolled'}, ${counted(releasedPxes, 'PXE')} released`,
         );
-        if (!revoked) warn('warning: if the site has an ordinary kubeconfig, take its rights away yourself');
+        if (!revoked)
+          warn('warning: if the site has an ordinary kubeconfig, remove its permissions yourself');
       }),
     );
 }

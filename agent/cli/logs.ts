@@ -13,9 +13,9 @@ function linesArgument(text: string): number {
 export function logsCommand(parent: Command): void {
   parent
     .command('logs')
-    .description("print the end of a node's journal or of the agent's log, with the site's Secrets cut")
+    .description("print the end of a node's journal or of the agent's log, with the site's Secrets redacted")
     .argument('[name]', 'the machine (default: agent)')
-    .option('-n, --lines <number>', 'how many lines, within 60 kB', linesArgument, 200)
+    .option('-n, --lines <number>', 'how many lines; the output is limited to 60 kB', linesArgument, 200)
     .addHelpText(
       'after',
       examples('pxelet logs node-1', 'pxelet logs agent -n 50', 'pxelet logs node-1 --site store-0042'),

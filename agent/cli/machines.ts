@@ -9,7 +9,7 @@ import { examples, macArgument, varArgument, type Vars } from './shared/options.
 import { print, printEdits, printNotes, printUpgrades, printWipes, warn } from './shared/output.ts';
 
 const otherBoxOption = (): Option =>
-  new Option('--other-box', 'it only shares its UUID with an installed machine');
+  new Option('--other-box', 'this is a different box, although an installed machine has its UUID');
 
 export function adoptCommand(parent: Command): void {
   parent
@@ -20,13 +20,13 @@ export function adoptCommand(parent: Command): void {
     .option('--name <name>', 'its name (default: node- and the end of its MAC)')
     .option('--address <address>', 'reserve this address for it')
     .addOption(
-      new Option('--role <role>', 'what k3s runs as; a server gets the server token').choices([
+      new Option('--role <role>', 'its k3s role; a server gets the server token').choices([
         'agent',
         'server',
       ]),
     )
     .option('--var <key=value>', 'one of its vars, as text; may be repeated', varArgument)
-    .option('--installed', 'it already runs: do not install it')
+    .option('--installed', 'the machine is already installed: do not wipe it')
     .addOption(otherBoxOption())
     .addHelpText('after', examples('pxelet adopt 52:54:00:12:34:56 --pxe workers --name node-4'))
     .action(async (mac: Mac, options: AdoptOptions & { var?: Vars }, command: Command) => {
@@ -51,8 +51,8 @@ export function importCommand(parent: Command): void {
     .description("add the machines of a vendor's or a spreadsheet's list to a PXE")
     .argument('<file>', 'a CSV file, or - for standard input')
     .requiredOption('--pxe <name>', 'the PXE')
-    .option('--installed', 'they already run: do not install them')
-    .addOption(new Option('--encoding <name>', "the file's encoding (default: utf-8)").choices(ENCODINGS))
+    .option('--installed', 'the machines are already installed: do not wipe them')
+    .addOption(new Option('--encoding <name>', "the file's encoding").choices(ENCODINGS).default('utf-8'))
     .addHelpText(
       'after',
       examples(
@@ -81,9 +81,9 @@ export function importCommand(parent: Command): void {
 export function reinstallCommand(parent: Command): void {
   parent
     .command('reinstall')
-    .description('wipe and install a machine once more, at its next network boot')
+    .description('wipe and reinstall a machine at its next network boot')
     .argument('<name>', 'the machine')
-    .option('--cancel', 'take back a reinstall that has not begun')
+    .option('--cancel', 'cancel a reinstall that has not begun')
     .addHelpText('after', examples('pxelet reinstall node-1', 'pxelet reinstall node-1 --cancel'))
     .action(async (name: string, { cancel }: { cancel?: boolean }, command: Command) => {
       const results = await (await callerOf(command)).call(cancel ? 'cancelReinstall' : 'reinstall', name);
@@ -95,9 +95,9 @@ export function reinstallCommand(parent: Command): void {
 export function upgradeCommand(parent: Command): void {
   parent
     .command('upgrade')
-    .description("bring each machine to its PXE's system: in place under the layout AB, else by a wipe")
+    .description("upgrade a PXE's machines: in place with the layout AB, otherwise by a wipe and reinstall")
     .argument('<pxe>', 'the PXE')
-    .option('--dry-run', 'only name the machines, and say which keep their data')
+    .option('--dry-run', 'only list the affected machines, and show which keep their data')
     .addHelpText('after', examples('pxelet upgrade workers --dry-run', 'pxelet upgrade workers'))
     .action(async (pxe: string, { dryRun }: { dryRun?: boolean }, command: Command) => {
       const results = await (await callerOf(command)).call('upgrade', pxe, dryRun);
@@ -114,7 +114,7 @@ export function upgradeCommand(parent: Command): void {
 export function replaceCommand(parent: Command): void {
   parent
     .command('replace')
-    .description("install a new box in a machine's place")
+    .description("replace a machine's box, and install the new one")
     .argument('<name>', 'the machine')
     .requiredOption('--mac <mac>', "the new box's MAC; may be repeated", (text, earlier: Mac[] = []) => [
       ...new Set([...earlier, macArgument(text)]),
@@ -129,7 +129,7 @@ export function replaceCommand(parent: Command): void {
 export function confirmCommand(parent: Command): void {
   parent
     .command('confirm')
-    .description('let an install or a restart go ahead that waits, also if it loses data')
+    .description('approve a waiting install or restart, even if it loses data')
     .argument('[names...]', 'the machines, or the MACs of new boxes that wait to be adopted')
     .option('--pxe <name>', 'every machine of this PXE')
     .addHelpText(
@@ -141,7 +141,8 @@ export function confirmCommand(parent: Command): void {
       ),
     )
     .action(async (names: string[], { pxe }: { pxe?: string }, command: Command) => {
-      if (names.length === 0 && pxe === undefined) throw new Error('name the machines, or their --pxe');
+      if (names.length === 0 && pxe === undefined)
+        throw new Error('name the machines, or their PXE with --pxe');
       const results = await (await callerOf(command)).call('confirm', names, pxe);
       printEdits(results);
       if (
@@ -154,7 +155,7 @@ export function confirmCommand(parent: Command): void {
 export function forgetCommand(parent: Command): void {
   parent
     .command('forget')
-    .description('drop the install record of a machine that is in no PXE any more')
+    .description('delete the install record of a machine that no PXE lists any more')
     .argument('<name>', 'the name that it last had')
     .addHelpText('after', examples('pxelet forget node-1'))
     .action(async (name: string, _options: object, command: Command) => {

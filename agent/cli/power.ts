@@ -16,7 +16,7 @@ export function powerCommand(parent: Command): void {
     .action(async (action: PowerAction, name: string, _options: object, command: Command) => {
       const client = await clientOf(command);
       const { state, armed, disk = INSTALLERS_CHOICE } = await client.call('power', name, action);
-      const unseen = action === 'status' ? 'cannot tell whether it is on' : 'was told to start';
+      const unseen = action === 'status' ? 'has an unknown power state' : 'was told to start';
       print(`${name} ${state === 'unknown' ? unseen : `is ${state}`}`);
       if (armed) print(`  ${name} ${WILL_BE_WIPED}, on ${disk}`);
     });
@@ -30,6 +30,6 @@ export function restartCommand(parent: Command): void {
     .addHelpText('after', examples('pxelet restart node-1', 'pxelet restart node-1 node-2'))
     .action(async (names: string[], _options: object, command: Command) => {
       printEdits(await (await callerOf(command)).call('restart', names));
-      print('The restart is asked for. "pxelet get machines" shows how it goes.');
+      print('The restart is requested. "pxelet get machines" shows its progress.');
     });
 }

@@ -29,14 +29,14 @@ const OUTCOMES: Record<Outcome['boots'], string> = {
 export function probeCommand(parent: Command): void {
   parent
     .command('probe')
-    .description("walk a machine's boot over the wire, without spending an attempt or taking a lease")
+    .description("test a machine's network boot, without using an install attempt or taking a lease")
     .argument('<mac>', "the machine's MAC", macArgument)
     .addOption(new Option('--firmware <kind>', 'the firmware to act as').choices(FIRMWARES).default('uefi'))
     .addOption(new Option('--arch <arch>', "its architecture (default: its PXE's)").choices(ARCHES))
     .option('--http', 'act as UEFI HTTP boot, not PXE')
     .option(
       '--interface <name>',
-      "where to ask (default: the network of the machine's address, else the first)",
+      "the interface to use (default: the network of the machine's address, else the first)",
     )
     .addOption(outputOption())
     .addHelpText(

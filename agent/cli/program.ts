@@ -34,7 +34,7 @@ import { examples } from './shared/options.ts';
 import { statusCommand } from './status.ts';
 
 const GROUPS: Record<string, ((parent: Command) => void)[]> = {
-  'Run it:': [
+  'Run the agent:': [
     setupCommand,
     runCommand,
     statusCommand,
@@ -54,7 +54,7 @@ const GROUPS: Record<string, ((parent: Command) => void)[]> = {
     rollbackCommand,
     resolveCommand,
   ],
-  'Look:': [getCommand, describeCommand, eventsCommand, logsCommand],
+  'Inspect:': [getCommand, describeCommand, eventsCommand, logsCommand],
   'Machines:': [
     adoptCommand,
     importCommand,
@@ -111,7 +111,7 @@ function runCommand(parent: Command): void {
   parent
     .command('run')
     .description('run the agent')
-    .option('--take-over', 'take the place of a dead agent that still holds the namespace')
+    .option('--take-over', 'take over the namespace from a dead agent that still holds its Lease')
     .addHelpText('after', examples('pxelet run --config ./config.yaml', 'pxelet run --take-over'))
     .action(async (options: { takeOver?: boolean }, command: Command) => {
       const { runAgent } = await import('../daemon/process.ts');

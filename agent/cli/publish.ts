@@ -61,8 +61,8 @@ export function publishCommand(parent: Command): void {
     .description("put a file and its deltas into a web server's folder, and print its url and sha256")
     .argument('<file>')
     .requiredOption('--to <folder>', 'the folder, which also holds the earlier versions')
-    .requiredOption('--url <url>', 'where the server offers that folder', urlArgument)
-    .option('--versions <number>', 'from how many earlier versions to make deltas', versionsArgument, 3)
+    .requiredOption('--url <url>', 'the URL of that folder', urlArgument)
+    .option('--versions <number>', 'how many earlier versions get a delta', versionsArgument, 3)
     .option('--as-is', 'do not unpack a compressed disk image; its deltas then save little')
     .addOption(outputOption())
     .addHelpText(

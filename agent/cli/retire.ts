@@ -27,9 +27,9 @@ export function retireCommand(parent: Command): void {
     .command('retire')
     .description('drain a machine, take it out of the cluster, and remove its entry')
     .argument('<name>', 'the machine')
-    .option('--erase', 'first erase every disk of its box, and check that')
+    .option('--erase', 'first erase every disk of its box, and verify the erasure')
     .option('--no-wait', 'return at once, as with --site; "pxelet events" shows the rest')
-    .option('--cancel', 'take back a retirement that has erased nothing yet')
+    .option('--cancel', 'cancel a retirement that has erased nothing yet')
     .addHelpText('after', examples('pxelet retire node-3', 'pxelet retire node-3 --erase'))
     .action(
       async (
@@ -50,7 +50,7 @@ export function retireCommand(parent: Command): void {
         // The site may be away for weeks.
         if (isFromHub(command))
           print(
-            'The site does this once it has the request. "pxelet get operations" with --site shows how it goes.',
+            'The site starts once it has the request. "pxelet get operations" with --site shows the progress.',
           );
         else if (options.wait) await follow(client, name, known);
       },

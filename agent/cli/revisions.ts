@@ -29,11 +29,11 @@ export function historyCommand(parent: Command): void {
 export function rollbackCommand(parent: Command): void {
   parent
     .command('rollback')
-    .description("go back to a PXE's earlier spec and image, keeping the reinstall counters")
+    .description('roll a PXE back to an earlier spec and image; its reinstall counters stay')
     .argument('<name...>', 'NAME, or pxe NAME')
     .option(
       '--to-revision <number>',
-      'which one (default: before the last change that was not of counters alone)',
+      'the revision (default: the previous one, ignoring changes of counters only)',
       revisionArgument,
     )
     .addHelpText('after', examples('pxelet rollback workers', 'pxelet rollback workers --to-revision 3'))
@@ -45,7 +45,7 @@ export function rollbackCommand(parent: Command): void {
 export function resolveCommand(parent: Command): void {
   parent
     .command('resolve')
-    .description("settle a PXE's conflicts")
+    .description("resolve a PXE's conflicts")
     .argument('<name...>', 'NAME, or pxe NAME')
     .addOption(
       new Option('--take <side>', 'whose value wins').choices(['site', ...PEER_NAMES]).makeOptionMandatory(),

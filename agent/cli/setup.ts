@@ -12,16 +12,15 @@ const addToList = (text: string, earlier: string[] = []): string[] => [...earlie
 export function setupCommand(parent: Command): void {
   parent
     .command('setup')
-    .description("write the config, install the CRDs and the agent's rights in k3s, and start the service")
+    .description("write the config, install the CRDs and the agent's roles in k3s, and start the service")
     .option('--interface <name>', 'the interface that reaches the machines')
     .addOption(
-      new Option('--dhcp <mode>', 'a new network is in proxy mode: another server gives the leases').choices([
-        'proxy',
-        'server',
-        'none',
-      ]),
+      new Option(
+        '--dhcp <mode>',
+        'the DHCP mode; a new network defaults to proxy, where another server gives the leases',
+      ).choices(['proxy', 'server', 'none']),
     )
-    .option('--range <first-last>', 'the pool of leases, with --dhcp server')
+    .option('--range <first-last>', 'the address pool, with --dhcp server')
     .option('--router <address>', "the machines' default gateway")
     .option('--dns <addresses>', "the machines' name servers; with commas, or repeated", addToList)
     .addOption(
@@ -33,10 +32,10 @@ export function setupCommand(parent: Command): void {
     .option('--remove-interface <name>', 'stop serving this interface, such as one that was mistyped')
     .option('--namespace <name>', 'the namespace that the agent serves (default: pxelet)')
     .option('--kubeconfig <file>', "an admin's kubeconfig, used once (default: k3s's, if it is there)")
-    .addOption(new Option('--no-cluster', 'leave the cluster alone').conflicts('kubeconfig'))
+    .addOption(new Option('--no-cluster', 'do not set up the cluster').conflicts('kubeconfig'))
     .option('--hub <file>', 'a bootstrap file from "pxelet hub enroll"')
     .option('--failover', 'share the site with the agents on other servers, of which one is active')
-    .option('--take-over', 'take the place of a dead agent that still holds the namespace')
+    .option('--take-over', 'take over the namespace from a dead agent that still holds its Lease')
     .option('--no-start', 'do not enable or start the service')
     .addHelpText(
       'after',

@@ -12,7 +12,7 @@ import { age, type Cell, describeCounts, print, printAs, table, time } from './s
 export function statusCommand(parent: Command): void {
   parent
     .command('status')
-    .description('say whether the site needs a look, and show its networks, peers, PXEs and installs')
+    .description("show the site's health, networks, peers, PXEs and installs")
     .addOption(outputOption())
     .addHelpText(
       'after',
@@ -73,7 +73,7 @@ function describe(status: AgentStatus | ReportedStatus): string {
     [`${title}.`, ...verdict].join('\n'),
     ...(isOnSite ? describeAgent(status) : [describeHeartbeat(status)]),
     section('PXEs', pxes, 'none yet: see "pxelet apply --help"'),
-    section('Installs', installRows(status), 'none is asked for'),
+    section('Installs', installRows(status), 'none is requested'),
     ...(isOnSite ? [describeRequests(status)] : []),
     ...(status.discovered
       ? [`Unknown machines that asked to boot: ${status.discovered}. See "pxelet get discovered".`]

@@ -55,7 +55,7 @@ export interface Switch {
 }
 
 export interface SwitchOptions {
-  /** A person asks, so a login that was refused before is tried once more. */
+  /** A person runs the command, so a login that was refused before is tried once more. */
   byHand?: boolean;
   /** The node's own unit is used while it listens, because it lets the system shut down. */
   gently?: boolean;
@@ -101,7 +101,7 @@ export function createSwitches(site: Surroundings, units: NodeServices, patience
   const [paceWork, paceChecks] = [createPace(signal), createPace(signal)];
   const leaders = new Map<string, Promise<unknown>>();
 
-  /** Machines may share a BMC. Of the calls that come together one goes first, so that a wrong login is sent once. */
+  /** Machines may share a BMC. Concurrent calls wait for the first one, so that a wrong login is sent once. */
   function afterLeader<T>(login: string, call: () => Promise<T>): Promise<T> {
     const leader = leaders.get(login);
     if (leader) return leader.then(call, call);
@@ -179,7 +179,7 @@ export function createSwitches(site: Surroundings, units: NodeServices, patience
     const ask = (name: keyof Driver): Promise<PowerState | void> =>
       byHand ? askNow(name, patience.callMs) : paceWork(() => askNow(name, patience.callMs));
 
-    /** A person is not kept waiting for a second timeout. */
+    /** A command that a person runs is not retried after a timeout. */
     const notFinal: PowerError['kind'][] = byHand ? ['unavailable'] : ['unavailable', 'unanswered'];
 
     async function retried<T>(work: () => Promise<T>, after = notFinal): Promise<T> {

@@ -56,24 +56,24 @@ spec:
                 - action
                 - user
                 - preview
-              description: What is asked for.
+              description: The requested action.
               properties:
                 action:
                   type: object
-                  description: The verb, and what it is done to.
+                  description: The action and its target.
                   additionalProperties:
                     x-kubernetes-preserve-unknown-fields: true
                 user:
                   type: string
                   maxLength: 512
-                  description: The Kubernetes user who asks.
+                  description: The Kubernetes user who requests it.
                 preview:
                   type: string
                   maxLength: 64
                   description: The id of the preview that the user saw. If it has changed, nothing is done.
             status:
               type: object
-              description: What has come of it.
+              description: The result of the action.
               properties:
                 phase:
                   type: string
@@ -81,7 +81,7 @@ spec:
                     - Running
                     - Done
                     - Failed
-                  description: "How it stands. Absent: it has not begun."
+                  description: The state of the action. Absent until it starts.
                 message:
                   description: Why it has failed.
                   type: string

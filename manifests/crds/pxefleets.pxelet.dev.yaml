@@ -67,7 +67,7 @@ spec:
                     - silent
                     - inConflict
                     - failing
-                  description: The sites, by how they stand. A silent site counts with what it last reported.
+                  description: The sites, by state. A silent site is counted by its last report.
                   properties:
                     total:
                       type: integer
@@ -77,7 +77,7 @@ spec:
                       description: Sites whose heartbeat arrives.
                     silent:
                       type: integer
-                      description: Sites whose heartbeat does not.
+                      description: Sites whose heartbeat is overdue.
                     inConflict:
                       type: integer
                       description: Sites at which an edit is in conflict.
@@ -119,7 +119,7 @@ spec:
                       description: Machines that are Booted.
                     halted:
                       type: integer
-                      description: "Machines that are halted: their restart was given up."
+                      description: "Machines that are halted: their restart was abandoned."
                     unhealthy:
                       type: integer
                       description: Machines that are not Healthy, whatever their phase.
@@ -137,7 +137,7 @@ spec:
                       description: Machines that are waiting for a wipe or a restart, or in one.
                 images:
                   type: array
-                  description: The images, the most widespread first.
+                  description: The images, the most used first.
                   items:
                     type: object
                     required:
@@ -159,7 +159,7 @@ spec:
                         properties:
                           count:
                             type: integer
-                            description: How many they are.
+                            description: The number of sites.
                           sites:
                             type: array
                             description: The first 20, by name.
@@ -174,7 +174,7 @@ spec:
                         properties:
                           count:
                             type: integer
-                            description: How many they are.
+                            description: The number of sites.
                           sites:
                             type: array
                             description: The first 20, by name.
@@ -189,7 +189,7 @@ spec:
                         properties:
                           count:
                             type: integer
-                            description: How many they are.
+                            description: The number of sites.
                           sites:
                             type: array
                             description: The first 20, by name.
@@ -199,7 +199,7 @@ spec:
                         type: integer
                         description: The machines that were installed from it.
                 systems:
-                  description: The systems of spec.image, the most widespread first.
+                  description: The systems of spec.image, the most used first.
                   type: array
                   items:
                     type: object
@@ -244,10 +244,10 @@ spec:
                           - Conflict
                           - Failing
                           - Silent
-                        description: What kind of problem it has.
+                        description: The kind of problem.
                       message:
                         type: string
-                        description: The problem, in full.
+                        description: A description of the problem.
                 requests:
                   type: array
                   description: The machines that will be wiped, and then those that are upgraded in place or wait.
@@ -270,7 +270,7 @@ spec:
                         description: True if its next network boot wipes its disk.
                       message:
                         type: string
-                        description: That it will be wiped, how far its upgrade is, or why it waits.
+                        description: The pending wipe, the progress of the upgrade, or why the machine waits.
                 duplicateMacs:
                   type: array
                   description: This PXE's MACs that another site lists or has seen too.

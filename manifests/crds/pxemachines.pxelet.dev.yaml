@@ -103,7 +103,7 @@ spec:
                     type: string
             status:
               type: object
-              description: Where the machine is in its life.
+              description: The state of the machine.
               properties:
                 phase:
                   type: string
@@ -115,7 +115,7 @@ spec:
                     - Ready
                     - Booted
                     - Discovered
-                  description: Where it is in its life.
+                  description: The machine's phase.
                 conditions:
                   description: Installed, Healthy and UpToDate.
                   type: array
@@ -136,20 +136,20 @@ spec:
                           - Installed
                           - Healthy
                           - UpToDate
-                        description: What the condition is about.
+                        description: The type of the condition.
                       status:
                         type: string
                         enum:
                           - "True"
                           - "False"
                           - Unknown
-                        description: "Whether it holds. Unknown: it is too early to say."
+                        description: The status of the condition.
                       reason:
                         type: string
-                        description: Why, in one word.
+                        description: The reason, as one word.
                       message:
                         type: string
-                        description: Why, in full.
+                        description: The reason, as a sentence.
                 system:
                   description: Its systems, once pxelet has installed it.
                   type: object
@@ -164,7 +164,7 @@ spec:
                         - Plain
                       description: "AB: an upgrade keeps its data. Plain: an upgrade wipes it."
                     reason:
-                      description: Why it is Plain.
+                      description: Why the layout is Plain.
                       type: string
                     current:
                       description: The system that it runs.
@@ -175,7 +175,7 @@ spec:
                       properties:
                         id:
                           type: string
-                          description: Names its image's content, k3s, files, keys and config together.
+                          description: "The id of the system: a digest of its image's content, k3s, files, keys and config."
                         image:
                           type: string
                           description: The id of its image.
@@ -188,7 +188,7 @@ spec:
                       properties:
                         id:
                           type: string
-                          description: Names its image's content, k3s, files, keys and config together.
+                          description: "The id of the system: a digest of its image's content, k3s, files, keys and config."
                         image:
                           type: string
                           description: The id of its image.
@@ -201,7 +201,7 @@ spec:
                       properties:
                         id:
                           type: string
-                          description: Names its image's content, k3s, files, keys and config together.
+                          description: "The id of the system: a digest of its image's content, k3s, files, keys and config."
                         image:
                           type: string
                           description: The id of its image.
@@ -217,19 +217,19 @@ spec:
                   description: True if its next network boot wipes its disk.
                   type: boolean
                 wipe:
-                  description: Present while a wipe is asked for, and waits. The field waiting says for what.
+                  description: Present while a requested wipe is held back. The field waiting gives the reason.
                   type: object
                   required:
                     - disk
                   properties:
                     disk:
                       type: string
-                      description: The disk, in words.
+                      description: A description of the disk.
                 retirement:
-                  description: The id of the retirement that is asked for.
+                  description: The id of the requested retirement.
                   type: string
                 warnings:
-                  description: What needs a look, although the machine may be healthy.
+                  description: Problems that need attention, although the machine may be healthy.
                   type: array
                   items:
                     type: object
@@ -258,13 +258,13 @@ spec:
                     - live
                     - disk
                 nextBoot:
-                  description: The same in words.
+                  description: What its next network boot does, as a sentence.
                   type: string
                 waiting:
-                  description: Why something that was asked of it does not happen now.
+                  description: Why its request is held back.
                   type: string
                 holds:
-                  description: All that the gate has against its request.
+                  description: Every check that holds its request back.
                   type: array
                   items:
                     type: object
@@ -291,23 +291,23 @@ spec:
                           - Drain
                           - Dead
                           - Power
-                        description: The rule of the gate that holds it.
+                        description: The check that holds the request back.
                       id:
-                        description: 'What "pxelet confirm" lifts. Absent: only mending the cause helps.'
+                        description: Present if "pxelet confirm" can lift the hold. Otherwise the cause must be fixed.
                         type: string
                       message:
                         type: string
-                        description: Why, in full.
+                        description: The reason, as a sentence.
                       passing:
                         type: boolean
-                        description: True if it can end without a person.
+                        description: True if the hold can end by itself.
                 data:
                   description: What a wipe of its disk would lose.
                   type: array
                   items:
                     type: string
                 restart:
-                  description: The restart that the agent is taking it through.
+                  description: The restart in progress.
                   type: object
                   required:
                     - cause
@@ -336,9 +336,9 @@ spec:
                         - join
                         - uncordon
                         - unlist
-                      description: The step that it is at.
+                      description: The current step.
                 halted:
-                  description: Why its restart was given up. A person must ask again.
+                  description: Why its restart was abandoned. It must be requested again.
                   type: string
                 stall:
                   description: Where its last boot stopped, and the likely cause.
@@ -389,7 +389,7 @@ spec:
                   type: string
                   format: date-time
                 lastSeen:
-                  description: When it last did, to the hour.
+                  description: When a discovered machine last asked to boot, to the hour.
                   type: string
                   format: date-time
                 adoption:
@@ -406,16 +406,16 @@ spec:
                       description: The PXE that would adopt it.
                     id:
                       type: string
-                      description: Names the box and what it would become. A confirmation holds for this only.
+                      description: Identifies the box and the planned entry. A confirmation applies only to this id.
                     as:
                       type: string
-                      description: What it would become.
+                      description: The machine that it would become.
                     disk:
                       description: The disk that its install would write.
                       type: string
                     reason:
                       type: string
-                      description: Why it is not adopted by rule.
+                      description: Why it is not adopted automatically.
                     confirmedBy:
                       description: The Kubernetes user who has confirmed it from the hub.
                       type: string
@@ -526,7 +526,7 @@ spec:
                   properties:
                     uid:
                       type: string
-                      description: Tells this record from an earlier one of the same name that was forgotten.
+                      description: Distinguishes this record from an earlier, forgotten one of the same name.
                     macs:
                       type: array
                       description: Every MAC that the record matches.
@@ -545,12 +545,12 @@ spec:
                       maximum: 2147483647
                       description: The highest value of reinstall that was acted on.
                     declined:
-                      description: The highest value of reinstall that was not asked of this box.
+                      description: The highest value of reinstall that did not apply to this box.
                       type: integer
                       minimum: 0
                       maximum: 2147483647
                     upgrade:
-                      description: The highest value of upgrade that this install has met.
+                      description: The highest value of upgrade that this install satisfies.
                       type: integer
                       minimum: 0
                       maximum: 2147483647
@@ -569,7 +569,7 @@ spec:
                       description: The name that it was installed under, which its Node keeps.
                       type: string
                     role:
-                      description: What k3s was installed as.
+                      description: The k3s role that it was installed with.
                       type: string
                       enum:
                         - agent
@@ -584,7 +584,7 @@ spec:
                         - Installed
                         - Failed
                         - Ready
-                      description: How the install stands.
+                      description: The state of the install.
                     attempts:
                       type: integer
                       description: "How often the installer was delivered. 0: the machine was found installed."
@@ -608,7 +608,7 @@ spec:
                         - AB
                         - Plain
                     layoutReason:
-                      description: Why that is Plain.
+                      description: Why the layout is Plain.
                       type: string
                     kept:
                       description: The folders that it keeps over upgrades, beside the usual ones.
@@ -624,7 +624,7 @@ spec:
                       properties:
                         id:
                           type: string
-                          description: Names its image's content, k3s, files, keys and config together.
+                          description: "The id of the system: a digest of its image's content, k3s, files, keys and config."
                         image:
                           type: string
                           description: The id of its image.
@@ -649,7 +649,7 @@ spec:
                       description: Why it failed.
                       type: string
                     notes:
-                      description: What the installer did unasked or could not do, such as growing the root file system.
+                      description: The installer's notes on optional steps, such as growing the root file system.
                       type: array
                       items:
                         type: string
@@ -686,12 +686,12 @@ spec:
                           type: string
                           description: Its UID.
                     declined:
-                      description: The highest value of reinstall that was not asked of it.
+                      description: The highest value of reinstall that did not apply to this box.
                       type: integer
                       minimum: 0
                       maximum: 2147483647
                     restarted:
-                      description: The highest value of restart that was dealt with.
+                      description: The highest value of restart that was handled.
                       type: integer
                       minimum: 0
                       maximum: 2147483647
@@ -701,7 +701,7 @@ spec:
                       items:
                         type: string
                 order:
-                  description: The install that is asked for and has not begun, or the upgrade in place that is not done.
+                  description: The requested install that has not begun, or the unfinished upgrade in place.
                   type: object
                   required:
                     - macs
@@ -712,15 +712,15 @@ spec:
                       description: The request's id.
                       type: string
                     by:
-                      description: "Where it was asked: site, cluster or hub."
+                      description: "Where it was requested: site, cluster or hub."
                       type: string
                     at:
-                      description: When the site took it in, by the site's clock.
+                      description: When the site received it, by the site's clock.
                       type: string
                       format: date-time
                     macs:
                       type: array
-                      description: The MACs of the box that it was asked for.
+                      description: The MACs of the box that it applies to.
                       items:
                         type: string
                         pattern: "^\\s*([0-9A-Fa-f]{12}|[0-9A-Fa-f]{1,2}(:[0-9A-Fa-f]{1,2}){5}|[0-9A-Fa-f]{2}([-. ][0-9A-Fa-f]{2}){5}|[0-9A-Fa-f]{4}([-.: ][0-9A-Fa-f]{4}){2}|[0-9A-Fa-f]{6}[-:][0-9A-Fa-f]{6})\\s*$"
@@ -728,9 +728,9 @@ spec:
                       type: integer
                       minimum: 0
                       maximum: 2147483647
-                      description: The value of reinstall that asked for it.
+                      description: The value of reinstall that requested it.
                     upgrade:
-                      description: The value of upgrade that asked for it, if that did.
+                      description: The value of upgrade, if an upgrade requested it.
                       type: integer
                       minimum: 0
                       maximum: 2147483647
@@ -741,4 +741,4 @@ spec:
                         - Reinstall
                         - Replacement
                         - Upgrade
-                      description: A new entry, a raised reinstall, the same with new MACs, or a raised upgrade.
+                      description: "Why: a new entry, a raised reinstall, a raised reinstall with new MACs, or a raised upgrade."

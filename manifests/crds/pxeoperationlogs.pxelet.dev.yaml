@@ -81,23 +81,23 @@ spec:
                           - Erase
                         description: Install and Erase wipe a disk. Upgrade is in place.
                       cause:
-                        description: "For an Install: NewEntry, Reinstall, Replacement or Upgrade. For a Restart that renews them: Certificates."
+                        description: "For an Install: NewEntry, Reinstall, Replacement or Upgrade. For a Restart that renews the k3s certificates: Certificates."
                         type: string
                       counter:
-                        description: The value of reinstall, upgrade or restart that asked for it.
+                        description: The value of reinstall, upgrade or restart that requested it.
                         type: integer
                       by:
                         type: string
-                        description: "Where it was asked: site, cluster, hub, or agent if pxelet itself asked."
+                        description: "Where it was requested: site, cluster or hub, or agent if pxelet requested it itself."
                       user:
-                        description: The Kubernetes user, the rollout or the rule that asked.
+                        description: The Kubernetes user, the rollout or the rule that requested it.
                         type: string
                       askedAt:
                         type: string
                         format: date-time
-                        description: When the site took it in, by the site's clock.
+                        description: When the site received it, by the site's clock.
                       startedAt:
-                        description: When the box began to be written, or was told to go down.
+                        description: When the write to the disk began, or the box was told to shut down.
                         type: string
                         format: date-time
                       endedAt:
@@ -115,7 +115,7 @@ spec:
                           - Done
                           - Failed
                           - Cancelled
-                        description: How it stands.
+                        description: The state of the operation.
                       reason:
                         description: Why it failed, or how a retirement left the disks.
                         type: string

@@ -46,7 +46,7 @@ spec:
               type: object
               required:
                 - about
-              description: What is asked.
+              description: The question.
               properties:
                 about:
                   type: string
@@ -76,5 +76,5 @@ spec:
                   description: The answer, as JSON.
                   type: string
                 error:
-                  description: Why there is none.
+                  description: The error, if there is no result.
                   type: string

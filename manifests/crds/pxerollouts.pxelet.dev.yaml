@@ -83,7 +83,7 @@ spec:
                       additionalProperties:
                         type: string
                     matchExpressions:
-                      description: Further conditions, as anywhere in Kubernetes.
+                      description: Label expressions, as in any Kubernetes selector.
                       type: array
                       items:
                         type: object
@@ -101,7 +101,7 @@ spec:
                               - NotIn
                               - Exists
                               - DoesNotExist
-                            description: What must hold of it.
+                            description: How the label is compared.
                           values:
                             description: For In and NotIn.
                             type: array
@@ -113,7 +113,7 @@ spec:
                   additionalProperties:
                     x-kubernetes-preserve-unknown-fields: true
                 overrides:
-                  description: Laid over the template, in order.
+                  description: Changes to the template for some sites, applied in order.
                   maxItems: 32
                   type: array
                   items:
@@ -124,7 +124,7 @@ spec:
                     properties:
                       sites:
                         type: object
-                        description: The sites that get it.
+                        description: The sites that this override applies to.
                         properties:
                           matchLabels:
                             description: Labels that the namespace must have.
@@ -132,7 +132,7 @@ spec:
                             additionalProperties:
                               type: string
                           matchExpressions:
-                            description: Further conditions, as anywhere in Kubernetes.
+                            description: Label expressions, as in any Kubernetes selector.
                             type: array
                             items:
                               type: object
@@ -150,7 +150,7 @@ spec:
                                     - NotIn
                                     - Exists
                                     - DoesNotExist
-                                  description: What must hold of it.
+                                  description: How the label is compared.
                                 values:
                                   description: For In and NotIn.
                                   type: array
@@ -158,11 +158,11 @@ spec:
                                     type: string
                       spec:
                         type: object
-                        description: Maps merge by key. Any other value replaces the one before.
+                        description: Part of a PXE spec. Maps merge by key, and any other value replaces the earlier one.
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
                 upgrade:
-                  description: "True: machines are upgraded too, in place under the layout AB, else by a reinstall. Default: false."
+                  description: "True: machines are upgraded too, in place with the layout AB, otherwise by a wipe and reinstall. Default: false."
                   type: boolean
                 secrets:
                   description: Secrets to copy into the namespace of each site whose PXE names them.
@@ -185,7 +185,7 @@ spec:
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         description: Its name, there and at the sites.
                 waves:
-                  description: In order.
+                  description: "The waves, in order. Default: one wave with all sites."
                   minItems: 1
                   maxItems: 32
                   type: array
@@ -193,7 +193,7 @@ spec:
                     type: object
                     properties:
                       sites:
-                        description: The sites that join in this wave.
+                        description: The sites of this wave.
                         type: object
                         properties:
                           matchLabels:
@@ -202,7 +202,7 @@ spec:
                             additionalProperties:
                               type: string
                           matchExpressions:
-                            description: Further conditions, as anywhere in Kubernetes.
+                            description: Label expressions, as in any Kubernetes selector.
                             type: array
                             items:
                               type: object
@@ -220,14 +220,14 @@ spec:
                                     - NotIn
                                     - Exists
                                     - DoesNotExist
-                                  description: What must hold of it.
+                                  description: How the label is compared.
                                 values:
                                   description: For In and NotIn.
                                   type: array
                                   items:
                                     type: string
                       percent:
-                        description: The share of all sites that has joined after this wave.
+                        description: The percentage of all sites that this wave and the earlier ones cover.
                         type: integer
                         minimum: 1
                         maximum: 100
@@ -240,7 +240,7 @@ spec:
                   type: string
                   pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?[dhms]){1,4}$
                 maxFailures:
-                  description: "How many sites may fail before it halts. Default: 0."
+                  description: "How many sites may fail before the rollout halts. Default: 0."
                   type: integer
                   minimum: 0
                 paused:
@@ -248,7 +248,7 @@ spec:
                   type: boolean
             status:
               type: object
-              description: How far it has come. This is all that "pxelet hub run" remembers.
+              description: The progress of the rollout. "pxelet hub run" keeps no other state.
               properties:
                 observedGeneration:
                   type: integer
@@ -262,10 +262,10 @@ spec:
                     - Complete
                     - Undone
                     - Invalid
-                  description: How it stands.
+                  description: The state of the rollout.
                 message:
                   type: string
-                  description: The same, in full.
+                  description: The state, as a sentence.
                 conditions:
                   type: array
                   x-kubernetes-list-type: map
@@ -287,13 +287,13 @@ spec:
                         enum:
                           - Complete
                           - Halted
-                        description: What the condition is about.
+                        description: The type of the condition.
                       status:
                         type: string
                         enum:
                           - "True"
                           - "False"
-                        description: Whether it holds.
+                        description: The status of the condition.
                       reason:
                         type: string
                         description: The phase.
@@ -330,7 +330,7 @@ spec:
                   description: This revision, once it is complete.
                   x-kubernetes-preserve-unknown-fields: true
                 passed:
-                  description: This revision, while only sites that are away keep it from being complete.
+                  description: This revision, while only silent sites keep it from being complete.
                   x-kubernetes-preserve-unknown-fields: true
                 previous:
                   description: The last revision before it that was complete or had passed.
@@ -346,7 +346,7 @@ spec:
                   items:
                     type: string
                 stalls:
-                  description: The clocks of progressDeadline, for up to 500 sites.
+                  description: The timers of progressDeadline, for up to 500 sites.
                   type: array
                   items:
                     type: object
@@ -360,12 +360,12 @@ spec:
                         description: The site.
                       reached:
                         type: integer
-                        description: The furthest that it has come. A higher value starts the clock again.
+                        description: The site's furthest progress. A higher value resets the timer.
                       spentMs:
                         type: integer
-                        description: How long the clock had run when it last stopped.
+                        description: How long the timer had run when it last stopped.
                       since:
-                        description: When the clock last started. Absent while it is stopped.
+                        description: When the timer last started. Absent while it is stopped.
                         type: string
                         format: date-time
                       cause:
@@ -385,28 +385,28 @@ spec:
                   properties:
                     total:
                       type: integer
-                      description: All of them.
+                      description: The number of sites.
                     done:
                       type: integer
-                      description: They serve the revision, and each machine is healthy on it.
+                      description: Sites that serve the revision, with every machine healthy on it.
                     updating:
                       type: integer
-                      description: They are on their way.
+                      description: Sites that are being updated.
                     failing:
                       type: integer
-                      description: They have the revision, and something is wrong.
+                      description: Sites that have the revision and report a problem.
                     outOfDate:
-                      description: They have the revision, and machines that it cannot reach.
+                      description: Sites that have the revision, and machines that it cannot upgrade.
                       type: integer
                     silent:
                       type: integer
-                      description: Their heartbeat does not arrive.
+                      description: Sites whose heartbeat is overdue.
                     waiting:
                       type: integer
-                      description: Their turn has not come.
+                      description: Sites that wait for their wave.
                     leftOut:
                       type: integer
-                      description: They cannot be given the revision.
+                      description: Sites that cannot be given the revision.
                 waves:
                   type: array
                   description: The sites of each wave.
@@ -423,28 +423,28 @@ spec:
                     properties:
                       total:
                         type: integer
-                        description: All of them.
+                        description: The number of sites.
                       done:
                         type: integer
-                        description: They serve the revision, and each machine is healthy on it.
+                        description: Sites that serve the revision, with every machine healthy on it.
                       updating:
                         type: integer
-                        description: They are on their way.
+                        description: Sites that are being updated.
                       failing:
                         type: integer
-                        description: They have the revision, and something is wrong.
+                        description: Sites that have the revision and report a problem.
                       outOfDate:
-                        description: They have the revision, and machines that it cannot reach.
+                        description: Sites that have the revision, and machines that it cannot upgrade.
                         type: integer
                       silent:
                         type: integer
-                        description: Their heartbeat does not arrive.
+                        description: Sites whose heartbeat is overdue.
                       waiting:
                         type: integer
-                        description: Their turn has not come.
+                        description: Sites that wait for their wave.
                       leftOut:
                         type: integer
-                        description: They cannot be given the revision.
+                        description: Sites that cannot be given the revision.
                 machines:
                   description: The machines of the selected sites.
                   type: object
@@ -456,18 +456,18 @@ spec:
                   properties:
                     total:
                       type: integer
-                      description: All of them.
+                      description: The number of machines.
                     upToDate:
                       type: integer
-                      description: Their site has the revision, and their condition UpToDate is true.
+                      description: Machines whose site has the revision, and whose condition UpToDate is true.
                     upgrading:
                       type: integer
-                      description: They stage a system, or are out of service for its trial.
+                      description: Machines that are staging a system, or are out of service for its trial.
                     inPlace:
                       type: integer
-                      description: An upgrade keeps their data.
+                      description: Machines that keep their data in an upgrade.
                 systems:
-                  description: The 20 most widespread systems of those machines.
+                  description: The 20 most used systems of those machines.
                   type: array
                   items:
                     type: object
@@ -516,7 +516,7 @@ spec:
                           - silent
                           - waiting
                           - done
-                        description: How it stands.
+                        description: The state of the site.
                       message:
                         type: string
-                        description: Why.
+                        description: The reason.

@@ -61,7 +61,7 @@ spec:
               x-kubernetes-validations:
                 - rule: has(self.boot) || has(self.image)
                   message: give boot or image
-              description: What the machines boot, and which they are. Give boot.kernel or image.source.
+              description: The machines, and what they boot. Give boot.kernel or image.source.
               properties:
                 policy:
                   description: "Once (default): install, then boot from disk. Always: boot from the network every time."
@@ -278,7 +278,7 @@ spec:
                       description: "The size of each slot, at the next install. It needs AB. Default: twice the image's, and at least 8Gi."
                       type: string
                     keep:
-                      description: Further folders that upgrades keep. It needs AB. Those of k3s, the logs and /home are always kept.
+                      description: Additional folders that upgrades keep. It needs AB. Those of k3s, the logs and /home are always kept.
                       maxItems: 32
                       type: array
                       items:
@@ -310,10 +310,10 @@ spec:
                           minLength: 1
                           maxLength: 128
                         minSize:
-                          description: The least size, such as 100GB or 64Gi.
+                          description: The minimum size, such as 100GB or 64Gi.
                           type: string
                         maxSize:
-                          description: The greatest size.
+                          description: The maximum size.
                           type: string
                         rotational:
                           description: "True: a spinning disk. False: a solid-state one."
@@ -349,7 +349,7 @@ spec:
                       description: A Liquid template of user-data, for the image's cloud-init.
                       type: string
                 assets:
-                  description: Further files or folders, served at {{ urls.assets.KEY }}.
+                  description: Additional files or folders, served at {{ urls.assets.KEY }}.
                   type: object
                   maxProperties: 64
                   additionalProperties:
@@ -395,7 +395,7 @@ spec:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 k3s:
-                  description: "Mints a join token for each machine: {{ k3s.server }} and {{ k3s.token }}."
+                  description: Joins the machines to k3s. Each gets a join token, and templates can read {{ k3s.server }} and {{ k3s.token }}.
                   type: object
                   properties:
                     server:
@@ -451,7 +451,7 @@ spec:
                             minLength: 1
                             maxLength: 1024
                     config:
-                      description: Further keys of k3s's config.yaml. Strings are Liquid templates.
+                      description: Additional keys of k3s's config.yaml. Strings are Liquid templates.
                       type: object
                       additionalProperties:
                         x-kubernetes-preserve-unknown-fields: true
@@ -514,11 +514,11 @@ spec:
                                   description: "The IANA time zone of start. Default: the node's own."
                                   type: string
                             bytesPerSecond:
-                              description: "The rate of all downloads together. Default: no limit."
+                              description: "The rate limit for all downloads together. Default: no limit."
                               type: integer
                               minimum: 1
                 network:
-                  description: The network of the installed systems. Its strings are templates of site and vars.
+                  description: The network of the installed systems. Its strings are templates that may read site and vars.
                   type: object
                   properties:
                     subnet:
@@ -530,7 +530,7 @@ spec:
                       type: string
                       maxLength: 253
                     dns:
-                      description: Their name servers.
+                      description: The name servers of the static addresses.
                       maxItems: 8
                       type: array
                       items:
@@ -549,12 +549,12 @@ spec:
                       minimum: 1
                       maximum: 4094
                 upgrade:
-                  description: "Raise it to bring each machine to this system: in place under the layout AB, else by a reinstall."
+                  description: "Raise it to upgrade the machines to this spec: in place with the layout AB, otherwise by a wipe and reinstall."
                   type: integer
                   minimum: 0
                   maximum: 2147483647
                 install:
-                  description: Bounds on installs, for the policy Once.
+                  description: Limits and timing of installs and restarts, for the policy Once.
                   type: object
                   properties:
                     timeout:
@@ -625,37 +625,37 @@ spec:
                       minimum: 1
                       maximum: 10
                 autoAdopt:
-                  description: 'Lists unknown boxes by itself. Their network needs "unknown: inspect".'
+                  description: 'Adds unknown boxes to machines automatically. Their network needs "unknown: inspect".'
                   type: object
                   required:
                     - max
                   properties:
                     match:
-                      description: "Which boxes. Default: all."
+                      description: "Which boxes to adopt. Default: all."
                       type: object
                       properties:
                         vendor:
-                          description: A part of its maker's name, in any case.
+                          description: Matches a part of the vendor's name, ignoring case.
                           type: string
                           minLength: 1
                           maxLength: 200
                         product:
-                          description: A part of its model's name, in any case.
+                          description: Matches a part of the product name, ignoring case.
                           type: string
                           minLength: 1
                           maxLength: 200
                         serials:
-                          description: Serial numbers, with commas. A template of site and vars. Any other box waits for a confirmation.
+                          description: Comma-separated serial numbers, as a template that may read site and vars. Any other box waits for "pxelet confirm".
                           type: string
                           minLength: 1
                           maxLength: 16384
                       nullable: true
                     name:
-                      description: "A template of site, n, mac and vars. Default: {{ site }}-{{ n }}."
+                      description: "The new machine's name, as a template that may read site, n, mac and vars. Default: {{ site }}-{{ n }}."
                       type: string
                       maxLength: 200
                     address:
-                      description: A template of the same, for the machine's address.
+                      description: The new machine's address, as a template with the same variables as name.
                       type: string
                       maxLength: 253
                     servers:
@@ -670,15 +670,15 @@ spec:
                       type: integer
                       minimum: 1
                       maximum: 1000
-                      description: No box is added to a PXE that has so many machines.
+                      description: Adoption stops when the PXE has this many machines.
                     replace:
-                      description: "True: a new box takes the place of the one dead machine."
+                      description: "True: if exactly one machine is dead, a new box replaces it."
                       type: boolean
                     overwrite:
-                      description: "True: also boxes whose disks hold a system, unless pxelet installed it."
+                      description: "True: also adopt and wipe boxes whose disks hold a system, unless pxelet installed it."
                       type: boolean
                 machines:
-                  description: The machines that boot this way.
+                  description: The machines of this PXE.
                   maxItems: 1000
                   type: array
                   x-kubernetes-list-type: map
@@ -714,7 +714,7 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                         nullable: true
                       installed:
-                        description: "True: it already runs, so do not install it."
+                        description: "True: the machine is already installed, so pxelet does not wipe it."
                         type: boolean
                       reinstall:
                         description: Raise it to wipe and install the machine again.
@@ -727,7 +727,7 @@ spec:
                         minimum: 0
                         maximum: 2147483647
                       power:
-                        description: How the agent switches it.
+                        description: Its power control.
                         type: object
                         required:
                           - address
@@ -758,7 +758,7 @@ spec:
                           - sanboot
                           - no-offer
                       disk:
-                        description: Which disk to write. Its hints are laid over those of image.disk.
+                        description: Which disk to write. Each hint overrides the same one in image.disk.
                         type: object
                         x-kubernetes-map-type: atomic
                         properties:
@@ -782,29 +782,29 @@ spec:
                             minLength: 1
                             maxLength: 128
                           minSize:
-                            description: The least size, such as 100GB or 64Gi.
+                            description: The minimum size, such as 100GB or 64Gi.
                             type: string
                           maxSize:
-                            description: The greatest size.
+                            description: The maximum size.
                             type: string
                           rotational:
                             description: "True: a spinning disk. False: a solid-state one."
                             type: boolean
                       role:
-                        description: "What k3s runs as. Default: agent."
+                        description: "Its k3s role. Default: agent."
                         type: string
                         enum:
                           - agent
                           - server
                       k3s:
-                        description: Keys of k3s's config.yaml, laid over k3s.config.
+                        description: Keys of k3s's config.yaml, which override k3s.config.
                         type: object
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
                         nullable: true
                   nullable: true
                 manifests:
-                  description: Liquid templates of further Kubernetes objects. Each may hold several documents.
+                  description: Liquid templates of additional Kubernetes objects. Each may hold several documents.
                   type: array
                   items:
                     type: string
@@ -839,19 +839,19 @@ spec:
                           - AssetsReady
                           - AddressesKept
                           - Synced
-                        description: What the condition is about.
+                        description: The type of the condition.
                       status:
                         type: string
                         enum:
                           - "True"
                           - "False"
-                        description: Whether it holds.
+                        description: The status of the condition.
                       reason:
                         type: string
-                        description: Why, in one word.
+                        description: The reason, as one word.
                       message:
                         type: string
-                        description: Why, in full.
+                        description: The reason, as a sentence.
                       observedGeneration:
                         description: The generation that it describes.
                         type: integer
@@ -894,7 +894,7 @@ spec:
                       description: Machines that are Booted.
                     halted:
                       type: integer
-                      description: "Machines that are halted: their restart was given up."
+                      description: "Machines that are halted: their restart was abandoned."
                     unhealthy:
                       type: integer
                       description: Machines that are not Healthy, whatever their phase.
@@ -911,7 +911,7 @@ spec:
                       type: integer
                       description: Machines that are waiting for a wipe or a restart, or in one.
                 waiting:
-                  description: The first few machines whose request does not begin. Those that need a person come first.
+                  description: The first few machines whose request is held back. Those that need a person come first.
                   type: array
                   items:
                     type: object
@@ -941,10 +941,10 @@ spec:
                           - Drain
                           - Dead
                           - Power
-                        description: The rule of the gate that holds it.
+                        description: The check that holds its request back.
                       message:
                         type: string
-                        description: Why, in full.
+                        description: The reason, as a sentence.
                 image:
                   type: object
                   description: An image is a PXE's kernel and initrds, or its disk image, with its assets. Its id is the same at every site.
@@ -1066,9 +1066,9 @@ spec:
                           - downloading
                           - waiting
                           - failed
-                        description: How it stands.
+                        description: The state of its download.
                       percent:
-                        description: How much has arrived, in steps of 10.
+                        description: The percentage that is downloaded, in steps of 10.
                         type: integer
                       reason:
                         description: Why it waits or failed.
@@ -1119,13 +1119,13 @@ spec:
                         description: The site's value as JSON, (absent), or (hidden) for a Secret.
                       peerValue:
                         type: string
-                        description: The peer's value, likewise.
+                        description: The peer's value, in the same form.
                 objects:
                   description: How many objects of this PXE the agent has applied here, or has yet to prune.
                   type: integer
                 inventory:
                   type: array
-                  description: Those objects. A peer's copy lists the first 200, and "pxelet get inventory" all.
+                  description: The applied objects. A peer's copy lists the first 200, and "pxelet get inventory" all.
                   items:
                     type: object
                     required:

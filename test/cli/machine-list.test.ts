@@ -111,7 +111,7 @@ test('every bad row is reported at once, by its line', () => {
         '8: the address 192.0.2.1 is also on line 3',
         '9: the row has no MAC: add one, or remove the row',
         '10: the row has no name',
-        '10: "1.2.3" is not an IPv4 address such as 192.0.2.11: mend it, or rename the column',
+        '10: "1.2.3" is not an IPv4 address such as 192.0.2.11: correct it, or rename the column',
         '11: the row has more cells than the header: put a value that holds the separator in quotes',
       ]
         .map((error) => `list.csv:${error}`)

@@ -1,4 +1,4 @@
-/** Who else answers a machine that asks to boot. Only offers are asked for, so no lease is taken. */
+/** Looks for other DHCP and PXE servers. It sends only a DISCOVER, so it takes no lease. */
 import type { Link } from '../../api/link.ts';
 import { FIRMWARES } from '../../api/platform.ts';
 import type { Ipv4 } from '../../lib/ipv4.ts';
@@ -22,7 +22,7 @@ async function survey(link: Link, active: Ipv4[]): Promise<Finding[]> {
   if (link.relayed)
     return [
       skipped(
-        `other servers behind the relay of ${link.subnet.address}/${link.subnet.prefix} cannot be heard`,
+        `cannot look for other DHCP servers behind the relay of ${link.subnet.address}/${link.subnet.prefix}`,
         "check the relay's list of servers",
       ),
     ];

@@ -39,7 +39,7 @@ export async function examine(subject: Subject, checks: readonly CheckName[]): P
     } catch (error) {
       const finding = skipped(
         `cannot be checked: ${messageOf(error)}`,
-        'mend the other faults, and run this as root',
+        'fix the other faults, and run this as root',
       );
       return [{ check, ...finding }];
     }

@@ -61,10 +61,13 @@ export async function checkStore(subject: Subject): Promise<Finding[]> {
         'check that no PXE is missing, then remove that folder',
       ),
     );
-  return orOk(findings, existsSync(storePath(stateDir)) ? 'the store is sound' : 'there is no store yet');
+  return orOk(
+    findings,
+    existsSync(storePath(stateDir)) ? 'the store passes its integrity check' : 'there is no store yet',
+  );
 }
 
-/** With no peer to ask, files tell: a box whose battery is flat wakes up before they were written. */
+/** Works without a peer: after its clock battery has failed, a box starts at a time before its own files were written. */
 export function checkClock(subject: Subject): Finding[] {
   const { config, configFile } = subject;
   const store = storePath(config.stateDir);

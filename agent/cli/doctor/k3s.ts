@@ -57,11 +57,11 @@ export async function checkK3s(subject: Subject): Promise<Finding[]> {
       ...routeless.map(({ network }) =>
         warning(
           `the leases on ${network.interface} name no router, and k3s does not start without a default route`,
-          `set that network's "router", even to an address that leads nowhere`,
+          `set that network's "router", even if no router has that address`,
         ),
       ),
     ],
-    'nothing in the config keeps the machines from their k3s server',
+    'the config lets the machines reach their k3s server',
   );
 }
 
@@ -78,7 +78,7 @@ export async function checkAdvertised(client: KubeClient, subject: Subject): Pro
     const [address] = addresses.flatMap((one) => (one.type === 'InternalIP' && parseIpv4(one.address)) || []);
     if (!address || isServed(address, links) || servers.some(({ host }) => host === address)) return [];
     return warning(
-      `the k3s server ${metadata.name} advertises ${address}, which is on no network that is served`,
+      `the k3s server ${metadata.name} advertises ${address}, which is outside the networks that the agent serves`,
       `unless the machines have a route there, set "node-ip" and "flannel-iface" in its /etc/rancher/k3s/config.yaml`,
     );
   });

@@ -1,4 +1,4 @@
-/** In the order of the report. Apart from the checks themselves, so that `--help` does not load them. */
+/** In the order of the report. Kept separate from the checks, so that `--help` does not load them. */
 export const CHECK_NAMES = [
   'config',
   'agent',

@@ -12,7 +12,7 @@ import { fault, type Finding, findingOf, linksOf, ok, orOk, skipped, type Subjec
 const TFTP_PORT = 69;
 const DHCP_PORTS = { server: [SERVER_PORT], proxy: [SERVER_PORT, PROXY_PORT], none: [] };
 
-/** By the file and the kernel, so that it works before the agent has ever run. */
+/** Reads the config and the interfaces itself, so that it works before the agent has ever run. */
 export function checkInterfaces(subject: Subject): Finding[] {
   const concerns = networkConcerns(subject.config.networks);
   const sound = linksOf(subject)
@@ -34,7 +34,8 @@ interface Port {
 
 export async function checkPorts(subject: Subject): Promise<Finding[]> {
   const { config, agent, silence } = subject;
-  if (silence) return [skipped('the agent may hold its ports itself', 'mend the fault of the agent')];
+  if (silence)
+    return [skipped('the agent may hold its ports itself', 'fix the fault that the check "agent" reports')];
   const served = linksOf(subject).flatMap(({ network: { interface: name, dhcp } }): Port[] => [
     ...DHCP_PORTS[dhcp].map((port): Port => ({ part: 'dhcp', protocol: 'UDP', port, interface: name })),
     { part: 'tftp', protocol: 'UDP', port: TFTP_PORT, interface: name },
@@ -64,12 +65,12 @@ async function tryPort({ protocol, port, interface: name }: Port, { admin }: Con
 
 function refusal({ part, protocol, port, interface: name }: Port, error: unknown): Finding {
   const what = `${protocol} port ${port}${name ? ` of ${name}` : ''}`;
-  if (codeOf(error) === 'EACCES') return skipped(`${what} may not be tried`, 'run this as root');
+  if (codeOf(error) === 'EACCES') return skipped(`no permission to test ${what}`, 'run this as root');
   if (codeOf(error) !== 'EADDRINUSE')
     return fault(`${what} cannot be used: ${messageOf(error)}`, 'correct the config');
   const otherwise: Record<string, string> = {
     dhcp: 'set "dhcp: none" and let it name the boot file',
-    tftp: `keep it off ${name}`,
+    tftp: `configure it not to listen on ${name}`,
     http: 'change http.port',
     admin: 'change admin.listen',
   };

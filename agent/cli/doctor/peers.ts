@@ -69,20 +69,20 @@ export async function checkHub(subject: Subject): Promise<Finding[]> {
   const renew = `run "pxelet hub enroll ${hub.site}" at the hub, and "pxelet setup --hub FILE" here`;
   const configured = await loadKubeconfig(hub.kubeconfig).catch(() => undefined);
   const isBootstrap = Boolean(parseBootstrapUser(claimsOf(configured?.user.token).sub));
-  const traded = isBootstrap && existsSync(credentialPath(stateDir));
+  const exchanged = isBootstrap && existsSync(credentialPath(stateDir));
   // The first role is bound within the site's namespace.
   const roles = siteRoles().map((role, index) =>
     index ? role : { ...role, metadata: { ...role.metadata, namespace: hub.site } },
   );
   return checkPeer(subject, {
     name: 'hub',
-    kubeconfig: traded ? credentialPath(stateDir) : hub.kubeconfig,
+    kubeconfig: exchanged ? credentialPath(stateDir) : hub.kubeconfig,
     renew,
     inspect: async (client) =>
-      isBootstrap && !traded
+      isBootstrap && !exchanged
         ? [
             warning(
-              'the bootstrap token has not been traded for a certificate yet',
+              'the bootstrap token has not been exchanged for a certificate yet',
               'check that the agent runs here, and "pxelet hub run" at the hub',
             ),
           ]
@@ -113,7 +113,7 @@ async function checkPeer(subject: Subject, peer: Peer): Promise<Finding[]> {
     if (expiresAt && expiresAt - now < EXPIRY_WARNING_MS)
       findings.push(
         warning(
-          `the credential ends in ${formatDuration(expiresAt - now)}`,
+          `the credential expires in ${formatDuration(expiresAt - now)}`,
           `unless it renews itself, ${renew}`,
         ),
       );
@@ -121,7 +121,7 @@ async function checkPeer(subject: Subject, peer: Peer): Promise<Finding[]> {
     if (findings.length === 0) findings.push(...concernsIn(subject, name));
     return orOk(
       findings,
-      `${client.server} takes the credential; the rights, the CRDs and the clock are right`,
+      `${client.server} accepts the credential; the permissions, the CRDs and the clock are correct`,
     );
   } catch (error) {
     return [refusal(peer, error)];

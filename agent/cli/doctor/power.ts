@@ -21,8 +21,8 @@ export async function checkPower(subject: Subject): Promise<Finding[]> {
 async function checkSwitches({ agent }: Subject, hasPower: boolean): Promise<Finding[]> {
   if (!agent) {
     return hasPower
-      ? [skipped('only the running agent can ask the BMCs', 'start it, and run this again')]
-      : [ok('no machine has a "power"')];
+      ? [skipped('only the running agent can ask the BMCs', 'start the agent, and run this again')]
+      : [ok('no machine has power control')];
   }
   const checks = await agent.checkPower();
   const faults = [...groupBy(checks, (check) => check.fault)].map(([message, ofFault]) =>
@@ -35,6 +35,6 @@ async function checkSwitches({ agent }: Subject, hasPower: boolean): Promise<Fin
     faults,
     checks.length
       ? `no fault in the power control of ${counted(checks.length, 'machine')}`
-      : 'no machine has a "power"',
+      : 'no machine has power control',
   );
 }

@@ -21,7 +21,7 @@ import {
 
 export function checkPxes(subject: Subject): Finding[] {
   if (!subject.agent)
-    return [skipped('only a running agent knows how its PXEs and machines stand', 'start the agent')];
+    return [skipped('only a running agent knows the state of its PXEs and machines', 'start the agent')];
   return orOk(concernsIn(subject, 'pxes'), 'every PXE is ready');
 }
 
@@ -35,7 +35,7 @@ export async function checkKernels({ agent }: Subject): Promise<Finding[]> {
   const findings = (await agent.doubts()).map(({ pxe, message }) =>
     warning(`PXE ${pxe}: ${message}`, 'check that it is the right file'),
   );
-  return orOk(findings, 'every kernel that is served looks like one');
+  return orOk(findings, 'every kernel file looks like a Linux kernel');
 }
 
 export async function checkReservations(subject: Subject): Promise<Finding[]> {

@@ -4,7 +4,7 @@ import { fault, findingOf, orOk, skipped } from './check.ts';
 import type { Report } from './doctor.ts';
 import type { CheckName } from './names.ts';
 
-/** The agent keeps watch on these by itself. The others read its host's files, or listen on its network. */
+/** The agent reports these itself. The other checks need its host's files or its network. */
 const REPORTED: CheckName[] = [
   'config',
   'agent',
@@ -19,7 +19,7 @@ const REPORTED: CheckName[] = [
 ];
 
 const AWAY = fault(
-  'its heartbeat does not arrive, so the other findings are those that it last reported',
+  "the site's heartbeat does not arrive, so the other findings are those that it last reported",
   'check the power and the uplink of the site',
 );
 
@@ -28,7 +28,7 @@ export function examineReported(
   checks: readonly CheckName[],
 ): Report {
   return checks.flatMap((check) => {
-    // An older agent does not say which check a concern belongs to.
+    // `check` is optional in a heartbeat, and a fault without one must still be reported.
     const found = verdict.concerns.filter((concern) => (concern.check ?? 'agent') === check).map(findingOf);
     if (check === 'agent' && !connected) found.unshift(AWAY);
     const findings =

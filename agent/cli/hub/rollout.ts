@@ -43,12 +43,12 @@ export function hubRolloutCommand(parent: Command): void {
   )
     .option('-w, --watch', 'follow it until it is complete, undone or halted')
     .addOption(outputOption().conflicts('watch'));
-  const DRY_RUN = ['--dry-run', 'only name the machines, and say which keep their data'] as const;
-  add('pause', 'give the revision to no further site', steer('pause'));
-  add('resume', 'go on after a pause or a halt', steer('resume')).option(...DRY_RUN);
+  const DRY_RUN = ['--dry-run', 'only list the affected machines, and show which keep their data'] as const;
+  add('pause', 'stop giving the revision to further sites', steer('pause'));
+  add('resume', 'continue after a pause or a halt', steer('resume')).option(...DRY_RUN);
   add(
     'undo',
-    'cancel the waiting installs and upgrades, and give each site what it had before',
+    "cancel the waiting installs and upgrades, and restore each site's previous spec",
     steer('undo'),
   ).option(...DRY_RUN);
 }
@@ -73,7 +73,7 @@ async function showStatus(client: KubeClient, name: string, { watch, output }: O
       rollout.status?.observedGeneration === rollout.metadata.generation ? rollout.status : undefined;
     const text = status
       ? describe(name, status)
-      : `pxerollout/${name}: "pxelet hub run" has yet to see its newest spec`;
+      : `pxerollout/${name}: "pxelet hub run" has not processed the latest spec yet`;
     if (output) printAs(output, { ...rollout, metadata: { ...rollout.metadata, managedFields: undefined } });
     else if (text !== shown) print(shown ? `\n${text}` : text);
     shown = text;

@@ -26,7 +26,7 @@ export function hubRunCommand(parent: Command): void {
         .default(listenArgument(DEFAULT_LISTEN), DEFAULT_LISTEN),
     )
     .option('--tls-cert <file>', 'serve HTTPS with this PEM certificate')
-    .option('--tls-key <file>', 'its key')
+    .option('--tls-key <file>', "the certificate's private key")
     .option(
       '--proxy-secret-file <file>',
       'trust X-Remote-User and X-Remote-Group from a proxy that sends this secret as X-Proxy-Secret',

@@ -9,7 +9,7 @@ import { messageOf } from '../../lib/errors.ts';
 
 export async function runHub(options: PortOptions): Promise<void> {
   const { kubeconfig, tls } = options;
-  // A hub that is away is waited for. A file that is wrong is not.
+  // A bad kubeconfig or certificate ends the command at once. An unreachable hub is retried.
   await loadKubeconfig(kubeconfig);
   await createServer(tls).catch((error: unknown) => {
     throw new Error(`cannot use --tls-cert and --tls-key: ${messageOf(error)}`);

@@ -39,7 +39,7 @@ export interface MachineList {
   warnings: string[];
 }
 
-/** Reads a vendor's or a spreadsheet's CSV for a PXE. If any row is in doubt, it throws with a line for each. */
+/** Reads a vendor's or a spreadsheet's CSV for a PXE. It throws one error that lists every bad row. */
 export function readMachineList(
   bytes: Uint8Array,
   file: string,
@@ -229,7 +229,7 @@ function readAddress(cell: string, refuse: Refuse): Ipv4 | undefined {
   if (/^(dhcp)?$/i.test(cell)) return undefined;
   const address = parseHostAddress(cell);
   if (!address)
-    refuse(`${quoted(cell)} is not an IPv4 address such as 192.0.2.11: mend it, or rename the column`);
+    refuse(`${quoted(cell)} is not an IPv4 address such as 192.0.2.11: correct it, or rename the column`);
   return address;
 }
 

@@ -35,7 +35,7 @@ export function firstBoxBoot(site: Site, { rival, exportStore }: Surroundings): 
   let unwanted: string | undefined;
   let waiting = { reason: '', sinceMs: 0 };
 
-  /** Whoever holds the stick vouches for the box, unless the PXE lists serials. */
+  /** Starting from the stick counts as the confirmation, unless the PXE lists serials. */
   function adopt(mac: Mac, report: HardwareReport): string {
     const waits = autoAdopt(site, mac, report);
     const pending = discovery.get(mac)?.adoption;

@@ -92,7 +92,7 @@ async function prepareState(
       said.add(line);
     });
     plans.forEach(refuseForeignPaths);
-    // A disk image's file makes way for its pieces.
+    // Deletes the disk image's file, since the stick needs only its pieces.
     await collect(site.store, site.assets, []);
     return firstPlan(site, plans);
   } finally {

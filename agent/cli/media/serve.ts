@@ -27,7 +27,7 @@ export async function serveOwnBox(given: Config, address: string, mac: Mac): Pro
   const { signal } = new AbortController();
   const db = openDatabase(config.stateDir, log);
   const store = createStore(db, systemClock);
-  // No key of the site follows from the stick's image, which may be copied.
+  // The stick's image may be copied, so the site's keys are made anew here.
   store.facts.set('siteKey', randomBytes(32).toString('hex'));
   store.facts.set('agentKeys', undefined);
   const site = openSite(config, store, log, signal);

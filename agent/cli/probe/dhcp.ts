@@ -53,7 +53,7 @@ export async function discover(link: Link, client: ProbedClient, enough: Enough)
   return { offers, heardAll };
 }
 
-/** A proxy's own host may run the server of leases too. */
+/** A proxy's own host may run the DHCP server too. */
 export const isAgents = ({ server, address }: Offer, link: Link): boolean =>
   server === link.address && (link.network.dhcp === 'server' || !address);
 
@@ -104,7 +104,7 @@ function exchange(
       const reply = decodeMessage(packet);
       if (reply?.xid !== request.xid || !isReply(reply.type)) return;
       const offer = offerOf(reply, from.address as Ipv4);
-      // One host may answer twice: as the server of leases, and as a proxy.
+      // One host may answer twice: as the DHCP server, and as a proxy.
       offers.set(`${offer.server} ${Boolean(offer.address)}`, offer);
       if (enough([...offers.values()])) finish();
     });

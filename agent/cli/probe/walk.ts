@@ -28,7 +28,7 @@ export interface Probe {
   link: Link;
   httpPort: number;
   client: ProbedClient;
-  /** The agent's own account, for what the wire does not tell. */
+  /** What the agent intends to offer, and why. The packets do not show that. */
   forecast(client: ProbedClient): Promise<Forecast>;
   onStep(step: ProbeStep): void;
 }
@@ -74,7 +74,7 @@ async function scriptAfter(probe: Probe, first: Place): Promise<Place> {
   return scriptAfter(probe, next);
 }
 
-/** Nothing if the agent offers no file, and means not to. */
+/** Undefined if the agent offers no file on purpose. */
 async function bootFile(
   probe: Probe,
   client: ProbedClient,
@@ -132,9 +132,7 @@ function reportOthers(probe: Probe, { offers, heardAll }: Survey, ours: Offer | 
     throw new Error(
       'no DHCP server offered it an address, and in proxy mode the agent gives none: check the router, or set "dhcp: server"',
     );
-  warn(
-    'the server of leases cannot be heard from here, so it is not known whether the machine gets an address',
-  );
+  warn("the network's DHCP server cannot be tested from here, so the machine may get no address");
 }
 
 function termsOf({ server, address, file }: Offer): string {

@@ -22,7 +22,7 @@ export interface ClusterSetup {
   access: Access;
 }
 
-/** The kubeconfig of this host's k3s, unless the agent is at home in another cluster. */
+/** The kubeconfig of this host's k3s, unless the agent already uses another cluster. */
 export async function findAdmin({
   kubeconfig,
 }: Config['cluster']): Promise<{ file?: string; whyNot?: string }> {
@@ -76,7 +76,7 @@ async function install(setup: ClusterSetup, signal: AbortSignal, say: Say): Prom
   if (putFile(agentFile, await agentKubeconfig(adminFile, admin.caPem, namespace, token), access)) {
     say(`Wrote the agent's own credential to ${agentFile}`);
   }
-  // The token comes last, so that the agent never finds itself let in with half of its rights.
+  // The token comes last, so that it never works before all of the roles exist.
   const file = secret && leaveForK3s(admin.caPem, namespace, [...roles, secret]);
   say(
     file

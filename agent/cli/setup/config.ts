@@ -23,7 +23,7 @@ export interface Settings {
   hub?: { kubeconfig: string; site: string };
 }
 
-const HEADER = `# The facts about this node. After an edit, run "systemctl reload pxelet".
+const HEADER = `# The agent's settings for this host. After an edit, run "systemctl reload pxelet".
 # A key that is commented out shows its default, or an example where it has none.
 `;
 

@@ -60,7 +60,7 @@ export async function setUp(configFlag: string, options: SetupOptions, say: Say)
     hub: options.hub === undefined ? undefined : { kubeconfig: hubFile, site: await siteOf(options.hub) },
   });
   if (options.takeOver && !config.cluster.kubeconfig && !config.hub) {
-    throw new Error('--take-over needs a cluster or a hub, where the dead agent holds its place');
+    throw new Error('--take-over needs a cluster or a hub, where the dead agent holds its Lease');
   }
 
   // Whatever root's own umask is, the service must be able to enter the config's folder.
@@ -88,7 +88,7 @@ export async function setUp(configFlag: string, options: SetupOptions, say: Say)
   if (forService) for (const folder of config.assetDirs) mkdirSync(folder, { recursive: true });
   if (options.takeOver) {
     requestTakeOver(config.stateDir);
-    say("At its next start the agent takes the place of whichever holds the site's namespace");
+    say("At its next start, the agent takes over the site's namespace from the agent that holds it");
   }
   describeNetworks(config).forEach((line) => say(line));
   if (!options.start) return say('The agent was not started');
@@ -102,9 +102,12 @@ function draft(file: string, oldText: string | undefined, settings: Settings): D
   try {
     return { config: parseConfig(text, file), text, changes };
   } catch (error) {
-    throw new Error(`these options make no valid config, so nothing was changed:\n${messageOf(error)}`, {
-      cause: error,
-    });
+    throw new Error(
+      `these options would make the config invalid, so nothing was changed:\n${messageOf(error)}`,
+      {
+        cause: error,
+      },
+    );
   }
 }
 

@@ -122,7 +122,7 @@ function explain(error: Error, socketPath: string): Error {
       return new Error(`only the agent's own user and root may open ${socketPath}: try sudo`);
     default:
       return new Error(
-        `lost the agent before it answered (${error.message}): check whether the command took effect`,
+        `the connection to the agent broke before it answered (${error.message}): check whether the command took effect`,
       );
   }
 }

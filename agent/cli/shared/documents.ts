@@ -9,7 +9,7 @@ import { warn } from './output.ts';
 export async function readAll(targets: string[]): Promise<Document[]> {
   const documents: Document[] = [];
   for (const target of targets) documents.push(...(await readDocuments(target)));
-  if (documents.length === 0) throw new Error(`${targets.join(', ')}: there is no document in it`);
+  if (documents.length === 0) throw new Error(`${targets.join(', ')}: no YAML or JSON document was found`);
   return documents;
 }
 

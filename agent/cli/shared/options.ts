@@ -4,7 +4,7 @@ import { doubtAboutMac, type Mac, parseMac } from '../../lib/mac.ts';
 export type Format = 'json' | 'yaml';
 
 export const outputOption = (): Option =>
-  new Option('-o, --output <format>', 'print for programs').choices(['json', 'yaml']);
+  new Option('-o, --output <format>', 'the output format').choices(['json', 'yaml']);
 
 export const fileOption = (): Option =>
   new Option('-f, --filename <file>', 'a file, a folder, or - for standard input; may be repeated')

@@ -9,7 +9,7 @@ import type { Format } from './options.ts';
 
 export type Cell = string | number | undefined;
 
-/** Machines and peers wrote some of this text, and none of it may steer the terminal. */
+/** Some of this text comes from machines and peers, so it must not send control codes to the terminal. */
 const harmless = (text: string): string => text.replace(/[^\P{Cc}\n\t]/gu, '\uFFFD');
 
 export function print(text: string): void {

@@ -17,7 +17,7 @@ export async function readDocuments(target: string): Promise<Document[]> {
   return documents.flat();
 }
 
-/** A file or, for `-`, standard input. Reading stops at the size limit, so a wrong file costs nothing. */
+/** A file or, for `-`, standard input. Reading stops at the size limit, so a huge file is never loaded. */
 export async function readBytes(file: string): Promise<Buffer> {
   const chunks: Buffer[] = [];
   let size = 0;

@@ -72,7 +72,7 @@ export function redfishService(
     const message = `${host} answers with HTTP ${status}${cause && `: ${cause}`}`;
     if (NOT_YET.test(JSON.stringify(body))) throw new BusyError(message);
     if ([409, 429, 503].includes(status)) throw new PowerError('unavailable', message);
-    // A service must not carry out a request that it answers with 500, but a restart is not staked on that.
+    // A service may have acted although it answers with 500, and a retry could restart the machine twice.
     throw status >= 500 && status !== 501
       ? new PowerError('unanswered', message)
       : new Refusal(status, message);

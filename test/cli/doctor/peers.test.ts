@@ -126,7 +126,7 @@ test('a namespace that another agent holds', async () => {
   await agent.stop();
 });
 
-test('credentials: missing, refused, and about to end', async () => {
+test('credentials: missing, refused, and about to expire', async () => {
   const { name, namespace } = agentAccount('pxelet').metadata;
   const cases = [
     ['/nonexistent', /^fault: cannot use the kubeconfig \/nonexistent/],
@@ -134,7 +134,7 @@ test('credentials: missing, refused, and about to end', async () => {
       api.kubeconfigForToken('wrong'),
       /^fault: the cluster refuses the credential in .* -> run "pxelet setup"/,
     ],
-    [await api.kubeconfigForServiceAccount(namespace, name), /^warning: the credential ends in \d+m/],
+    [await api.kubeconfigForServiceAccount(namespace, name), /^warning: the credential expires in \d+m/],
   ];
   for (const [file, pattern] of cases)
     await finds(await createAgent({ config: { cluster: { kubeconfig: file } } }), 'cluster', pattern);
@@ -145,7 +145,7 @@ test("a clock that is ahead of the peer's", async () => {
   await finds(ahead, 'cluster', /^fault: the clock is 3h ahead of the cluster's -> set the clock/);
 });
 
-test('the hub: no rights, a token not yet traded, and a revoked one', async () => {
+test('the hub: no rights, a token not yet exchanged, and a revoked one', async () => {
   const stranger = await createAgent({
     config: { hub: { site: 'shop', kubeconfig: await api.kubeconfigFor('stranger') } },
   });
@@ -162,8 +162,8 @@ test('the hub: no rights, a token not yet traded, and a revoked one', async () =
   await finds(
     site,
     'hub',
-    /^warning: the bootstrap token has not been traded/,
-    /^warning: the credential ends in/,
+    /^warning: the bootstrap token has not been exchanged/,
+    /^warning: the credential expires in/,
   );
   await hub('revoke', 'shop');
   await finds(site, 'hub', /^fault: the hub (refuses the credential|.*may not)/);
