@@ -1,7 +1,7 @@
 /** The commands backup and restore. */
 import { buffer } from 'node:stream/consumers';
 import type { Command } from 'commander';
-import type { Config } from '../api/config.ts';
+import { type Config, configuredPeers } from '../api/config.ts';
 import { configPath } from '../daemon/config.ts';
 import { systemClock } from '../lib/clock.ts';
 import type { Restored } from '../site/edits/restore.ts';
@@ -51,7 +51,7 @@ async function fromDisk(stateDir: string): Promise<Buffer> {
 export function restoreCommand(parent: Command): void {
   parent
     .command('restore')
-    .description("put a backup in the store's place, with the agent stopped; the old store is set aside")
+    .description('restore the store from a backup; the agent must be stopped, and the old store is kept')
     .argument('<file>')
     .option('--suspend', 'suspend each PXE that would install a machine')
     .addHelpText(
@@ -66,7 +66,7 @@ export function restoreCommand(parent: Command): void {
     });
 }
 
-/** A service that is between two starts counts too: it would install before anyone has read the report. */
+/** A service that is restarting counts as running: it could begin installs before the operator has read the report. */
 async function requireStopped(client: Client, configFile: string): Promise<void> {
   try {
     await client.call('status');
@@ -77,7 +77,7 @@ async function requireStopped(client: Client, configFile: string): Promise<void>
   throw new Error('the agent is running: stop it first, with "systemctl stop pxelet"');
 }
 
-function report({ pxes, oldStore, recordsKept }: Restored, { cluster, hub }: Config): void {
+function report({ pxes, oldStore, recordsKept }: Restored, config: Config): void {
   for (const { name, suspended, wipes } of pxes) {
     print(`pxe/${name} restored${suspended ? ', and suspended' : ''}`);
     printWipes(wipes);
@@ -85,13 +85,13 @@ function report({ pxes, oldStore, recordsKept }: Restored, { cluster, hub }: Con
   if (oldStore) print(`The old store is in ${oldStore}.`);
   if (!recordsKept)
     warn('warning: an old store is missing or unreadable, so installs since the backup may be unknown');
-  const peers = [...(cluster.kubeconfig ? ['the cluster'] : []), ...(hub ? ['the hub'] : [])];
+  const peers = configuredPeers(config).map((peer) => `the ${peer}`);
   if (peers.length > 0)
     print(`No install starts until the install records of ${peers.join(' and ')} are read.`);
   const installs = pxes.some(({ wipes }) => wipes.some(({ why }) => why !== 'netboot'));
   print(
     installs
-      ? 'Each of these waits for "pxelet confirm", unless its disks are blank or a peer asks for its first install too.'
+      ? 'Each of these installs waits for "pxelet confirm", unless its disks are blank or a peer asks for its first install too.'
       : 'No machine is due to be installed. Start the agent with "systemctl start pxelet".',
   );
 }

@@ -5,7 +5,7 @@ import { describeSystem, healthOf, upToDateOf, summaryOf } from '../api/machine.
 import type { ImageContents } from '../api/status.ts';
 import { parseMac } from '../lib/mac.ts';
 import { formatSize } from '../lib/units.ts';
-import { type Caller, callerOf } from './shared/client.ts';
+import { type Caller, callerOf, getPxe } from './shared/client.ts';
 import { examples } from './shared/options.ts';
 import { type Cell, print, table, time } from './shared/output.ts';
 
@@ -14,7 +14,7 @@ export function describeCommand(parent: Command): void {
     .command('describe')
     .description('show a machine with its timeline, or a PXE with its conditions')
     .addArgument(new Argument('<kind>').choices(['machine', 'pxe']))
-    .argument('<name>', 'its name; for a machine, a MAC will do')
+    .argument('<name>', "its name, or a machine's MAC")
     .addHelpText('after', examples('pxelet describe machine node-1', 'pxelet describe pxe workers'))
     .action(async (kind: string, name: string, _options: object, command: Command) => {
       await (kind === 'machine' ? describeMachine : describePxe)(await callerOf(command), name);
@@ -110,7 +110,7 @@ async function describeMachine(client: Caller, name: string): Promise<void> {
   // On site the timeline has the whole report.
   if (status.report && !steps.some(({ message }) => message.endsWith(status.report ?? '')))
     print(`\nEnd of its report:\n${status.report.replace(/^/gm, '  ')}`);
-  if (steps.length === 0) print('\nIt has not asked to boot yet.');
+  if (steps.length === 0) print('\nThe machine has not requested a network boot yet.');
 }
 
 function describeImage(contents: ImageContents | undefined): void {
@@ -140,8 +140,7 @@ function describeImage(contents: ImageContents | undefined): void {
 }
 
 async function describePxe(client: Caller, name: string): Promise<void> {
-  const pxe = (await client.call('pxes')).find(({ metadata }) => metadata.name === name);
-  if (!pxe) throw new Error(`there is no PXE ${name}: "pxelet get pxes" lists them`);
+  const pxe = await getPxe(client, name);
   const { conditions, image, conflicts, inventory } = pxe.status;
   const machines = (await client.call('machines')).filter(({ spec }) => spec.pxe === name);
   fields({

@@ -8,13 +8,13 @@ import { messageOf } from '../lib/errors.ts';
 import { decodeText, DocumentError, parseDocuments, toYaml } from '../lib/input/documents.ts';
 import { isRecord } from '../lib/json.ts';
 import type { PxeView } from '../site/status/views.ts';
-import { type Caller, callerOf } from './shared/client.ts';
+import { type Caller, callerOf, getPxe } from './shared/client.ts';
 import { FindingsError, submit } from './shared/documents.ts';
 import { examples, pxeName } from './shared/options.ts';
 import { print, printEdits } from './shared/output.ts';
 
 /** Below the text, so that the line numbers in an error stay true. */
-const ERROR_MARK = '\n# pxelet could not take this edit. Mend it, or save it unchanged to give up.\n';
+const ERROR_MARK = '\n# pxelet rejected this edit. Fix it, or save the file unchanged to cancel.\n';
 
 export function editCommand(parent: Command): void {
   parent
@@ -25,8 +25,7 @@ export function editCommand(parent: Command): void {
     .action(async (words: string[], _options: object, command: Command) => {
       const name = pxeName(words);
       const client = await callerOf(command);
-      const pxe = (await client.call('pxes')).find(({ metadata }) => metadata.name === name);
-      if (!pxe) throw new Error(`there is no PXE ${name}: "pxelet get pxes" lists them`);
+      const pxe = await getPxe(client, name);
 
       const file = join(mkdtempSync(join(tmpdir(), 'pxelet-')), `${name}.yaml`);
       try {

@@ -7,7 +7,7 @@ import type { Operations } from '../daemon/admin/operations.ts';
 import { formatDuration } from '../lib/units.ts';
 import { type Caller, callerOf } from './shared/client.ts';
 import { examples, type Format, outputOption } from './shared/options.ts';
-import { age, type Cell, print, printAs, size, table, time, warn } from './shared/output.ts';
+import { age, type Cell, print, printAs, printList, size, table, time, warn } from './shared/output.ts';
 import { percentOf } from './shared/progress.ts';
 
 type Kind =
@@ -66,8 +66,7 @@ const COLUMNS: { [K in Kind]: Record<string, (item: Item<K>) => Cell> } = {
   assets: {
     NAME: ({ name }) => name,
     SHA256: ({ sha256 }) => sha256?.slice(0, 12),
-    SIZE: (asset) =>
-      (asset.size ?? asset.totalBytes) === undefined ? undefined : size(asset.size ?? asset.totalBytes ?? 0),
+    SIZE: ({ totalBytes, size: bytes = totalBytes }) => (bytes === undefined ? undefined : size(bytes)),
     SOURCE: ({ source }) => source,
     STATE: (asset) =>
       asset.state === 'downloading'
@@ -109,7 +108,7 @@ export const KINDS = Object.keys(COLUMNS) as Kind[];
 export function getCommand(parent: Command): void {
   parent
     .command('get')
-    .description('list what the agent knows')
+    .description('list PXEs, machines, leases, assets or other resources')
     // For help and completion only: a kind has other spellings too.
     .addArgument(Object.assign(new Argument('<kind>', 'what to list'), { argChoices: KINDS }))
     .argument('[name]', 'only this one')
@@ -143,11 +142,13 @@ async function show(
   const rowOf = (item: unknown): Cell[] => Object.values(columns).map((cell) => cell(item));
   const all: unknown[] = await client.call(kind);
   const items = all.filter((item) => name === undefined || rowOf(item)[0] === name);
-  if (name !== undefined && items.length === 0) throw new Error(`there is no ${name} among the ${kind}`);
+  if (name !== undefined && items.length === 0)
+    throw new Error(`${name} was not found: "pxelet get ${kind}" lists the ${kind}`);
 
   // As with kubectl, a resource that is asked for by name comes without a list around it.
   const single = name !== undefined && (kind === 'pxes' || kind === 'machines');
-  if (output) printAs(output, single ? items[0] : { apiVersion: 'v1', kind: 'List', items });
+  if (output && single) printAs(output, items[0]);
+  else if (output) printList(output, items);
   else if (items.length) print(table([Object.keys(columns), ...items.map(rowOf)]));
   else warn(`No ${kind} found.`);
 }

@@ -1,6 +1,8 @@
 /** The commands for the hub, and of them hub run, enroll and revoke. */
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { checkSiteVars } from '../hub/site-vars.ts';
+import type { KubeClient } from '../kube/client.ts';
+import { counted } from '../lib/words.ts';
 import { hubRolloutCommand } from './hub/rollout.ts';
 import { hubRunCommand } from './hub/run-command.ts';
 import { hubSitesCommand, hubStatusCommand } from './hub/status.ts';
@@ -34,6 +36,14 @@ export function hubCommand(parent: Command): void {
 
 type Labels = Record<string, string>;
 
+interface EnrollOptions extends HubOptions {
+  ttl: number;
+  server?: string;
+  label?: Labels;
+  var?: Vars;
+  replace?: boolean;
+}
+
 /** The API server checks the spelling. */
 function labelArgument(text: string, earlier: Labels = {}): Labels {
   const [, key, value = ''] = /^([^=]+)=(.*)$/.exec(text) ?? [];
@@ -44,10 +54,10 @@ function labelArgument(text: string, earlier: Labels = {}): Labels {
 function hubEnrollCommand(parent: Command): void {
   parent
     .command('enroll')
-    .description("make a site's namespace and rights, and print its bootstrap kubeconfig")
+    .description("create a site's namespace and roles, and print its bootstrap kubeconfig")
     .argument('<site>', "the site's name, which is also its namespace", siteArgument)
     .addOption(
-      new Option('--ttl <duration>', 'how long the site has to use the file')
+      new Option('--ttl <duration>', 'how long the bootstrap kubeconfig is valid')
         .argParser(ttlArgument(30))
         .default(86_400_000, '24h'),
     )
@@ -58,7 +68,7 @@ function hubEnrollCommand(parent: Command): void {
       'a var of the PXEs that rollouts give the site; may be repeated',
       varArgument,
     )
-    .option('--replace', "the site has a new box: end the old box's access first")
+    .option('--replace', "revoke the site's earlier credentials first, as for a new box")
     .addOption(kubeconfigOption())
     .addHelpText(
       'after',
@@ -68,44 +78,34 @@ function hubEnrollCommand(parent: Command): void {
         'pxelet hub enroll ship-7 --ttl 7d --server https://hub.example:6443 > hub.kubeconfig',
       ),
     )
-    .action(
-      (
-        site: string,
-        options: HubOptions & { ttl: number; server?: string; label?: Labels; var?: Vars; replace?: boolean },
-      ) =>
-        withHub(options, async (client) => {
-          const { enrollSite, installHub, issueBootstrap } = await import('../hub/enroll.ts');
-          const { enrolledIdentity } = await import('../hub/rbac.ts');
-          const { revokeSite } = await import('../hub/revoke.ts');
-          const { server = client.server, ttl: ttlMs } = options;
-          checkSiteVars(options.var ?? {});
-          await installHub(client);
-          const wasEnrolled = await enrolledIdentity(client, site);
-          if (wasEnrolled && options.replace) await revokeSite(client, site);
-          const { kubeconfig, expiresAt } = await issueBootstrap(
-            client,
-            await enrollSite(client, site, options.label, options.var),
-            {
-              server,
-              ttlMs,
-            },
-          );
-          printAs('yaml', kubeconfig);
-          warn(`site/${site} enrolled. Run "pxelet setup --hub FILE" there before ${expiresAt}.`);
-          if (wasEnrolled && options.replace) warn('Its earlier credentials no longer work.');
-          else if (wasEnrolled)
-            warn(
-              'warning: it was enrolled before, and the box that it had keeps its access: --replace ends that',
-            );
-          warnOfLoopback(server);
-        }),
+    .action((site: string, options: EnrollOptions) =>
+      withHub(options, (client) => enroll(client, site, options)),
     );
+}
+
+async function enroll(client: KubeClient, site: string, options: EnrollOptions): Promise<void> {
+  const { enrollSite, installHub, issueBootstrap } = await import('../hub/enroll.ts');
+  const { enrolledIdentity } = await import('../hub/rbac.ts');
+  const { revokeSite } = await import('../hub/revoke.ts');
+  const { server = client.server, ttl: ttlMs, replace } = options;
+  checkSiteVars(options.var ?? {});
+  await installHub(client);
+  const wasEnrolled = await enrolledIdentity(client, site);
+  if (wasEnrolled && replace) await revokeSite(client, site);
+  const identity = await enrollSite(client, site, options.label, options.var);
+  const { kubeconfig, expiresAt } = await issueBootstrap(client, identity, { server, ttlMs });
+  printAs('yaml', kubeconfig);
+  warn(`site/${site} enrolled. Run "pxelet setup --hub FILE" there before ${expiresAt}.`);
+  if (wasEnrolled && replace) warn('Its earlier credentials no longer work.');
+  else if (wasEnrolled)
+    warn('warning: the site was enrolled before, and its old box keeps its access: --replace ends that');
+  warnOfLoopback(server);
 }
 
 function hubRevokeCommand(parent: Command): void {
   parent
     .command('revoke')
-    .description('cut a site off and remove its finalizers; the site keeps running')
+    .description("revoke a site's access to the hub, and remove its finalizers; the site keeps running")
     .argument('<site>', "the site's name", siteArgument)
     .addOption(kubeconfigOption())
     .addHelpText(
@@ -119,9 +119,11 @@ function hubRevokeCommand(parent: Command): void {
       withHub(options, async (client) => {
         const { revokeSite } = await import('../hub/revoke.ts');
         const { revoked, releasedPxes } = await revokeSite(client, site);
-        const released = `${releasedPxes} ${releasedPxes === 1 ? 'PXE' : 'PXEs'} released`;
-        print(`site/${site} ${revoked ? 'revoked' : 'is not enrolled'}, ${released}`);
-        if (!revoked) warn('warning: if the site has an ordinary kubeconfig, take its rights away yourself');
+        print(
+          `site/${site} ${revoked ? 'revoked' : 'is not enrolled'}, ${counted(releasedPxes, 'PXE')} released`,
+        );
+        if (!revoked)
+          warn('warning: if the site has an ordinary kubeconfig, remove its permissions yourself');
       }),
     );
 }

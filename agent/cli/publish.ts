@@ -5,6 +5,7 @@ import { BadImage } from '../assets/images/bad-image.ts';
 import { parseHttpUrl } from '../assets/url.ts';
 import { examples, type Format, outputOption } from './shared/options.ts';
 import { printAs, size, warn } from './shared/output.ts';
+import { interruption } from './shared/signals.ts';
 
 interface Options {
   to: string;
@@ -34,13 +35,12 @@ async function run(
   { to, url, versions, asIs = false, output = 'yaml' }: Options,
 ): Promise<void> {
   const { publish } = await import('../assets/deltas/publish.ts');
-  // Ending by the signal itself would leave temporary files in the server's folder.
-  const stop = new AbortController();
-  for (const signal of ['SIGINT', 'SIGTERM'])
-    process.once(signal, () => stop.abort(new Error(`stopped before ${path} was published`)));
-
   const file = await publish({
-    ...{ path, to, versions, asIs, signal: stop.signal },
+    path,
+    to,
+    versions,
+    asIs,
+    signal: interruption(`stopped before ${path} was published`),
     onUnpack: (format) =>
       warn(`${path} is compressed (${format}), so its raw disk is published, with another SHA-256`),
     onDelta(from, bytes) {
@@ -61,8 +61,8 @@ export function publishCommand(parent: Command): void {
     .description("put a file and its deltas into a web server's folder, and print its url and sha256")
     .argument('<file>')
     .requiredOption('--to <folder>', 'the folder, which also holds the earlier versions')
-    .requiredOption('--url <url>', 'where the server offers that folder', urlArgument)
-    .option('--versions <number>', 'from how many earlier versions to make deltas', versionsArgument, 3)
+    .requiredOption('--url <url>', 'the URL of that folder', urlArgument)
+    .option('--versions <number>', 'how many earlier versions get a delta', versionsArgument, 3)
     .option('--as-is', 'do not unpack a compressed disk image; its deltas then save little')
     .addOption(outputOption())
     .addHelpText(

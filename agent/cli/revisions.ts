@@ -3,7 +3,7 @@ import { type Command, Option } from 'commander';
 import { PEER_NAMES, type PeerName } from '../api/names.ts';
 import { callerOf, clientOf } from './shared/client.ts';
 import { examples, type Format, outputOption, pxeName, revisionArgument } from './shared/options.ts';
-import { print, printAs, printEdits, table, time } from './shared/output.ts';
+import { print, printAs, printEdits, printList, table, time } from './shared/output.ts';
 
 export function historyCommand(parent: Command): void {
   parent
@@ -20,7 +20,7 @@ export function historyCommand(parent: Command): void {
         if (!found) throw new Error(`the history has no revision ${options.revision}`);
         return printAs(options.output ?? 'yaml', { spec: found.spec });
       }
-      if (options.output) return printAs(options.output, { apiVersion: 'v1', kind: 'List', items });
+      if (options.output) return printList(options.output, items);
       const rows = items.map((item) => [item.revision, time(item.at), item.source, item.change]);
       print(table([['REVISION', 'TIME', 'FROM', 'CHANGE'], ...rows]));
     });
@@ -29,11 +29,11 @@ export function historyCommand(parent: Command): void {
 export function rollbackCommand(parent: Command): void {
   parent
     .command('rollback')
-    .description("go back to a PXE's earlier spec and image, keeping the reinstall counters")
+    .description('roll a PXE back to an earlier spec and image; its reinstall counters stay')
     .argument('<name...>', 'NAME, or pxe NAME')
     .option(
       '--to-revision <number>',
-      'which one (default: before the last change that was not of counters alone)',
+      'the revision (default: the previous one, ignoring changes of counters only)',
       revisionArgument,
     )
     .addHelpText('after', examples('pxelet rollback workers', 'pxelet rollback workers --to-revision 3'))
@@ -45,7 +45,7 @@ export function rollbackCommand(parent: Command): void {
 export function resolveCommand(parent: Command): void {
   parent
     .command('resolve')
-    .description("settle a PXE's conflicts")
+    .description("resolve a PXE's conflicts")
     .argument('<name...>', 'NAME, or pxe NAME')
     .addOption(
       new Option('--take <side>', 'whose value wins').choices(['site', ...PEER_NAMES]).makeOptionMandatory(),

@@ -3,7 +3,7 @@ import { networkInterfaces } from 'node:os';
 import type { Link } from '../../api/link.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { inSubnet, type Ipv4, parseIpv4 } from '../../lib/ipv4.ts';
-import { fault, type Finding, linksOf, orOk, type Subject, validPxesOf, warning } from './check.ts';
+import { fault, type Finding, linksOf, ok, orOk, type Subject, validPxesOf, warning } from './check.ts';
 
 const NOT_ON_THE_WIRE = /^(localhost|127\..*|0\.0\.0\.0|\[::1?\])$/;
 const SERVER_LABEL = 'node-role.kubernetes.io/control-plane';
@@ -49,7 +49,7 @@ function checkServer(pxe: string, host: string, links: Link[]): Finding | undefi
 
 export async function checkK3s(subject: Subject): Promise<Finding[]> {
   const [servers, links] = [await serversOf(subject), linksOf(subject)];
-  if (servers.length === 0) return orOk([], 'no PXE joins k3s');
+  if (servers.length === 0) return [ok('no PXE joins k3s')];
   const routeless = links.filter(({ network }) => network.dhcp === 'server' && !network.router);
   return orOk(
     [
@@ -57,11 +57,11 @@ export async function checkK3s(subject: Subject): Promise<Finding[]> {
       ...routeless.map(({ network }) =>
         warning(
           `the leases on ${network.interface} name no router, and k3s does not start without a default route`,
-          `set that network's "router", even to an address that leads nowhere`,
+          `set that network's "router", even if no router has that address`,
         ),
       ),
     ],
-    'nothing in the config keeps the machines from their k3s server',
+    'the config lets the machines reach their k3s server',
   );
 }
 
@@ -78,7 +78,7 @@ export async function checkAdvertised(client: KubeClient, subject: Subject): Pro
     const [address] = addresses.flatMap((one) => (one.type === 'InternalIP' && parseIpv4(one.address)) || []);
     if (!address || isServed(address, links) || servers.some(({ host }) => host === address)) return [];
     return warning(
-      `the k3s server ${metadata.name} advertises ${address}, which is on no network that is served`,
+      `the k3s server ${metadata.name} advertises ${address}, which is outside the networks that the agent serves`,
       `unless the machines have a route there, set "node-ip" and "flannel-iface" in its /etc/rancher/k3s/config.yaml`,
     );
   });

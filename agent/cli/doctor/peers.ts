@@ -41,14 +41,9 @@ export async function checkCluster(subject: Subject): Promise<Finding[]> {
   );
   const renew = 'run "pxelet setup" again';
   if (!kubeconfig) {
-    return joins
-      ? [
-          fault(
-            'a PXE sets spec.k3s, but no cluster is configured to take its join tokens',
-            'run "pxelet setup" on a k3s server',
-          ),
-        ]
-      : [ok('no cluster is configured')];
+    if (!joins) return [ok('no cluster is configured')];
+    const message = 'a PXE sets spec.k3s, but no cluster is configured to take its join tokens';
+    return [fault(message, 'run "pxelet setup" on a k3s server')];
   }
   const roles = [
     ...agentRole(namespace),
@@ -74,20 +69,20 @@ export async function checkHub(subject: Subject): Promise<Finding[]> {
   const renew = `run "pxelet hub enroll ${hub.site}" at the hub, and "pxelet setup --hub FILE" here`;
   const configured = await loadKubeconfig(hub.kubeconfig).catch(() => undefined);
   const isBootstrap = Boolean(parseBootstrapUser(claimsOf(configured?.user.token).sub));
-  const traded = isBootstrap && existsSync(credentialPath(stateDir));
+  const exchanged = isBootstrap && existsSync(credentialPath(stateDir));
   // The first role is bound within the site's namespace.
   const roles = siteRoles().map((role, index) =>
     index ? role : { ...role, metadata: { ...role.metadata, namespace: hub.site } },
   );
   return checkPeer(subject, {
     name: 'hub',
-    kubeconfig: traded ? credentialPath(stateDir) : hub.kubeconfig,
+    kubeconfig: exchanged ? credentialPath(stateDir) : hub.kubeconfig,
     renew,
     inspect: async (client) =>
-      isBootstrap && !traded
+      isBootstrap && !exchanged
         ? [
             warning(
-              'the bootstrap token has not been traded for a certificate yet',
+              'the bootstrap token has not been exchanged for a certificate yet',
               'check that the agent runs here, and "pxelet hub run" at the hub',
             ),
           ]
@@ -118,7 +113,7 @@ async function checkPeer(subject: Subject, peer: Peer): Promise<Finding[]> {
     if (expiresAt && expiresAt - now < EXPIRY_WARNING_MS)
       findings.push(
         warning(
-          `the credential ends in ${formatDuration(expiresAt - now)}`,
+          `the credential expires in ${formatDuration(expiresAt - now)}`,
           `unless it renews itself, ${renew}`,
         ),
       );
@@ -126,7 +121,7 @@ async function checkPeer(subject: Subject, peer: Peer): Promise<Finding[]> {
     if (findings.length === 0) findings.push(...concernsIn(subject, name));
     return orOk(
       findings,
-      `${client.server} takes the credential; the rights, the CRDs and the clock are right`,
+      `${client.server} accepts the credential; the permissions, the CRDs and the clock are correct`,
     );
   } catch (error) {
     return [refusal(peer, error)];
@@ -179,14 +174,9 @@ async function checkStrays(client: KubeClient, served: string): Promise<Finding[
     .map(({ metadata }) => metadata)
     .filter(({ namespace, finalizers }) => namespace !== served && !finalizers?.includes(FINALIZER))
     .map(({ namespace, name }) => `${namespace}/${name}`);
-  return strays.length > 0
-    ? [
-        fault(
-          `no agent serves the namespace of the PXE ${listed(strays)}`,
-          `apply it with "-n ${served}", and delete it where it is`,
-        ),
-      ]
-    : [];
+  if (strays.length === 0) return [];
+  const message = `no agent serves the namespace of the PXE ${listed(strays)}`;
+  return [fault(message, `apply it with "-n ${served}", and delete it where it is`)];
 }
 
 /** A missing right, or a missing CRD, has a finding of its own. */

@@ -39,9 +39,14 @@ export interface MachineList {
   warnings: string[];
 }
 
-/** Reads a vendor's or a spreadsheet's CSV for a PXE. If any row is in doubt, it throws with a line for each. */
-export function readMachineList(bytes: Uint8Array, file: string, spec: RawSpec = {}): MachineList {
-  const { header, rows } = readTable(bytes, file);
+/** Reads a vendor's or a spreadsheet's CSV for a PXE. It throws one error that lists every bad row. */
+export function readMachineList(
+  bytes: Uint8Array,
+  file: string,
+  spec: RawSpec = {},
+  encoding?: string,
+): MachineList {
+  const { header, rows } = readTable(bytes, file, encoding);
   const columns = columnsOf(
     header.cells,
     rows.map(({ cells }) => cells),
@@ -224,7 +229,7 @@ function readAddress(cell: string, refuse: Refuse): Ipv4 | undefined {
   if (/^(dhcp)?$/i.test(cell)) return undefined;
   const address = parseHostAddress(cell);
   if (!address)
-    refuse(`${quoted(cell)} is not an IPv4 address such as 192.0.2.11: mend it, or rename the column`);
+    refuse(`${quoted(cell)} is not an IPv4 address such as 192.0.2.11: correct it, or rename the column`);
   return address;
 }
 

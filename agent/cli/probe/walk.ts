@@ -28,7 +28,7 @@ export interface Probe {
   link: Link;
   httpPort: number;
   client: ProbedClient;
-  /** The agent's own account, for what the wire does not tell. */
+  /** What the agent intends to offer, and why. The packets do not show that. */
   forecast(client: ProbedClient): Promise<Forecast>;
   onStep(step: ProbeStep): void;
 }
@@ -74,7 +74,7 @@ async function scriptAfter(probe: Probe, first: Place): Promise<Place> {
   return scriptAfter(probe, next);
 }
 
-/** Nothing if the agent offers no file, and means not to. */
+/** Undefined if the agent offers no file on purpose. */
 async function bootFile(
   probe: Probe,
   client: ProbedClient,
@@ -99,12 +99,7 @@ async function bootFile(
     return leased && (offers.some(isOurs) || !expected);
   });
   const ours = survey.offers.find(isOurs);
-  if (isFirst)
-    reportOthers(
-      probe,
-      survey,
-      survey.offers.filter((offer) => offer !== ours),
-    );
+  if (isFirst) reportOthers(probe, survey, ours);
   if (ours) say(`${client.stage === 'ipxe' ? 'iPXE' : 'the firmware'} is offered ${termsOf(ours)}`);
   if (!ours?.file && !expected) return undefined;
   if (!ours?.file) {
@@ -124,10 +119,10 @@ async function bootFile(
   return placeOf(ours.file, link.address);
 }
 
-function reportOthers(probe: Probe, { offers, heardAll }: Survey, others: Offer[]): void {
+function reportOthers(probe: Probe, { offers, heardAll }: Survey, ours: Offer | undefined): void {
   const proxy = probe.link.network.dhcp === 'proxy';
   const warn = (message: string): void => probe.onStep({ protocol: 'dhcp', result: 'warning', message });
-  for (const offer of others) {
+  for (const offer of offers.filter((other) => other !== ours)) {
     if (proxy && !offer.boots)
       probe.onStep({ protocol: 'dhcp', result: 'ok', message: `the firmware is offered ${termsOf(offer)}` });
     else warn(`another server offers ${termsOf(offer)}, and the machine may take that`);
@@ -137,9 +132,7 @@ function reportOthers(probe: Probe, { offers, heardAll }: Survey, others: Offer[
     throw new Error(
       'no DHCP server offered it an address, and in proxy mode the agent gives none: check the router, or set "dhcp: server"',
     );
-  warn(
-    'the server of leases cannot be heard from here, so it is not known whether the machine gets an address',
-  );
+  warn("the network's DHCP server cannot be tested from here, so the machine may get no address");
 }
 
 function termsOf({ server, address, file }: Offer): string {
@@ -188,7 +181,7 @@ export function placeOf(file: string, tftpHost: string): Place {
     : { protocol: 'tftp', host: tftpHost, path: file.replace(/^\//, '') };
 }
 
-export const urlOf = ({ protocol, host, path }: Place): string => `${protocol}://${host}/${path}`;
+const urlOf = ({ protocol, host, path }: Place): string => `${protocol}://${host}/${path}`;
 
 export async function fetchWhole(place: Place): Promise<Buffer> {
   if (place.protocol === 'http') return buffer(await askHttp(place, {}, 200));

@@ -9,7 +9,7 @@ import { warn } from './output.ts';
 export async function readAll(targets: string[]): Promise<Document[]> {
   const documents: Document[] = [];
   for (const target of targets) documents.push(...(await readDocuments(target)));
-  if (documents.length === 0) throw new Error(`${targets.join(', ')}: there is no document in it`);
+  if (documents.length === 0) throw new Error(`${targets.join(', ')}: no YAML or JSON document was found`);
   return documents;
 }
 
@@ -23,6 +23,10 @@ export function refuseFindings(documents: Document[], findings: Finding[]): void
   );
 }
 
+export function printWarnings(documents: Document[], warnings: Finding[] = []): void {
+  for (const finding of warnings) warn(`warning: ${documents[finding.document]?.explain(finding)}`);
+}
+
 export async function submit(
   client: Caller,
   documents: Document[],
@@ -34,9 +38,7 @@ export async function submit(
     files: documents.map(({ file }) => realPathOf(file)),
   });
   refuseFindings(documents, reply.findings);
-  if (!reply.question)
-    for (const finding of reply.warnings ?? [])
-      warn(`warning: ${documents[finding.document]?.explain(finding)}`);
+  if (!reply.question) printWarnings(documents, reply.warnings);
   return reply;
 }
 
