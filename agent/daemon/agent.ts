@@ -4,10 +4,9 @@ import { isDeepStrictEqual as same } from 'node:util';
 import { type Config, configuredPeers } from '../api/config.ts';
 import type { Concern } from '../api/verdict.ts';
 import { systemClock as clock } from '../lib/clock.ts';
-import type { Emitter } from '../lib/emitter.ts';
 import { messageOf } from '../lib/errors.ts';
 import type { Log } from '../lib/log.ts';
-import { dhcpService } from '../netboot/dhcp/server.ts';
+import { type DhcpFailover, dhcpService } from '../netboot/dhcp/server.ts';
 import { fileBoot } from '../netboot/files.ts';
 import { httpService } from '../netboot/http/server.ts';
 import { watchLinks } from '../netboot/links.ts';
@@ -22,7 +21,6 @@ import { importLoaders, periodicTasks } from '../site/periodic-tasks.ts';
 import { withAgentConfig } from '../site/plan/agent-config.ts';
 import { createSite } from '../site/site.ts';
 import { type Database, openDatabase } from '../site/store/database.ts';
-import type { Lease } from '../site/store/leases.ts';
 import { createStore, type Store } from '../site/store/store.ts';
 import { type Count, createCounters, type Protocol, type RunningAgent } from './admin/agent.ts';
 import { controlSocket } from './admin/control.ts';
@@ -51,7 +49,7 @@ export interface Daemon extends Pick<Agent, 'reconfigure' | 'stop'> {
 export interface Term extends Tenure {
   /** The agent's own config, with what the site's agents share. */
   withShared(config: Config): Config;
-  onOthersLeases: Emitter<Lease[]>['on'];
+  dhcp: DhcpFailover;
   concerns(): Concern[];
 }
 
@@ -146,10 +144,6 @@ export async function startAgent(
 
     const files = fileBoot(site, power);
     const boot = { ...dhcpBoot(site), ...(tenure ? replicating(files, tenure) : files) };
-    const failover = tenure && {
-      replicated: () => tenure.replicated(),
-      onOthersLeases: tenure.onOthersLeases,
-    };
     const reporting = (part: Protocol): { log: Log; count: Count } => ({
       log: log.child({ part }),
       count: counters.counter(part),
@@ -157,7 +151,14 @@ export async function startAgent(
     await Promise.all([
       supervisor.start(
         'dhcp',
-        dhcpService({ links, boot, ...reporting('dhcp'), leases: store.leases, clock, ...failover }),
+        dhcpService({
+          links,
+          boot,
+          ...reporting('dhcp'),
+          leases: store.leases,
+          clock,
+          failover: tenure?.dhcp,
+        }),
       ),
       supervisor.start('tftp', tftpService({ links, boot, ...reporting('tftp') })),
       supervisor.start('http', httpService({ links, boot, ...reporting('http'), port: config.http.port })),

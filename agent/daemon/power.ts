@@ -87,6 +87,7 @@ export function createPower(site: Site, lookEveryMs = 2000): Power {
         off: action === 'off',
       });
       machines.timeline.add(name, 'restarting', `is switched by "pxelet power ${action}"`);
+      await site.tenure?.replicated();
       await (call === 'cycle' ? power.cycle() : power.turn(call));
       return {
         machine: name,

@@ -15,6 +15,7 @@ import { buildIndex, pxeOfMachine } from './boxes/machine-index.ts';
 import { createMachines, type Machines } from './operations/machines.ts';
 import { boxesInRow, learnBox } from './boxes/records.ts';
 import { openConflicts, type PeerConflict } from './merge/conflicts.ts';
+import { isExtra } from './merge/fields.ts';
 import { createNetworks, type Networks } from './plan/networks.ts';
 import { newPeerState, type PeerState } from './peer-state.ts';
 import { collect, createPlanner, type Planner } from './plan/planner.ts';
@@ -127,7 +128,8 @@ export function createSite(parts: SiteParts): Site {
         living.map((pxe) => ({
           pxe,
           plan: plans.get(pxe.name),
-          conflicts: conflicts(pxe),
+          // A label or an annotation changes nothing that is installed.
+          conflicts: conflicts(pxe).filter(({ path }) => !isExtra(path) || path[0] === 'pins'),
           blockedReason: blockedReasonOf(pxe.name),
         })),
       ),

@@ -72,17 +72,25 @@ export function controlHandler(agent: RunningAgent): RequestListener {
     const { tenure, store } = site;
     if (!tenure) return work();
     const [writes, done] = [writesOf(agent.db), new AbortController()];
-    const open = store.requests.all();
+    const openIds = (): string =>
+      store.requests
+        .all()
+        .map(({ id }) => id)
+        .join();
+    const before = openIds();
     let isEdit = false;
-    store.onCommit(({ pxes, secrets }) => (isEdit ||= pxes.size + secrets.size > 0), done.signal);
+    store.onCommit(
+      ({ pxes, pins, secrets }) => (isEdit ||= pxes.size + pins.size + secrets.size > 0),
+      done.signal,
+    );
     const result = await work().finally(() => done.abort());
     if (writesOf(agent.db) === writes) return result;
     const isShared = await tenure.replicated().then(
       () => tenure.holdsLease() || tenure.successors().length > 0,
       () => false,
     );
-    // A retirement, or one machine's upgrade, is cancelled with no edit.
-    isEdit ||= open.some(({ id }) => !store.requests.get(id));
+    // Asking for a retirement, and cancelling it or one machine's upgrade, changes no PXE.
+    isEdit ||= openIds() !== before;
     if (isEdit && !isShared) response.setHeader(NOTE_HEADER, ONLY_HERE);
     return result;
   }

@@ -16,7 +16,7 @@ import { resolve } from '../../site/edits/resolve.ts';
 import { cancelRetirement, retire } from '../../site/edits/retire.ts';
 import { rollback } from '../../site/edits/rollback.ts';
 import { checkOpenStore } from '../../site/store/integrity.ts';
-import type { Lease } from '../../site/store/leases.ts';
+import { currentLeases, type Lease } from '../../site/store/leases.ts';
 import { isRevoked, REVOKED } from '../../site/peer-state.ts';
 import { type HistoryItem, withChanges } from '../../site/status/history.ts';
 import { journalOf } from '../../site/status/journal.ts';
@@ -70,7 +70,7 @@ export function operationsOf(agent: RunningAgent): Operations {
     pxes: () => views.pxeViews(site),
     machines: () => views.machineViews(site),
     discovered: () => discoveredViews(site),
-    leases: () => store.leases.list(),
+    leases: () => currentLeases(store.leases, site.clock.now()),
     assets: () => site.assets.list(),
     inventory: () => views.inventoryViews(site),
     conflicts: () => views.conflictViews(site),

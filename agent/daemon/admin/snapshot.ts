@@ -7,6 +7,7 @@ import type { AssetInfo } from '../../assets/list.ts';
 import { machineStatus } from '../../site/status/machine.ts';
 import { unservedMachines } from '../../site/status/unserved.ts';
 import type { Site } from '../../site/site.ts';
+import { currentLeases } from '../../site/store/leases.ts';
 import {
   conflictViews,
   type DiscoveredView,
@@ -73,10 +74,9 @@ async function take(agent: RunningAgent): Promise<Snapshot> {
     conflicts: conflictViews(site),
     discovered: discoveredViews(site),
     addresses: new Map(
-      [...site.machines.clients.list(), ...site.store.leases.list()].map(({ mac, address }) => [
-        mac,
-        address,
-      ]),
+      [...site.machines.clients.list(), ...currentLeases(site.store.leases, site.clock.now())].map(
+        ({ mac, address }) => [mac, address],
+      ),
     ),
   };
 }

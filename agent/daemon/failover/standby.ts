@@ -19,6 +19,7 @@ import { type Ask, bodyOf, openChannel } from './channel.ts';
 import { type HeardClaim, hostOf } from './claims.ts';
 import { credentialIn } from './hub-files.ts';
 import { readStore, type Summary, summaryOf, takeCopy } from './replica.ts';
+import { sharesOf } from './shares.ts';
 import { ASSETS_HEADER, CONTROL, type Joining } from './term.ts';
 
 const LOOK_MS = 250;
@@ -62,7 +63,11 @@ export function startStandby({ config, identity, keeper, active, log }: Parts): 
   async function keepStore(ask: Ask, pulse: () => void): Promise<never> {
     const agent = encodeURIComponent(identity);
     // The active agent takes in what only this store has, before the first copy replaces it.
-    const joining: Joining = { ...readStore(config, log, holdingsOf), credential: credentialIn(stateDir) };
+    const joining = readStore(config, log, (store): Joining => ({
+      ...holdingsOf(store),
+      shares: sharesOf(store.facts),
+      credential: credentialIn(stateDir),
+    }));
     await bodyOf(await ask(`/join?agent=${agent}&format=${STORE_VERSION}`, JSON.stringify(joining)));
     failures++;
     for (let version = -1; ; pulse()) {

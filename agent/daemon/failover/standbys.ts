@@ -43,6 +43,8 @@ export interface Standbys {
   epochDue(): string | undefined;
   /** Whether an agent that takes over either has this version, or can tell that it may not. */
   have(version: number, holdsLease: boolean): boolean;
+  /** Those that have taken a copy since they joined. */
+  inStep(): string[];
   /** Those with a store, and with these assets. */
   ready(assets: string): string[];
 }
@@ -91,6 +93,7 @@ export function createStandbys(parts: Parts): Standbys {
     },
     epochDue: () => (epoch && !isNamed() && allHave(epoch.version) ? epoch.id : undefined),
     have: (version, holdsLease) => allHave(version) && (!holdsLease || (!hasDropped && isNamed())),
+    inStep: () => [...standbys].flatMap(([agent, { version }]) => (version >= 0 ? agent : [])),
     ready: (assets) =>
       [...standbys].flatMap(([agent, one]) => (one.version >= 0 && one.assets === assets ? agent : [])),
   };

@@ -10,7 +10,8 @@ import { messageOf } from '../../lib/errors.ts';
 import { isSameJson } from '../../lib/json.ts';
 import type { Log } from '../../lib/log.ts';
 import type { LeaseKeeper } from '../../peers/cluster/lease-keeper.ts';
-import { countEdits, type Holdings, mergeHoldings } from '../../site/edits/returned.ts';
+import { countEdits, noteExtras } from '../../site/edits/edit-counts.ts';
+import { type Holdings, mergeHoldings } from '../../site/edits/returned.ts';
 import { createAgentKeys } from '../../site/installer/agent-keys.ts';
 import { type Database, writesOf } from '../../site/store/database.ts';
 import type { Lease } from '../../site/store/leases.ts';
@@ -23,6 +24,7 @@ import { jsonOf } from './channel.ts';
 import { hostOf } from './claims.ts';
 import { readHubFiles, takeLaterCredential, withShared } from './hub-files.ts';
 import { epochsOf, packCopy, serversOf, summaryOf } from './replica.ts';
+import { ownShare, type Shares } from './shares.ts';
 import { createStandbys, generationOf, isCurrent, POLL_MS } from './standbys.ts';
 
 export const ASSETS_HEADER = 'pxelet-assets';
@@ -35,6 +37,7 @@ const CATCH_UP_MS = 60_000;
 /** What a standby sends before its first copy. */
 export interface Joining extends Holdings {
   credential?: string;
+  shares: Shares;
 }
 
 export interface ActiveTerm extends Term {
@@ -69,7 +72,11 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
   const { facts } = store;
   const config = withShared(parts.config, facts);
   const blobs = openBlobs(config.stateDir);
-  const [news, othersLeases] = [createEmitter(), createEmitter<Lease[]>()];
+  const news = createEmitter();
+  const share = ownShare(facts, hostOf(identity));
+  let learnLeases: ((leases: Lease[]) => Promise<boolean>) | undefined;
+  /** Since when each host with a share has been away, in this term. */
+  const awaySinceMs = new Map<string, number>();
   const leaseEpoch = (): string | undefined => keeper.seen()?.epoch;
   /** The epoch that the store was fenced for. */
   const forgiven = parts.isFenced ? [leaseEpoch() ?? []].flat() : [];
@@ -110,10 +117,29 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
   const pin = writing(() =>
     store.transaction(() => {
       facts.set('servedBy', identity);
+      noteExtras(store);
       facts.set('displacedBy.cluster', undefined);
       return createAgentKeys(facts).current().pin;
     }),
   );
+
+  function hostsAway(): string[] {
+    const present = standbys.inStep().map(hostOf);
+    return share.others().filter((host) => !present.includes(host));
+  }
+
+  /** A server whose Node is gone has left the site. After one lease time, none of its leases is unknown here. */
+  function takeAbandonedShares(): void {
+    const away = hostsAway();
+    const leaseTimeMs = Math.max(0, ...config.networks.map((network) => network.leaseTimeMs));
+    for (const host of share.others()) {
+      const sinceMs = (away.includes(host) ? awaySinceMs.get(host) : undefined) ?? clock.monotonic();
+      awaySinceMs.set(host, sinceMs);
+      const hasLeft = store.nodes.get(hostOf(identity)) && !store.nodes.get(host);
+      if (hasLeft && holdsLease() && clock.monotonic() - sinceMs > leaseTimeMs)
+        writing(() => share.takeOver(host));
+    }
+  }
 
   function advance(): void {
     const dropped = writing(() => standbys.review(hasLease())) ?? [];
@@ -142,10 +168,12 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
     signal.throwIfAborted();
     takeLaterCredential(config.stateDir, holdings.credential);
     const merged = mergeHoldings(site, holdings);
-    othersLeases.emit(holdings.leases);
+    // The first copy replaces the standby's store, which may be the only one with these leases.
+    if (!(await learnLeases?.(holdings.leases))) throw new Error('the active agent cannot write its store');
     if (format < STORE_VERSION)
       throw new Error('the active agent runs a newer pxelet, whose store this one cannot open');
     standbys.join(agent);
+    share.admit(hostOf(agent), holdings.shares);
     log.info({ standby: hostOf(agent), merged: merged.slice(0, 20) }, 'a standby has joined');
   }
 
@@ -190,7 +218,12 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
     expectsSuccessor: () => clock.monotonic() - successorSeenMs < CATCH_UP_MS,
     handOver: parts.handOver,
     withShared: () => config,
-    onOthersLeases: othersLeases.on,
+    dhcp: {
+      replicated,
+      allInStep: () => hostsAway().length === 0,
+      isOwn: (address) => share.has(address),
+      onOthersLeases: (learn) => void (learnLeases = learn),
+    },
     isCurrent: isStoreCurrent,
     // Another agent may have had the Lease since this one began its epoch.
     epochDue: () => (isStoreCurrent() ? standbys.epochDue() : undefined),
@@ -198,6 +231,7 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
       const files = readHubFiles(config);
       if (!isSameJson(files, hub)) [hub, hubVersion] = [files, hubVersion + 1];
       advance();
+      takeAbandonedShares();
       if (successors().length === 0) return;
       successorSeenMs = clock.monotonic();
       if (!isWritable) parts.handOver();

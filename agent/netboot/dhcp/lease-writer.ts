@@ -4,7 +4,8 @@ import { messageOf } from '../../lib/errors.ts';
 import type { Ipv4 } from '../../lib/ipv4.ts';
 import type { Log } from '../../lib/log.ts';
 import type { Lease, LeaseStore } from '../../site/store/leases.ts';
-import { type Binding, type Bindings, newBindings } from './pool.ts';
+import { type Binding, type Bindings, newBindings, NOBODY } from './bindings.ts';
+import type { Sharing } from './pool.ts';
 
 export interface LeaseWriter {
   bindings: Bindings;
@@ -12,25 +13,28 @@ export interface LeaseWriter {
   commit(): Promise<boolean>;
   /** Removes leases that have ended, and redates the others if the wall clock has jumped. */
   tidy(): Promise<boolean>;
-  /** Takes in another agent's leases, of the addresses that are free here, and those that it has renewed. */
-  learn(leases: Lease[]): void;
+  /** Takes in another agent's leases that end later than this one's, and commits. A client here keeps its lease. */
+  learn(leases: Lease[]): Promise<boolean>;
 }
 
 /** A longer gap since a lease ended is taken for a wrong clock, not for a site that was switched off. */
 const MAX_DOWNTIME_MS = 180 * 86_400_000;
 const CLOCK_JUMP_MS = 60_000;
 const RETRY_WRITE_MS = 2000;
+/** Two copies of one lease differ by the rounding of their times. */
+const SAME_END_MS = 1000;
 
-export function openLeaseWriter(store: LeaseStore, clock: Clock, log: Log): LeaseWriter {
-  const bindings = loadBindings(store, clock);
+export function openLeaseWriter(store: LeaseStore, clock: Clock, log: Log, sharing?: Sharing): LeaseWriter {
+  const bindings = loadBindings(store, clock, sharing);
   const wallOffset = (): number => clock.now() - clock.monotonic();
   let datedWithOffset = wallOffset();
   let failedAt: number | undefined;
+  let hasUnsavedNews = false;
   let next: Promise<boolean> | undefined;
 
   async function write(): Promise<boolean> {
     try {
-      await store.share(() => store.write(...changesOf(bindings, clock)));
+      await store.share(() => store.write(...changesOf(bindings, clock, !!sharing)));
     } catch (error) {
       if (failedAt === undefined) {
         log.error(
@@ -45,6 +49,7 @@ export function openLeaseWriter(store: LeaseStore, clock: Clock, log: Log): Leas
     }
     if (failedAt !== undefined) log.info({}, 'leases are stored again');
     failedAt = undefined;
+    hasUnsavedNews = false;
     bindings.unsaved.clear();
     return true;
   }
@@ -65,14 +70,18 @@ export function openLeaseWriter(store: LeaseStore, clock: Clock, log: Log): Leas
     return commit();
   }
 
-  function learn(leases: Lease[]): void {
+  function learn(leases: Lease[]): Promise<boolean> {
     for (const lease of leases) {
-      const binding = bindingOf(lease, clock);
-      const own = bindings.at(lease.address);
-      const isNews = own?.kind !== 'lease' || (own.mac === binding.mac && own.endsAt < binding.endsAt);
-      if (isNews && binding.endsAt > clock.monotonic()) bindings.put(binding);
+      const [theirs, live] = [bindingOf(lease, clock), bindings.at(lease.address)];
+      if (live?.kind === 'lease' && live.mac !== theirs.mac) continue;
+      const own = live?.kind === 'offer' ? undefined : (live ?? bindings.endedAt(lease.address));
+      if (!own || (theirs.mac !== NOBODY && own.endsAt + SAME_END_MS < theirs.endsAt)) {
+        bindings.put(theirs);
+        hasUnsavedNews = true;
+      }
     }
-    void commit();
+    // An agent whose disk takes no writes must still get a standby, to hand over to.
+    return hasUnsavedNews ? commit() : Promise.resolve(true);
   }
 
   return { bindings, commit, tidy, learn };
@@ -88,8 +97,8 @@ function bindingOf(lease: Lease, clock: Clock): Binding {
   return { kind: 'lease', address, mac, machine: machine ?? undefined, endsAt };
 }
 
-function loadBindings(store: LeaseStore, clock: Clock): Bindings {
-  const bindings = newBindings(clock);
+function loadBindings(store: LeaseStore, clock: Clock, sharing: Sharing | undefined): Bindings {
+  const bindings = newBindings(clock, sharing?.allInStep);
   for (const lease of store.list()) {
     bindings.put(bindingOf(lease, clock));
     if (isCredible(lease, clock.now())) bindings.unsaved.delete(lease.address);
@@ -97,15 +106,18 @@ function loadBindings(store: LeaseStore, clock: Clock): Bindings {
   return bindings;
 }
 
-function changesOf(bindings: Bindings, clock: Clock): [leases: Lease[], removed: Ipv4[]] {
+/** Under failover, an offered or declined address is stored too, as an ended lease of nobody. */
+function changesOf(bindings: Bindings, clock: Clock, isShared: boolean): [leases: Lease[], removed: Ipv4[]] {
   const leases: Lease[] = [];
   const removed: Ipv4[] = [];
   const writtenAt = clock.now();
   for (const address of bindings.unsaved) {
-    const binding = bindings.at(address);
+    const binding = bindings.at(address) ?? bindings.endedAt(address);
     if (binding?.kind === 'lease') {
       const expiresAt = Math.ceil(writtenAt + binding.endsAt - clock.monotonic());
       leases.push({ address, mac: binding.mac, machine: binding.machine ?? null, writtenAt, expiresAt });
+    } else if (binding && isShared) {
+      leases.push({ address, mac: NOBODY, machine: null, writtenAt, expiresAt: writtenAt });
     } else removed.push(address);
   }
   return [leases, removed];

@@ -1,4 +1,4 @@
-/** The answer to a request. It changes nothing: responder.ts carries out the verdict. */
+/** The answer to a request. It changes nothing: responder.ts carries out the ruling. */
 import type { Link } from '../../api/link.ts';
 import { inSubnet, type Ipv4 } from '../../lib/ipv4.ts';
 import type { BootAnswer, DhcpBoot, DhcpSighting } from '../contract.ts';
@@ -16,6 +16,8 @@ export interface Ruling {
   sighting?: DhcpSighting;
   /** Set if the client asked to boot. */
   boot?: BootAnswer;
+  /** Under failover: the leased address is not from this agent's share. */
+  isLastResort?: boolean;
   updatePool?: () => void;
 }
 
@@ -66,7 +68,8 @@ function asServer(request: Message, scope: Scope): Ruling {
 
 function onDiscover(request: Message, scope: Scope): Ruling {
   const { link, pool } = scope;
-  const choice = pool.choose(request.mac, link, addressOption(request.options, OPTION.requestedAddress));
+  const address = addressOption(request.options, OPTION.requestedAddress);
+  const choice = pool.choose(request.mac, link, { address, boots: bootClientOf(request) !== undefined });
   if ('reason' in choice) {
     // An unknown machine is discovered even when there is no address for it.
     const { boot } = askBoot(request, scope);
@@ -95,12 +98,14 @@ function onRequest(request: Message, scope: Scope): Ruling {
   // a free address of our range gets to keep it: that restores the leases of a lost store.
   if (!ours && !renewing) return IGNORED;
 
-  const choice = pool.choose(mac, link, address);
+  const boots = bootClientOf(request) !== undefined;
+  const choice = pool.choose(mac, link, { address, isRenewal: renewing, boots });
   if ('reason' in choice || choice.address !== address)
     return ours ? refuse(request, scope, address, 'address not available') : IGNORED;
   return {
     ...grant('ack', request, scope, choice),
     sighting: { kind: 'leased', address },
+    isLastResort: choice.isLastResort,
     updatePool: () => pool.lease(mac, link, address, choice.leaseTimeMs),
   };
 }

@@ -1,18 +1,37 @@
 /** Which address a MAC gets. Keyed on the MAC: firmware, installer and system send different client ids. */
 import type { Link } from '../../api/link.ts';
 import type { Clock } from '../../lib/clock.ts';
-import { inSubnet, type Ipv4, type Subnet } from '../../lib/ipv4.ts';
+import type { Ipv4 } from '../../lib/ipv4.ts';
 import type { Mac } from '../../lib/mac.ts';
 import type { DhcpBoot } from '../contract.ts';
+import type { Binding, Bindings } from './bindings.ts';
 import { addressesFor, inRange, isHostAddress, rangeOf } from './range.ts';
 
 type Machine = NonNullable<ReturnType<DhcpBoot['machine']>>;
 
-export type Choice = { address: Ipv4; leaseTimeMs: number } | { reason: string };
+/** `isLastResort`: an agent that is away may have leased the address too. */
+export type Choice = { address: Ipv4; leaseTimeMs: number; isLastResort?: boolean } | { reason: string };
+
+export interface Wish {
+  /** It is granted if it is free and the MAC has no other address here. */
+  address?: Ipv4;
+  /** The client is using that address, under a lease that it asks to extend. */
+  isRenewal?: boolean;
+  /** The client boots from the network. */
+  boots?: boolean;
+}
+
+/** Under failover: how this agent shares the ranges with the site's other agents. */
+export interface Sharing {
+  /** Whether every other agent is following this one's store, and so learns of each offer before it is sent. */
+  allInStep: () => boolean;
+  /** Whether the address is in this agent's share, from which no other agent leases on its own. */
+  isOwn: (address: Ipv4) => boolean;
+}
 
 export interface Pool {
-  /** Reserves nothing. `wanted` is granted if it is free and the MAC has no other address here. */
-  choose(mac: Mac, link: Link, wanted?: Ipv4): Choice;
+  /** Reserves nothing. */
+  choose(mac: Mac, link: Link, wish: Wish): Choice;
   /** Whether the MAC has an offer, a lease or a reservation here. */
   knows(mac: Mac, link: Link): boolean;
   /** Whether the address is leased to, or reserved for, someone else. */
@@ -40,7 +59,9 @@ export function newPool(
   bindings: Bindings,
   boot: Pick<DhcpBoot, 'machine' | 'isReserved'>,
   clock: Clock,
+  sharing?: Sharing,
 ): Pool {
+  const startedAt = clock.monotonic();
   /** How many more strangers fit. Counting walks the range, so a flood causes it once a second at most. */
   const rooms = new WeakMap<Link, { left: number; countedAt: number }>();
 
@@ -68,24 +89,72 @@ export function newPool(
     return room;
   }
 
-  function fromRange(mac: Mac, link: Link, wanted: Ipv4 | undefined): Ipv4 | undefined {
+  const hasRoom = (mac: Mac, link: Link): boolean =>
+    boot.machine(mac) !== undefined || roomForStrangers(mac, link).left > 0;
+
+  function dynamicIn(link: Link): (address: Ipv4) => boolean {
     const range = rangeOf(link);
-    const fits = (address: Ipv4): boolean => inRange(address, range) && isDynamic(address, link);
-    const own = bindings.of(mac, link.subnet).find(({ address }) => fits(address));
-    if (own) return own.address;
-    const known = boot.machine(mac) !== undefined;
-    if (!known && roomForStrangers(mac, link).left <= 0) return undefined;
+    return (address) => inRange(address, range) && isDynamic(address, link);
+  }
+
+  /** The address of the MAC's lease. Agents that were apart may each have given it one. */
+  function heldAddress(mac: Mac, link: Link, { address: wanted, isRenewal }: Wish): Ipv4 | undefined {
+    const fits = dynamicIn(link);
+    function bestOf(held: Binding[]): Ipv4 | undefined {
+      const leases = held.filter(({ kind, address }) => kind === 'lease' && fits(address));
+      const addresses = leases.sort((a, b) => b.endsAt - a.endsAt).map(({ address }) => address);
+      return addresses.find((address) => address === wanted) ?? addresses[0];
+    }
+    const isRenewable = isRenewal && wanted && fits(wanted) && !bindings.at(wanted);
+    // Under failover, another agent may have given the lease that is being renewed.
+    const renewed = sharing && isRenewable && hasRoom(mac, link) ? wanted : undefined;
+    return bestOf(bindings.of(mac, link.subnet)) ?? renewed ?? bestOf(bindings.endedOf(mac, link.subnet));
+  }
+
+  function newAddress(mac: Mac, link: Link, { address: wanted }: Wish): Ipv4 | undefined {
+    const [inThisRange, isOwn] = [
+      dynamicIn(link),
+      sharing?.allInStep() === false ? sharing.isOwn : undefined,
+    ];
+    const fits = (address: Ipv4): boolean =>
+      inThisRange(address) && (!isOwn || isOwn(address)) && !bindings.endedAt(address);
+    const offered = bindings.of(mac, link.subnet).find(({ address }) => fits(address));
+    if (offered) return offered.address;
+    if (!hasRoom(mac, link)) return undefined;
     if (wanted && fits(wanted) && !bindings.at(wanted)) return wanted;
 
+    const known = boot.machine(mac) !== undefined;
     let strangersOffer: Ipv4 | undefined;
-    for (const address of addressesFor(mac, range)) {
+    for (const address of addressesFor(mac, rangeOf(link))) {
       const binding = bindings.at(address);
-      if (!binding && isDynamic(address, link)) return address;
+      if (!binding && fits(address)) return address;
       if (known && binding?.kind === 'offer' && !boot.machine(binding.mac) && fits(address))
         strangersOffer ??= address;
     }
-    if (!known) rooms.set(link, { left: 0, countedAt: clock.monotonic() });
+    if (!known && !isOwn) rooms.set(link, { left: 0, countedAt: clock.monotonic() });
     return strangersOffer;
+  }
+
+  /**
+   * When this agent's share is used up while another agent is away. A machine must boot all the same. Other clients wait
+   * for one lease time, by when each lease from another agent has ended or has been renewed here.
+   */
+  function lastResort(mac: Mac, link: Link, { boots }: Wish): Ipv4 | undefined {
+    const hasWaited = clock.monotonic() - startedAt >= link.network.leaseTimeMs;
+    if (!boot.machine(mac) && !boots && !hasWaited) return undefined;
+    const fits = dynamicIn(link);
+    const offered = bindings.of(mac, link.subnet).find(({ address }) => fits(address));
+    if (offered) return offered.address;
+    if (!hasRoom(mac, link)) return undefined;
+
+    let oldest: Binding | undefined;
+    for (const address of addressesFor(mac, rangeOf(link))) {
+      if (bindings.at(address) || !fits(address)) continue;
+      const ended = bindings.endedAt(address);
+      if (!ended) return address;
+      if (!oldest || ended.endsAt < oldest.endsAt) oldest = ended;
+    }
+    return oldest?.address;
   }
 
   /** Why a machine cannot have its reserved address just now. */
@@ -103,7 +172,7 @@ export function newPool(
       : `another host answers at the reserved address ${address}`;
   }
 
-  function choose(mac: Mac, link: Link, wanted?: Ipv4): Choice {
+  function choose(mac: Mac, link: Link, wish: Wish): Choice {
     const machine = boot.machine(mac);
     let { leaseTimeMs } = link.network;
     let reason: string | undefined;
@@ -115,8 +184,12 @@ export function newPool(
       const { address, prefix } = link.subnet;
       reason = `the reserved address ${machine.address} is not one that a machine can have in ${address}/${prefix}`;
     }
-    const address = fromRange(mac, link, wanted);
-    return address ? { address, leaseTimeMs } : { reason: reason ?? whyNone(link, machine !== undefined) };
+    const address = heldAddress(mac, link, wish) ?? newAddress(mac, link, wish);
+    if (address) return { address, leaseTimeMs };
+    const isApart = sharing?.allInStep() === false;
+    const spare = isApart ? lastResort(mac, link, wish) : undefined;
+    if (spare) return { address: spare, leaseTimeMs, isLastResort: true };
+    return { reason: reason ?? whyNone(link, machine !== undefined, isApart) };
   }
 
   function put(kind: Binding['kind'], mac: Mac, address: Ipv4, durationMs: number): void {
@@ -146,19 +219,20 @@ export function newPool(
       (boot.isReserved(address) && boot.machine(mac)?.address !== address),
     offer(mac, link, address) {
       useRoom(mac, link, address);
-      if (bindings.at(address)?.kind !== 'lease') put('offer', mac, address, OFFER_MS);
+      const isLeased = bindings.at(address)?.kind === 'lease' || bindings.endedAt(address)?.mac === mac;
+      if (!isLeased) put('offer', mac, address, OFFER_MS);
     },
     lease(mac, link, address, leaseTimeMs) {
       useRoom(mac, link, address);
-      for (const binding of bindings.of(mac, link.subnet)) bindings.drop(binding.address);
+      for (const binding of bindings.of(mac, link.subnet)) bindings.end(binding.address);
       put('lease', mac, address, leaseTimeMs);
     },
     withdrawOffers(mac, link) {
       for (const binding of bindings.of(mac, link.subnet))
-        if (binding.kind === 'offer') bindings.drop(binding.address);
+        if (binding.kind === 'offer') bindings.end(binding.address);
     },
     release(mac, address) {
-      if (isHolder(mac, address)) bindings.drop(address);
+      if (isHolder(mac, address)) bindings.end(address);
     },
     decline(mac, address) {
       if (isHolder(mac, address)) put('declined', mac, address, DECLINED_MS);
@@ -166,73 +240,11 @@ export function newPool(
   };
 }
 
-function whyNone(link: Link, known: boolean): string {
+function whyNone(link: Link, known: boolean, isApart: boolean): string {
   const { range } = link.network;
   if (!range) return `${link.network.interface} has no range, and this MAC has no reserved address`;
   const name = `the range ${range.first}-${range.last}`;
   if (rangeOf(link).size === 0) return `${name} lies outside the subnet of ${link.network.interface}`;
+  if (isApart) return `this agent's share of ${name} is used up: start the site's other agents`;
   return known ? `${name} is used up` : `${name} has no room left for MACs that no machine has`;
-}
-
-/** Why an address is not free. `declined`: the client found it in use by a host that we do not know. */
-export interface Binding {
-  kind: 'offer' | 'lease' | 'declined';
-  address: Ipv4;
-  mac: Mac;
-  /** The machine that had this MAC when the binding began. */
-  machine: string | undefined;
-  /** By the monotonic clock, so that setting the date neither ends nor prolongs it. */
-  endsAt: number;
-}
-
-/** The addresses in use, in memory. A binding that has ended is never returned. */
-export interface Bindings {
-  at(address: Ipv4): Binding | undefined;
-  /** The offers and leases of a MAC in one subnet. */
-  of(mac: Mac, subnet: Subnet): Binding[];
-  /** Replaces whatever held the address. */
-  put(binding: Binding): void;
-  drop(address: Ipv4): void;
-  /** Frees the memory of those that have ended, and returns the others. */
-  sweep(): Binding[];
-  /** The addresses whose lease changed. Whoever writes them to the store clears it. */
-  readonly unsaved: Set<Ipv4>;
-}
-
-export function newBindings(clock: Clock): Bindings {
-  const byAddress = new Map<Ipv4, Binding>();
-  const byMac = new Map<Mac, Binding[]>();
-  const unsaved = new Set<Ipv4>();
-  const isLive = (binding: Binding): boolean => binding.endsAt > clock.monotonic();
-
-  function drop(address: Ipv4): void {
-    const binding = byAddress.get(address);
-    if (!binding) return;
-    byAddress.delete(address);
-    const others = byMac.get(binding.mac)?.filter((other) => other !== binding) ?? [];
-    if (others.length > 0) byMac.set(binding.mac, others);
-    else byMac.delete(binding.mac);
-    if (binding.kind === 'lease') unsaved.add(address);
-  }
-
-  return {
-    unsaved,
-    drop,
-    at(address) {
-      const binding = byAddress.get(address);
-      return binding && isLive(binding) ? binding : undefined;
-    },
-    of: (mac, subnet) =>
-      byMac.get(mac)?.filter((binding) => isLive(binding) && inSubnet(binding.address, subnet)) ?? [],
-    put(binding) {
-      drop(binding.address);
-      byAddress.set(binding.address, binding);
-      if (binding.kind !== 'declined') byMac.set(binding.mac, [...(byMac.get(binding.mac) ?? []), binding]);
-      if (binding.kind === 'lease') unsaved.add(binding.address);
-    },
-    sweep() {
-      for (const binding of byAddress.values()) if (!isLive(binding)) drop(binding.address);
-      return [...byAddress.values()];
-    },
-  };
 }

@@ -10,7 +10,7 @@ import type { LeaseWriter } from './lease-writer.ts';
 import { sayNoIpv6Router } from './no-ipv6-router.ts';
 import { OPTION } from './options.ts';
 import { decide, type Ruling } from './policy.ts';
-import { newPool } from './pool.ts';
+import { newPool, type Sharing } from './pool.ts';
 import { type Arrival, destinationOf, type Endpoint, originOf } from './route.ts';
 
 /** One for each packet. `unsaved`: a lease that could not be stored was withheld. `failed`: a fault of ours. */
@@ -29,13 +29,18 @@ export interface ResponderParts {
   clock: Clock;
   log: Log;
   count: (outcome: DhcpOutcome) => void;
+  /** Only under failover. */
+  sharing?: Sharing;
 }
+
+const SHARE_USED_UP =
+  "this agent's share of the range is used up, so it leased an address that an absent agent may lease too: start that agent";
 
 /** Never rejects. */
 export type Respond = (packet: Buffer, from: Endpoint, port: Port) => Promise<void>;
 
-export function newResponder({ boot, leaseWriter, clock, log, count }: ResponderParts): Respond {
-  const pool = newPool(leaseWriter.bindings, boot, clock);
+export function newResponder({ boot, leaseWriter, clock, log, count, sharing }: ResponderParts): Respond {
+  const pool = newPool(leaseWriter.bindings, boot, clock, sharing);
 
   /** A fault on the boot side, such as a full disk, must not cost a machine its address. */
   function guarded<T>(call: () => T): T | undefined {
@@ -75,8 +80,8 @@ export function newResponder({ boot, leaseWriter, clock, log, count }: Responder
       log.debug({ mac: request.mac, relay: request.giaddr }, 'a request is from no configured network');
       return 'ignored';
     }
-    const verdict = decide(arrival, { link, pool, boot: guardedBoot });
-    const { outcome, reply, sighting } = verdict;
+    const ruling = decide(arrival, { link, pool, boot: guardedBoot });
+    const { outcome, reply, sighting } = ruling;
     const send = (): void => reply && port.send(encodeMessage(reply), destinationOf(reply, arrival));
     // A probe gets the same reply as a machine, and leaves no trace. All that writes comes after this.
     if (isProbe(request)) {
@@ -84,12 +89,16 @@ export function newResponder({ boot, leaseWriter, clock, log, count }: Responder
       return outcome;
     }
 
-    verdict.updatePool?.();
-    guarded(() => verdict.boot?.record());
+    ruling.updatePool?.();
+    guarded(() => ruling.boot?.record());
     if (sighting?.kind === 'leased') {
       // RFC 2131 section 3.1: the lease is on disk before the ACK. A known machine is answered even if the write fails.
       if (!(await leaseWriter.commit()) && !machine) return 'unsaved';
-    } else if (leaseWriter.bindings.unsaved.size > 0) void leaseWriter.commit();
+    } else if (sharing && outcome === 'offer') {
+      // The other agents must know that the address is taken before any store has a lease of it.
+      await leaseWriter.commit();
+    } else void leaseWriter.commit();
+    if (ruling.isLastResort) log.warn({ mac: request.mac, address: reply?.yiaddr }, SHARE_USED_UP);
 
     send();
     if (reply && link.network.sayNoIpv6Router && request.options.has(OPTION.ipxe))

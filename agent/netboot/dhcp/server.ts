@@ -1,6 +1,5 @@
 import type { Network } from '../../api/config.ts';
 import type { Links } from '../../api/link.ts';
-import type { Emitter } from '../../lib/emitter.ts';
 import { messageOf } from '../../lib/errors.ts';
 import type { Ipv4 } from '../../lib/ipv4.ts';
 import { bindUdp } from '../../lib/linux/sockets.ts';
@@ -11,28 +10,36 @@ import type { Lease, LeaseStore } from '../../site/store/leases.ts';
 import { type Listen, perInterface } from '../per-link.ts';
 import { PROXY_PORT, SERVER_PORT } from './codec.ts';
 import { type LeaseWriter, openLeaseWriter } from './lease-writer.ts';
+import type { Sharing } from './pool.ts';
 import { newResponder, type Port, type Respond, type ResponderParts } from './responder.ts';
 
-export interface DhcpParts extends Omit<ResponderParts, 'leaseWriter'> {
-  links: Links;
-  leases: LeaseStore;
-  /** Under failover: a reply leaves when this resolves, and not if it rejects. */
-  replicated?: () => Promise<void>;
-  /** Under failover: the leases of an agent that has returned. */
-  onOthersLeases?: Emitter<Lease[]>['on'];
+export interface DhcpFailover extends Sharing {
+  /** A reply leaves when this resolves, and not if it rejects. */
+  replicated: () => Promise<void>;
+  /** Sets who takes in the leases of an agent that has returned. */
+  onOthersLeases: (learn: (leases: Lease[]) => Promise<boolean>) => void;
 }
 
+export interface DhcpParts extends Omit<ResponderParts, 'leaseWriter' | 'sharing'> {
+  links: Links;
+  leases: LeaseStore;
+  failover?: DhcpFailover;
+}
+
+/** Under failover, a standby that has missed one tidying has been dropped by the next. */
 const TIDY_MS = 10_000;
 
-export function dhcpService({ links, boot, leases, clock, count, ...parts }: DhcpParts): Service {
+export function dhcpService({ links, boot, leases, clock, count, failover, ...parts }: DhcpParts): Service {
   const log = quietLog(parts.log, clock);
   // It outlasts a restart of the service: with a broken disk it has the only copy of some leases.
-  let leaseWriter: LeaseWriter | undefined;
-  parts.onOthersLeases?.((others) => leaseWriter?.learn(others));
+  let opened: LeaseWriter | undefined;
+  const writer = (): LeaseWriter => (opened ??= openLeaseWriter(leases, clock, log, failover));
+  failover?.onOthersLeases((others) => writer().learn(others));
 
   return async (signal, ready) => {
-    leaseWriter ??= openLeaseWriter(leases, clock, log);
-    const respond = waitingFor(parts.replicated, newResponder({ boot, leaseWriter, clock, log, count }));
+    const leaseWriter = writer();
+    const responder = newResponder({ boot, leaseWriter, clock, log, count, sharing: failover });
+    const respond = failover ? waitingFor(failover.replicated, responder) : responder;
     await together([
       perInterface(inModes(links, ['server', 'proxy']), listenOn(SERVER_PORT, respond, log)),
       perInterface(inModes(links, ['proxy']), listenOn(PROXY_PORT, respond, log)),
@@ -41,8 +48,7 @@ export function dhcpService({ links, boot, leases, clock, count, ...parts }: Dhc
   };
 }
 
-function waitingFor(replicated: DhcpParts['replicated'], respond: Respond): Respond {
-  if (!replicated) return respond;
+function waitingFor(replicated: DhcpFailover['replicated'], respond: Respond): Respond {
   return (packet, from, port) =>
     respond(packet, from, {
       ...port,

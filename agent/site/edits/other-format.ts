@@ -11,6 +11,7 @@ import { setAside, storePath } from '../store/files.ts';
 import { STORE_VERSION } from '../store/migrations/index.ts';
 import { formatOf, openSnapshot, readSnapshot } from '../store/snapshot.ts';
 import { createStore, type Store } from '../store/store.ts';
+import { countEdits } from './edit-counts.ts';
 import { restore } from './restore.ts';
 
 export const olderStorePath = (stateDir: string): string => join(stateDir, 'before-upgrade.db');
@@ -34,11 +35,19 @@ export function bridgeFormats(config: Config, clock: Clock, log: Log): void {
   log.warn({ format, movedTo }, 'the store is from a newer pxelet, so it was set aside');
 }
 
-/** An edit that was made on site during the trial may have reached no peer. */
+/** An edit that was made on site during the trial may have reached no peer, and no peer has the leases. */
 function carryEdits(snapshot: Buffer, store: Store, clock: Clock, log: Log): void {
-  const db = openSnapshot(snapshot);
+  const [db, done] = [openSnapshot(snapshot), new AbortController()];
   try {
-    const { pxes, secrets } = createStore(db, clock);
+    const { pxes, secrets, leases, facts } = createStore(db, clock);
+    // Numbered, the edits are merged if this agent then joins another as a standby.
+    if (facts.get('servedBy')) countEdits(store, done.signal);
+    for (const [key, value] of facts.all())
+      if (/^(shares$|formerSecrets$|rivals\.)/.test(key)) store.facts.set(key, value);
+    store.leases.write(
+      leases.list(),
+      store.leases.list().map(({ address }) => address),
+    );
     for (const { name, spec, metadata, deleted } of pxes.list()) {
       const known = store.pxes.revisionOf(name) ?? 0;
       if (!pxes.history(name).some((one) => one.revision > known && one.source === 'site')) continue;
@@ -52,6 +61,7 @@ function carryEdits(snapshot: Buffer, store: Store, clock: Clock, log: Log): voi
   } catch (error) {
     log.error({ error: messageOf(error) }, 'cannot read the latest edits from the newer store');
   } finally {
+    done.abort();
     db.close();
   }
 }

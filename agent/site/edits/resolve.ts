@@ -1,10 +1,13 @@
 /** The command `resolve`, which chooses between the two sides of a conflict. */
 import { isDeepStrictEqual as same } from 'node:util';
 import type { PeerName } from '../../api/names.ts';
-import { type PeerConflict, secretOf } from '../merge/conflicts.ts';
-import { fieldName, selectConflicts, setField } from '../merge/fields.ts';
+import type { RawSpec } from '../../api/spec.ts';
+import { type PeerConflict, secretOf, sideOf } from '../merge/conflicts.ts';
+import { extrasOf, splitExtras } from '../merge/extras.ts';
+import { fieldName, isExtra, selectConflicts, setField } from '../merge/fields.ts';
 import type { Site } from '../site.ts';
 import type { StoredPxe } from '../store/pxes.ts';
+import type { Store } from '../store/store.ts';
 import { commitEdits, requirePxe } from './edits.ts';
 import type { EditResult } from './proposal.ts';
 
@@ -44,36 +47,63 @@ export function resolve(
 export function settleConflicts(
   site: Site,
   pxe: StoredPxe,
-  chosen: PeerConflict[],
+  named: PeerConflict[],
   takesPeer: (conflict: PeerConflict) => boolean,
 ): Promise<EditResult[]> {
+  const { store } = site;
   const { name } = pxe;
-  const spec = chosen
-    .filter((conflict) => !secretOf(conflict) && takesPeer(conflict))
-    .reduce((result, { path, theirs }) => setField(result, path, theirs), pxe.spec);
-  function overrule(): void {
-    for (const conflict of chosen) {
-      const secret = secretOf(conflict);
-      if (secret) site.store.secrets.resolve(secret, takesPeer(conflict) ? 'cluster' : 'site');
-    }
-    for (const peer of site.peers.keys()) {
-      const sync = site.store.sync[peer];
-      const stored = sync.state(name).disagreements;
-      const lost = selectConflicts(
-        chosen.map(({ path }) => fieldName(path)),
-        stored,
-      );
-      if (lost.length === 0) continue;
-      // A unit is settled whole, also in the fields in which this peer has agreed with the site until now.
-      const agreed = chosen.filter(
-        (conflict) => !secretOf(conflict) && !stored.some(({ path }) => same(path, conflict.path)),
-      );
-      const disagreements = [
-        ...stored.map((old) => (lost.includes(old) ? { ...old, overruled: true } : old)),
-        ...agreed.map(({ path, ours }) => ({ path, theirs: ours, since: 0, overruled: true })),
-      ];
-      sync.updateState(name, { disagreements });
-    }
+  // The values of one side are taken at a time. Those of further agents stay in conflict with the result.
+  const [side] = named.filter(takesPeer).map(sideOf);
+  const chosen = named.filter((conflict) => !takesPeer(conflict) || sideOf(conflict) === side);
+  const taken = chosen.filter((conflict) => !secretOf(conflict) && takesPeer(conflict));
+  const withTaken = (fields: RawSpec, conflicts: PeerConflict[]): RawSpec =>
+    conflicts.reduce((result, { path, theirs }) => setField(result, path, theirs), fields);
+  const ofExtras = taken.filter(({ path }) => isExtra(path));
+  const extras = ofExtras.length > 0 && splitExtras(withTaken(extrasOf(store, pxe), ofExtras));
+  const spec = withTaken(
+    pxe.spec,
+    taken.filter(({ path }) => !isExtra(path)),
+  );
+
+  function record(): void {
+    for (const conflict of chosen) settleStored(store, name, conflict, takesPeer(conflict));
+    const ofSpec = chosen.filter((conflict) => !secretOf(conflict) && !isExtra(conflict.path));
+    for (const peer of site.peers.keys()) overrule(store.sync[peer], name, ofSpec);
   }
-  return commitEdits(site, [{ name, spec }], { record: overrule, authority: 'inherited' });
+  return commitEdits(site, [{ name, spec, ...extras }], { record, authority: 'inherited' });
+}
+
+/** Settles a Secret, and drops another agent's value that has been decided on. */
+function settleStored({ rivals, secrets }: Store, pxe: string, conflict: PeerConflict, takes: boolean): void {
+  const { path, theirs, rival } = conflict;
+  const secret = secretOf(conflict);
+  const [kind, name] = secret ? (['secrets', secret] as const) : (['pxes', pxe] as const);
+  const all = rivals.of(kind, name);
+  const decided = all.filter(
+    (other) => same(other.path, path) && (secret ? other.merge === rival?.merge : same(other.theirs, theirs)),
+  );
+  if (secret && !rival) secrets.resolve(secret, takes ? 'cluster' : 'site');
+  if (secret && takes && decided[0]) secrets.saveLocal(secret, decided[0].theirs as Record<string, string>);
+  rivals.set(
+    kind,
+    name,
+    all.filter((other) => !decided.includes(other)),
+  );
+}
+
+/** Lets the site's value win over the peer's at the next sync. */
+function overrule(sync: Store['sync'][PeerName], name: string, chosen: PeerConflict[]): void {
+  const stored = sync.state(name).disagreements;
+  const lost = selectConflicts(
+    chosen.map(({ path }) => fieldName(path)),
+    stored,
+  );
+  if (lost.length === 0) return;
+  // A unit is settled whole, also in the fields in which this peer has agreed with the site until now.
+  const agreed = chosen.filter((conflict) => !stored.some(({ path }) => same(path, conflict.path)));
+  const disagreements = [
+    ...stored.map((old) => (lost.includes(old) ? { ...old, overruled: true } : old)),
+    ...agreed.map(({ path, ours }) => ({ path, theirs: ours, since: 0, overruled: true })),
+  ];
+  sync.updateState(name, { disagreements });
 }

@@ -35,6 +35,8 @@ export function restore(
   const db = openBackup(file);
   try {
     const store = createStore(db, clock);
+    // The other agents of the site start anew from this store.
+    store.facts.set('shares', undefined);
     amend?.(store);
     // After damage the agent starts empty, and the records that count are in the store that it set aside.
     const later = [stateDir, ...setAsideFolders(stateDir, 'damaged')].map(readRecords);

@@ -1,130 +1,108 @@
-/**
- * Under failover: merges what only one agent's store has into the active agent's, before that store is replaced by a copy.
- * A version vector tells an edit that the active agent has missed from a value that it has since changed.
- */
-import { randomBytes } from 'node:crypto';
+/** Under failover: merges what only one agent's store has into the active agent's, before a copy replaces that store. */
 import { isDeepStrictEqual as same } from 'node:util';
 import type { Asset } from '../../api/asset.ts';
-import { specDigest } from '../../api/spec.ts';
+import { type RawSpec, specDigest } from '../../api/spec.ts';
 import type { ImportedFile } from '../../assets/catalog.ts';
 import { digest } from '../../lib/json.ts';
-import { isFinished } from '../boxes/health.ts';
-import { boxesWith } from '../boxes/identity.ts';
-import { type BoxRecord, boxesInRow } from '../boxes/records.ts';
-import { merge } from '../merge/merge.ts';
-import type { Site } from '../site.ts';
+import { extrasOf, splitExtras } from '../merge/extras.ts';
+import { getField, setField } from '../merge/fields.ts';
+import { commonBase, merge } from '../merge/merge.ts';
+import { isRetirement } from '../requests/requests.ts';
+import { jsonFact } from '../store/facts.ts';
 import type { Lease } from '../store/leases.ts';
-import type { LocalMetadata, Revision, StoredPxe } from '../store/pxes.ts';
+import type { Revision, StoredPxe } from '../store/pxes.ts';
+import type { Rival, RivalKind } from '../store/rivals.ts';
 import type { Store } from '../store/store.ts';
-import type { StoredConflict } from '../store/sync.ts';
+import {
+  addEdits,
+  type Dot,
+  dotOf,
+  editedNames,
+  type Edits,
+  editsOf,
+  type ExtraEdit,
+  extraEditsOf,
+  includes,
+  isOff,
+  newTerm,
+} from './edit-counts.ts';
+import { type HeldBoxes, heldBoxes, mergeCommands, mergeRecords, type Merger } from './returned-boxes.ts';
 
-/** By term: how many of its edits a store has. */
-type Edits = Record<string, number>;
-/** One edit, as `TERM NUMBER`. */
-type Dot = string | undefined;
-/** Revisions keep no labels or annotations, so those have their own dot, which ends in their digest. */
-type Kind = 'pxes' | 'secrets' | 'metadata';
-type Dispute = Pick<StoredConflict, 'path' | 'theirs'>;
-type Data = Record<string, string>;
+/** Another agent's revision, and the number that the PXE's revision had here once it was merged in. */
+interface MergedRevision {
+  id: string;
+  spec: RawSpec;
+  into: number;
+}
 
-interface HeldPxe extends Pick<StoredPxe, 'name' | 'spec' | 'metadata' | 'deleted'> {
+interface HeldPxe extends Pick<StoredPxe, 'name' | 'spec' | 'deleted'> {
   dot: Dot;
-  metadataDot: Dot;
   /** Names each of its revisions. */
   history: string[];
-  /** The values of agents that returned earlier, which have not reached k3s yet. */
-  disputes: Dispute[];
+  merged: MergedRevision[];
+  extras: RawSpec;
+  extraEdits: ExtraEdit[];
+  rivals: Rival[];
+}
+
+interface HeldSecret {
+  name: string;
+  dot: Dot;
+  /** False if the value in use is a peer's, which still has it. */
+  isLocal: boolean;
+  data?: Record<string, string>;
+  rivals: Rival[];
 }
 
 /** It is JSON and not the store itself, so that agents of two versions understand each other. */
-export interface Holdings {
+export interface Holdings extends HeldBoxes {
   /** Tells the stores of one site from those that began apart. */
   origin: string;
+  /** Of the agent that last served from the store. */
+  host: string;
   edits: Edits;
   pxes: HeldPxe[];
-  secrets: { name: string; dot: Dot; data?: Data; disputed?: Data }[];
-  /** `isHandedOut`: a person let its install go ahead without the Lease, and no stamp will tell of that. */
-  records: (BoxRecord & { isHandedOut?: boolean })[];
+  secrets: HeldSecret[];
+  formerSecrets: string[];
+  power: { name: string; dot: Dot }[];
   leases: Lease[];
   /** The files themselves follow when the assets are compared. */
   assets: Asset[];
   imports: { source: string; asset: Asset; files: ImportedFile[] }[];
 }
 
-const MAX_TERMS = 200;
-const SECRET_DOTS = 'edited.secrets.';
+const MERGED_KEPT = 4;
 
-const editsOf = ({ facts }: Store): Edits => JSON.parse(facts.get('edits') ?? '{}') as Edits;
-const dotOf = ({ facts }: Store, kind: Kind, name: string): Dot => facts.get(`edited.${kind}.${name}`);
 const originOf = ({ facts }: Store): string => digest(['origin', facts.get('siteKey')]);
 const idOf = ({ revision, at, spec }: Revision): string => digest([revision, at, spec]).slice(0, 16);
-const nextBase = ({ sync }: Store, name: string): number => (sync.cluster.bases(name).at(-1)?.id ?? 0) + 1;
-
-function addEdits(store: Store, more: Edits): void {
-  const edits = editsOf(store);
-  for (const [term, count] of Object.entries(more)) edits[term] = Math.max(count, edits[term] ?? 0);
-  store.facts.set('edits', JSON.stringify(Object.fromEntries(Object.entries(edits).slice(-MAX_TERMS))));
-}
-
-function includes(edits: Edits, dot: Dot): boolean {
-  const [term = '', number = 0] = dot?.split(' ') ?? [];
-  return (edits[term] ?? 0) >= Number(number);
-}
-
-/** Numbers the edits of one term. What a peer has edited in a PXE comes from that peer again. */
-export function countEdits(store: Store, signal: AbortSignal): void {
-  const term = `t${randomBytes(6).toString('hex')}`;
-  store.onCommit((changes) => {
-    const pxes = [...changes.pxes].filter((name) => store.pxes.sourceOf(name) === 'site');
-    const edited = { pxes, secrets: changes.secrets };
-    if (pxes.length + changes.secrets.size === 0) return;
-    const number = (editsOf(store)[term] ?? 0) + 1;
-    store.transaction(() => {
-      addEdits(store, { [term]: number });
-      for (const kind of ['pxes', 'secrets'] as const)
-        for (const name of edited[kind]) store.facts.set(`edited.${kind}.${name}`, `${term} ${number}`);
-      for (const name of pxes) {
-        const now = digest(store.pxes.get(name)?.metadata ?? {});
-        if (!dotOf(store, 'metadata', name)?.endsWith(now))
-          store.facts.set(`edited.metadata.${name}`, `${term} ${number} ${now}`);
-      }
-    });
-  }, signal);
-}
+const mergedInto = ({ facts }: Store, name: string): MergedRevision[] =>
+  jsonFact<MergedRevision[]>(facts, `merged.${name}`, []);
 
 export function holdingsOf(store: Store): Holdings {
-  const { pxes, secrets, facts } = store;
-  const edited = [...facts.all()].flatMap(([key]) =>
-    key.startsWith(SECRET_DOTS) ? key.slice(SECRET_DOTS.length) : [],
-  );
+  const { pxes, secrets, rivals } = store;
   return {
+    ...heldBoxes(store),
     origin: originOf(store),
+    host: store.facts.get('servedBy')?.split('/')[0] ?? 'another agent',
     edits: editsOf(store),
-    pxes: pxes.list().map(({ name, spec, metadata, deleted }) => ({
-      ...{ name, spec, metadata, deleted },
-      dot: dotOf(store, 'pxes', name),
-      metadataDot: dotOf(store, 'metadata', name),
-      history: pxes.history(name).map(idOf),
-      disputes: store.sync.cluster
-        .state(name)
-        .disagreements.filter(({ since, overruled }) => !overruled && since >= nextBase(store, name)),
+    pxes: pxes.list().map((pxe) => ({
+      ...{ name: pxe.name, spec: pxe.spec, deleted: pxe.deleted },
+      dot: dotOf(store, 'pxes', pxe.name),
+      history: pxes.history(pxe.name).map(idOf),
+      merged: mergedInto(store, pxe.name),
+      extras: extrasOf(store, pxe),
+      extraEdits: extraEditsOf(store, pxe.name),
+      rivals: rivals.of('pxes', pxe.name),
     })),
-    // The peers still have their own Secrets.
-    secrets: [...new Set([...secrets.names(), ...edited])]
-      .filter((name) => (secrets.originOf(name)?.source ?? 'site') === 'site')
-      .map((name) => ({
-        name,
-        dot: dotOf(store, 'secrets', name),
-        data: secrets.get(name),
-        disputed: secrets.disputed(name),
-      })),
-    records: store.boxes.all().flatMap((box) => {
-      const grant = box.system?.grant;
-      return boxesInRow(box).map((record) => ({
-        ...record,
-        isHandedOut: grant?.needsNoLease && !grant.target,
-      }));
-    }),
+    secrets: [...new Set([...secrets.names(), ...editedNames(store, 'secrets')])].map((name) => ({
+      name,
+      dot: dotOf(store, 'secrets', name),
+      isLocal: (secrets.originOf(name)?.source ?? 'site') === 'site',
+      data: secrets.get(name),
+      rivals: rivals.of('secrets', name),
+    })),
+    formerSecrets: secrets.formerValues(),
+    power: editedNames(store, 'power').map((name) => ({ name, dot: dotOf(store, 'power', name) })),
     leases: store.leases.list(),
     assets: store.assets.all(),
     imports: store.assets.imports().flatMap(({ source }) => {
@@ -134,68 +112,108 @@ export function holdingsOf(store: Store): Holdings {
   };
 }
 
+/** How the two stores stood to each other when the merge began. */
+interface Comparison {
+  store: Store;
+  /** Whether this store lacks their edit. */
+  isNews: (theirs: Dot, ours: Dot) => boolean;
+  /** Whether their edit was made with ours in view. */
+  isLater: (ours: Dot) => boolean;
+  /** Keeps their values of these fields beside ours, as conflicts. */
+  contest: (kind: RivalKind, name: string, values: Pick<Rival, 'path' | 'theirs'>[]) => void;
+}
+
+function compare(store: Store, theirs: Holdings): Comparison {
+  const [edits, isKin, term] = [editsOf(store), theirs.origin === originOf(store), newTerm()];
+  return {
+    store,
+    isNews: (dot, ours) => (dot === undefined ? !isKin : dot !== ours && !includes(edits, dot)),
+    isLater: (ours) => isKin && includes(theirs.edits, ours),
+    contest(kind, name, values) {
+      if (values.length === 0) return;
+      addEdits(store, { [term]: 1 });
+      const found = { host: theirs.host, merge: `${term} 1` };
+      const rivals = values.map(({ path, theirs }) => ({ path, theirs, ...found }));
+      store.rivals.set(kind, name, withRivals(store.rivals.of(kind, name), rivals));
+    },
+  };
+}
+
 /** Gives the names of the PXEs and Secrets in which it found an edit. */
-export function mergeHoldings(
-  { store, machines }: Pick<Site, 'store' | 'machines'>,
-  theirs: Holdings,
-): string[] {
-  const [edits, isKin] = [editsOf(store), theirs.origin === originOf(store)];
-  const isNews = (kind: Kind, { name, dot }: { name: string; dot: Dot }): boolean =>
-    dot === undefined ? !isKin : dot !== dotOf(store, kind, name) && !includes(edits, dot);
-  /** Whether their edit was made with all of ours in view. */
-  const isLater = (kind: Kind, name: string): boolean =>
-    isKin && includes(theirs.edits, dotOf(store, kind, name));
-  function mergedMetadata({ name, metadata, metadataDot: dot }: HeldPxe): LocalMetadata {
-    const ours = store.pxes.get(name);
-    if (!ours || ours.deleted) return metadata;
-    if (!isNews('metadata', { name, dot })) return ours.metadata;
-    return isLater('metadata', name) ? metadata : united(ours.metadata, metadata);
-  }
-  const pxes = theirs.pxes
-    .filter((pxe) => isNews('pxes', pxe))
-    .map((pxe) => ({ ...pxe, metadata: mergedMetadata(pxe) }));
-  const secrets = theirs.secrets.filter((secret) => isNews('secrets', secret));
-  const hasMissed = Object.entries(theirs.edits).some(([term, count]) => count > (edits[term] ?? 0));
-  // Also by a peer's edit. That comes from the peer again, but its files would have to be downloaded.
-  const isAhead = theirs.pxes.some(
-    ({ name, history }) => !store.pxes.history(name).some((revision) => idOf(revision) === history.at(-1)),
+export function mergeHoldings(site: Merger, theirs: Holdings): string[] {
+  const { store, machines } = site;
+  const comparison = compare(store, theirs);
+  const { isNews, isLater } = comparison;
+  const pxes = theirs.pxes.filter(({ name, dot }) => isNews(dot, dotOf(store, 'pxes', name)));
+  const secrets = theirs.secrets.filter(
+    ({ name, dot, isLocal }) => isLocal && isNews(dot, dotOf(store, 'secrets', name)),
   );
+  // A peer's edit comes from that peer again, but its files would have to be downloaded.
+  const needsAssets = ({ name, history, extraEdits }: HeldPxe): boolean =>
+    !store.pxes.history(name).some((revision) => idOf(revision) === history.at(-1)) ||
+    extraEdits.some(({ dot }) => isNews(dot, undefined));
 
   // First, so that an edit does not ask for an install that has been done.
-  machines.learn(theirs.records.filter((record) => isCredible({ store, machines }, record, pxes.length > 0)));
+  mergeRecords(site, theirs, pxes.length > 0);
+  const retiring = store.requests.all().filter(isRetirement);
   machines.asking('returned', () =>
     store.transaction(() => {
-      for (const { name, data } of secrets) {
-        const ours = store.secrets.get(name);
-        if (ours && !isLater('secrets', name)) {
-          if (data && !same(data, ours)) store.secrets.dispute(name, data);
-        } else if (data) store.secrets.saveLocal(name, data);
-        else if (store.secrets.originOf(name)?.source === 'site') store.secrets.delete(name);
+      for (const kind of ['pxes', 'secrets'] as const)
+        for (const { name, rivals } of theirs[kind]) mergeRivals(store, kind, name, rivals, theirs.edits);
+      for (const secret of secrets) mergeSecret(comparison, secret);
+      store.secrets.addFormerValues(unknownSecrets(store, theirs));
+      if (theirs.pxes.some(needsAssets)) mergeAssets(store, theirs);
+      for (const pxe of pxes) mergePxe(comparison, pxe);
+      for (const pxe of theirs.pxes) mergeExtras(comparison, pxe);
+      for (const { name, dot } of theirs.power) {
+        const ours = dotOf(store, 'power', name);
+        if (!isNews(dot, ours) || !(isLater(ours) || isOff(dot))) continue;
+        for (const box of store.boxes.with(name))
+          store.boxes.put({ ...box, keptOff: (box.entry && isOff(dot)) || undefined });
       }
-      if (isAhead) mergeAssets(store, theirs);
-      for (const pxe of pxes) mergePxe(store, pxe, isLater('pxes', pxe.name));
-      if (hasMissed) mergeDisputes(store, theirs);
       addEdits(store, theirs.edits);
     }),
   );
+  mergeCommands(site, theirs, theirs.host, retiring);
   return [...pxes, ...secrets].map(({ name }) => name);
 }
 
-const united = (ours: LocalMetadata, theirs: LocalMetadata): LocalMetadata => ({
-  ...ours,
-  ...(theirs.labels && { labels: { ...theirs.labels, ...ours.labels } }),
-  ...(theirs.annotations && { annotations: { ...theirs.annotations, ...ours.annotations } }),
-});
+const isSameValue = (a: Rival, b: Rival): boolean => same(a.path, b.path) && same(a.theirs, b.theirs);
 
-/** An install that no standby knew of was never handed out, unless its agent served without the Lease. */
-function isCredible(
-  { store, machines }: Pick<Site, 'store' | 'machines'>,
-  { macs, system, isHandedOut = false }: Holdings['records'][number],
-  hasEdits: boolean,
-): boolean {
-  const [box] = boxesWith(store, macs);
-  if (!box) return hasEdits;
-  return !box.system || isHandedOut || isFinished(system) || machines.view.fence !== undefined;
+const withRivals = (known: Rival[], more: Rival[]): Rival[] => [
+  ...known,
+  ...more.filter((rival) => !known.some((other) => isSameValue(other, rival))),
+];
+
+/** The conflicts from earlier merges. One that either store has had and has settled stays settled. */
+function mergeRivals(store: Store, kind: RivalKind, name: string, theirs: Rival[], theirEdits: Edits): void {
+  const open = store.rivals
+    .of(kind, name)
+    .filter(
+      (rival) => !includes(theirEdits, rival.merge) || theirs.some((other) => isSameValue(other, rival)),
+    );
+  const unseen = theirs.filter(({ merge }) => !includes(editsOf(store), merge));
+  store.rivals.set(kind, name, withRivals(open, unseen));
+}
+
+/** A deletion loses against a value that it had not seen. */
+function mergeSecret({ store, isLater, contest }: Comparison, { name, data }: HeldSecret): void {
+  const ours = store.secrets.get(name);
+  if (ours && !isLater(dotOf(store, 'secrets', name))) {
+    if (data && !same(data, ours)) contest('secrets', name, [{ path: ['secrets', name], theirs: data }]);
+  } else if (data) store.secrets.saveLocal(name, data);
+  else if (store.secrets.originOf(name)?.source === 'site') store.secrets.delete(name);
+}
+
+/** The other agent may have given these values to a node, whose journal may quote them. */
+function unknownSecrets({ secrets }: Store, theirs: Holdings): string[] {
+  const inUse = secrets.names().flatMap((name) => Object.values(secrets.get(name) ?? {}));
+  const known = new Set([...inUse, ...secrets.formerValues()]);
+  const values = [
+    ...theirs.secrets.flatMap(({ data }) => Object.values(data ?? {})),
+    ...theirs.formerSecrets,
+  ];
+  return values.filter((value) => !known.has(value));
 }
 
 /** An edit may name a file that only the other host has. What no PXE needs is collected. */
@@ -206,36 +224,61 @@ function mergeAssets({ assets }: Store, theirs: Holdings): void {
 }
 
 /** A deletion loses against an edit that it had not seen, as it does at a peer. */
-function mergePxe(store: Store, { name, spec, metadata, deleted, history }: HeldPxe, isLater: boolean): void {
+function mergePxe({ store, isLater, contest }: Comparison, theirs: HeldPxe): void {
+  const { name, spec, deleted, history } = theirs;
   const ours = store.pxes.get(name);
   const common = store.pxes.history(name).findLast((revision) => history.includes(idOf(revision)));
-  if (common && idOf(common) === history.at(-1)) return;
-  const isUnedited = common ? common.revision === ours?.revision : isLater;
+  const head = history.at(-1) ?? '';
+  if (common && idOf(common) === head) return;
+  const isUnedited = common ? common.revision === ours?.revision : isLater(dotOf(store, 'pxes', name));
   if (deleted) return void (ours?.deleted === false && isUnedited && store.pxes.bury(name, spec, 'site'));
-  if (!ours || ours.deleted) return void store.pxes.save(name, spec, 'site', metadata);
 
-  const merged = merge(isUnedited ? ours.spec : common?.spec, ours.spec, spec);
-  if (specDigest(merged.ours) !== specDigest(ours.spec) || !same(metadata, ours.metadata))
-    store.pxes.save(name, merged.ours, 'site', metadata);
-  dispute(store, name, merged.conflicts);
+  if (!ours || ours.deleted) {
+    const { metadata, pins } = splitExtras(theirs.extras);
+    store.pxes.save(name, spec, 'site', metadata);
+    store.images.setPins(name, pins);
+  } else {
+    const merged = merge(isUnedited ? ours.spec : baseOf(store, theirs, common), ours.spec, spec);
+    if (specDigest(merged.ours) !== specDigest(ours.spec)) store.pxes.save(name, merged.ours, 'site');
+    contest('pxes', name, merged.conflicts);
+  }
+  const merged = [...mergedInto(store, name), { id: head, spec, into: store.pxes.revisionOf(name) }];
+  store.facts.set(`merged.${name}`, JSON.stringify(merged.slice(-MERGED_KEPT)));
 }
 
-/** Their store may be the only one left with the other side of a conflict. */
-function mergeDisputes(store: Store, theirs: Holdings): void {
-  for (const { name, disputes } of theirs.pxes)
-    if (disputes.length > 0 && store.pxes.get(name)?.deleted === false) dispute(store, name, disputes);
-  for (const { name, disputed } of theirs.secrets)
-    if (disputed && !same(disputed, store.secrets.get(name))) store.secrets.dispute(name, disputed);
+/**
+ * Both stores may have a revision from after their common one, by a merge. A field that it changed has no known base,
+ * so that a change back to the old value is a conflict and is not lost.
+ */
+function baseOf(store: Store, theirs: HeldPxe, common: Revision | undefined): RawSpec | undefined {
+  if (!common) return undefined;
+  const ours = { history: store.pxes.history(theirs.name).map(idOf), merged: mergedInto(store, theirs.name) };
+  const sharedBy = (one: typeof ours, other: typeof ours): MergedRevision[] =>
+    one.merged.filter(
+      ({ id, into }) =>
+        into > common.revision && (other.history.includes(id) || other.merged.some((each) => each.id === id)),
+    );
+  return [...sharedBy(ours, theirs), ...sharedBy(theirs, ours)].reduce(
+    (base, { spec }) => commonBase(base, spec),
+    common.spec,
+  );
 }
 
-/** The returned values count as k3s's side of a conflict, which its copy has lost. The next sync writes them there. */
-function dispute(store: Store, name: string, conflicts: Dispute[]): void {
-  const sync = store.sync.cluster;
-  const since = nextBase(store, name);
-  const known = sync
-    .state(name)
-    .disagreements.filter((old) => !conflicts.some(({ path }) => same(path, old.path)));
-  sync.updateState(name, {
-    disagreements: [...known, ...conflicts.map(({ path, theirs }) => ({ path, theirs, since }))],
-  });
+function mergeExtras({ store, isNews, isLater, contest }: Comparison, theirs: HeldPxe): void {
+  const { name } = theirs;
+  const pxe = store.pxes.get(name);
+  if (!pxe || pxe.deleted || theirs.deleted) return;
+  let extras = extrasOf(store, pxe);
+  for (const { path, dot } of theirs.extraEdits) {
+    const ours = extraEditsOf(store, name).find((edit) => same(edit.path, path));
+    const value = getField(theirs.extras, path);
+    if (!isNews(dot, ours?.dot) || same(value, getField(extras, path))) continue;
+    if (!ours || isLater(ours.dot)) extras = setField(extras, path, value);
+    else contest('pxes', name, [{ path, theirs: value }]);
+  }
+  const { metadata, pins } = splitExtras(extras);
+  const repins = !same(pins, store.images.pins(name));
+  if (repins) store.images.setPins(name, pins);
+  // The new revision also has the PXE planned again, with the pins.
+  if (repins || !same(metadata, pxe.metadata)) store.pxes.save(name, pxe.spec, 'site', metadata);
 }

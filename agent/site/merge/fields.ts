@@ -34,22 +34,30 @@ export function setField(spec: RawSpec, path: readonly string[], value: unknown)
   return (set(SPEC, spec, path) ?? {}) as RawSpec;
 }
 
-/** `spec.machines[node-1].vars.disk`. */
-export function fieldName([first, ...rest]: readonly string[]): string {
+/** Whether the path leads to a PXE's label, annotation or pin, which are not in its spec. */
+export const isExtra = ([first = '']: readonly string[]): boolean =>
+  ['labels', 'annotations', 'pins'].includes(first);
+
+/** `spec.machines[node-1].vars.disk`, or `labels.team`. */
+export function fieldName(path: readonly string[]): string {
+  const [first, ...rest] = path;
   const steps = rest.map((key, index) => (first === 'machines' && index === 0 ? `[${key}]` : `.${key}`));
-  return `spec.${first}${steps.join('')}`;
+  return `${isExtra(path) ? '' : 'spec.'}${first}${steps.join('')}`;
 }
+
+const withoutSpec = (name: string): string => name.trim().replace(/^\.?spec\./, '');
 
 /** The reverse of `fieldName`, except that a key with a dot becomes several steps, which select alike. */
 export function fieldPath(name: string): string[] {
-  const [, machine, rest = name.replace(/^spec/, '')] = /^spec\.machines\[(.*?)\](.*)$/s.exec(name) ?? [];
+  const [, machine, rest = `.${name.replace(/^spec\./, '')}`] =
+    /^spec\.machines\[(.*?)\](.*)$/s.exec(name) ?? [];
   return [...(machine === undefined ? [] : ['machines', machine]), ...rest.split('.').slice(1)];
 }
 
 /** A selector is `*`, a field's name with or without `spec.`, or the name of something that holds the field. */
 export function selects(selector: string, path: readonly string[]): boolean {
-  const wanted = `spec.${selector.trim().replace(/^\.?spec\./, '')}`;
-  return selector.trim() === '*' || path.some((_, index) => fieldName(path.slice(0, index + 1)) === wanted);
+  const names = path.map((_, index) => withoutSpec(fieldName(path.slice(0, index + 1))));
+  return selector.trim() === '*' || names.includes(withoutSpec(selector));
 }
 
 /** Fields that merge as one while the two sides differ in one of the `keys`. */

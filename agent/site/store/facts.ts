@@ -14,9 +14,17 @@ export type Fact =
   /** Under failover: the agent that last served from this store, and its last two epochs. */
   | 'servedBy'
   | 'epochs'
-  /** Under failover: how many edits of each agent's terms this store has, and which one last changed a PXE or a Secret. */
+  /** Under failover: which agent leases which addresses while another is away. */
+  | 'shares'
+  /** Under failover: how many edits of each agent's terms this store has, and which one last changed each thing. */
   | 'edits'
-  | `edited.${'pxes' | 'secrets' | 'metadata'}.${string}`
+  | `edited.${'pxes' | 'secrets' | 'extras' | 'power'}.${string}`
+  /** Under failover: the last revisions of a PXE that were merged in from other agents. */
+  | `merged.${string}`
+  /** Under failover: other agents' values that are in conflict with this store's. */
+  | `rivals.${'pxes' | 'secrets'}.${string}`
+  /** The values that Secrets have had, which logs may still quote. */
+  | 'formerSecrets'
   /** Of the cluster's CA, as join tokens carry it. */
   | 'caHash'
   /** Present once this store has had the list of the cluster's Nodes. */
@@ -53,6 +61,12 @@ export interface FactStore {
   all(): Iterable<[Fact, string | undefined]>;
   /** Writes only a change. */
   set(key: Fact, value: string | undefined): void;
+}
+
+/** For a fact that holds JSON. */
+export function jsonFact<T>(facts: FactStore, key: Fact, absent: T): T {
+  const text = facts.get(key);
+  return text === undefined ? absent : (JSON.parse(text) as T);
 }
 
 export function factStore(db: Database, transactions: Transactions): FactStore {

@@ -2,6 +2,7 @@
 import type { Asset, AssetSource } from '../../api/asset.ts';
 import { LIMITS } from '../../api/limits.ts';
 import type { Database } from './database.ts';
+import type { Transactions } from './transactions.ts';
 
 export type FilesByPath = Map<string, Asset>;
 
@@ -32,7 +33,7 @@ export interface ImageStore {
   setPins(pxe: string, pins: Pin[]): void;
 }
 
-export function imageStore(db: Database): ImageStore {
+export function imageStore(db: Database, transactions: Transactions): ImageStore {
   const selectPins = db.prepare<[string], string>('SELECT body FROM pins WHERE pxe = ?').pluck();
   return {
     past: (pxe) =>
@@ -56,7 +57,9 @@ export function imageStore(db: Database): ImageStore {
       ).run(pxe, LIMITS.revisionsPerPxe);
     },
     pins: (pxe) => JSON.parse(selectPins.get(pxe) ?? '[]') as Pin[],
-    setPins: (pxe, pins) =>
-      void db.prepare('INSERT OR REPLACE INTO pins VALUES (?, ?)').run(pxe, JSON.stringify(pins)),
+    setPins(pxe, pins) {
+      db.prepare('INSERT OR REPLACE INTO pins VALUES (?, ?)').run(pxe, JSON.stringify(pins));
+      transactions.announce('pins', pxe);
+    },
   };
 }

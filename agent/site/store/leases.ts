@@ -14,11 +14,14 @@ export interface Lease {
 }
 
 export interface LeaseStore {
-  /** In the order of their addresses. */
+  /** In the order of their addresses. Under failover, ended leases stay while an agent is away. */
   list(): Lease[];
   write(leases: readonly Lease[], removed: readonly Ipv4[]): void;
   share: Transactions['share'];
 }
+
+export const currentLeases = (store: LeaseStore, nowMs: number): Lease[] =>
+  store.list().filter(({ expiresAt, writtenAt }) => expiresAt > Math.max(nowMs, writtenAt));
 
 export function leaseStore(db: Database, { run, share } = createTransactions(db)): LeaseStore {
   const all = db.prepare<[], Lease>(

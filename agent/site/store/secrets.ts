@@ -2,6 +2,7 @@ import { isUtf8 } from 'node:buffer';
 import type { SecretOrigin } from '../../api/status.ts';
 import { digest } from '../../lib/json.ts';
 import type { Database } from './database.ts';
+import { type FactStore, jsonFact } from './facts.ts';
 import type { Transactions } from './transactions.ts';
 
 type Data = Record<string, string>;
@@ -20,14 +21,13 @@ export interface SecretStore {
   /** Each returns whether the value changed. */
   saveLocal(name: string, data: Data): boolean;
   saveFromCluster(name: string, copy: { version: string; data: Data }): boolean;
-  /** Another agent of the site was given this value meanwhile. It counts as the cluster's side of a conflict. */
-  dispute(name: string, data: Data): void;
   inConflict(name: string): boolean;
-  /** The cluster's side of a conflict. */
-  disputed(name: string): Data | undefined;
   /** Ends a conflict, if there is one. */
   resolve(name: string, take: 'site' | 'cluster'): void;
   delete(name: string): boolean;
+  /** The values that were replaced or deleted, newest first. A node's journal may still quote them. */
+  formerValues(): string[];
+  addFormerValues(values: string[]): void;
 }
 
 /** Templates render text. A value that is not UTF-8 is left out, so that using it fails and is not garbled. */
@@ -53,6 +53,8 @@ interface Row {
 }
 
 const VERSIONS_KEPT = 100;
+/** In all, of the former values. */
+const FORMER_CHARACTERS_KEPT = 1 << 20;
 const BLANK: Row = {
   data: null,
   base_digest: null,
@@ -67,17 +69,32 @@ const parse = (json: string | null): Data | undefined =>
 const digestOf = (json: string | null): string | null => json && digest(parse(json));
 const agreedOn = (data: string): Partial<Row> => ({ data, base_digest: digestOf(data), cluster_data: null });
 
-export function secretStore(db: Database, transactions: Transactions): SecretStore {
+export function secretStore(db: Database, transactions: Transactions, facts: FactStore): SecretStore {
   const select = db.prepare<[string], Row>(`SELECT ${COLUMNS.join()} FROM secrets WHERE name = ?`);
   const fromHub = db.prepare<[string], Record<'version' | 'data' | 'seen', string>>(
     'SELECT * FROM hub_secrets WHERE name = ?',
   );
   const rowOf = (name: string): Row => select.get(name) ?? BLANK;
+  const inUse = (name: string): string | null => rowOf(name).data ?? fromHub.get(name)?.data ?? null;
+  const formerValues = (): string[] => jsonFact<string[]>(facts, 'formerSecrets', []);
+
+  function addFormerValues(values: string[]): void {
+    if (values.length === 0) return;
+    let room = FORMER_CHARACTERS_KEPT;
+    const kept = [...new Set([...values, ...formerValues()])].filter(({ length }) => (room -= length) >= 0);
+    facts.set('formerSecrets', JSON.stringify(kept));
+  }
+
+  function keepReplaced(before: string | null, after: string | null): void {
+    const staying = Object.values(parse(after) ?? {});
+    addFormerValues(Object.values(parse(before) ?? {}).filter((value) => !staying.includes(value)));
+  }
 
   function update(name: string, change: Partial<Row>): boolean {
     const before = rowOf(name);
     const after = { ...before, ...change };
     if (digest(before) === digest(after)) return false;
+    keepReplaced(before.data, after.data);
     db.prepare(
       `INSERT OR REPLACE INTO secrets (name, ${COLUMNS.join()}) VALUES (:name, :${COLUMNS.join(', :')})`,
     ).run({ name, ...after });
@@ -87,7 +104,9 @@ export function secretStore(db: Database, transactions: Transactions): SecretSto
   }
 
   return {
-    get: (name) => parse(rowOf(name).data ?? fromHub.get(name)?.data ?? null),
+    formerValues,
+    addFormerValues,
+    get: (name) => parse(inUse(name)),
     originOf(name) {
       const [{ data, cluster_digest: inCluster }, hub] = [rowOf(name), fromHub.get(name)];
       if (data !== null) return { source: digestOf(data) === inCluster ? 'cluster' : 'site' };
@@ -104,6 +123,7 @@ export function secretStore(db: Database, transactions: Transactions): SecretSto
       const [seen, id] = [JSON.parse(fromHub.get(name)?.seen ?? '[]') as string[], digest(copy).slice(0, 20)];
       // A version that was read before comes from a snapshot, and must not undo a rotation.
       if (seen.includes(id)) return;
+      keepReplaced(fromHub.get(name)?.data ?? null, JSON.stringify(copy.data));
       const texts = [copy.data, [...seen, id].slice(-VERSIONS_KEPT)].map((value) => JSON.stringify(value));
       db.prepare('INSERT OR REPLACE INTO hub_secrets VALUES (?, ?, ?, ?)').run(name, copy.version, ...texts);
       transactions.announce('secrets', name);
@@ -128,14 +148,13 @@ export function secretStore(db: Database, transactions: Transactions): SecretSto
         cluster_versions: JSON.stringify(known ? versions : [...versions, version].slice(-VERSIONS_KEPT)),
       });
     },
-    dispute: (name, data) => void update(name, { cluster_data: JSON.stringify(data) }),
     inConflict: (name) => rowOf(name).cluster_data !== null,
-    disputed: (name) => parse(rowOf(name).cluster_data),
     resolve(name, take) {
       const theirs = rowOf(name).cluster_data;
       if (theirs !== null) update(name, take === 'cluster' ? agreedOn(theirs) : { cluster_data: null });
     },
     delete(name) {
+      keepReplaced(inUse(name), null);
       // The site's own goes first, which lets the hub's copy through.
       const found = ['secrets', 'hub_secrets'].some(
         (table) => db.prepare(`DELETE FROM ${table} WHERE name = ? AND data NOT NULL`).run(name).changes > 0,

@@ -16,6 +16,7 @@ import { type LeaseStore, leaseStore } from './leases.ts';
 import { type OperationLog, operationLog } from './operation-log.ts';
 import { type PlanStore, planStore } from './plans.ts';
 import { type PxeStore, pxeStore } from './pxes.ts';
+import { type RivalStore, rivalStore } from './rivals.ts';
 import { type SecretStore, secretStore } from './secrets.ts';
 import { type StepStore, stepStore } from './steps.ts';
 import { type SyncStore, syncStore } from './sync.ts';
@@ -28,6 +29,7 @@ export interface Store extends Ledger {
   plans: PlanStore;
   images: ImageStore;
   secrets: SecretStore;
+  rivals: RivalStore;
   deliveries: DeliveryStore;
   steps: StepStore;
   operationLog: OperationLog;
@@ -47,13 +49,15 @@ export interface Store extends Ledger {
 
 export function createStore(db: Database, clock: Clock): Store {
   const transactions = createTransactions(db);
+  const facts = factStore(db, transactions);
   return {
     pxes: pxeStore(db, transactions, clock),
     appliedFiles: appliedFileStore(db),
     plans: planStore(db, transactions),
-    images: imageStore(db),
-    secrets: secretStore(db, transactions),
-    ...storedLedger(db, transactions, factStore(db, transactions)),
+    images: imageStore(db, transactions),
+    secrets: secretStore(db, transactions, facts),
+    rivals: rivalStore(facts, transactions),
+    ...storedLedger(db, transactions, facts),
     deliveries: deliveryStore(db),
     steps: stepStore(db),
     operationLog: operationLog(db, transactions),

@@ -6,6 +6,8 @@ import type { Database } from './database.ts';
 export interface Changes {
   /** PXEs whose spec or conflicts changed. */
   pxes: Set<string>;
+  /** PXEs whose pins changed. */
+  pins: Set<string>;
   secrets: Set<string>;
   /** Machines whose box, request, operation or Node changed. */
   machines: Set<string>;
@@ -32,6 +34,7 @@ export interface Transactions {
 
 const noChanges = (): Changes => ({
   pxes: new Set(),
+  pins: new Set(),
   secrets: new Set(),
   machines: new Set(),
   facts: new Set(),

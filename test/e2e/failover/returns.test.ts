@@ -137,12 +137,17 @@ test.each([
 test('with k3s down, a store that fell behind returns first, and gives way to a later one', async () => {
   const [active, ...standbys] = await settled(members);
   const [stale, third] = standbys;
+  const known = newMac();
+  const { address: knownAddress } = await lease(known);
   await editWithout(stale, active, 'later');
+  const unseen = await lease(newMac());
   await cutPower();
 
   await stale.start();
   await stale.apply(pxeOf('nodes', { ...(await stale.get('pxes'))[0].spec, vars: { by: 'stale' } }));
-  const { address } = await lease(newMac());
+  const { address } = await lease(newMac(), unseen.address);
+  expect(address).not.toBe(unseen.address);
+  expect((await lease(known)).address).toBe(knownAddress);
   active.launch();
   await untilServing(active);
   await eventually(stale.isInStep);
@@ -162,6 +167,7 @@ test('with k3s down, a store that fell behind returns first, and gives way to a 
 test("a store that fell behind takes the Lease, and gets the image and the hub's certificate from one that returns", async () => {
   const [active, stale, third] = await settled(members);
   await editWithout(stale, active, 'latest');
+  const unseen = await lease(newMac());
   await Promise.all([active.kill(), third.kill()]);
   const { key, cert } = await issue(tempDir('pki'), 'site', '/CN=site');
   const [own, theirs] = [stale, active].map(({ stateDir }) => credentialPath(stateDir));
@@ -172,10 +178,49 @@ test("a store that fell behind takes the Lease, and gets the image and the hub's
   stale.launch();
   await eventually(async () => expect(await stale.cli(['get', 'pxe', 'latest'])).toMatch(/ False/));
   expect(existsSync(own)).toBe(false);
+  expect((await lease(newMac(), unseen.address)).address).not.toBe(unseen.address);
   active.launch();
   await settled([stale, active]);
   third.launch();
   await settled(members);
   await eventually(async () => expect(await stale.cli(['get', 'pxe', 'latest'])).toMatch(/ True/));
   expect(readFileSync(own, 'utf8')).toBe(readFileSync(theirs, 'utf8'));
+});
+
+test('two agents and k3s give one field three values while apart, and each is shown until one is chosen', async () => {
+  const [first, second, third] = await settled(members);
+  const withValue = async (agent: Member, by: string) => {
+    const { spec } = (await agent.get('pxes')).find(({ metadata }) => metadata.name === 'nodes');
+    return pxeOf('nodes', { ...spec, vars: { by } });
+  };
+  await Promise.all(members.map((member) => member.kill()));
+  await k3s.kubectl([
+    'patch',
+    'pxe',
+    'nodes',
+    '-n',
+    'pxelet',
+    '--type=merge',
+    '-p',
+    '{"spec":{"vars":{"by":"k3s"}}}',
+  ]);
+  await k3s.kill();
+  await first.start();
+  await first.apply(await withValue(first, 'first'));
+  await first.kill();
+  await second.start();
+  await second.apply(await withValue(second, 'second'));
+  for (const member of [first, third]) member.launch();
+  await eventually(first.isInStep);
+  await k3s.start();
+
+  const [active] = await settled(members);
+  const values = async () =>
+    (await active.get('conflicts')).map(({ siteValue, peerValue }) => [siteValue, peerValue].join());
+  await eventually(async () => expect(await values()).toEqual(['"second","k3s"', '"second","first"']));
+  for (let round = 0; round < 2; round++) await active.cli(['resolve', 'nodes', '--take', 'cluster']);
+  await eventually(async () =>
+    expect((await k3s.get('pxe', 'nodes', '-n', 'pxelet')).spec.vars).toEqual({ by: 'first' }),
+  );
+  expect(await values()).toEqual([]);
 });

@@ -257,7 +257,9 @@ test('after a power cut with k3s down, whichever agent returns serves blank disk
   await boxes.wanted.isTold('reboot');
   expect((await specOf(third, 'blank')).spec.vars).toEqual({ a: 'first', b: 'third', both: 'third' });
   await eventually(async () =>
-    expect((await k3s.get('pxe', 'blank', '-n', 'pxelet')).spec.vars.both).toBe('first'),
+    expect((await k3s.get('pxe', 'blank', '-n', 'pxelet')).status.conflicts).toMatchObject([
+      { field: 'spec.vars.both', siteValue: '"third"', peerValue: '"first"' },
+    ]),
   );
   expect(await third.cli(['get', 'conflicts'])).toMatch(/vars\.both.*third.*first/);
   expect(await third.cli(['get', 'secrets'])).toContain('login');

@@ -213,7 +213,7 @@ test("a returning agent's renewal keeps the address taken, and its lease takes n
   for (const site of [active, returned]) await site.lease(A);
   pass(HOUR);
   await Promise.all([returned.lease(A), rival.lease(C)]);
-  for (const site of [rival, returned]) active.leaseWriter().learn(site.store.list());
+  for (const site of [rival, returned]) await active.leaseWriter().learn(site.store.list());
   pass(1.5 * HOUR);
   expect([await active.lease(B), await active.lease(A)]).toEqual([undefined, ONLY]);
 });

@@ -6,6 +6,7 @@ import type { DhcpSighting } from '../../../agent/netboot/contract.ts';
 import { decodeMessage, encodeMessage, type Message, newMessage } from '../../../agent/netboot/dhcp/codec.ts';
 import { openLeaseWriter } from '../../../agent/netboot/dhcp/lease-writer.ts';
 import { addressBytes, OPTION } from '../../../agent/netboot/dhcp/options.ts';
+import type { Sharing } from '../../../agent/netboot/dhcp/pool.ts';
 import { type DhcpOutcome, newResponder } from '../../../agent/netboot/dhcp/responder.ts';
 import type { Endpoint } from '../../../agent/netboot/dhcp/route.ts';
 import { stateOf } from '../../../agent/netboot/links.ts';
@@ -37,7 +38,7 @@ export function message(type: Message['type'], from: string, fields: Fields = {}
   return newMessage({ type, xid: 1, mac: from as Mac, ciaddr: ip(ciaddr), giaddr: ip(giaddr), options });
 }
 
-export function newSite(networks: object[] = [RANGE], machines: Machine[] = []) {
+export function newSite(networks: object[] = [RANGE], machines: Machine[] = [], sharing?: Sharing) {
   const lan = { index: 2, mtu: 1500, up: true, addresses: [{ address: ip(SERVER), prefix: 24 }] };
   const links = parseNetworks(networks.map((network) => ({ interface: 'lan', ...network }))).map(
     (network) => stateOf(network, lan).link!,
@@ -62,8 +63,8 @@ export function newSite(networks: object[] = [RANGE], machines: Machine[] = []) 
   const wire: { onSend(packet: Buffer): void } = { onSend() {} };
 
   function start() {
-    const leaseWriter = openLeaseWriter(store, clock, log);
-    return { leaseWriter, respond: newResponder({ boot, leaseWriter, clock, log, count }) };
+    const leaseWriter = openLeaseWriter(store, clock, log, sharing);
+    return { leaseWriter, respond: newResponder({ boot, leaseWriter, clock, log, count, sharing }) };
   }
   let running = start();
 

@@ -1,16 +1,20 @@
 /** Two copies of one store go different ways, and the one that returns is merged into the other. */
-import { writeFileSync } from 'node:fs';
+import { cpSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { systemClock as clock } from '../../../agent/lib/clock.ts';
-import { countEdits, holdingsOf, mergeHoldings } from '../../../agent/site/edits/returned.ts';
+import { countEdits } from '../../../agent/site/edits/edit-counts.ts';
+import { holdingsOf, mergeHoldings } from '../../../agent/site/edits/returned.ts';
 import { openConflicts } from '../../../agent/site/merge/conflicts.ts';
+import { createFences } from '../../../agent/site/requests/fences.ts';
 import { restingCore } from '../../../agent/site/operations/core.ts';
 import { storePath } from '../../../agent/site/store/files.ts';
 import { migrate } from '../../../agent/site/store/migrations/index.ts';
 import { openSnapshot } from '../../../agent/site/store/snapshot.ts';
 import { createStore } from '../../../agent/site/store/store.ts';
-import { post, powerOn } from '../firmware.ts';
-import { machine, macOf, pxe, startSite } from '../lone-agent.ts';
+import { install, post, powerOn } from '../firmware.ts';
+import { boxOf, disk, imagePxe, startImageSite } from '../installer/box.ts';
+import { machine, macOf, pxe, startSite, type TestSite } from '../lone-agent.ts';
 
 function agentOn(snapshot = Buffer.alloc(0)) {
   const db = openSnapshot(snapshot);
@@ -54,6 +58,7 @@ test('edits of different fields are both kept, and of one field are a conflict',
 test.each([
   ['only the returned agent', { dead: '1' }, undefined, { dead: '1' }],
   ['only the active agent', undefined, {}, {}],
+  ['both, and one by a removal,', {}, { old: '1', active: '1' }, { active: '1' }],
   ['both', { old: '1', dead: '1' }, { old: '1', active: '1' }, { old: '1', dead: '1', active: '1' }],
 ])('labels that %s changed are kept, when both edit the PXE', (_, ofDead, ofActive, labels) => {
   const dead = agentOn();
@@ -63,6 +68,7 @@ test.each([
   active.pxes.save('nodes', { vars: { b: '1' } }, 'site', ofActive && { labels: ofActive });
   active.merge(dead);
   expect(active.pxes.get('nodes')!.metadata).toEqual({ labels });
+  expect(active.conflicts()).toEqual([]);
 });
 
 test('an edit is merged once, however often its store comes', () => {
@@ -109,39 +115,56 @@ test('a Secret is replaced by a later value, and is in conflict with one that di
   dead.secrets.saveLocal('login', { password: 'dead' });
   other.secrets.saveLocal('login', { password: 'other' });
   for (const agent of [active, other]) agent.merge(dead);
-  expect([active.secrets.get('login'), active.secrets.inConflict('login')]).toEqual([
-    { password: 'dead' },
-    false,
-  ]);
-  expect([other.secrets.get('login'), other.secrets.inConflict('login')]).toEqual([
-    { password: 'other' },
-    true,
-  ]);
-  other.secrets.resolve('login', 'cluster');
-  expect(other.secrets.get('login')).toEqual({ password: 'dead' });
+  const stateOf = (agent: typeof active) => [agent.secrets.get('login'), agent.rivals.of('secrets', 'login')];
+  expect(stateOf(active)).toEqual([{ password: 'dead' }, []]);
+  expect(stateOf(other)).toMatchObject([{ password: 'other' }, [{ theirs: { password: 'dead' } }]]);
+  expect(other.secrets.formerValues()).toEqual(['dead', 'first']);
 });
 
-test('a conflict that has not reached k3s outlasts a further merge, and does not return once it is resolved', () => {
+test('a conflict outlasts a further merge, and stays settled whichever store has settled it', () => {
   const [first, second] = twoAgents();
   const third = second.copy();
-  for (const [agent, value] of [
-    [first, 'first'],
-    [second, 'second'],
-  ] as const) {
-    agent.set({ a: value });
-    agent.secrets.saveLocal('login', { password: `by ${value}` });
-  }
+  first.set({ a: 'first' });
+  second.set({ a: 'second' });
   second.merge(first);
   third.merge(second);
   expect(third.conflicts()).toMatchObject([{ path: ['vars', 'a'], ours: 'second', theirs: 'first' }]);
-  third.secrets.resolve('login', 'cluster');
-  expect(third.secrets.get('login')).toEqual({ password: 'by first' });
 
-  third.sync.cluster.updateState('nodes', { disagreements: [] });
-  third.secrets.saveLocal('login', { password: 'third' });
+  third.rivals.set('pxes', 'nodes', []);
   third.merge(second);
-  expect([third.conflicts(), third.secrets.inConflict('login')]).toEqual([[], false]);
+  second.merge(third);
+  expect([third.conflicts(), second.conflicts()]).toEqual([[], []]);
 });
+
+test("setting a field to the other agent's value settles its conflict for good", () => {
+  const [dead, active] = twoAgents();
+  dead.set({ a: 'dead' });
+  active.set({ a: 'active' });
+  active.merge(dead);
+  active.set({ a: 'dead' });
+  active.set({ a: 'later' });
+  expect(active.conflicts()).toEqual([]);
+});
+
+test.each(['returns', 'is active'])(
+  'a store that has taken back a merged edit %s, and is not overruled',
+  (role) => {
+    const [author, merger] = twoAgents();
+    author.set({ a: '1' });
+    const follower = author.copy();
+    merger.set({ b: '1' });
+    merger.merge(author);
+    follower.set({ a: '0' });
+    const [active, returned] = role === 'returns' ? [merger, follower] : [follower, merger];
+    active.merge(returned);
+    expect(active.conflicts().map(({ path, ours, theirs }) => [path, [ours, theirs].sort()])).toEqual([
+      [
+        ['vars', 'a'],
+        ['0', '1'],
+      ],
+    ]);
+  },
+);
 
 test("the assets of a peer's edit are kept, and those of a store that is only behind are not", () => {
   const [other, active] = twoAgents();
@@ -173,4 +196,196 @@ test.each([
 
   mergeHoldings(active.site(), JSON.parse(JSON.stringify(holdingsOf(store))));
   expect((await powerOn(active, macOf(1))).booted).toBe(booted);
+});
+
+const WITH_CLUSTER = { cluster: { kubeconfig: '/none' } };
+const counting = async ({ store, signal }: ReturnType<TestSite['site']>) => countEdits(store, signal);
+const mergeInto = async (active: TestSite, returned: TestSite) => {
+  mergeHoldings(active.site(), JSON.parse(JSON.stringify(holdingsOf(returned.site().store))));
+  await active.site().planner.settled();
+};
+const copyFiles = (from: TestSite, to: TestSite) =>
+  cpSync(join(from.stateDir, 'assets'), join(to.stateDir, 'assets'), { recursive: true });
+
+/** A further agent, which goes on from a copy of the first one's store and assets. */
+async function standbyOf(active: TestSite, host: string, settings = {}) {
+  const [other, snapshot] = [await startSite(settings, counting), active.db().serialize()];
+  await other.restart(() => (writeFileSync(storePath(other.stateDir), snapshot), copyFiles(active, other)));
+  other.site().store.facts.set('servedBy', `${host}/0`);
+  return other;
+}
+
+async function installedSite(settings = {}) {
+  const active = await startSite(settings, counting);
+  for (const peer of ['cluster', 'hub'] as const) active.site().machines.fences.lift(peer);
+  await active.apply(pxe());
+  await install(active, macOf(1));
+  return active;
+}
+
+const login = (password: string) => ({
+  ...{ apiVersion: 'v1', kind: 'Secret', metadata: { name: 'login' } },
+  stringData: { password },
+});
+
+test.each([
+  ['one', ['site']],
+  ['two', ['cluster', 'site']],
+  ['three', ['cluster', 'cluster']],
+] as const)(
+  'of three values for a field, a label and a Secret, those of agent %s can be chosen',
+  async (host, takes) => {
+    const edit = (site: TestSite, value: string) =>
+      site.apply(login(`by ${value}`), {
+        ...pxe({ vars: { a: value }, secrets: ['login'] }),
+        metadata: { name: 'workers', labels: { team: value } },
+      });
+    const active = await startSite(WITH_CLUSTER, counting);
+    await edit(active, 'nobody');
+    const agents = {
+      one: active,
+      two: await standbyOf(active, 'two'),
+      three: await standbyOf(active, 'three'),
+    };
+    for (const [name, agent] of Object.entries(agents)) await edit(agent, name);
+    for (const agent of [agents.two, agents.three]) await mergeInto(active, agent);
+    expect(
+      active
+        .ask()
+        .conflicts()
+        .map(({ field, peerValue }) => `${field} ${peerValue}`),
+    ).toEqual([
+      ...['two', 'three'].flatMap((name) => [`spec.vars.a "${name}"`, `labels.team "${name}"`]),
+      ...['two', 'three'].map((name) => `spec.secrets.login (hidden, from ${name})`),
+    ]);
+
+    for (const take of takes) await active.ask().resolve('workers', take);
+    const { pxes, secrets } = active.site().store;
+    const { spec, metadata } = pxes.get('workers')!;
+    expect([spec.vars, metadata.labels, secrets.get('login'), active.ask().conflicts()]).toEqual([
+      { a: host },
+      { team: host },
+      { password: `by ${host}` },
+      [],
+    ]);
+  },
+);
+
+test('a rollback to the earlier file at a path is carried', async () => {
+  const active = await startSite({}, counting);
+  await active.apply(pxe({ policy: 'Always' }));
+  const spoil = (site: TestSite) => writeFileSync(join(site.assetDir, 'kernel'), 'bad');
+  spoil(active);
+  await active.restart();
+  const dead = await standbyOf(active, 'dead');
+  spoil(dead);
+  await dead.restart();
+  await dead.ask().rollback('workers');
+  expect((await powerOn(active, macOf(1))).booted).toBe('bad');
+  await mergeInto(active, dead);
+  expect((await powerOn(active, macOf(1))).booted).toBe('kernel');
+});
+
+const pendingOf = (site: TestSite) =>
+  site
+    .site()
+    .store.requests.all()
+    .map(({ kind }) => kind);
+const WAITS = /old store asks for its retirement.*pxelet confirm node-1/;
+
+test('a pending retirement is carried and waits, and does not return once it is cancelled', async () => {
+  const active = await installedSite();
+  const dead = await standbyOf(active, 'dead');
+  await dead.ask().retire('node-1', false);
+  await mergeInto(active, dead);
+  active.pass(60_000);
+  expect([pendingOf(active), active.site().store.operations.all()]).toEqual([['Retire'], []]);
+  expect(JSON.stringify(active.status())).toMatch(WAITS);
+  await active.ask().cancelRetirement('node-1');
+  await mergeInto(active, dead);
+  expect(pendingOf(active)).toEqual([]);
+});
+
+test.each(['is carried', 'outlasts a takeover'])(
+  'an erasure that %s leaves the box to boot its disk, until it is confirmed',
+  async (how) => {
+    const active = await startImageSite();
+    await active.apply(imagePxe());
+    const box = boxOf(active, { sda: disk() });
+    await box.install();
+    const dead = how === 'is carried' ? await standbyOf(active, 'dead') : active;
+    await dead.ask().retire('node-1', true);
+    if (dead === active) {
+      active.site().store.facts.set('servedBy', 'dead/0');
+      createFences(active.site().store, []).raise('takeOver');
+    } else await mergeInto(active, dead);
+    expect(JSON.stringify(active.status())).toMatch(WAITS);
+    expect(await box.next()).toMatch(/^restart/);
+    await active.ask().confirm(['node-1']);
+    box.powerCycle();
+    expect(await box.next()).toMatch(/erase/);
+  },
+);
+
+test('a retirement that meets a reinstall is reported on the timeline', async () => {
+  const active = await installedSite();
+  const [dead, other] = [await standbyOf(active, 'dead'), await standbyOf(active, 'other')];
+  await active.ask().reinstall('node-1');
+  for (const site of [dead, other]) await site.ask().retire('node-1', false);
+  await mergeInto(other, active);
+  await mergeInto(active, dead);
+  for (const site of [active, other]) {
+    expect(pendingOf(site)).toEqual(['Install']);
+    expect(site.ask().steps('node-1').at(-1)!.message).toContain('run "pxelet retire node-1" again');
+  }
+});
+
+test.each([
+  ['an accepted loss is carried', ['a'], 'kernel'],
+  ['it does not cover a further volume', ['a', 'b'], 'disk'],
+])('of a confirmation, %s', async (_, volumes, booted) => {
+  const active = await installedSite(WITH_CLUSTER);
+  const see = (site: TestSite, names: string[]) =>
+    site.seeCluster(
+      [{ name: 'node-1', uid: 'u', ready: false } as never],
+      names.map((name) => ({ kind: 'PersistentVolume', name, node: 'node-1' }) as never),
+    );
+  see(active, ['a']);
+  await active.ask().reinstall('node-1');
+  const dead = await standbyOf(active, 'dead', WITH_CLUSTER);
+  see(dead, ['a']);
+  await dead.ask().confirm(['node-1']);
+  see(active, volumes);
+  expect((await powerOn(active, macOf(1))).booted).toBe('disk');
+  await mergeInto(active, dead);
+  expect((await powerOn(active, macOf(1))).booted).toBe(booted);
+});
+
+test('a confirmation that may be out of date permits no wipe, and the timeline asks for it again', async () => {
+  const active = await installedSite();
+  await active.ask().reinstall('node-1');
+  active.site().machines.fences.raise('takeOver');
+  const dead = await standbyOf(active, 'dead');
+  await dead.ask().confirm(['node-1']);
+  await mergeInto(active, dead);
+  expect(active.ask().steps('node-1').at(-1)!.message).toMatch(/on dead .* repeat "pxelet confirm node-1"/);
+  expect((await powerOn(active, macOf(1))).booted).toBe('disk');
+});
+
+test('"forget" is carried, and so is "power off" unless the machine has been switched on since', async () => {
+  const active = await installedSite();
+  const switchOff = (site: TestSite, off: boolean) =>
+    site.site().machines.dispatch(site.site().store.boxes.all()[0].id, { is: 'switched by hand', off });
+  const dead = await standbyOf(active, 'dead');
+  switchOff(dead, true);
+  await mergeInto(active, dead);
+  expect(active.site().store.boxes.all()).toMatchObject([{ keptOff: true }]);
+  switchOff(active, false);
+  await mergeInto(active, dead);
+  expect(active.site().store.boxes.all()[0].keptOff).toBeUndefined();
+
+  await dead.apply(pxe({ machines: [] }));
+  dead.ask().forget('node-1');
+  await mergeInto(active, dead);
+  expect(active.site().store.boxes.all()).toEqual([]);
 });

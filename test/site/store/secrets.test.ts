@@ -1,8 +1,11 @@
 import { expect, onTestFinished, test } from 'vitest';
+import { systemClock } from '../../../agent/lib/clock.ts';
+import { keepLogLine } from '../../../agent/lib/log-tail.ts';
+import { sharedJournalOf } from '../../../agent/site/status/journal.ts';
 import { openDatabase } from '../../../agent/site/store/database.ts';
-import { secretStore } from '../../../agent/site/store/secrets.ts';
-import { createTransactions } from '../../../agent/site/store/transactions.ts';
+import { createStore } from '../../../agent/site/store/store.ts';
 import { tempDir } from '../../lab/cleanup.ts';
+import { startSite } from '../lone-agent.ts';
 
 // `site=x` is `pxelet apply`, `3=x` a read of the cluster's version 3, and `take=site` is `pxelet resolve`.
 test.each([
@@ -26,7 +29,7 @@ test.each([
 ])('%s', (_, history, value, inConflict) => {
   const db = openDatabase(tempDir('store'));
   onTestFinished(() => void db.close());
-  const secrets = secretStore(db, createTransactions(db));
+  const { secrets } = createStore(db, systemClock);
   for (const [version, key] of history.split(' ').map((step) => step.split('='))) {
     if (version === 'take') {
       secrets.resolve('s', key as 'site' | 'cluster');
@@ -41,4 +44,18 @@ test.each([
   }
   expect(secrets.get('s')).toEqual({ key: value });
   expect(secrets.inConflict('s')).toBe(inConflict);
+});
+
+test("the log leaves the site without a Secret's values from before a rotation or a deletion", async () => {
+  const site = await startSite();
+  const { secrets } = site.site().store;
+  for (const value of ['on-site-1', 'on-site-2']) secrets.saveLocal('a', { value });
+  for (const version of '12') {
+    secrets.saveFromCluster('b', { version, data: { value: `cluster-${version}` } });
+    secrets.saveFromHub('c', { version, data: { value: `from-hub-${version}` } });
+  }
+  secrets.delete('a');
+  await site.restart();
+  keepLogLine('on-site-1 on-site-2 cluster-1 from-hub-1 public\n');
+  expect(await sharedJournalOf(site.site(), 'agent', 1)).toContain(`${'[secret] '.repeat(4)}public`);
 });

@@ -1,0 +1,161 @@
+/** Three DHCP servers, each on a real store, serve one network in turns. Those that are on follow the active one. */
+import { expect, test } from 'vitest';
+import { ownShare, sharesOf } from '../../../agent/daemon/failover/shares.ts';
+import { OPTION } from '../../../agent/netboot/dhcp/options.ts';
+import { scratchLedger } from '../../../agent/site/store/ledger.ts';
+import { createDice } from '../../model/dice.ts';
+import { HOUR, ip, mac, message, newSite, SERVER } from '../../netboot/dhcp/responder.ts';
+
+const LEASE_MS = 2 * HOUR;
+const PXE_CLIENT = { options: [[OPTION.vendorClass, Buffer.from('PXEClient')]] as [number, Buffer][] };
+
+function threeAgents(range: string) {
+  const on = new Set<string>();
+  const agents = ['a', 'b', 'c'].map((host) => {
+    const { facts } = scratchLedger();
+    const share = () => ownShare(facts, host);
+    const site = newSite([{ dhcp: 'server', range, leaseTime: '2h' }], [], {
+      allInStep: () =>
+        share()
+          .others()
+          .every((other) => on.has(other)),
+      isOwn: (address) => share().has(address),
+    });
+    site.db.pragma('synchronous = OFF');
+    return { ...site, host, facts, share };
+  });
+  type Agent = (typeof agents)[number];
+  let [active] = agents;
+
+  function replicate() {
+    for (const { host, store, facts } of agents) {
+      if (host === active.host || !on.has(host)) continue;
+      store.write(
+        active.store.list(),
+        store.list().map(({ address }) => address),
+      );
+      facts.set('shares', active.facts.get('shares'));
+    }
+  }
+
+  /** After a power cut, these return, and the first is active. */
+  async function start(first: Agent, ...standbys: Agent[]) {
+    on.clear();
+    (active = first).restart();
+    for (const { host, store, facts } of standbys) {
+      await active.leaseWriter().learn(store.list());
+      active.share().admit(host, sharesOf(facts));
+    }
+    for (const { host } of standbys) on.add(host);
+    replicate();
+  }
+  const pass = (ms: number) => agents.forEach((agent) => agent.pass(ms));
+  return { agents, start, replicate, pass, active: () => active };
+}
+
+test('no address is leased twice, in whatever order the agents lose power and return', async () => {
+  let [leased, reused] = [0, 0];
+  for (let seed = 1; seed <= 12; seed++) {
+    const dice = createDice(seed);
+    const { agents, start, replicate, pass, active } = threeAgents('192.0.2.100-192.0.2.115');
+    await start(agents[0], agents[1], agents[2]);
+    /** What the clients believe. A client that is switched off keeps its lease. */
+    const holders = new Map<string, { client: string; untilMs: number }>();
+    const heldBy = (client: string) =>
+      [...holders].find(([, one]) => one.client === client && one.untilMs > active().time.wall)?.[0];
+
+    function acknowledged(client: string, address: string | undefined) {
+      if (!address) return;
+      const before = holders.get(address);
+      if (before && before.client !== client) {
+        expect(before.untilMs, `seed ${seed}, ${address}`).toBeLessThanOrEqual(active().time.wall);
+        reused++;
+      }
+      holders.set(address, { client, untilMs: active().time.wall + LEASE_MS });
+      leased++;
+    }
+    const ask = async (client: string) => acknowledged(client, await active().lease(client));
+    async function renew(client: string) {
+      const ciaddr = heldBy(client);
+      const reply = ciaddr ? await active().send(message('request', client, { ciaddr })) : undefined;
+      acknowledged(client, reply?.type === 'ack' ? reply.yiaddr : undefined);
+    }
+    async function release(client: string) {
+      const ciaddr = heldBy(client);
+      if (!ciaddr) return;
+      holders.get(ciaddr)!.untilMs = 0;
+      await active().send(message('release', client, { ciaddr }));
+    }
+    // No agent serves for a whole lease time, after which it would turn to its last resort.
+    async function cutPower() {
+      pass(dice.between(0, 40) * 60_000);
+      const first = dice.pick(agents);
+      await start(first, ...agents.filter((agent) => agent !== first && dice.between(0, 2) > 0));
+    }
+
+    const events = [ask, ask, renew, renew, release, cutPower];
+    for (let step = 0; step < 400; step++) {
+      await dice.pick(events)(mac(dice.between(1, 16)));
+      await active().leaseWriter().tidy();
+      replicate();
+    }
+  }
+  expect(Math.min(leased / 10, reused)).toBeGreaterThan(50);
+}, 120_000);
+
+test('a client keeps its address at an agent that is alone, also after its lease has ended', async () => {
+  const { agents, start, replicate, pass } = threeAgents('192.0.2.100-192.0.2.199');
+  const clients = Array.from({ length: 60 }, (_, at) => mac(at + 1));
+  const leaseAll = async (agent: (typeof agents)[number]) => {
+    const addresses = [];
+    for (const client of clients) addresses.push(await agent.lease(client));
+    return addresses;
+  };
+  await start(agents[0], agents[1], agents[2]);
+  const addresses = await leaseAll(agents[0]);
+  replicate();
+  pass(2 * LEASE_MS);
+  await start(agents[2]);
+  for (let round = 0; round < 3; round++) await agents[2].leaseWriter().tidy();
+  expect([addresses.includes(undefined), await leaseAll(agents[2])]).toEqual([false, addresses]);
+});
+
+test('an address whose lease has reached no standby is not leased again by its owner', async () => {
+  const { agents, start, replicate } = threeAgents('192.0.2.100-192.0.2.199');
+  const [a, b, c] = agents;
+  await start(a, b, c);
+  const requested = ip('192.0.2.101');
+  expect(b.share().has(requested)).toBe(true);
+  a.wire.onSend = replicate;
+  await a.send(message('discover', mac(1), { requested }));
+  a.wire.onSend = () => {};
+  expect((await a.send(message('request', mac(1), { requested, server: SERVER })))?.type).toBe('ack');
+  await start(b);
+  expect(await b.lease(mac(2), { requested })).toMatch(/^192\.0\.2\.(?!101)/);
+});
+
+test('when its share is used up, an agent that is alone still boots a box, and warns', async () => {
+  const { agents, start, pass } = threeAgents('192.0.2.100-192.0.2.107');
+  const [a, b, c] = agents;
+  await start(a, b, c);
+  await start(c);
+  const given = [await c.lease(mac(1)), await c.lease(mac(2)), await c.lease(mac(3))];
+  expect(given.map(Boolean)).toEqual([true, true, false]);
+  expect(c.lines).toMatchObject([{ reason: expect.stringContaining("start the site's other agents") }]);
+  expect(await c.lease(mac(4), PXE_CLIENT)).toMatch(/^192/);
+  expect(c.lines.at(-1)!.msg).toContain('an absent agent may lease too');
+  pass(LEASE_MS);
+  expect(await c.lease(mac(3))).toMatch(/^192/);
+});
+
+test('an agent that takes over with an old store learns who was given a part of a share', async () => {
+  const { agents, start } = threeAgents('192.0.2.100-192.0.2.199');
+  const [a, b, c] = agents;
+  await start(a, b);
+  await start(a, c);
+  await start(b, a);
+  const owners = Array.from({ length: 32 }, (_, at) =>
+    agents.filter((agent) => agent.share().has(ip(`192.0.2.${at}`))),
+  );
+  expect(owners.map(({ length }) => length)).toEqual(Array(32).fill(1));
+});
