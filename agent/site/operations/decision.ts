@@ -75,6 +75,7 @@ export function decide(view: View, seat: Seat): Decision {
     // A blank disk has nothing to lose, but the box that it would replace may have.
     const isDoubted =
       !request.found &&
+      !(request.kind === 'Erase' && request.inherited) &&
       holds.length > 0 &&
       holds.every(({ id }) => id === INHERITED || (id === NO_LEASE && !box.system)) &&
       !oldNodesOf(view, box, active.machine.name).some(({ ready }) => ready);

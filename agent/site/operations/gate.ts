@@ -110,7 +110,7 @@ const inherited: Rule = (view, subject) => {
     return undefined;
   const why =
     request.inherited === 'backup'
-      ? 'only the backup or the old store asks for its install, which may have been cancelled or carried out since'
+      ? `only the backup or the old store asks for its ${NOUNS[request.kind] ?? 'retirement'}, which may have been cancelled or carried out since`
       : 'its install was asked for before this store knew the site, and may have been cancelled or carried out since';
   const founds = foundsCluster(view, subject) ? ', and it would found a new cluster' : '';
   return lasting('Unverified', INHERITED, why + founds, subject);

@@ -5,8 +5,8 @@
 import { PEER_NAMES, type PeerName } from '../../api/names.ts';
 import { union } from '../../lib/collections.ts';
 import { VOLUME_KINDS } from '../../api/cluster.ts';
-import type { Ledger } from '../store/ledger.ts';
-import { endRequest } from './requests.ts';
+import type { Ledger, Request } from '../store/ledger.ts';
+import { endRequest, isRetirement } from './requests.ts';
 
 const CAUSES = {
   new: 'the store is new',
@@ -35,6 +35,9 @@ const exempted = ({ facts }: Ledger): string[] => facts.get('fence.exempt')?.spl
 
 export const isExempt = (ledger: Ledger, pxe: string): boolean => exempted(ledger).includes(pxe);
 
+const isAskedByHand = (request: Request): boolean =>
+  isRetirement(request) || (request.kind === 'Restart' && request.renews === undefined);
+
 export function createFences(ledger: Ledger, peers: readonly PeerName[]): Fences {
   const { facts, boxes, requests, operations } = ledger;
   const causeAt = (peer: PeerName): FenceCause | undefined =>
@@ -56,8 +59,12 @@ export function createFences(ledger: Ledger, peers: readonly PeerName[]): Fences
         facts.set('fence.exempt', undefined);
         // Volumes may have been bound since.
         for (const kind of VOLUME_KINDS) facts.set(`listed.${kind}`, undefined);
+        // Nobody is there to repeat a retirement or a restart, so those wait for a confirmation too.
+        const isFailover = cause === 'takeOver' && facts.get('servedBy') !== undefined;
         for (const request of requests.all()) {
           if (request.kind === 'Upgrade') requests.put({ ...request, inherited: 'backup' });
+          else if (isFailover && isAskedByHand(request))
+            requests.put({ ...request, inherited: 'backup', confirmed: undefined });
           else if (request.kind !== 'Install') endRequest(ledger, request);
           else requests.put({ ...request, inherited: 'backup', command: undefined, confirmed: undefined });
         }

@@ -45,7 +45,7 @@ function withoutSecrets({ store }: Source, text: string): string {
   // A last good plan may hold a value that has been rotated since.
   const planned = [...store.plans.current().values()].flatMap(({ plan }) => Object.values(plan.secrets));
   const stored = store.secrets.names().map((name) => store.secrets.get(name) ?? {});
-  const values = [...planned, ...stored].flatMap((data) => Object.values(data));
+  const values = [...planned, ...stored, store.secrets.formerValues()].flatMap((data) => Object.values(data));
   const spellings = [...new Set(values)].flatMap(spellingsOf);
   const secrets: Secrets = { all: Object.fromEntries([...new Set(spellings)].entries()) };
   return hideTokens(redact(text.replace(K3S_TOKEN, '[secret]'), secrets));
