@@ -144,12 +144,12 @@ function peerConcerns(peer: PeerState, isServed: (pxe: string) => boolean): Conc
     const summary = 'another agent holds this site at the hub';
     return [{ level: 'fault', check, summary, detail: error, fix: TAKE_OVER }];
   }
-  // A site is meant to live without its uplink.
+  // A site works without its uplink, so that is only a warning.
   if (link === 'unreachable') {
     const level = check === 'hub' ? 'warning' : 'fault';
     return [{ level, check, summary: `no link to ${who}`, detail: error, fix }];
   }
-  // The objects of a PXE that is served are told of by its condition Ready.
+  // A PXE that is served reports its objects' errors in its condition Ready.
   const refusals = [...syncErrors, ...[...applyErrors].filter(([pxe]) => !isServed(pxe))];
   const detail = listed(refusals.map(([pxe, errors]) => `${pxe}: ${[errors].flat()[0]}`));
   const summary = `${who} refuses a write`;

@@ -35,7 +35,7 @@ export async function readConfig(flag: string | undefined): Promise<LoadedConfig
   const isDefault = flag === undefined && file === DEFAULT_CONFIG_PATH;
   const isAbsent = isDefault && !statSync(file, { throwIfNoEntry: false });
   const text = isAbsent ? '' : decodeText(await readBytes(file), file);
-  // A power cut, or a ">" in place of ">>", leaves an empty file. Taken at its word, it would serve no network.
+  // A power cut, or a ">" in place of ">>", leaves an empty file. With such a config, no network would be served.
   if (!isAbsent && !text.trim() && (await lastGoodOf(flag))?.source.text.trim())
     throw new Error(`${file}: the file is empty; write "{}" in it if every key is to have its default`);
   return { config: parseConfig(text, file), source: { file: resolve(file), text } };
@@ -87,10 +87,10 @@ export const faultyConfig = (problem: string): Concern => ({
   check: 'config',
   summary: 'the config is faulty, so the last good one is used',
   detail: problem,
-  fix: 'mend it, and run "systemctl reload pxelet"',
+  fix: 'correct the file, and run "systemctl reload pxelet"',
 });
 
-/** Looks at the file as it is now: an edit that is faulty, or that was never reloaded, seems to be in effect. */
+/** Looks at the file as it is now: a user may take a faulty edit, or one that was never reloaded, to be in effect. */
 export async function configConcerns(flag: string | undefined, running: Config): Promise<Concern[]> {
   // A pipe can be read only once.
   const file = configPath(flag);

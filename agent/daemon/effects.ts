@@ -80,12 +80,8 @@ export function createEffects(
   function staysFor(id: string): boolean {
     const [seat, operation] = [tenure && seatOf(id), store.operations.get(id)];
     if (!seat || !operation || !isAhead(operation) || !isOwn(seat)) return false;
-    if (!hasSuccessor())
-      return (
-        operation.sent === 0 &&
-        !!store.requests.get(operation.request.id) &&
-        !mayGoDown(seat, operation.request.id)
-      );
+    const { id: request } = operation.request;
+    if (!hasSuccessor()) return !!store.requests.get(request) && !mayGoDown(seat, request);
     tenure?.handOver();
     return true;
   }

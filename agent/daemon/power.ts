@@ -8,6 +8,7 @@ import { createSwitches } from '../power/switches.ts';
 import { seatOf } from '../site/boxes/identity.ts';
 import { autoAdopt } from '../site/edits/auto-adopt.ts';
 import { factsOf } from '../site/edits/facts.ts';
+import { requireServed } from '../site/edits/machines.ts';
 import { wipesOfMachines } from '../site/edits/wipes.ts';
 import { isOwnHost } from '../site/leadership.ts';
 import type { Adopt } from '../site/operations/answers.ts';
@@ -68,10 +69,9 @@ export function createPower(site: Site, lookEveryMs = 2000): Power {
       signal.addEventListener('abort', () => control === next && (control = undefined));
     },
     async act(name, action) {
-      const active = machines.index().byName.get(name);
-      if (!active) throw new Error(`no machine ${name} is served: "pxelet get machines" lists them`);
+      const active = requireServed(machines, name);
       if ((action === 'off' || action === 'cycle') && isOwnHost(active.machine))
-        throw new Error(`${name} is the agent's own host`);
+        throw new Error(`${name} is the agent's own host: shut it down or reboot it from its own shell`);
       const power = switches(active, { byHand: true });
       const [armed, state] = [isArmed(machines.decide(active)), await power.status()];
       const disk = armed

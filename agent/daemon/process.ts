@@ -95,7 +95,7 @@ function refuseOthersState(stateDir: string): void {
 async function reload(agent: Daemon, configFlag: string | undefined): Promise<Daemon> {
   const { log, config: current } = agent;
   const refuse = (error: unknown): undefined =>
-    void log.error({ error: messageOf(error) }, 'the new config is refused, and the old one stays');
+    void log.error({ error: messageOf(error) }, 'the new config is refused, and the old one stays in use');
   // By name, so that a file that has gone is an error and not an empty config.
   const loaded = await readConfig(configPath(configFlag)).catch(refuse);
   if (!loaded) return agent;

@@ -3,10 +3,10 @@ import { existsSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { digest } from '../lib/json.ts';
 
-/** On an answer of the control socket: what the command is to tell its user besides. */
+/** On an answer of the control socket: a note that the command prints on standard error. */
 export const NOTE_HEADER = 'pxelet-note';
 
-/** Linux cuts a longer one short without a word. */
+/** Linux silently truncates a longer one. */
 const MAX_SOCKET_PATH = 107;
 
 export function controlSocketPath(stateDir: string): string {

@@ -37,7 +37,7 @@ export function createSupervisor(log: Log, signal: AbortSignal, backoff = RESTAR
           Object.assign(part, { ready: true, error: undefined });
           started();
         });
-        if (!signal.aborted) throw new Error('it ended by itself');
+        if (!signal.aborted) throw new Error('it ended unexpectedly');
       } catch (error) {
         if (part.error !== messageOf(error))
           log.error({ part: part.name, error: messageOf(error) }, 'a part failed, and is restarted');

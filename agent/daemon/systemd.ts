@@ -1,11 +1,11 @@
-/** What the agent tells systemd, as sd_notify(3) describes it. Under no systemd, none of this does anything. */
+/** What the agent tells systemd, as sd_notify(3) describes it. Without systemd, it does nothing. */
 import { messageOf } from '../lib/errors.ts';
 import type { Log } from '../lib/log.ts';
 import { sendUnixDatagram } from '../lib/linux/sockets.ts';
 import type { Database } from '../site/store/database.ts';
 import { checkStoreAnswers } from '../site/store/integrity.ts';
 
-/** So that one late or lost sign of life is not fatal. */
+/** So that one late or lost keep-alive is not fatal. */
 const SIGNS_PER_TIMEOUT = 4;
 
 export function notify(state: 'READY' | 'RELOADING' | 'STOPPING' | 'WATCHDOG', log: Log): void {
@@ -17,7 +17,7 @@ export function notify(state: 'READY' | 'RELOADING' | 'STOPPING' | 'WATCHDOG', l
   }
 }
 
-/** Gives signs of life for as long as the event loop turns and the store answers. Returns how to stop. */
+/** Sends keep-alives for as long as the event loop runs and the store answers. Returns how to stop. */
 export function feedWatchdog(current: () => { db?: Database; log: Log }): () => void {
   const { WATCHDOG_USEC, WATCHDOG_PID = process.pid } = process.env;
   const timeoutMs = Number(WATCHDOG_USEC) / 1000;

@@ -35,7 +35,7 @@ export function periodicTasks(site: Site): Service {
       if (!failing)
         log.error(
           { error: messageOf(error) },
-          'cannot write the store; machines boot on, and no install starts',
+          'cannot write the store; machines still boot, but no install starts',
         );
       failing = true;
     }
@@ -60,7 +60,7 @@ export function periodicTasks(site: Site): Service {
     logOperations(site, signal);
     ready();
     site.resync();
-    // Whoever is waiting to boot comes first: a schedule loads the time zone data.
+    // A schedule loads the time zone data, which must not delay the first boots.
     await sleep(TICK_MS, signal);
     let awaited = nextResync();
     try {

@@ -18,10 +18,10 @@ import { serveUntilAborted } from '../../lib/http-server.ts';
 /** A reader that has stopped reading is dropped before it costs more than this. */
 const MAX_UNREAD_BYTES = 1 << 20;
 
-/** SQLite's own words, such as "disk I/O error", name neither the disk nor the way out. */
+/** SQLite's messages, such as "disk I/O error", name neither the disk nor the remedy. */
 function explain(error: unknown): string {
   if (!isDiskFault(error) || !codeOf(error)?.startsWith('SQLITE_')) return messageOf(error);
-  return `cannot write the store (${messageOf(error)}): make room on the disk of stateDir, or mend it, and try again`;
+  return `cannot write the store (${messageOf(error)}): make room on the disk of stateDir, or repair it, and try again`;
 }
 
 const ONLY_HERE =
@@ -111,7 +111,7 @@ export function controlHandler(agent: RunningAgent): RequestListener {
 
 export function serveControl(stateDir: string, listener: RequestListener): Service {
   async function serveAt(path: string, signal: AbortSignal, ready: () => void): Promise<void> {
-    // The folder keeps others out from the socket's first moment. The store's lock says that an old socket is dead.
+    // The folder's mode protects the socket from its creation. An old socket is stale, since this process has the store's lock.
     mkdirSync(dirname(path), { recursive: true });
     chmodSync(dirname(path), 0o700);
     rmSync(path, { force: true });

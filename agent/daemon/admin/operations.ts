@@ -87,7 +87,8 @@ export function operationsOf(agent: RunningAgent): Operations {
     confirm: (machines, pxe) => confirm(site, machines, pxe),
     deletePxe: (name) => deletePxe(site, name),
     deleteSecret(name) {
-      if (!store.secrets.delete(name)) throw new Error(`the store has no Secret ${name}`);
+      if (!store.secrets.delete(name))
+        throw new Error(`the store has no Secret ${name}: "pxelet get secrets" lists them`);
     },
     rollback: (pxe, revision) => rollback(site, pxe, revision),
     resolve: (pxe, take, field) => resolve(site, pxe, take, field),

@@ -5,7 +5,7 @@ import { isRebound, type Reply, send, targetOf, text } from '../../web/http.ts';
 import type { RunningAgent } from './agent.ts';
 import { snapshotsOf } from './snapshot.ts';
 
-/** The agent's descriptors are for machines. */
+/** Keeps file descriptors free for the boot services. */
 const MAX_CONNECTIONS = 64;
 
 /** The read-only admin port. The page and prom-client are loaded when they are first asked for. */

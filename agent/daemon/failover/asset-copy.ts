@@ -37,7 +37,7 @@ export const stampOf = ({ root }: Blobs): string =>
 export async function compareFiles(blobs: Blobs, store: AssetStore, theirs: string[]): Promise<Difference> {
   const [own, had] = [new Set(await filesOf(blobs)), new Set(theirs)];
   const others = theirs.filter((file) => !own.has(file));
-  // An image's file makes way for its pieces.
+  // An image's file is deleted once it has been unpacked into pieces.
   const isWanted = (file: string): boolean =>
     store.holds(file.slice(-64)) && !own.has(`receipts/${file.slice(-64)}`);
   return {
@@ -48,7 +48,7 @@ export async function compareFiles(blobs: Blobs, store: AssetStore, theirs: stri
 }
 
 function pathOf({ root }: Blobs, file: string): string {
-  if (!FILE.test(file)) throw new Error(`${file.slice(0, 80)} names no asset`);
+  if (!FILE.test(file)) throw new Error(`${file.slice(0, 80)} is not the name of an asset`);
   return join(root, file);
 }
 

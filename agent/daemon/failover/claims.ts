@@ -1,4 +1,4 @@
-/** An agent that serves says so by broadcast. That is how the others find it, and all they can go by while k3s is away. */
+/** An agent that serves says so by broadcast. That is how the others find it, and their only information while k3s is away. */
 import * as z from 'zod';
 import type { Links } from '../../api/link.ts';
 import type { Ipv4 } from '../../lib/ipv4.ts';

@@ -38,7 +38,7 @@ export async function startMember(initial: Config, log: Log, options: StartOptio
   const [leaving, closing] = [new AbortController(), new AbortController()];
   setMaxListeners(0, leaving.signal, closing.signal);
   const [roles, parts] = [createSupervisor(log, leaving.signal), createSupervisor(log, closing.signal)];
-  // The active agent tells of its networks itself.
+  // The active agent logs the state of its networks itself.
   const links = watchLinks(config.networks, { ...log, info: () => undefined, warn: () => undefined });
 
   let standby: Standby | undefined;
@@ -104,7 +104,7 @@ export async function startMember(initial: Config, log: Log, options: StartOptio
     [summary, standby] = [own.summary(), undefined];
   }
 
-  /** Until it must stop. A store that turns out to lack the Lease's epoch is fenced, by a new start. */
+  /** Serves until it must stop. If the store turns out to lack the Lease's epoch, it returns, and starts again fenced. */
   async function serve(signal: AbortSignal): Promise<void> {
     const ending = new AbortController();
     setMaxListeners(0, ending.signal);

@@ -109,7 +109,7 @@ export function startStandby({ config, identity, keeper, active, log }: Parts): 
     stopping.signal.addEventListener('abort', () => end('it is stopping'), { signal: ending.signal });
     const silence = setTimeout(end, SILENCE_MS, 'the active agent does not answer');
     const watch = setInterval(
-      () => active()?.agent === agent || end('the active agent has fallen silent'),
+      () => active()?.agent === agent || end('the active agent has stopped broadcasting'),
       LOOK_MS,
     );
     const ask = openChannel(address, cluster.failoverPort, { pin, seed }, ending.signal);

@@ -6,7 +6,7 @@
 import { LIMITS } from '../../api/limits.ts';
 import type { Clock } from '../../lib/clock.ts';
 
-/** The active agent answers a standby's question within this time, even if it has no news. */
+/** The active agent answers a standby's poll within this time, even if it has no news. */
 export const POLL_MS = 2000;
 /** A standby has this long to store a copy, and to ask again. */
 const ACK_MS = 3000;
@@ -60,7 +60,7 @@ export const generationOf = (epochs: string[]): number =>
 export function createStandbys(parts: Parts): Standbys {
   const { clock } = parts;
   const standbys = new Map<string, Standby>();
-  /** At first, too: the standbys of the last active agent have the present epoch. */
+  /** True at first too, because the last active agent's standbys have the present epoch and may not join this one. */
   let hasDropped = true;
   let epoch: { id: string; version: number } | undefined;
 
@@ -75,7 +75,7 @@ export function createStandbys(parts: Parts): Standbys {
       standbys.set(agent, { version: -1, dueMs: clock.monotonic() + ACK_MS });
     },
     asks(agent, version, assets) {
-      if (!standbys.has(agent)) throw new Error('the active agent has gone on without this standby');
+      if (!standbys.has(agent)) throw new Error('the active agent has dropped this standby after a timeout');
       standbys.set(agent, { version, assets, dueMs: clock.monotonic() + POLL_MS + ACK_MS });
     },
     answered(agent, bytes) {

@@ -1,4 +1,4 @@
-/** One turn of an agent at being active: it feeds its standbys, and holds back what they do not have yet. */
+/** One *term* of an agent as the active one: it sends copies to its standbys, and holds back replies until they have them. */
 import { randomBytes } from 'node:crypto';
 import type { IncomingMessage, RequestListener, ServerResponse } from 'node:http';
 import type { Config } from '../../api/config.ts';
@@ -91,7 +91,10 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
       return result;
     } catch (error) {
       if (isWritable)
-        log.error({ error: messageOf(error) }, 'cannot write the store, so the Lease does not count');
+        log.error(
+          { error: messageOf(error) },
+          'cannot write the store, so this agent acts as if it had no Lease',
+        );
       isWritable = false;
       return undefined;
     }
@@ -143,7 +146,8 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
 
   function advance(): void {
     const dropped = writing(() => standbys.review(hasLease())) ?? [];
-    for (const agent of dropped) log.warn({ standby: hostOf(agent) }, 'a standby has fallen silent');
+    for (const agent of dropped)
+      log.warn({ standby: hostOf(agent) }, 'a standby has timed out, and is dropped until it joins again');
     if (holdsLease() && standbys.epochDue()) keeper.wake();
     news.emit();
   }
@@ -177,7 +181,7 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
     log.info({ standby: hostOf(agent), merged: merged.slice(0, 20) }, 'a standby has joined');
   }
 
-  /** The question also tells which version the standby has on its disk. */
+  /** The request also tells which version the standby has on its disk. */
   async function sendStore(agent: string, query: URLSearchParams, response: ServerResponse): Promise<void> {
     const [has, assets] = [Number(query.get('has')), query.get('assets') ?? undefined];
     standbys.asks(agent, has, assets);

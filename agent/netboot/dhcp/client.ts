@@ -19,7 +19,7 @@ const RASPBERRY_PI: ClientPlatform = { ...OTHER_PLATFORM, board: 'Raspberry Pi' 
 const U_BOOT: ClientPlatform = { ...OTHER_PLATFORM, board: 'U-Boot' };
 
 /** Sub-options of 175, by which iPXE lists what it was built with. */
-export const IPXE_FEATURE = { http: 0x13, bzImage: 0x18, efi: 0x24 } as const;
+const IPXE_FEATURE = { http: 0x13, bzImage: 0x18, efi: 0x24 } as const;
 
 export function isProbe({ options }: Message): boolean {
   return textOption(options, OPTION.probe) === PROBE_MARK;
@@ -33,7 +33,7 @@ export function bootClientOf(request: Message): BootClient | undefined {
   const listed = options.get(OPTION.architecture);
   const type = listed && listed.length >= 2 ? listed.readUInt16BE() : Number(vendor?.[2] ?? 0);
   if (!vendor) {
-    // Firmware that speaks no PXE gets no file, but is worth a word. Some tells only an architecture.
+    // Firmware without PXE gets no file, but is reported. Some of it sends only an architecture.
     const platform = vendorClass.startsWith('U-Boot')
       ? U_BOOT
       : !PLATFORM_BY_TYPE.has(type) && OTHER_PLATFORM;

@@ -39,7 +39,7 @@ export function openLeaseWriter(store: LeaseStore, clock: Clock, log: Log, shari
       if (failedAt === undefined) {
         log.error(
           { error: messageOf(error) },
-          'cannot store leases; only known machines get one, from memory',
+          'cannot store leases; until the disk takes writes again, only listed machines get one',
         );
       }
       failedAt = clock.monotonic();

@@ -49,8 +49,8 @@ export interface Pool {
 export const OFFER_MS = 30_000;
 export const DECLINED_MS = 600_000;
 /** For a machine that waits for its reserved address, so that it soon asks again. */
-export const STOPGAP_LEASE_MS = 300_000;
-/** Strangers are MACs that no machine has. The rest of a range is kept for machines. */
+const STOPGAP_LEASE_MS = 300_000;
+/** Strangers are MACs that no PXE lists. The rest of a range is kept for machines. */
 const STRANGERS_SHARE = 3 / 4;
 export const MAX_STRANGERS = 10_000;
 const RECOUNT_MS = 1000;
@@ -246,5 +246,7 @@ function whyNone(link: Link, known: boolean, isApart: boolean): string {
   const name = `the range ${range.first}-${range.last}`;
   if (rangeOf(link).size === 0) return `${name} lies outside the subnet of ${link.network.interface}`;
   if (isApart) return `this agent's share of ${name} is used up: start the site's other agents`;
-  return known ? `${name} is used up` : `${name} has no room left for MACs that no machine has`;
+  return known
+    ? `${name} is used up`
+    : `${name} has no room left for unlisted MACs: list this one in a PXE, or widen the range`;
 }

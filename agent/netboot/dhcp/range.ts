@@ -3,7 +3,7 @@ import type { Mac } from '../../lib/mac.ts';
 import type { Link } from '../../api/link.ts';
 
 /** Bounds the time of a search for a free address. */
-export const MAX_RANGE_SIZE = 65_536;
+const MAX_RANGE_SIZE = 65_536;
 
 /** The part of a network's range that lies among the hosts of its subnet. It may be empty. */
 export interface Range {

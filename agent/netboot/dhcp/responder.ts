@@ -42,12 +42,12 @@ export type Respond = (packet: Buffer, from: Endpoint, port: Port) => Promise<vo
 export function newResponder({ boot, leaseWriter, clock, log, count, sharing }: ResponderParts): Respond {
   const pool = newPool(leaseWriter.bindings, boot, clock, sharing);
 
-  /** A fault on the boot side, such as a full disk, must not cost a machine its address. */
+  /** A machine gets its address even if choosing or recording its boot fails, as on a full disk. */
   function guarded<T>(call: () => T): T | undefined {
     try {
       return call();
     } catch (error) {
-      log.error({ error: messageOf(error) }, 'the boot side failed during a DHCP request');
+      log.error({ error: messageOf(error) }, 'cannot choose or record a boot for a DHCP request');
       return undefined;
     }
   }

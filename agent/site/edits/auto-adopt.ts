@@ -125,7 +125,7 @@ function addition(site: Site, pxe: StoredPxe, plan: Plan, rule: Rule, mac: Mac):
   return `autoAdopt.${last}, which is taken`;
 }
 
-/** Any box can claim a vendor and a model, so those do not earn it the server token. */
+/** Any box can claim a vendor and a model, so those alone do not get it the server token. */
 function whyInDoubt(
   { store, machines }: Site,
   plan: Plan,

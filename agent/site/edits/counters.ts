@@ -9,7 +9,7 @@ import { askAgain, pendingInstall } from '../requests/commands.ts';
 import { asksForInstall, declineUpgrade, nextCounters, spentCounter } from '../requests/counters.ts';
 import { isRetirement, isUpgrade, isWipe, upgradeOf, wipeOf } from '../requests/requests.ts';
 import { type Facts, pxeIn } from './facts.ts';
-import { requireMachine } from './machines.ts';
+import { requireMachine, requireServed } from './machines.ts';
 import type { Proposal } from './proposal.ts';
 import { pendingWipes, wipesOfMachines } from './wipes.ts';
 
@@ -64,8 +64,7 @@ export function cancelReinstall(facts: Facts, name: string): Proposal {
 export function restart(facts: Facts, names: string[]): Proposal {
   const { view } = facts;
   const asked = [...new Set(names)].map((name) => {
-    const active = view.index.byName.get(name);
-    if (!active) throw new Error(`no machine ${name} is served: "pxelet get machines" lists them`);
+    const active = requireServed(facts, name);
     if (!active.machine.power && !active.plan.spec.image)
       throw new Error(
         `${name} has no power control: give its entry a "power", or install it from spec.image`,

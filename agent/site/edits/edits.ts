@@ -108,7 +108,7 @@ export function siteEditor(site: Site): Editor {
     namespaces: ownNamespaces(site.config()),
     check: (...args) => checkEdit(site, ...args),
     commit({ edits, ...rest }) {
-      // Whoever applies again may have mended the server or the uplink.
+      // The download's server or the uplink may have been repaired before this apply.
       for (const { spec, applied } of edits)
         for (const source of applied ? sourcesOf(spec) : []) assets.retry(source);
       return commitEdits(site, edits, rest);

@@ -11,6 +11,7 @@ import type { Machine } from '../../api/pxe.ts';
 import { union } from '../../lib/collections.ts';
 import { type Mac, sharesMac } from '../../lib/mac.ts';
 import { boxesWithUuid } from '../boxes/identity.ts';
+import type { ActiveMachine } from '../boxes/machine-index.ts';
 import { nextCounters, spentCounter } from '../requests/counters.ts';
 import { setField } from '../merge/fields.ts';
 import type { Secrets } from '../../api/plan.ts';
@@ -32,6 +33,12 @@ export function requireMachine(facts: Facts, name: string): Found {
   const found = matches.find(({ pxe }) => pxe.name === holder) ?? matches[0];
   if (!found) throw new Error(`there is no machine ${name}: "pxelet get machines" lists them`);
   return found;
+}
+
+export function requireServed({ view }: Pick<Facts, 'view'>, name: string): ActiveMachine {
+  const active = view.index.byName.get(name);
+  if (!active) throw new Error(`no machine ${name} is served: "pxelet get machines" lists them`);
+  return active;
 }
 
 function refuseTaken(facts: Facts, machines: { name: string; macs: Mac[] }[], pxe: string): void {
@@ -128,7 +135,7 @@ export function adopt(facts: Facts, mac: Mac, given: AdoptOptions): Proposal {
   const pxe = named ?? (pxes.length === 1 ? pxes[0] : undefined);
   if (!pxe)
     throw new Error(
-      pxes.length ? `say which PXE with --pxe: ${pxes.join(', ')}` : 'there is no PXE yet: apply one first',
+      pxes.length ? `choose a PXE with --pxe: ${pxes.join(', ')}` : 'there is no PXE yet: apply one first',
     );
   const namesake = listings(facts).find(({ entry }) => entry.name === name && !entry.macs.includes(mac));
   if (namesake)

@@ -87,7 +87,7 @@ export function readResources(documents: unknown[], namespaces?: string[]): Reso
   return resources;
 }
 
-/** Without the annotations that kubectl and sync keep their own books in. */
+/** Without the annotations that kubectl and sync use for their own state. */
 export function localMetadata({ labels = {}, annotations = {} }: LocalMetadata): LocalMetadata {
   const own = Object.entries(annotations).filter(
     ([key]) => !key.startsWith(`${GROUP}/`) && !key.startsWith('kubectl.kubernetes.io/'),

@@ -23,7 +23,7 @@ export function retire(
   if (pxe.spec.policy === 'Always')
     throw new Error(`${name} has the policy Always, and no install: drain its Node and remove its entry`);
   if (isOwnHost(active.machine) || liveNodeOf(facts.view, seatOf(facts.view, active))?.own)
-    throw new Error(`${name} is the agent's own host`);
+    throw new Error(`${name} is the agent's own host: move the agent to another host first`);
   if (erases && !pxe.spec.image)
     throw new Error(`only the installer of spec.image can erase disks, and PXE ${pxe.name} has spec.boot`);
 

@@ -79,11 +79,7 @@ const digestWithoutCounters = (spec: RawSpec): string =>
  * An old counter would ask again for a reinstall that was cancelled, or cancel one that is asked for. So each machine
  * keeps its present one. `spent` gives the counter that a machine was last installed at.
  */
-export function keepCounters(
-  target: RawSpec,
-  current: RawSpec,
-  spent: (entry: MachineEntry) => number,
-): RawSpec {
+function keepCounters(target: RawSpec, current: RawSpec, spent: (entry: MachineEntry) => number): RawSpec {
   const present = machineEntries(current);
   const counters = machineEntries(target).map((entry) => {
     const now =

@@ -130,10 +130,11 @@ export function upgradesIn(
   known: ReadonlySet<string>,
 ): InPlace[] {
   const parsed = ledger.requests.all().some(({ kind }) => kind === 'Upgrade') && pxeSpec.safeParse(spec).data;
-  return (parsed && !parsed.suspend ? parsed.machines : []).flatMap((machine) => {
+  if (!parsed || parsed.suspend) return [];
+  return parsed.machines.flatMap((machine) => {
     const [box, active] = [boxOf(ledger, machine), view.index.byName.get(machine.name)];
     const request = box && upgradeOf(ledger, box);
-    if (!request || known.has(request.id) || !parsed) return [];
+    if (!request || known.has(request.id)) return [];
     const loses = active
       ? unkeptOf(view, { box, active: { ...active, machine, plan: { ...active.plan, spec: parsed } } })
       : [];

@@ -124,7 +124,7 @@ export function baseEntries(base: RawSpec): MachineEntry[] {
   });
 }
 
-/** Half an edit must not take effect. So a unit conflicts as a whole if each side has a change in it that the other lacks. */
+/** The fields of a unit are merged together. The unit conflicts as a whole if each side has a change in it that the other lacks. */
 function tornFields(
   shape: Shape,
   path: string[],

@@ -24,7 +24,7 @@ export function openBackup(file: string): Database {
   if (!existsSync(file) || !statSync(file).isFile()) throw new Error(`there is no file ${file}`);
   const snapshot = readSnapshot(file) ?? Buffer.alloc(0);
   const refuse = (why: string): Error =>
-    new Error(`${file} is no sound backup, so nothing was changed: ${why}`);
+    new Error(`${file} is not a valid backup, so nothing was changed: ${why}`);
   const damage = checkSnapshot(snapshot, file);
   if (damage.length > 0) throw refuse(damage.join('; '));
   const db = openSnapshot(snapshot);

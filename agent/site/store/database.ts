@@ -32,7 +32,7 @@ export function openDatabase(stateDir: string, log?: Log): Database {
     if (!snapshot) throw new Error(`cannot open the store ${path}: ${messageOf(error)}`, { cause: error });
     log?.error(
       { error: messageOf(error) },
-      'cannot write the store; machines boot on, and no install starts until the disk is mended and the agent reloaded',
+      'cannot write the store; machines still boot, but no install starts until the disk is repaired and the agent reloaded',
     );
     return openForReading(snapshot);
   }

@@ -1,4 +1,4 @@
-/** A spec names a path and not its content. So `rollback` needs to know what each path held, and to hold on to that. */
+/** A spec names a path and not its content. So `rollback` needs to know what each path held, and to keep those files. */
 import type { Asset, AssetSource } from '../../api/asset.ts';
 import { LIMITS } from '../../api/limits.ts';
 import type { Database } from './database.ts';

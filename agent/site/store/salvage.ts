@@ -21,7 +21,7 @@ function objectAt(text: string): unknown {
 
 /**
  * Searches the bytes of the files, because one bad page can keep SQLite from every row behind it. That also finds
- * older versions of a row, and a forgotten one: a record can only spare a disk. The caller checks each row's shape.
+ * older versions of a row, and a forgotten one: that is safe, since a record can only prevent a wipe. The caller checks each row's shape.
  */
 export function salvageRows(stateDir: string): unknown[] {
   const files = setAsideFolders(stateDir, 'damaged').flatMap((folder) => [

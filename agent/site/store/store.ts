@@ -22,7 +22,7 @@ import { type StepStore, stepStore } from './steps.ts';
 import { type SyncStore, syncStore } from './sync.ts';
 import { createTransactions, type Transactions } from './transactions.ts';
 
-/** The site's truth. */
+/** All that the site keeps on disk, but its assets. */
 export interface Store extends Ledger {
   pxes: PxeStore;
   appliedFiles: AppliedFileStore;

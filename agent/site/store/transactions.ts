@@ -40,7 +40,7 @@ const noChanges = (): Changes => ({
   facts: new Set(),
 });
 
-/** A commit that took longer than this has met a hiccup, which says little about the next. */
+/** A commit that took longer than this is an outlier, and does not lengthen the pause before the next. */
 const MAX_REST_MS = 250;
 
 /** The work of each takes about a millisecond. */

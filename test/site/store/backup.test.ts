@@ -46,7 +46,7 @@ test('the store of a running agent is refused to a restore and to a second agent
   expect(await failure('restore', backup)).toMatch(/stop it first/);
 });
 
-test('a file that is no sound backup changes nothing', async () => {
+test('a file that is not a valid backup changes nothing', async () => {
   expect(await boot(2)).toBe('image');
   await agent.kill();
   const bytes = readFileSync(backup);
@@ -61,7 +61,7 @@ test('a file that is no sound backup changes nothing', async () => {
   })) {
     writeFileSync(join(folder, name), content);
     expect(await failure('restore', join(folder, name))).toMatch(
-      name === 'newer' ? /upgrade pxelet/ : /no sound backup/,
+      name === 'newer' ? /upgrade pxelet/ : /not a valid backup/,
     );
   }
   expect(await failure('restore', join(folder, 'missing'))).toMatch(/there is no file/);

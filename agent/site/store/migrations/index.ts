@@ -15,7 +15,7 @@ import boxes from './013-boxes.ts';
 import operationLog from './014-operation-log.ts';
 
 /** The store's format is the count of these that it has run. A released one never changes. */
-export const MIGRATIONS: readonly (string | ((db: Sqlite.Database) => void))[] = [
+const MIGRATIONS: readonly (string | ((db: Sqlite.Database) => void))[] = [
   leases,
   assets,
   inventory,
