@@ -18,14 +18,15 @@ export interface OwnShare {
   others(): string[];
   /** Takes in the shares that a joining agent knows. If it has none, it gets half of this agent's. */
   admit(host: string, theirs: Shares): void;
-  /** For a host that has left the site. */
-  takeOver(host: string): void;
+  /** Takes over the share of each host that has been `gone` at every call for `waitMs`. */
+  takeAbandoned(gone: string[], nowMs: number, waitMs: number): void;
 }
 
 /** A host that replaces another of its name gets that one's share. */
 export function ownShare(facts: FactStore, self: string): OwnShare {
   const stored = sharesOf(facts);
   let shares: Shares = stored.length > 0 ? stored : Array.from({ length: PARTS }, () => [self, 0]);
+  let goneSinceMs = new Map<string, number>();
 
   function save(next: Shares): void {
     facts.set('shares', JSON.stringify(next));
@@ -45,6 +46,11 @@ export function ownShare(facts: FactStore, self: string): OwnShare {
       const given = hasShare ? [] : known.filter(([owner]) => owner === self).filter((_, at) => at % 2 === 1);
       save(known.map((part) => (given.includes(part) ? [host, part[1] + 1] : part)));
     },
-    takeOver: (host) => save(shares.map((part) => (part[0] === host ? [self, part[1] + 1] : part))),
+    takeAbandoned(gone, nowMs, waitMs) {
+      goneSinceMs = new Map(gone.map((host) => [host, goneSinceMs.get(host) ?? nowMs]));
+      for (const [host, sinceMs] of goneSinceMs)
+        if (nowMs - sinceMs > waitMs)
+          save(shares.map((part) => (part[0] === host ? [self, part[1] + 1] : part)));
+    },
   };
 }

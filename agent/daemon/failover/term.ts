@@ -11,6 +11,7 @@ import { isSameJson } from '../../lib/json.ts';
 import type { Log } from '../../lib/log.ts';
 import type { LeaseKeeper } from '../../peers/cluster/lease-keeper.ts';
 import { countEdits, noteExtras } from '../../site/edits/edit-counts.ts';
+import { repeatForget } from '../../site/edits/returned-boxes.ts';
 import { type Holdings, mergeHoldings } from '../../site/edits/returned.ts';
 import { createAgentKeys } from '../../site/installer/agent-keys.ts';
 import { type Database, writesOf } from '../../site/store/database.ts';
@@ -75,8 +76,6 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
   const news = createEmitter();
   const share = ownShare(facts, hostOf(identity));
   let learnLeases: ((leases: Lease[]) => Promise<boolean>) | undefined;
-  /** Since when each host with a share has been away, in this term. */
-  const awaySinceMs = new Map<string, number>();
   const leaseEpoch = (): string | undefined => keeper.seen()?.epoch;
   /** The epoch that the store was fenced for. */
   const forgiven = parts.isFenced ? [leaseEpoch() ?? []].flat() : [];
@@ -133,15 +132,10 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
 
   /** A server whose Node is gone has left the site. After one lease time, none of its leases is unknown here. */
   function takeAbandonedShares(): void {
-    const away = hostsAway();
+    const seesNodes = holdsLease() && store.nodes.get(hostOf(identity)) !== undefined;
+    const gone = seesNodes ? hostsAway().filter((host) => !store.nodes.get(host)) : [];
     const leaseTimeMs = Math.max(0, ...config.networks.map((network) => network.leaseTimeMs));
-    for (const host of share.others()) {
-      const sinceMs = (away.includes(host) ? awaySinceMs.get(host) : undefined) ?? clock.monotonic();
-      awaySinceMs.set(host, sinceMs);
-      const hasLeft = store.nodes.get(hostOf(identity)) && !store.nodes.get(host);
-      if (hasLeft && holdsLease() && clock.monotonic() - sinceMs > leaseTimeMs)
-        writing(() => share.takeOver(host));
-    }
+    if (isWritable) writing(() => share.takeAbandoned(gone, clock.monotonic(), leaseTimeMs));
   }
 
   function advance(): void {
@@ -172,6 +166,7 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
     signal.throwIfAborted();
     takeLaterCredential(config.stateDir, holdings.credential);
     const merged = mergeHoldings(site, holdings);
+    await repeatForget(site, holdings);
     // The first copy replaces the standby's store, which may be the only one with these leases.
     if (!(await learnLeases?.(holdings.leases))) throw new Error('the active agent cannot write its store');
     if (format < STORE_VERSION)

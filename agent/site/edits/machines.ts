@@ -144,7 +144,7 @@ export function adopt(facts: Facts, mac: Mac, given: AdoptOptions): Proposal {
   return addMachines(facts, pxe, [{ ...rest, name, macs: [mac] }]);
 }
 
-export function forget(site: Pick<Site, 'store' | 'machines'>, name: string): void {
+export function forget(site: Site, name: string): void {
   const { store } = site;
   const boxes = store.boxes.with(name).filter(({ system, declined }) => (system ?? declined) !== undefined);
   if (boxes.length === 0) throw new Error(`there is no install record of ${name}`);

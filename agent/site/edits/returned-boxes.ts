@@ -106,13 +106,22 @@ export function mergeCommands(site: Merger, theirs: HeldBoxes, host: string, ret
       else if (!own && isRetirement(request)) addRetirement(box, request as WipeRequest);
     }
   });
+}
 
-  for (const { machine, uid } of theirs.forgotten) {
-    if (!store.boxes.with(machine).some(({ system }) => system?.uid === uid)) continue;
+/** Call it after the merge of the PXEs, which may have removed the machine. */
+export async function repeatForget(
+  site: Site,
+  { forgotten, host }: HeldBoxes & { host: string },
+): Promise<void> {
+  for (const { machine, uid } of forgotten) {
+    if (!site.store.boxes.with(machine).some(({ system }) => system?.uid === uid)) continue;
+    // The last good plan serves the machine until then.
+    await site.planner.settled();
     try {
       forget(site, machine);
     } catch (error) {
-      note(machine, `"pxelet forget" was run on ${host}, and cannot be repeated: ${messageOf(error)}`);
+      const message = `"pxelet forget" was run on ${host}, and cannot be repeated: ${messageOf(error)}`;
+      site.machines.timeline.add(machine, 'waiting', message);
     }
   }
 }

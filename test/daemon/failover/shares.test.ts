@@ -143,7 +143,7 @@ test('when its share is used up, an agent that is alone still boots a box, and w
   expect(given.map(Boolean)).toEqual([true, true, false]);
   expect(c.lines).toMatchObject([{ reason: expect.stringContaining("start the site's other agents") }]);
   expect(await c.lease(mac(4), PXE_CLIENT)).toMatch(/^192/);
-  expect(c.lines.at(-1)!.msg).toContain('an absent agent may lease too');
+  expect(JSON.stringify(c.lines.at(-1))).toContain('an absent agent may lease too');
   pass(LEASE_MS);
   expect(await c.lease(mac(3))).toMatch(/^192/);
 });
@@ -158,4 +158,14 @@ test('an agent that takes over with an old store learns who was given a part of 
     agents.filter((agent) => agent.share().has(ip(`192.0.2.${at}`))),
   );
   expect(owners.map(({ length }) => length)).toEqual(Array(32).fill(1));
+});
+
+test('the share of a host is taken over once it has been gone for the whole wait', () => {
+  const share = ownShare(scratchLedger().facts, 'a');
+  for (const host of ['b', 'c']) share.admit(host, []);
+  share.takeAbandoned(['b', 'c'], 0, 100);
+  share.takeAbandoned(['b'], 50, 100);
+  expect(share.others()).toEqual(['b', 'c']);
+  share.takeAbandoned(['b', 'c'], 101, 100);
+  expect(share.others()).toEqual(['c']);
 });

@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { systemClock as clock } from '../../../agent/lib/clock.ts';
 import { countEdits } from '../../../agent/site/edits/edit-counts.ts';
+import { repeatForget } from '../../../agent/site/edits/returned-boxes.ts';
 import { holdingsOf, mergeHoldings } from '../../../agent/site/edits/returned.ts';
 import { openConflicts } from '../../../agent/site/merge/conflicts.ts';
 import { createFences } from '../../../agent/site/requests/fences.ts';
@@ -201,7 +202,9 @@ test.each([
 const WITH_CLUSTER = { cluster: { kubeconfig: '/none' } };
 const counting = async ({ store, signal }: ReturnType<TestSite['site']>) => countEdits(store, signal);
 const mergeInto = async (active: TestSite, returned: TestSite) => {
-  mergeHoldings(active.site(), JSON.parse(JSON.stringify(holdingsOf(returned.site().store))));
+  const holdings = JSON.parse(JSON.stringify(holdingsOf(returned.site().store)));
+  mergeHoldings(active.site(), holdings);
+  await repeatForget(active.site(), holdings);
   await active.site().planner.settled();
 };
 const copyFiles = (from: TestSite, to: TestSite) =>
@@ -348,7 +351,7 @@ test.each([
   const see = (site: TestSite, names: string[]) =>
     site.seeCluster(
       [{ name: 'node-1', uid: 'u', ready: false } as never],
-      names.map((name) => ({ kind: 'PersistentVolume', name, node: 'node-1' }) as never),
+      names.map((name) => ({ kind: 'PersistentVolume', name, node: 'node-1', of: name })),
     );
   see(active, ['a']);
   await active.ask().reinstall('node-1');
