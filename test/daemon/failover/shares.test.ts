@@ -57,10 +57,12 @@ test('no address is leased twice, in whatever order the agents lose power and re
   let [leased, reused] = [0, 0];
   for (let seed = 1; seed <= 12; seed++) {
     const dice = createDice(seed);
-    const { agents, start, replicate, pass, active } = threeAgents('192.0.2.100-192.0.2.115');
+    const { agents, start, replicate, pass, active } = threeAgents('192.0.2.100-192.0.2.131');
     await start(agents[0], agents[1], agents[2]);
     /** What the clients believe. A client that is switched off keeps its lease. */
     const holders = new Map<string, { client: string; untilMs: number }>();
+    /** Each client asks for the address that an agent which was off is least likely to know of. */
+    let newest: string | undefined;
     const heldBy = (client: string) =>
       [...holders].find(([, one]) => one.client === client && one.untilMs > active().time.wall)?.[0];
 
@@ -71,10 +73,15 @@ test('no address is leased twice, in whatever order the agents lose power and re
         expect(before.untilMs, `seed ${seed}, ${address}`).toBeLessThanOrEqual(active().time.wall);
         reused++;
       }
+      // A client has one address at a time.
+      for (const one of holders.values()) if (one.client === client) one.untilMs = 0;
+      if (before?.client !== client) newest = address;
       holders.set(address, { client, untilMs: active().time.wall + LEASE_MS });
       leased++;
     }
-    const ask = async (client: string) => acknowledged(client, await active().lease(client));
+    async function ask(client: string) {
+      acknowledged(client, await active().lease(client, { requested: newest }));
+    }
     async function renew(client: string) {
       const ciaddr = heldBy(client);
       const reply = ciaddr ? await active().send(message('request', client, { ciaddr })) : undefined;
@@ -86,16 +93,16 @@ test('no address is leased twice, in whatever order the agents lose power and re
       holders.get(ciaddr)!.untilMs = 0;
       await active().send(message('release', client, { ciaddr }));
     }
-    // No agent serves for a whole lease time, after which it would turn to its last resort.
+    // Time passes only here, so no agent serves for a lease time and turns to its last resort.
     async function cutPower() {
       pass(dice.between(0, 40) * 60_000);
       const first = dice.pick(agents);
-      await start(first, ...agents.filter((agent) => agent !== first && dice.between(0, 2) > 0));
+      await start(first, ...agents.filter((agent) => agent !== first && dice.chance(0.6)));
     }
 
     const events = [ask, ask, renew, renew, release, cutPower];
     for (let step = 0; step < 400; step++) {
-      await dice.pick(events)(mac(dice.between(1, 16)));
+      await dice.pick(events)(mac(Math.floor(step / 10) + dice.between(1, 6)));
       await active().leaseWriter().tidy();
       replicate();
     }
