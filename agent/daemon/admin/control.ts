@@ -18,10 +18,10 @@ import { serveUntilAborted } from '../../lib/http-server.ts';
 /** A reader that has stopped reading is dropped before it costs more than this. */
 const MAX_UNREAD_BYTES = 1 << 20;
 
-/** SQLite's own words, such as "disk I/O error", name neither the disk nor the way out. */
+/** SQLite's messages, such as "disk I/O error", name neither the disk nor the remedy. */
 function explain(error: unknown): string {
   if (!isDiskFault(error) || !codeOf(error)?.startsWith('SQLITE_')) return messageOf(error);
-  return `cannot write the store (${messageOf(error)}): make room on the disk of stateDir, or mend it, and try again`;
+  return `cannot write the store (${messageOf(error)}): make room on the disk of stateDir, or repair it, and try again`;
 }
 
 const ONLY_HERE =
@@ -72,17 +72,25 @@ export function controlHandler(agent: RunningAgent): RequestListener {
     const { tenure, store } = site;
     if (!tenure) return work();
     const [writes, done] = [writesOf(agent.db), new AbortController()];
-    const open = store.requests.all();
+    const openIds = (): string =>
+      store.requests
+        .all()
+        .map(({ id }) => id)
+        .join();
+    const before = openIds();
     let isEdit = false;
-    store.onCommit(({ pxes, secrets }) => (isEdit ||= pxes.size + secrets.size > 0), done.signal);
+    store.onCommit(
+      ({ pxes, pins, secrets }) => (isEdit ||= pxes.size + pins.size + secrets.size > 0),
+      done.signal,
+    );
     const result = await work().finally(() => done.abort());
     if (writesOf(agent.db) === writes) return result;
     const isShared = await tenure.replicated().then(
       () => tenure.holdsLease() || tenure.successors().length > 0,
       () => false,
     );
-    // A retirement, or one machine's upgrade, is cancelled with no edit.
-    isEdit ||= open.some(({ id }) => !store.requests.get(id));
+    // Asking for a retirement, and cancelling it or one machine's upgrade, changes no PXE.
+    isEdit ||= openIds() !== before;
     if (isEdit && !isShared) response.setHeader(NOTE_HEADER, ONLY_HERE);
     return result;
   }
@@ -103,7 +111,7 @@ export function controlHandler(agent: RunningAgent): RequestListener {
 
 export function serveControl(stateDir: string, listener: RequestListener): Service {
   async function serveAt(path: string, signal: AbortSignal, ready: () => void): Promise<void> {
-    // The folder keeps others out from the socket's first moment. The store's lock says that an old socket is dead.
+    // The folder's mode protects the socket from its creation. An old socket is stale, since this process has the store's lock.
     mkdirSync(dirname(path), { recursive: true });
     chmodSync(dirname(path), 0o700);
     rmSync(path, { force: true });

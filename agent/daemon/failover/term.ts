@@ -1,4 +1,4 @@
-/** One turn of an agent at being active: it feeds its standbys, and holds back what they do not have yet. */
+/** One *term* of an agent as the active one: it sends copies to its standbys, and holds back replies until they have them. */
 import { randomBytes } from 'node:crypto';
 import type { IncomingMessage, RequestListener, ServerResponse } from 'node:http';
 import type { Config } from '../../api/config.ts';
@@ -10,7 +10,9 @@ import { messageOf } from '../../lib/errors.ts';
 import { isSameJson } from '../../lib/json.ts';
 import type { Log } from '../../lib/log.ts';
 import type { LeaseKeeper } from '../../peers/cluster/lease-keeper.ts';
-import { countEdits, type Holdings, mergeHoldings } from '../../site/edits/returned.ts';
+import { countEdits, noteExtras } from '../../site/edits/edit-counts.ts';
+import { repeatForget } from '../../site/edits/returned-boxes.ts';
+import { type Holdings, mergeHoldings } from '../../site/edits/returned.ts';
 import { createAgentKeys } from '../../site/installer/agent-keys.ts';
 import { type Database, writesOf } from '../../site/store/database.ts';
 import type { Lease } from '../../site/store/leases.ts';
@@ -23,6 +25,7 @@ import { jsonOf } from './channel.ts';
 import { hostOf } from './claims.ts';
 import { readHubFiles, takeLaterCredential, withShared } from './hub-files.ts';
 import { epochsOf, packCopy, serversOf, summaryOf } from './replica.ts';
+import { ownShare, type Shares } from './shares.ts';
 import { createStandbys, generationOf, isCurrent, POLL_MS } from './standbys.ts';
 
 export const ASSETS_HEADER = 'pxelet-assets';
@@ -35,6 +38,7 @@ const CATCH_UP_MS = 60_000;
 /** What a standby sends before its first copy. */
 export interface Joining extends Holdings {
   credential?: string;
+  shares: Shares;
 }
 
 export interface ActiveTerm extends Term {
@@ -69,7 +73,9 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
   const { facts } = store;
   const config = withShared(parts.config, facts);
   const blobs = openBlobs(config.stateDir);
-  const [news, othersLeases] = [createEmitter(), createEmitter<Lease[]>()];
+  const news = createEmitter();
+  const share = ownShare(facts, hostOf(identity));
+  let learnLeases: ((leases: Lease[]) => Promise<boolean>) | undefined;
   const leaseEpoch = (): string | undefined => keeper.seen()?.epoch;
   /** The epoch that the store was fenced for. */
   const forgiven = parts.isFenced ? [leaseEpoch() ?? []].flat() : [];
@@ -84,7 +90,10 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
       return result;
     } catch (error) {
       if (isWritable)
-        log.error({ error: messageOf(error) }, 'cannot write the store, so the Lease does not count');
+        log.error(
+          { error: messageOf(error) },
+          'cannot write the store, so this agent acts as if it had no Lease',
+        );
       isWritable = false;
       return undefined;
     }
@@ -110,14 +119,29 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
   const pin = writing(() =>
     store.transaction(() => {
       facts.set('servedBy', identity);
+      noteExtras(store);
       facts.set('displacedBy.cluster', undefined);
       return createAgentKeys(facts).current().pin;
     }),
   );
 
+  function hostsAway(): string[] {
+    const present = standbys.inStep().map(hostOf);
+    return share.others().filter((host) => !present.includes(host));
+  }
+
+  /** A server whose Node is gone has left the site. After one lease time, none of its leases is unknown here. */
+  function takeAbandonedShares(): void {
+    const seesNodes = holdsLease() && store.nodes.get(hostOf(identity)) !== undefined;
+    const gone = seesNodes ? hostsAway().filter((host) => !store.nodes.get(host)) : [];
+    const leaseTimeMs = Math.max(0, ...config.networks.map((network) => network.leaseTimeMs));
+    if (isWritable) writing(() => share.takeAbandoned(gone, clock.monotonic(), leaseTimeMs));
+  }
+
   function advance(): void {
     const dropped = writing(() => standbys.review(hasLease())) ?? [];
-    for (const agent of dropped) log.warn({ standby: hostOf(agent) }, 'a standby has fallen silent');
+    for (const agent of dropped)
+      log.warn({ standby: hostOf(agent) }, 'a standby has timed out, and is dropped until it joins again');
     if (holdsLease() && standbys.epochDue()) keeper.wake();
     news.emit();
   }
@@ -142,14 +166,17 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
     signal.throwIfAborted();
     takeLaterCredential(config.stateDir, holdings.credential);
     const merged = mergeHoldings(site, holdings);
-    othersLeases.emit(holdings.leases);
+    await repeatForget(site, holdings);
+    // The first copy replaces the standby's store, which may be the only one with these leases.
+    if (!(await learnLeases?.(holdings.leases))) throw new Error('the active agent cannot write its store');
     if (format < STORE_VERSION)
       throw new Error('the active agent runs a newer pxelet, whose store this one cannot open');
     standbys.join(agent);
+    share.admit(hostOf(agent), holdings.shares);
     log.info({ standby: hostOf(agent), merged: merged.slice(0, 20) }, 'a standby has joined');
   }
 
-  /** The question also tells which version the standby has on its disk. */
+  /** The request also tells which version the standby has on its disk. */
   async function sendStore(agent: string, query: URLSearchParams, response: ServerResponse): Promise<void> {
     const [has, assets] = [Number(query.get('has')), query.get('assets') ?? undefined];
     standbys.asks(agent, has, assets);
@@ -190,7 +217,12 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
     expectsSuccessor: () => clock.monotonic() - successorSeenMs < CATCH_UP_MS,
     handOver: parts.handOver,
     withShared: () => config,
-    onOthersLeases: othersLeases.on,
+    dhcp: {
+      replicated,
+      allInStep: () => hostsAway().length === 0,
+      isOwn: (address) => share.has(address),
+      onOthersLeases: (learn) => void (learnLeases = learn),
+    },
     isCurrent: isStoreCurrent,
     // Another agent may have had the Lease since this one began its epoch.
     epochDue: () => (isStoreCurrent() ? standbys.epochDue() : undefined),
@@ -198,6 +230,7 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
       const files = readHubFiles(config);
       if (!isSameJson(files, hub)) [hub, hubVersion] = [files, hubVersion + 1];
       advance();
+      takeAbandonedShares();
       if (successors().length === 0) return;
       successorSeenMs = clock.monotonic();
       if (!isWritable) parts.handOver();

@@ -88,6 +88,7 @@ function decideWipe(view: View, subject: Wiping): Decision {
   // A blank disk may be installed despite these holds, unless that would delete a Ready Node.
   const isDoubted =
     !request.found &&
+    !(request.kind === 'Erase' && request.inherited) &&
     holds.every(({ id }) => id === INHERITED || (id === NO_LEASE && !box.system)) &&
     !oldNodesOf(view, box, active.machine.name).some(({ ready }) => ready);
   const [only, another] = holds.filter(({ id }) => id !== NO_LEASE);

@@ -6,6 +6,8 @@ import type { Database } from './database.ts';
 export interface Changes {
   /** PXEs whose spec or conflicts changed. */
   pxes: Set<string>;
+  /** PXEs whose pins changed. */
+  pins: Set<string>;
   secrets: Set<string>;
   /** Machines whose box, request, operation or Node changed. */
   machines: Set<string>;
@@ -32,12 +34,13 @@ export interface Transactions {
 
 const noChanges = (): Changes => ({
   pxes: new Set(),
+  pins: new Set(),
   secrets: new Set(),
   machines: new Set(),
   facts: new Set(),
 });
 
-/** A commit that took longer than this has met a hiccup, which says little about the next. */
+/** A commit that took longer than this is an outlier, and does not lengthen the pause before the next. */
 const MAX_REST_MS = 250;
 
 /** The work of each takes about a millisecond. */
