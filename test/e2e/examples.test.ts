@@ -144,15 +144,12 @@ const yamlBlocksOf = (doc: string) =>
     text.replace(/ssh-ed25519 AAAA…/, SSH_KEY),
   );
 
-test("the README's PXE is an example, and has twelve lines", () => {
-  const withoutHeading = (text: string) =>
-    text
-      .replace(/^#.*\n/gm, '')
-      .trim()
-      .split('\n');
-  const lines = withoutHeading(yamlBlocksOf('README.md')[0]);
-  expect(lines).toEqual(withoutHeading(readFileSync(join(EXAMPLES, 'disk-image.yaml'), 'utf8')));
-  expect(lines).toHaveLength(12);
+test("the README's PXE is an example with an SSH key, and has twelve lines", () => {
+  const [text] = yamlBlocksOf('README.md');
+  const example = parse(readFileSync(join(EXAMPLES, 'disk-image.yaml'), 'utf8'));
+  example.spec.image.sshKeys = [`${SSH_KEY} you@example.com`];
+  expect(pxeResource.parse(parse(text))).toEqual(pxeResource.parse(example));
+  expect(text.trim().split('\n')).toHaveLength(12);
 });
 
 /** Each machine's config.yaml. */
