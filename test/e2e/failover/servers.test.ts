@@ -30,7 +30,7 @@ import {
   SERVING,
   servingNow,
   settled,
-} from '../failover/agents.ts';
+} from './agents.ts';
 import { type ScriptedNode, scriptedNode } from '../scripted-node.ts';
 
 const NAMES = ['box-1', 'box-2', 'box-3'];
