@@ -1,6 +1,6 @@
 /**
  * Three built agents that share one API server, and a hub. The tests run in order on one site.
- * failover-servers.test.ts has agents that go down together with their etcd members.
+ * ../failover/servers.test.ts has agents that go down together with their etcd members.
  */
 import { createHash } from 'node:crypto';
 import { once } from 'node:events';
