@@ -3,13 +3,13 @@ import { defineConfig } from 'vitest/config';
 
 /** Run one with `npm test -- --project NAME`. */
 const BOOT = ['test/e2e/boot/**/*.test.ts'];
-/** Installs, upgrades, fallbacks and failover, which take minutes each. CI runs them after `npm test`. */
+/** Each takes minutes. CI runs them after `npm test`. */
 const SLOW = [
-  'test/e2e/boot/{demo-cluster,installer,own-system,upgrade}.test.ts',
-  'test/e2e/failover/servers.test.ts',
-  'test/e2e/release/format-12.test.ts',
-  'test/e2e/three-servers.test.ts',
-  'test/peers/sync/crash.test.ts',
+  'test/e2e/boot/{demo-cluster,firmware,installer,own-system,upgrade}.test.ts',
+  'test/e2e/failover/*.test.ts',
+  'test/e2e/{faults,three-servers,release/format-12,wipes/histories}.test.ts',
+  'test/hub/{crash,helpdesk,page/page,rollout-histories}.test.ts',
+  'test/peers/{hub/absence,sync/crash,sync/model}.test.ts',
 ];
 /** Too long for CI, so only `npm run test:long` runs them. */
 const LONG = ['test/e2e/long/**/*.test.ts'];

@@ -56,8 +56,10 @@ export const TEST_PACKAGES: Packages = {
   'isc-dhcp-client': 'dhclient',
   'isc-dhcp-relay': 'dhcrelay',
   mmdebstrap: 'mmdebstrap',
+  netbase: '/etc/services',
   nftables: 'nft',
   openipmi: 'ipmi_sim',
+  'openssh-client': 'ssh-keygen',
   procps: 'ps',
   // Debian 12 ships promtool with the server.
   [DEBIAN === '12' ? 'prometheus' : 'promtool']: 'promtool',
