@@ -155,6 +155,16 @@ describe('rollback', () => {
   });
 });
 
+// A site from a USB stick has its files only in the store, and an undo at the hub is an ordinary edit there.
+test('an edit may go back to the earlier path, although its file is gone', async () => {
+  const { site, apply } = await serving();
+  remove(site, 'kernel');
+  await apply({ boot: BAD });
+  await later(site);
+  await apply();
+  expect([site.ready().status, await booted(site)]).toEqual(['True', 'kernel']);
+});
+
 describe('an emptied file', () => {
   test.each([
     ['kernel', 'spec.boot.kernel'],

@@ -137,6 +137,8 @@ export async function collect(store: Store, assets: Assets, peers: PeerName[]): 
   }
   const specs = store.pxes.list().flatMap(({ deleted, spec }) => (deleted ? [] : [spec]));
   const plans = store.plans.collect(store.boxes.all().flatMap(({ system }) => system?.grant?.plan ?? []));
+  // For `rollback`, and for an edit that names the path again. A site from a USB stick has no file there.
+  const earlier = store.pxes.names().flatMap((name) => [...(store.images.past(name).at(-1)?.files ?? [])]);
   await assets.retain({
     // `spec.image` names no asset but the disk image.
     sources: specs.flatMap((spec) => sourcesOf({ ...spec, image: undefined })),
@@ -144,12 +146,8 @@ export async function collect(store: Store, assets: Assets, peers: PeerName[]): 
       Object.entries(plan).flatMap(([field, asset]) => (field === IMAGE_FIELD ? [] : asset)),
     ),
     images: {
-      sources: specs.flatMap(({ image }) => sourcesIn(image)),
-      assets: [
-        ...plans.flatMap((plan) => plan[IMAGE_FIELD] ?? []),
-        // For `rollback`.
-        ...store.pxes.names().flatMap((name) => [...(store.images.past(name).at(-1)?.files.values() ?? [])]),
-      ],
+      sources: [...specs.flatMap(({ image }) => sourcesIn(image)), ...earlier.map(([path]) => ({ path }))],
+      assets: [...plans.flatMap((plan) => plan[IMAGE_FIELD] ?? []), ...earlier.map(([, asset]) => asset)],
     },
   });
 }
