@@ -92,6 +92,7 @@ function hubEnrollCommand(parent: Command): void {
           );
           printAs('yaml', kubeconfig);
           warn(`site/${site} enrolled. Run "pxelet setup --hub FILE" there before ${expiresAt}.`);
+          if (!wasEnrolled) warn(`For blank boxes, make a USB stick instead: "pxelet media --site ${site}".`);
           if (wasEnrolled && options.replace) warn('Its earlier credentials no longer work.');
           else if (wasEnrolled)
             warn(
