@@ -34,11 +34,7 @@ export async function readSiteModel(
     machines: machines.map(({ metadata: { name }, spec: { pxe = '', macs, address }, status }) =>
       rowOf({ name, pxe, macs, address, power: powerOf.get(name) }, status),
     ),
-    // A site reports lastSeen only to the hour.
-    boxes: discovered.map(({ firmware, interface: link, ...box }) => ({
-      ...box,
-      lastSeen: Math.max(box.firstSeen, box.lastSeen),
-    })),
+    boxes: discovered.map(({ firmware, interface: link, ...box }) => box),
     pxes: pxes.map(({ metadata: { name }, status: { conditions, machines } }) => ({
       name,
       conditions,

@@ -77,7 +77,8 @@ function discoveredOf({ spec: { macs, uuid, arch = '-' }, status }: MachineView)
     firmware: '-',
     interface: '-',
     firstSeen,
-    lastSeen,
+    // A site reports lastSeen only to the hour.
+    lastSeen: Math.max(firstSeen, lastSeen),
     hardware: status.hardware,
     adoption: status.adoption,
   }));
