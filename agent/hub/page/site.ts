@@ -31,11 +31,7 @@ export async function readSiteModel(
     machines: machines.map(({ metadata: { name }, spec: { pxe = '', macs, address }, status }) =>
       rowOf({ name, pxe, macs, address, power: powerOf.get(name) }, status),
     ),
-    // A site reports lastSeen only to the hour.
-    boxes: discovered.map(({ firmware, interface: link, ...box }) => ({
-      ...box,
-      lastSeen: Math.max(box.firstSeen, box.lastSeen),
-    })),
+    boxes: discovered.map(({ firmware, interface: link, ...box }) => box),
     pxes: pxeSummaries(copy),
     conflicts: conflictsOf(copy),
     downloads: pxes.flatMap(({ metadata, status }) =>
