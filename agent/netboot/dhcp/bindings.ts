@@ -12,6 +12,8 @@ export interface Binding {
   machine: string | undefined;
   /** By the monotonic clock, so that setting the date neither ends nor prolongs it. */
   endsAt: number;
+  /** Of an ended lease that now names NOBODY: the client that had it. It is not stored. */
+  formerMac?: Mac;
 }
 
 /** The MAC of an ended lease that only blocks its address, and gives no client a right to it. */
@@ -69,7 +71,10 @@ export function newBindings(clock: Clock, allInStep?: () => boolean): Bindings {
   /** It takes two sweeps, so that no other agent honours the lease by the time that its address is free. */
   function forget(binding: Binding): void {
     if (binding.mac === NOBODY) drop(binding.address);
-    else put({ ...binding, mac: NOBODY, machine: undefined });
+    else {
+      const formerMac = binding.kind === 'lease' ? binding.mac : undefined;
+      put({ ...binding, mac: NOBODY, machine: undefined, formerMac });
+    }
   }
 
   return {

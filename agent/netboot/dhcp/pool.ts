@@ -116,8 +116,12 @@ export function newPool(
       dynamicIn(link),
       sharing?.allInStep() === false ? sharing.isOwn : undefined,
     ];
-    const fits = (address: Ipv4): boolean =>
-      inThisRange(address) && (!isOwn || isOwn(address)) && !bindings.endedAt(address);
+    function fits(address: Ipv4): boolean {
+      const ended = bindings.endedAt(address);
+      // A client that has released its address at a reboot gets it again.
+      const isFree = isOwn ? isOwn(address) && !ended : !ended || ended.formerMac === mac;
+      return isFree && inThisRange(address);
+    }
     const offered = bindings.of(mac, link.subnet).find(({ address }) => fits(address));
     if (offered) return offered.address;
     if (!hasRoom(mac, link)) return undefined;

@@ -127,6 +127,28 @@ test('a client keeps its address at an agent that is alone, also after its lease
   expect([addresses.includes(undefined), await leaseAll(agents[2])]).toEqual([false, addresses]);
 });
 
+test('a client that has just released its address gets it again, and no other client does', async () => {
+  const { agents, start } = threeAgents('192.0.2.100-192.0.2.199');
+  const [a] = agents;
+  await start(a, agents[1], agents[2]);
+  const address = await a.lease(mac(1));
+  await a.send(message('release', mac(1), { ciaddr: address }));
+  await a.leaseWriter().tidy();
+  expect(await a.lease(mac(2), { requested: address })).not.toBe(address);
+  expect(await a.lease(mac(1))).toBe(address);
+});
+
+test('the offer of an ended lease is honoured after a tidying, on a site of one box', async () => {
+  const { agents, start, pass } = threeAgents('192.0.2.100-192.0.2.199');
+  const [a] = agents;
+  const requested = await a.lease(mac(1));
+  pass(2 * LEASE_MS);
+  await start(a);
+  expect((await a.send(message('discover', mac(1))))?.yiaddr).toBe(requested);
+  await a.leaseWriter().tidy();
+  expect((await a.send(message('request', mac(1), { requested, server: SERVER })))?.type).toBe('ack');
+});
+
 test('an address whose lease has reached no standby is not leased again by its owner', async () => {
   const { agents, start, replicate } = threeAgents('192.0.2.100-192.0.2.199');
   const [a, b, c] = agents;
