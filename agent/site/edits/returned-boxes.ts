@@ -56,10 +56,15 @@ export function mergeRecords(
       own?.kind === 'Install' && request.kind === 'Install' && own.reinstall === request.reinstall;
     return isSame && own.upgrade === request.upgrade ? own.id : [];
   });
+  const retirements = store.requests.all().flatMap((request) => (isRetirement(request) ? request.id : []));
   machines.learn(
-    records
-      .filter(isCredible)
-      .map((record) => ({ ...record, ended: record.ended?.filter((id) => !askedAgain.includes(id)) })),
+    records.flatMap((record): BoxRecord | [] => {
+      const { machine, macs, ended = [] } = record;
+      if (isCredible(record)) return { ...record, ended: ended.filter((id) => !askedAgain.includes(id)) };
+      // No install ends a retirement, so its cancellation counts even if the install does not.
+      const cancelled = ended.filter((id) => retirements.includes(id));
+      return cancelled.length > 0 ? { machine, macs, ended: cancelled } : [];
+    }),
   );
 }
 

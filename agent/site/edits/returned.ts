@@ -2,6 +2,7 @@
 import { isDeepStrictEqual as same } from 'node:util';
 import type { Asset } from '../../api/asset.ts';
 import { type RawSpec, specDigest } from '../../api/spec.ts';
+import type { SecretOrigin } from '../../api/status.ts';
 import type { ImportedFile } from '../../assets/catalog.ts';
 import { digest } from '../../lib/json.ts';
 import { extrasOf, splitExtras } from '../merge/extras.ts';
@@ -48,8 +49,8 @@ interface HeldPxe extends Pick<StoredPxe, 'name' | 'spec' | 'deleted'> {
 interface HeldSecret {
   name: string;
   dot: Dot;
-  /** False if the value in use is a peer's, which still has it. */
-  isLocal: boolean;
+  /** Of the value in use. A peer still has its own, and the hub's is in use only where the site has none. */
+  source: SecretOrigin['source'];
   data?: Record<string, string>;
   rivals: Rival[];
 }
@@ -97,7 +98,7 @@ export function holdingsOf(store: Store): Holdings {
     secrets: [...new Set([...secrets.names(), ...editedNames(store, 'secrets')])].map((name) => ({
       name,
       dot: dotOf(store, 'secrets', name),
-      isLocal: (secrets.originOf(name)?.source ?? 'site') === 'site',
+      source: secrets.originOf(name)?.source ?? 'site',
       data: secrets.get(name),
       rivals: rivals.of('secrets', name),
     })),
@@ -146,7 +147,7 @@ export function mergeHoldings(site: Merger, theirs: Holdings): string[] {
   const { isNews, isLater } = comparison;
   const pxes = theirs.pxes.filter(({ name, dot }) => isNews(dot, dotOf(store, 'pxes', name)));
   const secrets = theirs.secrets.filter(
-    ({ name, dot, isLocal }) => isLocal && isNews(dot, dotOf(store, 'secrets', name)),
+    ({ name, dot, source }) => source !== 'cluster' && isNews(dot, dotOf(store, 'secrets', name)),
   );
   // A peer's edit comes from that peer again, but its files would have to be downloaded.
   const needsAssets = ({ name, history, extraEdits }: HeldPxe): boolean =>
@@ -197,7 +198,8 @@ function mergeRivals(store: Store, kind: RivalKind, name: string, theirs: Rival[
 }
 
 /** A deletion loses against a value that it had not seen. */
-function mergeSecret({ store, isLater, contest }: Comparison, { name, data }: HeldSecret): void {
+function mergeSecret({ store, isLater, contest }: Comparison, theirs: HeldSecret): void {
+  const [{ name }, data] = [theirs, theirs.source === 'site' ? theirs.data : undefined];
   const ours = store.secrets.get(name);
   if (ours && !isLater(dotOf(store, 'secrets', name))) {
     if (data && !same(data, ours)) contest('secrets', name, [{ path: ['secrets', name], theirs: data }]);

@@ -122,6 +122,17 @@ test('a Secret is replaced by a later value, and is in conflict with one that di
   expect(other.secrets.formerValues()).toEqual(['dead', 'first']);
 });
 
+test("the deletion of the site's own Secret is carried when it uncovers the hub's", () => {
+  const [dead] = twoAgents();
+  dead.secrets.saveFromHub('login', { version: '1', data: { password: 'hub' } });
+  const [active, other] = [dead.copy(), dead.copy()];
+  dead.secrets.delete('login');
+  other.secrets.saveLocal('login', { password: 'other' });
+  for (const agent of [active, other]) agent.merge(dead);
+  expect([active, other].map(({ secrets }) => secrets.get('login')?.password)).toEqual(['hub', 'other']);
+  expect(other.rivals.of('secrets', 'login')).toEqual([]);
+});
+
 test('a conflict outlasts a further merge, and stays settled whichever store has settled it', () => {
   const [first, second] = twoAgents();
   const third = second.copy();
@@ -305,6 +316,19 @@ test('a pending retirement is carried and waits, and does not return once it is 
   expect([pendingOf(active), active.site().store.operations.all()]).toEqual([['Retire'], []]);
   expect(JSON.stringify(active.status())).toMatch(WAITS);
   await active.ask().cancelRetirement('node-1');
+  await mergeInto(active, dead);
+  expect(pendingOf(active)).toEqual([]);
+});
+
+test('the cancellation of a retirement is carried for a box whose install has not finished', async () => {
+  const active = await startSite({}, counting);
+  await active.apply(pxe());
+  await powerOn(active, macOf(1));
+  await active.ask().retire('node-1', false);
+  const dead = await standbyOf(active, 'dead');
+  await mergeInto(active, dead);
+  expect(pendingOf(active)).toEqual(['Retire']);
+  await dead.ask().cancelRetirement('node-1');
   await mergeInto(active, dead);
   expect(pendingOf(active)).toEqual([]);
 });
