@@ -2,7 +2,7 @@
 import { isDeepStrictEqual as same } from 'node:util';
 import type { PeerName } from '../../api/names.ts';
 import type { RawSpec } from '../../api/spec.ts';
-import { type PeerConflict, secretOf, sideOf } from '../merge/conflicts.ts';
+import { type PeerConflict, secretOf } from '../merge/conflicts.ts';
 import { extrasOf, splitExtras } from '../merge/extras.ts';
 import { fieldName, isExtra, selectConflicts, setField } from '../merge/fields.ts';
 import type { Site } from '../site.ts';
@@ -52,9 +52,9 @@ export function settleConflicts(
 ): Promise<EditResult[]> {
   const { store } = site;
   const { name } = pxe;
-  // The values of one side are taken at a time. Those of further agents stay in conflict with the result.
-  const [side] = named.filter(takesPeer).map(sideOf);
-  const chosen = named.filter((conflict) => !takesPeer(conflict) || sideOf(conflict) === side);
+  // The peers' values are taken, or else one agent's. Those of further agents stay in conflict with the result.
+  const side = named.find(takesPeer)?.rival?.merge;
+  const chosen = named.filter((conflict) => !takesPeer(conflict) || conflict.rival?.merge === side);
   const taken = chosen.filter((conflict) => !secretOf(conflict) && takesPeer(conflict));
   const withTaken = (fields: RawSpec, conflicts: PeerConflict[]): RawSpec =>
     conflicts.reduce((result, { path, theirs }) => setField(result, path, theirs), fields);

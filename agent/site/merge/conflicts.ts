@@ -44,7 +44,7 @@ function rivalConflicts(store: Store, pxe: StoredPxe): PeerConflict[] {
 }
 
 /** Tells apart the sides that a PXE is in conflict with: each peer, and each agent that has returned. */
-export const sideOf = ({ peer, rival }: PeerConflict): string => rival?.merge ?? peer;
+const sideOf = ({ peer, rival }: PeerConflict): string => rival?.merge ?? peer;
 
 /** Each has the path `secrets.NAME`, which no field has, and no values. */
 export function secretConflicts({ secrets }: Store, spec: RawSpec): PeerConflict[] {
