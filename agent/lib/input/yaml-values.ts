@@ -13,6 +13,7 @@ import { MAX_FILE_BYTES, MAX_NESTING, TextError, TOO_DEEP, TOO_LARGE } from './t
  */
 export const SCHEMA: SchemaOptions = {
   schema: 'yaml-1.1',
+  resolveKnownTags: false,
   customTags: (tags) => [
     ...tags.filter(
       (tag) =>

@@ -76,6 +76,10 @@ test('what would be misread or lost is refused', () => {
   expect(() => decodeText(Buffer.from('a: 1\nb: \xe9', 'latin1'), 'f.yaml')).toThrow(/:2: not valid UTF-8/);
 });
 
+test.each(['!!timestamp 2020-01-01', '!!omap [a: 1]', '!!merge a'])('%s is refused, not misread', (value) => {
+  expect(() => parse(`v: ${value}`)).toThrow('f.yaml:1: not valid YAML: a tag is unknown');
+});
+
 const doubling = Array.from({ length: 40 }, (_, n) => `a${n + 1}: &a${n + 1} [*a${n}, *a${n}]\n`).join('');
 
 test.each([
