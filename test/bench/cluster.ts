@@ -9,14 +9,15 @@ import { installKubernetes } from '../lab/install.ts';
 import { createNamespace } from '../lab/network.ts';
 import type { Host } from '../lab/process.ts';
 import { agentKubeconfig } from '../lab/rbac.ts';
-import { macOf } from './wire.ts';
+import { CLUSTER_PACKAGES } from '../lab/tools.ts';
+import { LOOPBACK, macOf } from './wire.ts';
 
 const PRESEED =
   'd-i netcfg/hostname string {{ machine.name }}\nd-i partman-auto/disk string {{ vars.disk }}\n';
 
 /** What such a row must have installed. */
 export const CLUSTER_PARTS = {
-  packages: { 'etcd-server': 'etcd', openssl: 'openssl' },
+  packages: CLUSTER_PACKAGES,
   install: installKubernetes,
 };
 
@@ -51,7 +52,7 @@ export async function connectedAgent(
   const host = given ?? (await createNamespace('cluster'));
   const server = await startApiServer({ host });
   const cluster = { ...config.cluster, kubeconfig: await agentKubeconfig(server) };
-  const networks = [{ interface: 'lo', dhcp: 'server', range: '127.1.0.1-127.1.0.200' }];
+  const networks = [LOOPBACK];
   const agent = await startAgent({ host, config: { networks, ...config, cluster } });
   writeFileSync(join(agent.assetDir, 'kernel'), 'kernel');
   await eventually(() => agent.logs().some(({ msg }) => msg === 'connected'));

@@ -17,7 +17,7 @@ import { defer } from '../lab/cleanup.ts';
 import { eventually } from '../lab/eventually.ts';
 import { smallImage } from '../lab/small-image.ts';
 import { boxOf, disk, standInInstaller } from '../site/installer/box.ts';
-import { macOf } from './wire.ts';
+import { LOOPBACK, macOf } from './wire.ts';
 
 const MACHINES = [0, 1, 2];
 /** etcd's limit for one transaction. */
@@ -30,7 +30,7 @@ export const siteName = (index: number) => `site-${String(index).padStart(5, '0'
 async function objectsOfRealSite(server: ApiServer, admin: KubeClient): Promise<KubeObject[]> {
   const site = siteName(0);
   const kubeconfig = await server.kubeconfigFor(userOf(await enrollSite(admin, site, { ring: 'rest' })));
-  const networks = [{ interface: 'lo', dhcp: 'server', range: '127.1.0.1-127.1.0.200' }];
+  const networks = [LOOPBACK];
   const agent = await startAgent({
     config: { networks, hub: { kubeconfig, site }, installerDir: standInInstaller() },
   });

@@ -6,12 +6,12 @@ import { cleanUp } from '../lab/cleanup.ts';
 import { installPackages, shortfall } from '../lab/install.ts';
 import { handOverTo, isolated } from '../lab/privileged.ts';
 import { script } from '../lab/process.ts';
-import { fleet } from './fleet.ts';
 import { report, type Row } from './row.ts';
 import { deltaRows } from './rows/deltas.ts';
 import { dhcpLatency } from './rows/dhcp-latency.ts';
 import { dhcp } from './rows/dhcp.ts';
 import { failoverRows } from './rows/failover.ts';
+import { fleet } from './rows/fleet.ts';
 import { folderEdit, folderImport } from './rows/folder.ts';
 import { httpRows } from './rows/http.ts';
 import { manifests } from './rows/manifests.ts';
@@ -29,17 +29,13 @@ import { slowDisk } from './rows/slow-disk.ts';
 import { stalls } from './rows/stalls.ts';
 import { start } from './rows/start.ts';
 import { storageRows } from './rows/storage.ts';
-import { tftpLockstep } from './rows/tftp-lockstep.ts';
-import { tftpLoss } from './rows/tftp-loss.ts';
 import { tftpBesideHttp, tftpThin } from './rows/tftp-thin.ts';
-import { tftpWindow } from './rows/tftp-window.ts';
+import { tftpRows } from './rows/tftp.ts';
 import { upgradeRows } from './rows/upgrade.ts';
 import { writeEmpty, writeFull } from './rows/write-image.ts';
 
 const ROWS: Row[] = [
-  tftpWindow,
-  tftpLockstep,
-  tftpLoss,
+  ...tftpRows,
   tftpThin,
   tftpBesideHttp,
   ...httpRows,

@@ -5,6 +5,7 @@ import { buildImages, installKubernetes } from '../lab/install.ts';
 import { installerDir } from '../lab/installer.ts';
 import { AGENT_ADDRESS, createLan, SERVER_NETWORK } from '../lab/lan.ts';
 import { putK3s } from '../lab/nodes.ts';
+import { pxeNamed } from '../lab/objects.ts';
 import { CLUSTER_PACKAGES, DEMO_PACKAGES } from '../lab/tools.ts';
 
 export const NODE_PARTS = {
@@ -25,11 +26,8 @@ export async function startNodeSite() {
   await agent.start();
   const k3s = { server: server.url, ...(await putK3s(agent.assetDir)) };
   async function apply(image: object, machines: object[]): Promise<void> {
-    const pxe = { apiVersion: 'pxelet.dev/v1alpha1', kind: 'PXE', metadata: { name: 'bench' } };
-    await agent.cli(
-      ['apply', '--wait', '-f', '-'],
-      JSON.stringify({ ...pxe, spec: { image, k3s, machines } }),
-    );
+    const pxe = pxeNamed('bench', { image, k3s, machines });
+    await agent.cli(['apply', '--wait', '-f', '-'], JSON.stringify(pxe));
   }
   return { lan, server, agent, apply };
 }

@@ -3,11 +3,14 @@ import { randomBytes } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { type Agent, startAgent } from '../lab/agent.ts';
-import { eventually } from '../lab/eventually.ts';
 import { connect, createNamespace } from '../lab/network.ts';
+import { pxeNamed } from '../lab/objects.ts';
 import type { Host } from '../lab/process.ts';
 
 export const SERVER = '192.0.2.1';
+
+/** An entry for the config's `networks`: DHCP on the loopback interface. */
+export const LOOPBACK = { interface: 'lo', dhcp: 'server', range: '127.1.0.1-127.1.0.200' };
 
 /** Each contender gets one of these. Like a cheap NIC, it offloads checksums and TCP segments, but not UDP's. */
 export async function createWire() {
@@ -37,16 +40,8 @@ export async function applyMachines(agent: Agent, count: number, kernelBytes: nu
     name: `node-${index}`,
     macs: [macOf(index)],
   }));
-  await agent.apply({
-    apiVersion: 'pxelet.dev/v1alpha1',
-    kind: 'PXE',
-    metadata: { name: 'bench' },
-    spec: { policy: 'Always', boot: { kernel: { path: 'kernel' } }, machines },
-  });
-  await eventually(async () => {
-    const [pxe] = await agent.get('pxes');
-    return pxe.status.conditions.some(({ type, status }) => type === 'Ready' && status === 'True');
-  });
+  await agent.apply(pxeNamed('bench', { policy: 'Always', boot: { kernel: { path: 'kernel' } }, machines }));
+  await agent.serving();
   return kernel;
 }
 

@@ -8,6 +8,7 @@ import { k3sFiles } from '../../agent/site/plan/render/k3s.ts';
 import { rendererOf } from '../../agent/site/plan/render/machine.ts';
 import { PXELET } from '../lab/agent.ts';
 import { tempDir } from '../lab/cleanup.ts';
+import { secretNamed } from '../lab/objects.ts';
 import { local } from '../lab/process.ts';
 import { download, loadScript } from '../site/firmware.ts';
 import { SSH_KEY, startSite } from '../site/lone-agent.ts';
@@ -68,12 +69,7 @@ async function bootExample(example: string) {
   }
   const [machine] = pxe.spec.machines;
   machine.macs.push('52:54:00:ab:cd:ef');
-  const secret = {
-    apiVersion: 'v1',
-    kind: 'Secret',
-    metadata: { name: 'site' },
-    stringData: { passwordHash: '!' },
-  };
+  const secret = secretNamed('site', { passwordHash: '!' });
   await site.apply(secret, pxe);
   const script = await loadScript(site, machine.macs[1]);
   const base = script.files[0].replace(/boot\/.*/, 'files/');

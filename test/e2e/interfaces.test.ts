@@ -6,6 +6,7 @@ import { startAgent } from '../lab/agent.ts';
 import { eventually } from '../lab/eventually.ts';
 import { AGENT_ADDRESS, SERVER_NETWORK } from '../lab/lan.ts';
 import { connect, createNamespace } from '../lab/network.ts';
+import { pxeNamed } from '../lab/objects.ts';
 
 const MAC = '52:54:00:00:05:01';
 const SCRIPT = `${MAC.replaceAll(':', '')}/boot.ipxe`;
@@ -59,16 +60,13 @@ beforeAll(async () => {
 
   agent = await startAgent({ host: site, config: { networks: [SERVER_NETWORK] } });
   writeFileSync(join(agent.assetDir, 'linux'), 'a kernel');
-  await agent.apply({
-    apiVersion: 'pxelet.dev/v1alpha1',
-    kind: 'PXE',
-    metadata: { name: 'tills' },
-    spec: {
+  await agent.apply(
+    pxeNamed('tills', {
       policy: 'Always',
       boot: { kernel: { path: 'linux' } },
       machines: [{ name: 'till', macs: [MAC], address: '192.0.2.11' }],
-    },
-  });
+    }),
+  );
 });
 
 test('it serves an interface that appears after it started', async () => {

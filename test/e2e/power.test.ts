@@ -6,6 +6,7 @@ import { startAgent } from '../lab/agent.ts';
 import { emptyChassis, loginSecret, startIpmi } from '../lab/bmc.ts';
 import { createLan, PROXY_NETWORK } from '../lab/lan.ts';
 import { eventually } from '../lab/eventually.ts';
+import { pxeNamed } from '../lab/objects.ts';
 import { listenForWake } from '../power/machine-ends.ts';
 
 test('power wakes a machine, restart cycles one, and doctor names the one that cannot be switched', async () => {
@@ -21,12 +22,7 @@ test('power wakes a machine, restart cycles one, and doctor names the one that c
     { name: 'plain', macs: ['52:54:00:00:00:04'] },
   ];
   const spec = { boot: { kernel: { path: 'linux' } }, machines };
-  await agent.apply(loginSecret(), {
-    apiVersion: 'pxelet.dev/v1alpha1',
-    kind: 'PXE',
-    metadata: { name: 'tills' },
-    spec,
-  });
+  await agent.apply(loginSecret(), pxeNamed('tills', spec));
 
   const woken = await listenForWake(lan.switch);
   expect(await agent.cli(['power', 'on', 'asleep'])).toBe(

@@ -7,12 +7,13 @@ import { join } from 'node:path';
 import { afterEach, beforeAll, expect, test } from 'vitest';
 import { agentGroup } from '../../agent/api/rbac.ts';
 import { type Agent, startAgent } from '../lab/agent.ts';
+import { pxeNamed, secretNamed } from '../lab/objects.ts';
 import { smallImage } from '../lab/small-image.ts';
 import { eventually } from '../lab/eventually.ts';
 import { apiUrl, createK3sServers, type K3sServer, type K3sServers } from '../lab/k3s-servers.ts';
 import { createLan, SERVER_NETWORK } from '../lab/lan.ts';
 import { enter } from '../lab/network.ts';
-import { agentUser, grantRoles } from '../lab/rbac.ts';
+import { agentUser, ALL_ROLES, grantRoles } from '../lab/rbac.ts';
 import { standInInstaller } from '../site/installer/box.ts';
 import { HTTP_PORT, NODE, type ScriptedNode, scriptedNode } from './scripted-node.ts';
 
@@ -120,23 +121,18 @@ beforeAll(async () => {
     ...(index === 0 && { k3s: { 'cluster-init': true } }),
   }));
   await agent.apply(
-    { apiVersion: 'v1', kind: 'Secret', metadata: { name: 'k3s-server' }, stringData: { token: 'made-up' } },
-    {
-      apiVersion: 'pxelet.dev/v1alpha1',
-      kind: 'PXE',
-      metadata: { name: 'servers' },
-      spec: {
-        image: { source: { path: 'first.img' } },
-        k3s: { server: apiUrl(ADDRESSES[0]), serverTokenSecret: 'k3s-server', binary: { path: 'k3s' } },
-        // So that only the rule for servers keeps them apart.
-        install: { maxUnavailable: 3 },
-        machines,
-      },
-    },
+    secretNamed('k3s-server', { token: 'made-up' }),
+    pxeNamed('servers', {
+      image: { source: { path: 'first.img' } },
+      k3s: { server: apiUrl(ADDRESSES[0]), serverTokenSecret: 'k3s-server', binary: { path: 'k3s' } },
+      // So that only the rule for servers keeps them apart.
+      install: { maxUnavailable: 3 },
+      machines,
+    }),
   );
   await agent.serving();
   await boxes['server-1'].boot();
-  await grantRoles(serverOf('server-1'), 'pxelet', ['agent', 'join', 'crds', 'drain']);
+  await grantRoles(serverOf('server-1'), 'pxelet', ALL_ROLES);
   await Promise.all([boxes['server-2'].boot(), boxes['server-3'].boot()]);
   await untilBack(NAMES);
   story = [];

@@ -100,6 +100,9 @@ export async function createAgent({ host = local, config, env, program = PXELET 
       }, 300_000),
     /** The body of a page on the admin port, such as `/metrics`. */
     admin,
+    /** What its HTTP server has sent to machines since it started. */
+    sentHttpBytes: async () =>
+      Number(/^pxelet_sent_bytes_total\{protocol="http"\} (\d+)/m.exec(await admin('/metrics'))?.[1]),
     /** The log entries of all its runs. */
     logs: (): Record<string, unknown>[] =>
       runs

@@ -4,16 +4,12 @@ import { createServer, type Server } from 'node:http';
 import { join } from 'node:path';
 import { defer, tempDir } from './cleanup.ts';
 import { eventually } from './eventually.ts';
+import { secretNamed } from './objects.ts';
 import { freePort, type Host, local } from './process.ts';
 import { tool } from './tools.ts';
 
 export const LOGIN = { username: 'operator', password: 'pass;word' };
-export const loginSecret = (stringData: object = LOGIN) => ({
-  apiVersion: 'v1',
-  kind: 'Secret',
-  metadata: { name: 'bmc' },
-  stringData,
-});
+export const loginSecret = (stringData: object = LOGIN) => secretNamed('bmc', stringData);
 
 export interface Chassis {
   isOn(): boolean;

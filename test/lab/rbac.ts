@@ -7,6 +7,7 @@ const ROLES = { agent: agentRole, join: joinRole, drain: drainRole, crds: crdRol
 type Server = Pick<ApiServer, 'kubectl' | 'kubeconfigFor'>;
 
 export type RoleName = keyof typeof ROLES;
+export const ALL_ROLES = Object.keys(ROLES) as RoleName[];
 
 /** The name under which the audit log has that agent's requests. */
 export const agentUser = (namespace = 'pxelet') => `agent-${namespace}`;

@@ -9,6 +9,7 @@ import { eventually } from '../../lab/eventually.ts';
 import { apiUrl, createK3sServers } from '../../lab/k3s-servers.ts';
 import { createLan, type Lan } from '../../lab/lan.ts';
 import { whileIn } from '../../lab/network.ts';
+import { pxeNamed } from '../../lab/objects.ts';
 import { agentUser, grantRoles } from '../../lab/rbac.ts';
 import { smallImage } from '../../lab/small-image.ts';
 import { CLUSTER_PARTS } from '../cluster.ts';
@@ -42,10 +43,7 @@ async function startSite(lan: Lan, source: object) {
   await grantRoles(servers[0]);
   await members[0].start();
   const machines = [1, 2, 3].map((n) => ({ name: `node-${n}`, macs: [macOf(n)] }));
-  await members[0].apply({
-    ...{ apiVersion: 'pxelet.dev/v1alpha1', kind: 'PXE', metadata: { name: 'nodes' } },
-    spec: { image: { source }, machines },
-  });
+  await members[0].apply(pxeNamed('nodes', { image: { source }, machines }));
   await eventually(() => isReady(members[0].stateDir));
   for (const member of members.slice(1)) member.launch();
   return { servers, members, startServer };

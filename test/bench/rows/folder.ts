@@ -12,6 +12,7 @@ import { isReady } from '../is-ready.ts';
 import { cpuSeconds, memoryMiB } from '../load.ts';
 import { type Row, takeTurns } from '../row.ts';
 import { dhcpLatencies } from '../silence.ts';
+import { LOOPBACK } from '../wire.ts';
 
 const [FOLDERS, FILES_EACH, FILE_BYTES] = [200, 200, 4096];
 const WITH_FOLDER = { assets: { mirror: { path: 'mirror/' } } };
@@ -31,7 +32,7 @@ async function makeAssetDir(): Promise<string> {
 
 async function agentWith(assetDir: string) {
   const host = await createNamespace('folder');
-  const networks = [{ interface: 'lo', dhcp: 'server', range: '127.1.0.1-127.1.0.200' }];
+  const networks = [LOOPBACK];
   const agent = await startAgent({ host, config: { networks, assetDirs: [assetDir] } });
   await agent.apply(groupOf(0, 10));
   async function apply(spec: object): Promise<void> {

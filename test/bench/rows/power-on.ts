@@ -6,6 +6,7 @@ import { tempDir } from '../../lab/cleanup.ts';
 import { buildGuest } from '../../lab/guest.ts';
 import { installerDir } from '../../lab/installer.ts';
 import { AGENT_ADDRESS, createLan, type Lan, SERVER_NETWORK } from '../../lab/lan.ts';
+import { pxeNamed } from '../../lab/objects.ts';
 import { BOOT_TIMEOUT_MS, plugIn } from '../../lab/qemu.ts';
 import { DEMO_PACKAGES } from '../../lab/tools.ts';
 import { startDnsmasq, startNginx } from '../peers.ts';
@@ -45,12 +46,7 @@ function powerOn(name: string, firmware: 'bios' | 'uefi', ipv6Router: boolean): 
       await buildGuest(folder);
       const boot = { kernel: { path: 'linux' }, initrds: [{ path: 'initrd.gz' }], args: [ARGS] };
       const spec = { policy: 'Always', boot, machines: [{ name: 'node', macs: [MAC] }] };
-      await agent.apply({
-        apiVersion: 'pxelet.dev/v1alpha1',
-        kind: 'PXE',
-        metadata: { name: 'bench' },
-        spec,
-      });
+      await agent.apply(pxeNamed('bench', spec));
 
       // The same loader, kernel and initrd, chainloaded in the way that iPXE's manual gives.
       copyFileSync((await findSystemIpxe('amd64', 'uefi', installer))!, join(folder, 'snponly.efi'));

@@ -4,6 +4,7 @@ import { script } from '../../lab/process.ts';
 import { CLUSTER_PARTS, connectedAgent, groupOf } from '../cluster.ts';
 import { cpuSeconds } from '../load.ts';
 import type { Row } from '../row.ts';
+import { dhcpLatencies } from '../silence.ts';
 
 const STALLED = 250;
 
@@ -21,15 +22,15 @@ export const stalls: Row = {
     // An offer that is not followed up is a stall after 30 s.
     await sleep(25_000);
 
-    const client = host.start(script(new URL('../load/latency.ts', import.meta.url)));
-    await client.waitFor('\n');
-    const before = cpuSeconds(agent.process().pid);
-    await eventually(() => agent.logs().filter(({ step }) => step === 'stalled').length >= STALLED, 60_000);
-    // The Events and the PXEMachines follow.
-    await sleep(10_000);
-    const latencies = (await client.stop()).stdout.trim().split('\n').map(Number);
+    let before = 0;
+    const latencies = await dhcpLatencies(host, async () => {
+      before = cpuSeconds(agent.process().pid);
+      await eventually(() => agent.logs().filter(({ step }) => step === 'stalled').length >= STALLED, 60_000);
+      // The agent writes the Events and the PXEMachines afterwards.
+      await sleep(10_000);
+    });
     const sample = {
-      value: Math.max(...latencies),
+      value: latencies.at(-1)!,
       cpuSeconds: cpuSeconds(agent.process().pid) - before,
       events: (await server.get('events', '-n', 'pxelet', '--field-selector=reason=Stalled')).items.length,
     };

@@ -2,7 +2,7 @@ import { createAgent, PXELET } from '../../lab/agent.ts';
 import { createNamespace } from '../../lab/network.ts';
 import { script } from '../../lab/process.ts';
 import { type Row, takeTurns } from '../row.ts';
-import { applyMachines } from '../wire.ts';
+import { applyMachines, LOOPBACK } from '../wire.ts';
 
 export const start: Row = {
   name: 'start',
@@ -13,7 +13,7 @@ export const start: Row = {
     const host = await createNamespace('start');
     const agent = await createAgent({
       host,
-      config: { networks: [{ interface: 'lo', dhcp: 'server', range: '127.1.0.1-127.1.0.200' }] },
+      config: { networks: [LOOPBACK] },
     });
     await agent.start();
     await applyMachines(agent, 10, 1000);

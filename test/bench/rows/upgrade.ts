@@ -28,12 +28,10 @@ const run = once(async (rounds: number) => {
   );
   await readyNode(server, 'node');
 
-  const sent = async () =>
-    Number(/^pxelet_sent_bytes_total\{protocol="http"\} (\d+)/m.exec(await agent.admin('/metrics'))?.[1]);
   const until = (...args: string[]) => server.kubectl(['wait', `--timeout=${BOOT_TIMEOUT_MS}ms`, ...args]);
   /** From the line with which the guest begins to shut down, until the agent has ended the operation. */
   async function time(command: string[], line: string): Promise<Sample> {
-    const [from, before] = [qemu.output().length, await sent()];
+    const [from, before] = [qemu.output().length, await agent.sentHttpBytes()];
     await agent.cli(command);
     await qemu.waitFor(new RegExp(`^[^]{${from}}[^]*${line}`), 2 * BOOT_TIMEOUT_MS);
     const start = performance.now();
@@ -44,7 +42,7 @@ const run = once(async (rounds: number) => {
       await setTimeout(500);
     const value = (performance.now() - start) / 1000;
     await until('node/node', '--for=condition=Ready');
-    return { value, 'MB sent': ((await sent()) - before) / 1e6 };
+    return { value, 'MB sent': ((await agent.sentHttpBytes()) - before) / 1e6 };
   }
 
   // Each upgrade after the first goes back to the system before.

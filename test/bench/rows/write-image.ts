@@ -8,6 +8,7 @@ import { eventually } from '../../lab/eventually.ts';
 import { diskImage } from '../../lab/images.ts';
 import { installerDir } from '../../lab/installer.ts';
 import { AGENT_ADDRESS, createLan, SERVER_NETWORK } from '../../lab/lan.ts';
+import { pxeNamed } from '../../lab/objects.ts';
 import { local, type Process } from '../../lab/process.ts';
 import { plugIn } from '../../lab/qemu.ts';
 import { DEMO_PACKAGES, tool } from '../../lab/tools.ts';
@@ -75,12 +76,7 @@ function writeImage(name: string, title: string, mib: number, target: number, mo
       await startNginx(lan.site, agent.assetDir);
       const image = { source: { path: 'image.zst' }, files: { '/etc/motd': { content: '' } } };
       const spec = { image, machines: [{ name: 'node', macs: [MAC] }] };
-      await agent.apply({
-        apiVersion: 'pxelet.dev/v1alpha1',
-        kind: 'PXE',
-        metadata: { name: 'bench' },
-        spec,
-      });
+      await agent.apply(pxeNamed('bench', spec));
       await eventually(async () => (await agent.get('machines')).length > 0, PATIENCE_MS);
 
       const disks = [{ file: blankDisk((mib + 64) * 2 ** 20) }];

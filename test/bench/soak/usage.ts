@@ -1,11 +1,12 @@
 /** What the agent holds, and whether that grows. */
-import { readdirSync, readFileSync, statSync } from 'node:fs';
+import { readdirSync, statSync } from 'node:fs';
 import { storePath } from '../../../agent/site/store/files.ts';
 import type { Agent } from '../../lab/agent.ts';
+import { memoryMiB } from '../load.ts';
 
 /** Each gauge, with the rise that counts as noise. */
 const GAUGES = {
-  'RSS MiB': { noise: 8, read: (agent: Agent) => residentKiB(agent.process().pid) / 1024 },
+  'RSS MiB': { noise: 8, read: (agent: Agent) => memoryMiB(agent.process().pid, 'VmRSS') },
   descriptors: { noise: 4, read: (agent: Agent) => readdirSync(`/proc/${agent.process().pid}/fd`).length },
   'store KiB': { noise: 32, read: (agent: Agent) => statSync(storePath(agent.stateDir)).size / 1024 },
   'WAL KiB': { noise: 128, read: (agent: Agent) => statSync(`${storePath(agent.stateDir)}-wal`).size / 1024 },
@@ -15,9 +16,6 @@ export const GAUGE_NAMES = Object.keys(GAUGES);
 
 /** A value for each gauge. */
 export type Usage = number[];
-
-const residentKiB = (pid: number) =>
-  Number(/VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))![1]);
 
 export const usageOf = (agent: Agent): Usage => Object.values(GAUGES).map(({ read }) => read(agent));
 

@@ -7,6 +7,7 @@ import { eventually } from '../../lab/eventually.ts';
 import { diskImage, type ImageName } from '../../lab/images.ts';
 import { installerDir } from '../../lab/installer.ts';
 import { createLan } from '../../lab/lan.ts';
+import { pxeNamed } from '../../lab/objects.ts';
 import { previousInstaller, previousRelease } from '../../lab/previous-release.ts';
 import { local } from '../../lab/process.ts';
 import { BOOT_TIMEOUT_MS } from '../../lab/qemu.ts';
@@ -48,7 +49,7 @@ export async function startSite(
 /** Applies the PXE, and waits until its image is prepared. */
 export async function apply(agent: Agent, path: string, image: object, machines: object[]) {
   const spec = { image: { source: { path }, ...image }, machines };
-  await agent.apply({ apiVersion: 'pxelet.dev/v1alpha1', kind: 'PXE', metadata: { name: 'nodes' }, spec });
+  await agent.apply(pxeNamed('nodes', spec));
   await eventually(async () => {
     const [{ status }] = await agent.get('pxes');
     expect(status.assets).toEqual([]);

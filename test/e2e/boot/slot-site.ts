@@ -8,6 +8,7 @@ import { blankDisk } from '../../lab/disk.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { copyNamed, type ImageName } from '../../lab/images.ts';
 import type { Lan } from '../../lab/lan.ts';
+import { pxeNamed } from '../../lab/objects.ts';
 import type { Process } from '../../lab/process.ts';
 import { BOOT_TIMEOUT_MS, type Hardware, plugIn } from '../../lab/qemu.ts';
 
@@ -39,16 +40,12 @@ export const PROBE_FILES = {
 export const addImage = (agent: Agent, image: ImageName, name: string) =>
   copyNamed(image, join(agent.assetDir, `${name}.img`));
 
-export const pxeOf = (name: string, image: object, spec: object) => ({
-  apiVersion: 'pxelet.dev/v1alpha1',
-  kind: 'PXE',
-  metadata: { name: 'nodes' },
-  spec: {
+export const pxeOf = (name: string, image: object, spec: object) =>
+  pxeNamed('nodes', {
     vars: { version: '1' },
     ...spec,
     image: { source: { path: `${name}.img` }, files: PROBE_FILES, ...image },
-  },
-});
+  });
 
 /** Applies the PXE, and waits until its image is prepared. */
 export async function change(agent: Agent, ...objects: object[]) {
@@ -81,8 +78,6 @@ export const halted = (agent: Agent, name: string) =>
     expect([status.halted, status.restart]).toEqual([expect.any(String), undefined]);
     return status;
   }, BOOT_TIMEOUT_MS);
-
-export type SlotBox = Awaited<ReturnType<typeof slotBox>>;
 
 /** It is switched on. Call it within a test, which shows the end of its console if it fails. */
 export async function slotBox(lan: Lan, hardware: Hardware, diskBytes = 2 ** 30) {

@@ -7,6 +7,7 @@ import { blankDisk } from '../../lab/disk.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { installerDir } from '../../lab/installer.ts';
 import { createLan, SERVER_NETWORK } from '../../lab/lan.ts';
+import { pxeNamed } from '../../lab/objects.ts';
 import { BOOT_TIMEOUT_MS, plugIn } from '../../lab/qemu.ts';
 import { type SmallImage, smallImage } from '../../lab/small-image.ts';
 
@@ -25,12 +26,7 @@ test(
       await smallImage(join(agent.assetDir, path), options);
       const k3s = { server: 'https://192.0.2.2:6443', binary: { path: 'k3s' } };
       const spec = { image: { source: { path } }, k3s, machines: [{ name: 'till', macs: [MAC] }] };
-      await agent.apply({
-        apiVersion: 'pxelet.dev/v1alpha1',
-        kind: 'PXE',
-        metadata: { name: 'nodes' },
-        spec,
-      });
+      await agent.apply(pxeNamed('nodes', spec));
       await eventually(async () =>
         expect((await agent.get('pxes'))[0].status.conditions[0]).toMatchObject({ reason }),
       );

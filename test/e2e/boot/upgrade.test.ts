@@ -5,6 +5,7 @@ import { expect, test } from 'vitest';
 import { tempDir } from '../../lab/cleanup.ts';
 import { blankDisk } from '../../lab/disk.ts';
 import { AGENT_ADDRESS, SERVER_NETWORK } from '../../lab/lan.ts';
+import { secretNamed } from '../../lab/objects.ts';
 import { local } from '../../lab/process.ts';
 import { BOOT_TIMEOUT_MS } from '../../lab/qemu.ts';
 import { SSH_KEY } from '../../site/lone-agent.ts';
@@ -13,12 +14,7 @@ import { addImage, change, halted, PROBE_FILES, pxeOf, settled, slotBox } from '
 
 const MAC = '52:54:00:00:21:01';
 const PASSWORD = 'correct-horse-battery-staple';
-const SECRET = {
-  apiVersion: 'v1',
-  kind: 'Secret',
-  metadata: { name: 'db' },
-  stringData: { password: PASSWORD },
-};
+const SECRET = secretNamed('db', { password: PASSWORD });
 const FILES = {
   ...PROBE_FILES,
   '/etc/db': { content: '{{ secrets.db.password }}' },
@@ -43,8 +39,7 @@ test(
           { secrets: ['db'], machines: [{ name: 'till', macs: [MAC] }] },
         ),
       );
-    const sentBytes = async () =>
-      Number(/^pxelet_sent_bytes_total\{protocol="http"\} (\d+)/m.exec(await agent.admin('/metrics'))?.[1]);
+
     await apply('old');
     const [capture, second] = [join(tempDir('capture'), 'packets'), blankDisk()];
     writeFileSync(second, Buffer.alloc(8 * 2 ** 20, PASSWORD));
@@ -79,12 +74,12 @@ test(
     for (const secret of [PASSWORD, Buffer.from(PASSWORD).toString('base64').slice(0, 32), token, 'm/till/'])
       expect(packets.includes(secret), secret).toBe(false);
 
-    const before = await sentBytes();
+    const before = await agent.sentHttpBytes();
     await agent.cli(['rollback', 'nodes']);
     await agent.cli(['upgrade', 'nodes']);
     expect(await box.started()).toEqual({ ...first, srv });
     await settled(agent, 'till');
-    expect((await sentBytes()) - before).toBe(0);
+    expect((await agent.sentHttpBytes()) - before).toBe(0);
 
     await apply('new', {
       files: { ...FILES, '/usr/sbin/init': { content: '#!/bin/sh\nexit 1\n', mode: '0755' } },

@@ -1,5 +1,5 @@
 /** One API server for a test file, and for each test a site: a namespace, a host and an agent under its role. */
-import { writeFileSync } from 'node:fs';
+import { rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'vitest';
 import { configSchema } from '../../../agent/api/config.ts';
@@ -9,6 +9,7 @@ import { type ApiServerOptions, startApiServer } from '../../lab/apiserver.ts';
 import { tempDir } from '../../lab/cleanup.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { addBridge, connect, createNamespace } from '../../lab/network.ts';
+import { pxeNamed } from '../../lab/objects.ts';
 import { hostBehind } from '../../lab/process.ts';
 import { agentKubeconfig, agentUser, type RoleName } from '../../lab/rbac.ts';
 import { startProxy } from './api.ts';
@@ -18,16 +19,12 @@ export const machine = (n: number, more = {}) => ({ name: `m${n}`, macs: [macOf(
 export const objectsOf = (...numbers: number[]) =>
   numbers.flatMap((n) => [`PXEMachine/m${n}`, `Secret/m${n}-boot`]).sort();
 
-export const pxe = (spec = {}, name = 'tills') => ({
-  apiVersion: 'pxelet.dev/v1alpha1',
-  kind: 'PXE',
-  metadata: { name },
-  spec: {
+export const pxe = (spec = {}, name = 'tills') =>
+  pxeNamed(name, {
     boot: { kernel: { path: 'linux' } },
     machines: [],
     ...spec,
-  },
-});
+  });
 
 export const configMap = (name: string, data = { key: 'value' }, metadata = {}) =>
   JSON.stringify({ apiVersion: 'v1', kind: 'ConfigMap', metadata: { name, ...metadata }, data });
@@ -96,6 +93,13 @@ export async function createSite(cluster: Cluster, namespace: string, options: S
   const script = (n: number) =>
     curl(`http://127.0.0.1:${agent.httpPort}/${macOf(n).replaceAll(':', '')}/boot.ipxe`);
 
+  /** Does what iPXE does. Gives the URL that the machine's files and reports are under, if it got an image. */
+  async function boot(n: number): Promise<string | undefined> {
+    const kernel = /^kernel (\S+)/m.exec(await script(n))?.[1];
+    if (kernel) expect(await curl(kernel)).toBe('a kernel');
+    return kernel?.replace(/boot\/\w+\/kernel$/, '');
+  }
+
   async function objects(): Promise<string[]> {
     const items = await api.list('pxemachine', 'secret', 'configmap');
     return items
@@ -139,11 +143,13 @@ export async function createSite(cluster: Cluster, namespace: string, options: S
         return condition.message;
       }),
 
-    /** Does what iPXE does. Gives the URL that the machine's files and reports are under, if it got an image. */
-    async boot(n: number): Promise<string | undefined> {
-      const kernel = /^kernel (\S+)/m.exec(await script(n))?.[1];
-      if (kernel) expect(await curl(kernel)).toBe('a kernel');
-      return kernel?.replace(/boot\/\w+\/kernel$/, '');
+    boot,
+    /** Boots the machine, and reports that its install is done. */
+    install: async (n: number) => curl('-d', '', `${await boot(n)}done`),
+    /** Kills the agent, and deletes its state folder. */
+    async loseStore() {
+      await agent.kill();
+      rmSync(agent.stateDir, { recursive: true });
     },
   };
 }

@@ -1,5 +1,5 @@
 /** Join tokens and Nodes. A Node is written as its kubelet would write it. */
-import { readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { tempDir } from '../../lab/cleanup.ts';
 import { eventually } from '../../lab/eventually.ts';
@@ -176,8 +176,7 @@ describe.concurrent('join', () => {
     await register('m7');
     await site.hasPhase(7, 'Ready');
 
-    await site.agent.kill();
-    rmSync(site.agent.stateDir, { recursive: true });
+    await site.loseStore();
     await site.delete('pxemachine/m7');
     await site.agent.start();
     expect(await eventually(() => site.script(7))).not.toContain('kernel');

@@ -2,6 +2,7 @@
 import { beforeAll, describe, expect, test } from 'vitest';
 import { agentGroup, grant } from '../../../agent/api/rbac.ts';
 import { eventually } from '../../lab/eventually.ts';
+import { secretNamed } from '../../lab/objects.ts';
 import { agentUser } from '../../lab/rbac.ts';
 import {
   type Cluster,
@@ -140,7 +141,7 @@ describe.concurrent('objects', () => {
 
     await site.delete('serviceaccount/robot');
     await eventually(() => site.get('serviceaccount/robot'));
-    await site.curl('-d', '', `${await site.boot(1)}done`);
+    await site.install(1);
     await site.hasPhase(1, 'Installed');
     await eventually(async () => (await site.get('pxe/tills')).status.machines.installed === 1);
     await resyncs(site, 3);
@@ -207,12 +208,7 @@ describe.concurrent('objects', () => {
 
   test('a Secret is rendered again when it changes, and its values reach no log, status or Event', async () => {
     const site = await startSite(cluster, 'secrets');
-    const secret = (password: string) => ({
-      apiVersion: 'v1',
-      kind: 'Secret',
-      metadata: { name: 'site' },
-      stringData: { password },
-    });
+    const secret = (password: string) => secretNamed('site', { password });
     const spec = {
       policy: 'Always',
       machines: [machine(1)],

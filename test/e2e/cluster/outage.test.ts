@@ -76,7 +76,7 @@ describe('k3s is refilled, and nothing is deleted or undone', () => {
     const snapshot = cluster.snapshot();
     await site.apply(only(4), pxe({ machines: [machine(5)] }, 'kiosks'));
     await site.hasObjects(objectsOf(4, 5));
-    await site.curl('-d', '', `${await site.boot(5)}done`);
+    await site.install(5);
     await site.hasPhase(5, 'Installed');
 
     await cluster.restore(snapshot);

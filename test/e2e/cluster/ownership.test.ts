@@ -1,5 +1,4 @@
 /** Who holds a namespace, and what goes when a PXE, a namespace or the store does. */
-import { rmSync } from 'node:fs';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { ownerLabels } from '../../../agent/api/names.ts';
 import { grant } from '../../../agent/api/rbac.ts';
@@ -22,11 +21,6 @@ let cluster: Cluster;
 beforeAll(async () => {
   cluster = await startCluster({ controllerManager: true });
 });
-
-async function loseStore(site: Site) {
-  await site.agent.kill();
-  rmSync(site.agent.stateDir, { recursive: true });
-}
 
 const isGone = (site: Site, what: string) => eventually(() => expect(site.get(what)).rejects.toThrow('404'));
 
@@ -87,12 +81,12 @@ describe.concurrent('ownership', () => {
       pxe({ manifests: [configMap('orphan')] }, 'vanished'),
     );
     await Promise.all([site.ready(), site.ready('Serving', 'vanished')]);
-    await site.curl('-d', '', `${await site.boot(1)}done`);
+    await site.install(1);
     await site.hasPhase(1, 'Installed');
     const { labels } = (await site.get('configmap/forgotten')).metadata;
     await site.apply(JSON.parse(configMap('lookalike', undefined, { labels })));
 
-    await loseStore(site);
+    await site.loseStore();
     await site.apply(pxe({ machines: [machine(1), machine(2)], manifests: [] }));
     await site.patch('pxe/vanished', { metadata: { finalizers: [] } });
     await site.delete('pxe/vanished');
@@ -131,7 +125,7 @@ describe.concurrent('ownership', () => {
     const first = await startSite(cluster, 'held', { hostname: 'first' });
     await first.apply(pxe({ machines: [machine(1), machine(2)] }));
     await first.ready();
-    await first.curl('-d', '', `${await first.boot(1)}done`);
+    await first.install(1);
     await first.hasPhase(1, 'Installed');
 
     const second = await createSite(cluster, 'held', { hostname: 'second' });

@@ -8,6 +8,7 @@ import { loginSecret } from '../../lab/bmc.ts';
 import { tempDir } from '../../lab/cleanup.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { sleepingPod } from '../../lab/nodes.ts';
+import { ALL_ROLES } from '../../lab/rbac.ts';
 import { startRedfish } from '../../lab/redfish.ts';
 import { type Cluster, createSite, machine, pxe, startCluster } from './cluster-agent.ts';
 
@@ -19,7 +20,7 @@ beforeAll(async () => void (cluster = await startCluster()));
 /** One installed machine, whose Ready Node runs a pod. */
 async function startSite(name: string, { onTestFinished }: TestContext, die?: 'before' | 'after') {
   let isOver = false;
-  const site = await createSite(cluster, name, { roles: ['agent', 'join', 'crds', 'drain'] });
+  const site = await createSite(cluster, name, { roles: ALL_ROLES });
   const { agent } = site;
   const deathsFile = join(tempDir('deaths'), 'deaths');
   const find = (what: string) => site.list(what).then((all) => all.find((one) => one.metadata.name === name));

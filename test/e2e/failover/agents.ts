@@ -113,3 +113,8 @@ export function followingFetch(): typeof fetchUnchecked {
     );
   };
 }
+
+/** For a failed test: the end of each agent's log. */
+export function printLogs(members: Member[]): void {
+  for (const member of members) console.log(member.name, member.process()?.output().slice(-8000));
+}

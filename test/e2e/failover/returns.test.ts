@@ -14,12 +14,21 @@ import { eventually } from '../../lab/eventually.ts';
 import { AGENT_ADDRESS, BRIDGE, createLan } from '../../lab/lan.ts';
 import { enter } from '../../lab/network.ts';
 import { issue } from '../../lab/pki.ts';
-import { agentKubeconfig } from '../../lab/rbac.ts';
+import { agentKubeconfig, ALL_ROLES } from '../../lab/rbac.ts';
 import { smallImage } from '../../lab/small-image.ts';
 import { boxOf, disk } from '../../site/installer/box.ts';
 import { macOf } from '../../site/lone-agent.ts';
 import { HTTP_PORT } from '../scripted-node.ts';
-import { addHost, createMember, followingFetch, lease, type Member, servingNow, settled } from './agents.ts';
+import {
+  addHost,
+  createMember,
+  followingFetch,
+  lease,
+  type Member,
+  printLogs,
+  servingNow,
+  settled,
+} from './agents.ts';
 
 const NAMES = ['written', 'cancelled'];
 const [written, cancelled] = NAMES.map((_, at) =>
@@ -77,7 +86,7 @@ beforeAll(async () => {
   });
   await once(server.listen(8080, '192.0.2.1'), 'listening');
   defer(() => void server.close());
-  kubeconfig = await agentKubeconfig(k3s, 'pxelet', ['agent', 'join', 'crds', 'drain']);
+  kubeconfig = await agentKubeconfig(k3s, 'pxelet', ALL_ROLES);
   for (const [at, name] of ['one', 'two', 'three'].entries()) {
     const address = `192.0.2.1${at + 1}`;
     members.push(await createMember(name, { host: await addHost(lan, name, address), address }, kubeconfig));
@@ -94,8 +103,7 @@ beforeAll(async () => {
 });
 
 afterEach(({ task }) => {
-  if (task.result?.state === 'fail')
-    for (const member of members) console.log(member.name, member.process().output().slice(-4000));
+  if (task.result?.state === 'fail') printLogs(members);
 });
 
 test('a standby outlasts a claim that names no key of the site', async () => {

@@ -16,7 +16,8 @@ import { eventually, PATIENCE_MS } from '../../lab/eventually.ts';
 import { createK3sServers, type K3sServers } from '../../lab/k3s-servers.ts';
 import { AGENT_ADDRESS, createLan, type Lan } from '../../lab/lan.ts';
 import { enter } from '../../lab/network.ts';
-import { agentUser, grantRoles } from '../../lab/rbac.ts';
+import { pxeNamed } from '../../lab/objects.ts';
+import { agentUser, ALL_ROLES, grantRoles } from '../../lab/rbac.ts';
 import { FOR_SLOTS, smallImage } from '../../lab/small-image.ts';
 import type { Fields } from '../../netboot/dhcp/responder.ts';
 import { standInInstaller } from '../../site/installer/box.ts';
@@ -27,6 +28,7 @@ import {
   followingFetch,
   lease,
   type Member,
+  printLogs,
   SERVING,
   servingNow,
   settled,
@@ -169,10 +171,7 @@ beforeAll(async () => {
     host: lan.site,
     config: { ...SERVING, installerDir: standInInstaller() },
   });
-  await first.apply({
-    ...{ apiVersion: 'pxelet.dev/v1alpha1', kind: 'PXE', metadata: { name: 'servers' } },
-    spec: await specOf(0, [first.assetDir]),
-  });
+  await first.apply(pxeNamed('servers', await specOf(0, [first.assetDir])));
   await first.serving();
   await install(0);
   await first.stop();
@@ -181,13 +180,12 @@ beforeAll(async () => {
     filter: (path) => !path.endsWith('socket'),
   });
   await members[0].start();
-  await grantRoles(k3s.servers[0], 'pxelet', ['agent', 'join', 'crds', 'drain']);
+  await grantRoles(k3s.servers[0], 'pxelet', ALL_ROLES);
   await untilWell(1);
 });
 
 afterEach(({ task }) => {
-  if (task.result?.state === 'fail')
-    for (const member of members) console.log(member.name, member.process()?.output().slice(-8000));
+  if (task.result?.state === 'fail') printLogs(members);
   downs = [];
   expect(k3s.founders).toEqual(['box-1']);
 });

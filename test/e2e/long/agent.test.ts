@@ -6,6 +6,7 @@ import { expect, test } from 'vitest';
 import { agentFiles, packAgent } from '../../../agent/assets/agent-package.ts';
 import { installerDir } from '../../lab/installer.ts';
 import { PROXY_NETWORK } from '../../lab/lan.ts';
+import { secretNamed } from '../../lab/objects.ts';
 import { startSite } from '../boot/image-site.ts';
 import { addImage, change, halted, PROBE_FILES, pxeOf, settled, slotBox } from '../boot/slot-site.ts';
 
@@ -29,12 +30,7 @@ test('an upgrade brings another agent and keeps its store, and an agent that doe
     ...{ server: 'https://192.0.2.9:6443', binary: { path: 'k3s' }, serverTokenSecret: 'token' },
     config: { 'flannel-backend': 'none', 'disable-kube-proxy': true },
   };
-  const secret = {
-    apiVersion: 'v1',
-    kind: 'Secret',
-    metadata: { name: 'token' },
-    stringData: { token: 'abc' },
-  };
+  const secret = secretNamed('token', { token: 'abc' });
   const image = { slotSize: '1200Mi', files: { ...PROBE_FILES, '/etc/lab-more': { content: SHOW_AGENT } } };
   const apply = (spec: object) =>
     change(agent, secret, pxeOf('old', image, { k3s, machines: [SERVER], ...spec }));

@@ -5,6 +5,7 @@ import { parse } from 'yaml';
 import { startAgent } from '../../lab/agent.ts';
 import { consoleArgs, netbootFile } from '../../lab/guest.ts';
 import { createLan, SERVER_NETWORK } from '../../lab/lan.ts';
+import { secretNamed } from '../../lab/objects.ts';
 import { BOOT_TIMEOUT_MS, plugIn } from '../../lab/qemu.ts';
 import { expectPhase } from '../boot/boot-lan.ts';
 
@@ -30,12 +31,7 @@ test("Debian's own installer fetches the example's preseed and calls back, with 
     "d-i preseed/early_command string wget -qO- --post-data= '{{ urls.done }}'; " +
     'echo "guest: disk $(debconf-get partman-auto/disk)" >/dev/console; sleep 600\n';
   machines[0].vars = { disk: '/dev/nvme7n1' };
-  const secret = {
-    apiVersion: 'v1',
-    kind: 'Secret',
-    metadata: { name: 'site' },
-    stringData: { passwordHash: '!' },
-  };
+  const secret = secretNamed('site', { passwordHash: '!' });
   await agent.apply(secret, pxe);
 
   const machine = await plugIn(lan, {

@@ -14,7 +14,8 @@ import { defer, tempDir } from '../../lab/cleanup.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { AGENT_ADDRESS, BRIDGE, createLan, type Lan } from '../../lab/lan.ts';
 import { connect, cut, enter } from '../../lab/network.ts';
-import { agentKubeconfig } from '../../lab/rbac.ts';
+import { pxeNamed, secretNamed } from '../../lab/objects.ts';
+import { agentKubeconfig, ALL_ROLES } from '../../lab/rbac.ts';
 import { FOR_SLOTS, smallImage } from '../../lab/small-image.ts';
 import { boxOf, disk } from '../../site/installer/box.ts';
 import { nodeOf } from '../../site/installer/node.ts';
@@ -26,6 +27,7 @@ import {
   followingFetch,
   lease,
   type Member,
+  printLogs,
   servingNow,
   settled,
 } from '../failover/agents.ts';
@@ -69,10 +71,8 @@ const boxes = Object.fromEntries(
   }),
 );
 
-const pxeOf = (name: string, image: object = {}, spec: object = {}) => ({
-  ...{ apiVersion: 'pxelet.dev/v1alpha1', kind: 'PXE', metadata: { name } },
-  spec: { image: { source, ...image }, machines: [{ name, macs: [boxes[name].mac] }], ...spec },
-});
+const pxeOf = (name: string, image: object = {}, spec: object = {}) =>
+  pxeNamed(name, { image: { source, ...image }, machines: [{ name, macs: [boxes[name].mac] }], ...spec });
 const specOf = async (agent: Member, name: string) =>
   (await agent.get('pxes')).find(({ metadata }) => metadata.name === name);
 const leaseAtHub = async () => hub.get('lease', 'pxelet', '-n', 'store');
@@ -99,7 +99,7 @@ beforeAll(async () => {
     startHub(),
     serveImage(),
   ]);
-  const kubeconfig = await agentKubeconfig(k3s, 'pxelet', ['agent', 'join', 'crds', 'drain']);
+  const kubeconfig = await agentKubeconfig(k3s, 'pxelet', ALL_ROLES);
   const [controller, bootstrap] = [await hub.run(), fileWith(await hub.cli('enroll', 'store'))];
   members = [];
   for (const [at, name] of ['one', 'two', 'three'].entries()) {
@@ -120,8 +120,7 @@ beforeAll(async () => {
 });
 
 afterEach(({ task }) => {
-  if (task.result?.state === 'fail')
-    for (const member of members) console.log(member.name, member.process().output().slice(-5000));
+  if (task.result?.state === 'fail') printLogs(members);
   expect(downloads).toBe(1);
 });
 
@@ -211,12 +210,7 @@ test.each(Object.keys(FAULTS))(
 test('after a power cut with k3s down, whichever agent returns serves blank disks only, and their edits are merged', async () => {
   const [first, second, third] = await settled(members);
   await Promise.all([...members.map((member) => member.kill()), k3s.kill()]);
-  const secret = (value: string) => ({
-    apiVersion: 'v1',
-    kind: 'Secret',
-    metadata: { name: 'login' },
-    stringData: { value },
-  });
+  const secret = (value: string) => secretNamed('login', { value });
 
   await first.start();
   const edited = await first.tryCli(

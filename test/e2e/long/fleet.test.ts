@@ -15,13 +15,8 @@ let stores: Awaited<ReturnType<typeof openStore>>[];
 
 const soon = <T>(check: () => T | Promise<T>) => eventually(check, 400_000);
 const bootOf = (path: string) => ({ kernel: { path }, args: ['done={{ urls.done }}'] });
-const pxelet = async (line: string, stdin?: string) => {
-  const r = await hub.host.attempt([...PXELET, ...line.split(' ')], {
-    env: { KUBECONFIG: hub.kubeconfig },
-    stdin,
-  });
-  return r;
-};
+const pxelet = (line: string, stdin?: string) =>
+  hub.host.attempt([...PXELET, ...line.split(' ')], { env: { KUBECONFIG: hub.kubeconfig }, stdin });
 const kubectl = (line: string) => hub.kubectl(line.split(' '));
 
 /** The box of the last store is dead, and its successor is plugged in. */

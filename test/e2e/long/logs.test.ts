@@ -4,6 +4,7 @@ import { PXELET } from '../../lab/agent.ts';
 import { startApiServer } from '../../lab/apiserver.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { SERVER_NETWORK } from '../../lab/lan.ts';
+import { secretNamed } from '../../lab/objects.ts';
 import { endingIn } from '../../lab/pki.ts';
 import { BOOT_TIMEOUT_MS } from '../../lab/qemu.ts';
 import { startSite } from '../boot/image-site.ts';
@@ -31,7 +32,7 @@ test('logs brings the journal of a real node with its Secret cut, and old certif
   await addImage(agent, 'systemd', 'old');
   await change(
     agent,
-    { apiVersion: 'v1', kind: 'Secret', metadata: { name: 'db' }, stringData: { password: PASSWORD } },
+    secretNamed('db', { password: PASSWORD }),
     pxeOf(
       'old',
       { slotSize: '256Mi', files },

@@ -3,6 +3,7 @@ import { expect, test } from 'vitest';
 import { blankDisk } from '../../lab/disk.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { BRIDGE, PROXY_NETWORK } from '../../lab/lan.ts';
+import { pxeNamed } from '../../lab/objects.ts';
 import { BOOT_TIMEOUT_MS, plugIn } from '../../lab/qemu.ts';
 import { asking, startSite } from '../boot/image-site.ts';
 
@@ -24,15 +25,14 @@ test.each([
     dns: 'cat /run/systemd/netif/links/* | grep ^DNS=. | xargs',
     agent: `bash -c 'exec 3<>/dev/tcp/192.0.2.2/${agent.httpPort}' && echo answers`,
   });
-  await agent.apply({
-    ...{ apiVersion: 'pxelet.dev/v1alpha1', kind: 'PXE', metadata: { name: 'nodes' } },
-    spec: {
+  await agent.apply(
+    pxeNamed('nodes', {
       image: { source: { path: 'cloud.img' }, ...image, files: { ...files, ...questions } },
       vars: { net: '192.0.2' },
       network: { subnet: '{{ vars.net }}.0/24', router: '{{ vars.net }}.254', dns: ['{{ vars.net }}.253'] },
       machines: [{ name: 'till', macs: [MAC], address: '192.0.2.11' }],
-    },
-  });
+    }),
+  );
   await eventually(
     async () => (await agent.get('pxes'))[0].status.conditions[0].status === 'True',
     BOOT_TIMEOUT_MS,

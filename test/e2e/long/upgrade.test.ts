@@ -13,6 +13,7 @@ import { diskImage } from '../../lab/images.ts';
 import { installerDir } from '../../lab/installer.ts';
 import { AGENT_ADDRESS, createLan, type Lan, SERVER_NETWORK } from '../../lab/lan.ts';
 import { NODE_DISK_BYTES, NODE_MEMORY_MIB, putK3s, sleepingPod } from '../../lab/nodes.ts';
+import { pxeNamed } from '../../lab/objects.ts';
 import type { Process } from '../../lab/process.ts';
 import { BOOT_TIMEOUT_MS, type Firmware, plugIn } from '../../lab/qemu.ts';
 
@@ -77,12 +78,8 @@ async function createBox(name: string, mac: string, firmware: Firmware) {
   };
 }
 
-const pxeWith = (image: string, more = {}) => ({
-  apiVersion: 'pxelet.dev/v1alpha1',
-  kind: 'PXE',
-  metadata: { name: 'nodes' },
-  spec: { ...spec, image: { source: { path: `${image}.img` } }, ...more },
-});
+const pxeWith = (image: string, more = {}) =>
+  pxeNamed('nodes', { ...spec, image: { source: { path: `${image}.img` } }, ...more });
 
 /** Each image has its name in os-release, where the kubelet reads it. */
 async function applyImage(name: string): Promise<void> {

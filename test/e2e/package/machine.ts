@@ -5,6 +5,7 @@ import { expect } from 'vitest';
 import { tempDir } from '../../lab/cleanup.ts';
 import { BRIDGE, type Lan } from '../../lab/lan.ts';
 import { connect, createNamespace } from '../../lab/network.ts';
+import { pxeNamed } from '../../lab/objects.ts';
 
 const ASSETS = { 'loader.kpxe': 'a loader', linux: 'a kernel' };
 const ON_LEASE = `#!/bin/sh
@@ -19,24 +20,19 @@ export function putAssets(folder: string): void {
 
 /** A PXE of the machines node-N. */
 export function pxeOf(name: string, numbers: number[], spec = {}) {
-  return {
-    apiVersion: 'pxelet.dev/v1alpha1',
-    kind: 'PXE',
-    metadata: { name },
-    spec: {
-      boot: {
-        kernel: { path: 'linux' },
-        args: ['done={{ urls.done }}'],
-        ipxe: { bios: { path: 'loader.kpxe' } },
-      },
-      machines: numbers.map((number) => ({
-        name: `node-${number}`,
-        macs: [macOf(number)],
-        address: `192.0.2.1${number}`,
-      })),
-      ...spec,
+  return pxeNamed(name, {
+    boot: {
+      kernel: { path: 'linux' },
+      args: ['done={{ urls.done }}'],
+      ipxe: { bios: { path: 'loader.kpxe' } },
     },
-  };
+    machines: numbers.map((number) => ({
+      name: `node-${number}`,
+      macs: [macOf(number)],
+      address: `192.0.2.1${number}`,
+    })),
+    ...spec,
+  });
 }
 
 export async function plugIn(lan: Lan, number: number, httpPort = 8069) {

@@ -3,6 +3,7 @@ import { mkdirSync, readFileSync } from 'node:fs';
 import { gunzipSync } from 'node:zlib';
 import type { Agent } from '../../lab/agent.ts';
 import { type Lan, SERVER_NETWORK } from '../../lab/lan.ts';
+import { secretNamed } from '../../lab/objects.ts';
 import { local } from '../../lab/process.ts';
 import { standInInstaller } from '../../site/installer/box.ts';
 import type { Hardware } from '../scripted-node.ts';
@@ -36,9 +37,4 @@ export async function putStore({ stateDir }: Agent): Promise<void> {
 }
 
 /** It was applied on site, so no peer has it. */
-export const SERVER_SECRET = {
-  apiVersion: 'v1',
-  kind: 'Secret',
-  metadata: { name: 'k3s-server' },
-  stringData: { token: 'made-up-token' },
-};
+export const SERVER_SECRET = secretNamed('k3s-server', { token: 'made-up-token' });

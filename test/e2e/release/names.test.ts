@@ -6,6 +6,7 @@ import { type Agent, PXELET } from '../../lab/agent.ts';
 import { type ApiServer, startApiServer } from '../../lab/apiserver.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { AGENT_ADDRESS, createLan, type Lan } from '../../lab/lan.ts';
+import { pxeNamed } from '../../lab/objects.ts';
 import { local } from '../../lab/process.ts';
 import { plugInStandIn, type StandIn } from '../../lab/stand-in.ts';
 import { createSiteAgent, putStore, SEEN } from './released-site.ts';
@@ -34,18 +35,11 @@ const MAC = { amd64: '52:54:00:00:07:01', arm64: '52:54:00:00:07:02' };
 /** Prints the name of each variable that has a value. */
 const rollCall = (names: string[]) => names.map((name) => `{% if ${name} %}${name} {% endif %}`).join('');
 
-const pxe = (name: string, spec: object) => ({
-  apiVersion: 'pxelet.dev/v1alpha1',
-  kind: 'PXE',
-  metadata: { name },
-  spec,
-});
-
 /** Has every kind of file, and every source of variables. */
 function fullPxe(arch: keyof typeof MAC, address: string) {
   const loader = { path: 'loader' };
   const data = { variables: rollCall(RELEASED.variables.manifests) };
-  return pxe(arch, {
+  return pxeNamed(arch, {
     policy: 'Always',
     boot: {
       arch,
@@ -69,7 +63,7 @@ const SLOW_SERVER = `require('http')
   .createServer((_, response) => response.writeHead(200, { 'content-length': 100 }).write('x'))
   .listen(8000, '127.0.0.1', () => console.log('listening'))`;
 const downloading = (name: string, port: number, digit: string) =>
-  pxe(name, { boot: { kernel: { url: `http://127.0.0.1:${port}/${name}`, sha256: digit.repeat(64) } } });
+  pxeNamed(name, { boot: { kernel: { url: `http://127.0.0.1:${port}/${name}`, sha256: digit.repeat(64) } } });
 
 let lan: Lan;
 let hub: ApiServer;

@@ -4,14 +4,12 @@ import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
 import { eventually } from '../../lab/eventually.ts';
 import { createLan, type Lan } from '../../lab/lan.ts';
+import { secretNamed } from '../../lab/objects.ts';
 import { plugInStandIn } from '../../lab/stand-in.ts';
 import * as format12 from './format-12-site.ts';
 import * as format6 from './released-site.ts';
 
-const SECRETS = [
-  format12.SERVER_SECRET,
-  { apiVersion: 'v1', kind: 'Secret', metadata: { name: 'login' }, stringData: { password: 'made-up' } },
-];
+const SECRETS = [format12.SERVER_SECRET, secretNamed('login', { password: 'made-up' })];
 
 let lan: Lan;
 beforeAll(async () => void (lan = await createLan()));

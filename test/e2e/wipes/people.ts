@@ -26,8 +26,6 @@ export interface Change {
   meant?: string;
 }
 
-export type People = ReturnType<typeof createPeople>;
-
 function patchOf(old: unknown, wanted: unknown): unknown {
   if (!isRecord(old) || !isRecord(wanted)) return wanted ?? null;
   const keys = Object.keys({ ...old, ...wanted }).filter((key) => !same(old[key], wanted[key]));

@@ -1,18 +1,19 @@
 /** `SITES=50 npm run bench -- fleet` */
-import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { mkdirSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { HEARTBEAT_MS } from '../../agent/api/lease.ts';
-import { commandToBind, SECRET_ROLES } from '../../agent/hub/rbac.ts';
-import { caKeyOf, type Hub, startHub } from '../hub/fleet.ts';
-import { readAuditLog } from '../lab/audit.ts';
-import { tempDir } from '../lab/cleanup.ts';
-import { eventually } from '../lab/eventually.ts';
-import { installKubernetes } from '../lab/install.ts';
-import type { Namespace } from '../lab/network.ts';
-import { type Process, script } from '../lab/process.ts';
-import type { Row } from './row.ts';
-import { countWanBytes } from './uplink.ts';
+import { HEARTBEAT_MS } from '../../../agent/api/lease.ts';
+import { commandToBind, SECRET_ROLES } from '../../../agent/hub/rbac.ts';
+import { caKeyOf, type Hub, startHub } from '../../hub/fleet.ts';
+import { readAuditLog } from '../../lab/audit.ts';
+import { tempDir } from '../../lab/cleanup.ts';
+import { eventually } from '../../lab/eventually.ts';
+import { installKubernetes } from '../../lab/install.ts';
+import type { Namespace } from '../../lab/network.ts';
+import { type Process, script } from '../../lab/process.ts';
+import { memoryMiB } from '../load.ts';
+import type { Row } from '../row.ts';
+import { countWanBytes } from '../uplink.ts';
 
 const SITES = Number(process.env.SITES ?? 1000);
 const PROCESSES = 4;
@@ -28,8 +29,7 @@ const requestsOf = (hub: Hub, prefix: string) =>
   readAuditLog(join(dirname(hub.caFile), 'audit.log')).filter(({ user }) => user?.startsWith(prefix)).length;
 const siteRequests = (hub: Hub) => requestsOf(hub, 'pxelet:site:');
 
-const peakMiB = ({ pid }: Process) =>
-  Number(/VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))![1]) / 1024;
+const peakMiB = ({ pid }: Process) => memoryMiB(pid, 'VmHWM');
 
 function startSites(hub: Hub, host: Namespace) {
   const folder = tempDir('fleet');
@@ -39,7 +39,7 @@ function startSites(hub: Hub, host: Namespace) {
   const workers = Array.from({ length: PROCESSES }, (_, share) => {
     const range = [firstOf(share), firstOf(share + 1) - firstOf(share)].map(String);
     const files = [hub.kubeconfig, hub.caFile, caKeyOf(hub), folder];
-    return host.start(script(new URL('fleet-sites.ts', import.meta.url), ...files, ...range));
+    return host.start(script(new URL('../load/fleet-sites.ts', import.meta.url), ...files, ...range));
   });
   return {
     edit: () => workers.forEach((worker) => worker.signal('SIGUSR2')),

@@ -1,13 +1,13 @@
-/** What the three TFTP rows share. */
-import type { Host } from '../lab/process.ts';
-import { COMPILER, loadClient } from './load.ts';
-import { startAtftpd, startDnsmasq } from './peers.ts';
-import { type Row, takeTurns } from './row.ts';
-import { createWire, SERVER, serveKernel } from './wire.ts';
+/** Many TFTP clients at once, against dnsmasq and atftpd. */
+import type { Host } from '../../lab/process.ts';
+import { COMPILER, loadClient } from '../load.ts';
+import { startAtftpd, startDnsmasq } from '../peers.ts';
+import { type Row, takeTurns } from '../row.ts';
+import { createWire, SERVER, serveKernel } from '../wire.ts';
 
 const CLIENTS = 100;
 
-export function tftpStorm({
+function tftpStorm({
   window,
   lossPercent,
 }: Record<string, number>): Pick<Row, 'unit' | 'packages' | 'measure'> {
@@ -36,3 +36,24 @@ export function tftpStorm({
     },
   };
 }
+
+export const tftpRows: Row[] = [
+  {
+    name: 'tftp-window',
+    title: 'TFTP, 100 clients, 1 MB, window 4 (UEFI)',
+    target: 0.5,
+    ...tftpStorm({ window: 4, lossPercent: 0 }),
+  },
+  {
+    name: 'tftp-lockstep',
+    title: 'TFTP, 100 clients, 1 MB, window 1 (BIOS, GRUB)',
+    target: 0.9,
+    ...tftpStorm({ window: 1, lossPercent: 0 }),
+  },
+  {
+    name: 'tftp-loss',
+    title: 'TFTP, 100 clients, 1 MB, window 4, 1% loss each way',
+    target: 0.2,
+    ...tftpStorm({ window: 4, lossPercent: 1 }),
+  },
+];
