@@ -1,4 +1,7 @@
-/** `npm run package [-- FOLDER]`: a .deb, a tarball, the hub's image and the archive for `spec.agent`, for this machine's architecture, and the installer's .deb, in build/. */
+/**
+ * `npm run package [-- FOLDER]` writes the packages to build/: the installer's .deb and, for this machine's
+ * architecture, a .deb, a tarball, the hub's image and the archive for `spec.agent`.
+ */
 import { mkdirSync, mkdtempSync, rmSync } from 'node:fs';
 import { writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';

@@ -12,7 +12,7 @@ spec:
       - auto=true priority=critical interface=auto
       # The NIC that booted, and not the first that has a link.
       - "BOOTIF=01-{{ machine.mac | replace: ':', '-' }}"
-      # Or it asks for a name server when the lease has none.
+      # Without this, the installer asks for a name server when the lease has none.
       - netcfg/get_nameservers=
       - hostname={{ machine.name }} domain=
       - url={{ urls.base }}preseed.cfg
@@ -65,7 +65,7 @@ spec:
       d-i finish-install/reboot_in_progress note
       d-i preseed/late_command string wget -qO /tmp/finish.sh '{{ urls.base }}finish.sh' && sh /tmp/finish.sh
     finish.sh: |
-      # The mirror's URL ends with the install. Give the machine its lasting apt sources here.
+      # The mirror's URL works only during the install. Write the machine's permanent apt sources here.
       : >/target/etc/apt/sources.list
       if wget -qO /tmp/k3s.sh '{{ urls.k3sInstall }}' && sh /tmp/k3s.sh /target >/tmp/k3s.log 2>&1; then
         wget -qO- --post-data= '{{ urls.done }}'

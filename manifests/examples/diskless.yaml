@@ -27,7 +27,7 @@ spec:
     start.sh: |
       #!/bin/sh
       set -eu
-      # containerd's overlays cannot lie on the live system's own.
+      # containerd cannot mount its overlays on the live system's overlay file system.
       mkdir -p /var/lib/rancher
       mount -t tmpfs rancher /var/lib/rancher
       wget -qO /tmp/k3s.sh '{{ urls.k3sInstall }}'

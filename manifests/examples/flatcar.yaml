@@ -57,7 +57,7 @@ spec:
       network=$(efibootmgr | sed -n 's/^BootCurrent: //p') || true
       flatcar-install -d '{{ vars.disk }}' -f flatcar.bin.bz2 -i node.ign ${network:+-u}
       if [ -n "$network" ]; then
-        # -u has put the disk first. The network must be, or a reinstall would never start.
+        # -u has put the disk first. The network must come first, or a reinstall would never start.
         others=$(efibootmgr | sed -n 's/^BootOrder: //p' | tr , '\n' | grep -vx "$network" | paste -sd,)
         efibootmgr --bootorder "$network,$others"
       fi

@@ -1,4 +1,4 @@
-# The least that boots a machine: Debian's installer, which then asks its questions on the screen.
+# The smallest PXE that boots a machine: Debian's installer, which then asks its questions on the screen.
 # Unpack Debian's netboot.tar.gz, and copy linux and initrd.gz to /srv/pxelet/debian/.
 apiVersion: pxelet.dev/v1alpha1
 kind: PXE

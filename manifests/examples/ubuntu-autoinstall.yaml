@@ -10,7 +10,7 @@ spec:
     initrds: [{ path: ubuntu/initrd }]
     args:
       - ip=dhcp url={{ urls.assets.iso }}
-      # Or cloud-init would take url= for its own config, and fetch the ISO again.
+      # Without this, cloud-init would take url= for its own config, and fetch the ISO again.
       - cloud-config-url=/dev/null
       - autoinstall ds=nocloud;s={{ urls.base }}
   assets:

@@ -45,7 +45,7 @@ export function buildDeb(tree: string, stage: string, output: string): string {
     writeFileSync(place(`DEBIAN/${script}`), readFileSync(`systemd/debian/${script}`), { mode: 0o755 });
   const fields = {
     Depends: `${librariesNeeded(tree, stage)}, init-system-helpers, passwd`,
-    // The two speak one version of a protocol.
+    // The agent and the installer must have the same protocol version.
     Breaks: `pxelet-installer (<< ${VERSION})`,
     Recommends: 'pxelet-installer | ipxe',
     Suggests: 'pxelet-installer, ipmitool',
@@ -62,7 +62,7 @@ interface Deb {
   name: string;
   architecture: string;
   fields: Record<string, string>;
-  /** Of gzip. Every dpkg reads that, and a small box unpacks it quickly. */
+  /** The gzip level. Every dpkg reads gzip, and a small box unpacks it quickly. */
   level: number;
 }
 

@@ -7,7 +7,7 @@ import { OWN_ARCH } from '../../agent/assets/agent-package.ts';
 import { run } from './run.ts';
 import { BINARIES } from './tree.ts';
 
-/** As manifests/hub/deployment.yaml names it. No registry answers to `localhost`, so a node never pulls a stranger's. */
+/** As manifests/hub/deployment.yaml names it. The host `localhost` keeps a node from pulling someone else's image. */
 const NAME = `localhost/pxelet:${VERSION}`;
 const HOME = '/usr/lib/pxelet';
 const USER_ID = 65532;

@@ -15,13 +15,13 @@ import { LOOPBACK, macOf } from './wire.ts';
 const PRESEED =
   'd-i netcfg/hostname string {{ machine.name }}\nd-i partman-auto/disk string {{ vars.disk }}\n';
 
-/** What such a row must have installed. */
+/** The programs that a row with a cluster needs. */
 export const CLUSTER_PARTS = {
   packages: CLUSTER_PACKAGES,
   install: installKubernetes,
 };
 
-/** A PXE as people write one: arguments, vars, and a file of 2 KB for each machine. */
+/** A typical PXE: arguments, vars, and a file of 2 KB for each machine. */
 export function groupOf(index: number, size: number, spec: object = {}) {
   const machines = Array.from({ length: size }, (_, n) => index * size + n).map((n) => ({
     name: `node-${n}`,

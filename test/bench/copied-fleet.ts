@@ -94,7 +94,7 @@ export async function startCopiedFleet() {
   const lease = originals.find(({ kind }) => kind === 'Lease')!;
   let [size, turn] = [1, 0];
 
-  // Each site beats once a minute, and not all at once.
+  // Each site renews its Lease once a minute. The renewals are spread over that minute.
   const heart = setInterval(() => {
     const due = Array.from({ length: size }, (_, index) => index).filter(
       (index) => index % BEATS_PER_ROUND === turn,

@@ -45,13 +45,13 @@ export async function startImageAgent(assetDirs: string[] = []) {
       await agent.apply(imagePxe({}, { source }));
       await eventually(() => isReady(agent.stateDir), 600_000);
     },
-    /** The agent collects after each planning, and has done so by the end of a restart. */
+    /** The agent deletes unused assets after each plan. The restart makes sure that it has done so. */
     async storedBytes(): Promise<number> {
       await agent.restart();
       await agent.serving();
       return parseInt(await local.run(['du', '-sB1', join(agent.stateDir, 'assets')]));
     },
-    /** With the children that have ended. */
+    /** Includes the child processes that have exited. */
     cpuSeconds(): number {
       const fields = readFileSync(`/proc/${agent.process().pid}/stat`, 'utf8').split(') ')[1].split(' ');
       return fields.slice(11, 15).reduce((sum, ticks) => sum + Number(ticks) / 100, 0);

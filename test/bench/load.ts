@@ -10,7 +10,7 @@ export const COMPILER = { gcc: 'gcc', 'libc6-dev': '/usr/include/stdio.h' };
 
 const TICKS_PER_SECOND = 100;
 
-/** Of a process and its children, such as nginx's workers. */
+/** The CPU time of a process and its children, such as nginx's workers. */
 export function cpuSeconds(pid: number): number {
   const fields = readFileSync(`/proc/${pid}/stat`, 'utf8').split(') ')[1].split(' ');
   const children = readFileSync(`/proc/${pid}/task/${pid}/children`, 'utf8').match(/\d+/g) ?? [];

@@ -12,7 +12,7 @@ export interface Row {
   name: string;
   title: string;
   unit: string;
-  /** The most that the first contender's median may be: times the best of the others', if there are any. */
+  /** The limit for the first contender's median. With other contenders, it is a multiple of their best median. */
   target: number;
   packages?: Packages;
   /** Fetches what apt does not have, while there is still a network. */
@@ -37,7 +37,7 @@ export async function takeTurns(
   return samples;
 }
 
-/** For rows that read one run. */
+/** Lets several rows share one measurement. */
 export function once<T>(measure: (rounds: number) => Promise<T>): (rounds: number) => Promise<T> {
   let run: Promise<T> | undefined;
   return (rounds) => (run ??= measure(rounds));

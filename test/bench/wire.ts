@@ -27,7 +27,7 @@ export async function createWire() {
   return { server, machines };
 }
 
-/** As the DHCP load client counts them. */
+/** The MACs are numbered as in load/dhcp.c. */
 export function macOf(index: number): string {
   return `02${index.toString(16).padStart(10, '0')}`.match(/../g)!.join(':');
 }

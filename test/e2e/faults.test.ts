@@ -26,7 +26,7 @@ afterEach(() => {
   expect(run.running(), run.output().slice(-3000)).toBe(true);
 });
 
-/** But for TFTP's: an abandoned transfer that has begun keeps its socket and its file for 5 minutes. */
+/** The open descriptors, not counting TFTP's: an abandoned transfer that has begun keeps its socket and its file for 5 minutes. */
 function descriptors() {
   const proc = `/proc/${site.agent.process().pid}`;
   const transfers = readFileSync(`${proc}/net/udp`, 'utf8').split('\n').length;

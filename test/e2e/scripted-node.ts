@@ -21,7 +21,7 @@ export const HTTP_PORT = 8069;
 export const NODE = { apiVersion: 'v1', kind: 'Node' };
 const K3S_CONFIG = '/etc/rancher/k3s/config.yaml';
 
-/** What outlasts a power cut. */
+/** The state that survives a power cut. */
 export interface Hardware {
   mac: string;
   uuid?: string;
@@ -35,7 +35,7 @@ export interface Hardware {
   fetch?: typeof fetchUnchecked;
 }
 
-/** What a test has happen as the box goes through its life. */
+/** Callbacks for the steps of the box's life. */
 export interface Hooks {
   /** Its unit has obeyed the agent, and its system still runs. */
   down?: () => Promise<unknown>;

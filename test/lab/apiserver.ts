@@ -43,7 +43,7 @@ const NODE_BINDINGS = {
   ),
 };
 
-/** Collecting garbage less often spares a Go program much of its time. */
+/** Less frequent garbage collection saves a Go program much CPU time. */
 export const THRIFTY_GO = { env: { GOGC: '300' } };
 
 const base64Of = (file: string) => readFileSync(file, 'base64');
@@ -197,7 +197,7 @@ function etcdCommand(data: string, clientUrl: string, peerUrl: string): string[]
     'listen-client-urls': clientUrl,
     'advertise-client-urls': clientUrl,
     'listen-peer-urls': peerUrl,
-    // A lone member still waits out one election.
+    // Even a single member waits for one election timeout at its start.
     'heartbeat-interval': 20,
     'election-timeout': 100,
   });

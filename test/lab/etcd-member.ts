@@ -14,7 +14,7 @@ export interface Member {
 export const peerUrl = (address: string) => `http://${address}:2380`;
 export const clientUrl = (address: string) => `http://${address}:2379`;
 
-/** By etcd's JSON gateway. */
+/** Calls etcd's JSON gateway. */
 export async function askEtcd(address: string, path: string, body: object = {}) {
   const response = await fetch(`${clientUrl(address)}/v3/${path}`, {
     method: 'POST',
@@ -27,7 +27,7 @@ export async function askEtcd(address: string, path: string, body: object = {}) 
 
 export const listMembers = async (address: string) => (await askEtcd(address, 'cluster/member/list')).members;
 
-/** With no `others` it founds a cluster. Data in `dataDir` outranks both. */
+/** With no `others` it founds a cluster. If `dataDir` has data, etcd ignores `others`. */
 export function startMember(
   host: Host,
   address: string,

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
-/** Long enough for a machine that is busy with other work. Only a test that fails waits it out. */
+/** Long enough for a machine that is busy with other work. Only a failing test waits this long. */
 export const PATIENCE_MS = Number(process.env.PXELET_PATIENCE_MS ?? 120_000);
 
 /** Calls `check` until it neither throws nor returns false, and gives its result or its last error. */
@@ -15,7 +15,7 @@ export async function eventually<T>(check: () => T | Promise<T>, timeoutMs = PAT
     } catch (error) {
       if (performance.now() > deadline) throw error;
     }
-    // A check that starts a process is dear, and would take the processor from what it waits for.
+    // A slow check pauses longer, so that it leaves CPU time to the work that it waits for.
     await sleep(Math.max(pauseMs, Math.min(1000, performance.now() - began)));
   }
 }

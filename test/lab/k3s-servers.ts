@@ -22,7 +22,7 @@ const PORT = 6443;
 /** k3s and Kubernetes take up to a minute to notice that a server is down. */
 const UNNOTICED_MS = 2000;
 
-/** The keys of k3s's config.yaml that matter here. `cluster-init` does not: `server` outranks it. */
+/** The keys of k3s's config.yaml that matter here. `cluster-init` is not one, since `server` overrides it. */
 export interface K3sConfig {
   'node-name': string;
   server?: string;
@@ -35,12 +35,12 @@ const nodeNameOf = ({ name = '' }: Member) => name.replace(/-[^-]*$/, '');
 export type K3sServers = Awaited<ReturnType<typeof createK3sServers>>;
 export type K3sServer = K3sServers['servers'][number];
 
-/** None of them runs yet. */
+/** Creates the servers, and starts none. */
 export async function createK3sServers(lan: Lan, addresses: string[]) {
   const dir = tempDir('k3s');
   const ca = await issue(dir, 'ca', '/CN=lab-ca');
   const done = new AbortController();
-  /** The node name of each server that has founded a cluster. All that follows is about the first of those. */
+  /** The node name of each server that has founded a cluster. Members and quorum are tracked for the first cluster only. */
   const founders: string[] = [];
   /** Each stop or removal that left too few voters running. */
   const quorumLosses: string[] = [];

@@ -99,7 +99,7 @@ export async function joiningDisk(server: ApiServer, name: string, archives: str
   return disk;
 }
 
-/** Waits for it, and gives it. */
+/** Waits until the Node is Ready, and gives it. */
 export function readyNode(server: ApiServer, name: string, timeoutMs = 2 * BOOT_TIMEOUT_MS) {
   const wait = ['wait', `node/${name}`, '--for=condition=Ready', '--timeout=60s', '-o', 'json'];
   return eventually(async () => {

@@ -47,7 +47,7 @@ async function build(): Promise<void> {
   }
 }
 
-/** Anew each time, since the checkout that built it may be gone. The rename never leaves it without packages. */
+/** The link is renewed each time, since the checkout that made it may be gone. The rename is atomic. */
 function linkPackages(folder: string): void {
   const link = join(folder, `node_modules.${process.pid}`);
   symlinkSync(realpathSync(join(ROOT, 'node_modules')), link);

@@ -6,7 +6,7 @@ import { searchPath } from './tools.ts';
 
 export const isRoot = process.getuid?.() === 0;
 
-// `ip netns` keeps its names under /run. In a private /run they go with the last process, however it ends.
+// `ip netns` keeps its names under /run. A private /run disappears with the last process, even after a kill.
 const ISOLATE = [
   '--net',
   '--mount',

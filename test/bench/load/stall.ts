@@ -1,4 +1,4 @@
-/** `stall.ts COUNT`: that many machines ask for a boot file at once, and are never heard of again. */
+/** `stall.ts COUNT`: that many machines ask for a boot file at once, and then send nothing more. */
 import { createSocket } from 'node:dgram';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Mac } from '../../../agent/lib/mac.ts';
@@ -10,7 +10,7 @@ import { macOf } from '../wire.ts';
 const socket = createSocket('udp4');
 for (let n = 1; n <= Number(process.argv[2]); n++) {
   const discover = probeDiscover({ mac: macOf(n) as Mac, arch: 'amd64', firmware: 'bios', stage: 'ipxe' }, n);
-  // A probe leaves no trace, and so never stalls.
+  // The agent does not record a probe, so a probe never counts as stalled.
   discover.options.delete(OPTION.probe);
   socket.send(encodeMessage(discover), 67, '127.0.0.1');
   await sleep(1);

@@ -20,7 +20,7 @@ import { startMirror } from '../uplink.ts';
 import { macOf } from '../wire.ts';
 
 const ADDRESSES = ['192.0.2.11', '192.0.2.12', '192.0.2.13'];
-/** So that the agents are measured at rest. */
+/** The wait before memory is measured, so that the agents are idle. */
 const REST_MS = 20_000;
 const ASK_EVERY_MS = 200;
 

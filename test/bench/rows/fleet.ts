@@ -20,7 +20,7 @@ const PROCESSES = 4;
 /** Long enough for every site to reach its longest backoff. */
 const OUTAGE_MS = 20_000;
 const IDLE_MS = 2 * HEARTBEAT_MS;
-/** The connections that a burst has opened are closed after 90 s, which happens once and not every day. */
+/** The connections of a burst close after 90 s. That happens once, so it must not count as idle traffic. */
 const SETTLE_MS = 100_000;
 const PATIENCE_MS = 20 * 60_000;
 

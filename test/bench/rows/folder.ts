@@ -84,7 +84,7 @@ export const folderEdit: Row = {
   name: 'folder-edit',
   title: 'An edit of a PXE that has that folder, against one that has none',
   unit: 's',
-  // As fast, but for the noise.
+  // The two should be equally fast. The margin allows for noise.
   target: 1.2,
   async measure(rounds) {
     const dir = await makeAssetDir();
@@ -95,7 +95,7 @@ export const folderEdit: Row = {
         const edit = groupOf(0, 11 + round, spec);
         const cpuBefore = cpuSeconds(agent.process().pid);
         const value = await seconds(() => agent.apply(edit));
-        // The folder is looked at afterwards, which must not slow the other contender.
+        // The agent rescans the folder after the edit. The wait keeps that out of the other contender's time.
         await sleep(3000);
         return { value, cpuSeconds: cpuSeconds(agent.process().pid) - cpuBefore };
       };

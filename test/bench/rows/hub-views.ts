@@ -1,4 +1,4 @@
-/** `npm run bench -- hub-status hub-sites hub-page hub-start hub-memory hub-growth`. The rows share one measurement. `SITES=1000` leaves out the largest fleet. */
+/** The hub's commands and page with large fleets. The rows share one measurement. `SITES=1000` skips the largest. */
 import { PXELET } from '../../lab/agent.ts';
 import type { ApiServer } from '../../lab/apiserver.ts';
 import { eventually } from '../../lab/eventually.ts';
@@ -95,7 +95,7 @@ const bySize = (all: Figures[], figure: Figure): Sample[] => [
   },
 ];
 
-/** How much faster than the fleet each cost grows, from the last size but one. */
+/** The growth of each cost divided by that of the fleet, between the two largest sizes. */
 function growth(all: Figures[]): Sample[] {
   const [small, large] = all.slice(-2);
   const times = SIZES.at(-1)! / SIZES.at(-2)!;

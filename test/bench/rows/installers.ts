@@ -22,7 +22,7 @@ async function storm() {
   const latencies = await dhcpLatencies(host, async () => {
     const client = script(new URL('../load/installers.ts', import.meta.url), `${agent.httpPort}`, `${BOXES}`);
     seconds = Number(await host.run(client));
-    // The PXEMachines and the Events follow.
+    // The agent writes the PXEMachines and the Events afterwards.
     await sleep(10_000);
   });
   const figures = { silenceMs: latencies.at(-1)!, peakMiB: memoryMiB(pid, 'VmHWM') };

@@ -20,14 +20,14 @@ import { macOf, machine, pxe } from '../../site/lone-agent.ts';
 const HUB_SITE = 'store-0042';
 const IMAGE = { kernel: randomBytes(1 << 20), initrd: randomBytes(4 << 20) };
 const BOOT = { kernel: { path: 'kernel' }, initrds: [{ path: 'initrd' }], args: ['done={{ urls.done }}'] };
-/** Short cuts are ridden out, and long ones end the agent's connections. */
+/** The agent's connections survive the short cut, and time out in the long one. */
 const CUTS_MS = [5000, 50_000];
-/** For what has to outlast a cut. */
+/** The timeout for work that a link cut may delay. */
 const PATIENCE_MS = 180_000;
 /** Enough to fill the merge bases too, of which the store keeps twice as many as revisions. */
 const EARLIER_EDITS = 2 * LIMITS.revisionsPerPxe;
 
-/** Each round is repeated, with its pause between, and throws if the site did not do its part. */
+/** Each kind of round repeats after its pause. `run` throws if the site misbehaves. */
 export type Rounds = Record<string, { pauseMs: number; run(round: number): Promise<unknown> }>;
 
 const livePxe = (round: number) =>
@@ -189,7 +189,7 @@ export async function startSoakedSite() {
       }
     }, 120_000);
 
-  /** Each field is edited in one place only, so nobody causes a conflict. */
+  /** Each field is edited in one place only, so any conflict is a fault. */
   async function expectNoConflict(): Promise<void> {
     const conflicts = await control.call('conflicts');
     if (conflicts.length > 0) throw new Error(`a conflict that nobody caused: ${JSON.stringify(conflicts)}`);

@@ -42,7 +42,7 @@ test('on a link with no IPv6 router, iPXE is told so, and no other host hears it
   const qemu = (await plugIn(lan, { firmware: 'bios', mac: MAC })).powerOn();
   await qemu.waitFor('boot.ipxe', BOOT_TIMEOUT_MS);
   await qemu.stop();
-  // Unanswered, it asks six times.
+  // With no answer, iPXE sends six solicitations.
   expect(await solicited()).toBeLessThan(6);
   expect(await overheard()).toBe(0);
 });

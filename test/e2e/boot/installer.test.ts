@@ -1,4 +1,4 @@
-/** pxelet's own installer on real firmware. A boot is dear, so each guest goes through several cases. */
+/** pxelet's own installer on real firmware. A boot is slow, so each guest goes through several cases. */
 import { randomBytes } from 'node:crypto';
 import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -85,7 +85,7 @@ test(
     const [written, wanted] = [readFileSync(target), readFileSync(rootless)];
     expect(written.subarray(MIB, wanted.length).equals(wanted.subarray(MIB))).toBe(true);
 
-    // The agent's own disk spoils a piece after it was prepared.
+    // A prepared piece is corrupted on the agent's disk.
     const { spec } = (await agent.get('machines'))[0];
     const listing = `SELECT sha256 FROM asset_entries WHERE folder = ? AND subpath = '1'`;
     const { default: Sqlite } = await import('better-sqlite3');
@@ -156,7 +156,7 @@ test(
     });
     await apply(agent, 'tiny.qcow2', {}, [{ name: 'till', macs: [MAC] }]);
     const disk = blankDisk(1024 * MIB);
-    // A USB stick is no second candidate.
+    // A USB stick does not count as a second disk to install.
     const disks = [{ file: disk }, { file: blankDisk(1024 * MIB), bus: 'usb' as const }];
     const box = await plugIn(lan, { firmware: 'secure-boot', mac: MAC, disks });
     const printed = await box.boot({ restarts: true });

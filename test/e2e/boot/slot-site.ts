@@ -79,7 +79,7 @@ export const halted = (agent: Agent, name: string) =>
     return status;
   }, BOOT_TIMEOUT_MS);
 
-/** It is switched on. Call it within a test, which shows the end of its console if it fails. */
+/** Plugs a box in and switches it on. Call it within a test: a failure prints the end of the box's console. */
 export async function slotBox(lan: Lan, hardware: Hardware, diskBytes = 2 ** 30) {
   const disk = blankDisk(diskBytes);
   const machine = await plugIn(lan, { ...hardware, disks: [{ file: disk }, ...(hardware.disks ?? [])] });
@@ -111,7 +111,7 @@ export async function slotBox(lan: Lan, hardware: Hardware, diskBytes = 2 ** 30)
     sees,
     console: () => text,
     exited: () => qemu.exited,
-    /** What it says at its next start. */
+    /** Waits for the next start, and gives the values that the probe prints. */
     started: async () =>
       Object.fromEntries(
         (await sees(/guest: started ([^\n]*)\.\r?\n/))[1].split(' ').map((pair) => pair.split('=')),

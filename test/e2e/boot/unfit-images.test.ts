@@ -1,4 +1,4 @@
-/** Images that cannot work, on real firmware. One boot of the installer sees them all, since an edit needs no other. */
+/** Images that cannot work, on real firmware. One boot covers them all, because the waiting installer sees each edit. */
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';

@@ -91,7 +91,7 @@ describe.concurrent('ownership', () => {
     await site.patch('pxe/vanished', { metadata: { finalizers: [] } });
     await site.delete('pxe/vanished');
     await site.agent.start();
-    // From the first moment that it is answered at all.
+    // Even the first answer must not boot an installer.
     expect(await eventually(() => site.script(1))).not.toContain('kernel');
 
     await site.hasObjects([...objectsOf(1, 2), 'ConfigMap/lookalike', 'ConfigMap/orphan']);
@@ -153,7 +153,7 @@ describe.concurrent('ownership', () => {
       expect((await first.get('lease/pxelet')).spec.holderIdentity).toMatch(/^second/),
     );
 
-    // The way of a service, whose command line is fixed. It holds for one start.
+    // A service has a fixed command line, so `setup` stores the take-over, for one start.
     await first.agent.cli(['setup', '--take-over', '--no-cluster', '--no-start']);
     await first.start();
     await second.link('displaced');

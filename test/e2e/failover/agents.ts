@@ -44,7 +44,7 @@ export async function createMember(
     },
   });
   const isInStep = async () => /^this agent is a standby of [^,]*\n$/.test(await agent.admin('/readyz'));
-  /** What it has last logged of its role. It costs no process to ask. */
+  /** The role that it last logged. Reading the log starts no process. */
   const role = () =>
     agent.process()?.running()
       ? agent
@@ -69,7 +69,7 @@ export function settled(members: Member[]): Promise<Member[]> {
   });
 }
 
-/** Every DHCP server's answer that comes in time. */
+/** Broadcasts a DHCP message, and gives the answers that arrive within `waitMs`. */
 export async function broadcast(type: Message['type'], mac: string, fields?: Fields, waitMs = 1000) {
   const socket = await bindUdp({ interface: BRIDGE, port: 68, shared: true });
   const [xid, replies] = [randomInt(2 ** 31), [] as { type?: string; server: string; address: string }[]];

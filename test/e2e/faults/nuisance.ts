@@ -89,7 +89,7 @@ for (let count = 1; ; count++) {
   const answered = Promise.resolve(misbehave(count)).catch(() => {});
   if (count === UNDER_WAY) console.log('under way');
   if (count % BATCH > 0) continue;
-  // It keeps the agent's pace: on a busy machine, a fixed rate would only measure who gets the CPU.
+  // It waits for the agent's answer: on a busy machine, a fixed rate would only measure who gets the CPU.
   await Promise.race([answered, sleep(PATIENCE_MS)]);
   await sleep(count < UNDER_WAY ? PAUSE_MS : 25 * PAUSE_MS);
 }

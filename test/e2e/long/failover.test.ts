@@ -1,6 +1,6 @@
 /**
  * Three built agents that share one API server, and a hub. The tests run in order on one site.
- * failover-servers.test.ts has agents that go down together with their etcd members.
+ * test/e2e/failover/servers.test.ts has agents that go down together with their etcd members.
  */
 import { createHash } from 'node:crypto';
 import { once } from 'node:events';
@@ -55,7 +55,7 @@ const boxes = Object.fromEntries(
       node: undefined as unknown as ReturnType<typeof nodeOf>,
       gets: (answer: RegExp) => eventually(async () => expect(await installer.next()).toMatch(answer)),
       write: async () => void (box.wipes++, await eventually(() => installer.look())),
-      /** Obeys until it is sent to its disk. */
+      /** Follows the agent's answers until it is told to restart from its disk. */
       async finish() {
         await eventually(async () => {
           const answer = await installer.next();
@@ -114,7 +114,7 @@ beforeAll(async () => {
   await members[0].serving();
   for (const name of [...INSTALLS, ...UPGRADES]) await boxes[name].finish();
   await eventually(leaseAtHub);
-  // Nobody approves a second certificate.
+  // With the controller stopped, the standbys cannot get certificates of their own.
   await controller.stop();
   for (const member of members.slice(1)) member.launch();
 });
@@ -171,7 +171,7 @@ test.each(Object.keys(FAULTS))(
 
     const mend = await FAULTS[fault](active);
     const [next] = await settled(others(active));
-    // A thawed agent finds these in its socket.
+    // A frozen agent reads these requests from its socket when it resumes.
     const rival = await lease(`02:00:00:00:02:0${round}`, leased.address);
     const late = broadcast('discover', `02:00:00:00:03:0${round}`, {}, 4000);
     await mend();
@@ -258,7 +258,7 @@ test('after a power cut with k3s down, whichever agent returns serves blank disk
   expect(await third.cli(['get', 'conflicts'])).toMatch(/vars\.both.*third.*first/);
   expect(await third.cli(['get', 'secrets'])).toContain('login');
   await eventually(async () => expect(await third.cli(['get', 'pxe', 'added'])).toMatch(/added +True/));
-  // Someone may have done without it since.
+  // The reinstall may have been cancelled since, so it waits for `pxelet confirm`.
   expect(await third.cli(['get', 'machines'])).toMatch(/cancelled .*the old store asks/);
 });
 

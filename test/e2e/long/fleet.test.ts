@@ -115,7 +115,7 @@ test('upgrade a fleet', async () => {
   expect((await pxelet('hub rollout undo workers')).stdout).toContain('store-01/node-1 will be wiped');
   expect(await follow()).toMatchObject({ code: 0, installed: [canary.name] });
 
-  // The successor waits the Lease out.
+  // The controller is killed during this rollout. The next one waits until the Lease expires.
   await roll('v2');
   await soon(canary.boot);
   await controller.stop('SIGKILL');

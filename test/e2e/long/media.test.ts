@@ -102,7 +102,7 @@ const onStick = (stick: string, program: string, path: string) =>
 
 let boxes = 0;
 
-/** It is switched on, and its firmware tries the stick first. */
+/** Plugs a box in and switches it on. Its firmware tries the stick first. */
 async function box(firmware: Firmware, serial: string, stick: string, disk = blankDisk(4 * 2 ** 30)) {
   const machine = await plugIn(lan, {
     ...{ firmware, stick, memoryMiB: 1536, mac: `52:54:00:00:00:0${++boxes}` },
@@ -192,7 +192,7 @@ async function headOf(disk: string): Promise<string> {
 }
 
 test('with no uplink, a stick makes a blank box the first server, which installs the second and later reaches the hub', async () => {
-  // The hub goes on while the stick is in the post.
+  // The rollout changes at the hub after the stick was made.
   await roll({ aisle: '2' });
   const stick = await newStick();
   const first = await box('bios', 'PC1', stick);
@@ -227,7 +227,7 @@ test('with no uplink, a stick makes a blank box the first server, which installs
   expect(await hub.cli('sites')).toContain(SITE);
   await first.switchOff();
 
-  // With the first box off, nothing answers. The used stick still founds nothing.
+  // With the first box off, nothing answers. The used stick still does not start a new cluster.
   const third = await box('bios', 'PC3', stick);
   await third.sees(/This USB stick has done its work/);
   await third.sees(/iPXE/);

@@ -84,7 +84,7 @@ test('one upgrade brings a new image, k3s and key, and a k3s that never starts f
   await apply('new', 'k3s-2', withKey);
   expect(await agent.cli(['upgrade', 'nodes'])).toMatch(/till-1 .*keeps its data\n.*till-2 .*keeps its data/);
 
-  // When the second goes down, the first is back, by the API server's word.
+  // When the second goes down, the first is back, according to the API server.
   const goesDown = boxes.map((box, at) => box.sees(/it restarts to try/).then(() => at));
   const one = await Promise.race(goesDown);
   await Promise.all(goesDown);

@@ -137,7 +137,7 @@ test('after a power cut at any step, the node starts one whole system with its d
   let version = 1;
   const imageOf = (n: number) => (n % 2 ? 'old' : 'new');
 
-  /** Has an upgrade under way, whatever became of the last. */
+  /** Makes sure that an upgrade is under way, whether the last one ended, halted or still runs. */
   async function goOn() {
     await agent.cli(['logs', 'till']);
     const status = await machineNamed(agent, 'till');

@@ -25,7 +25,7 @@ let lan: Lan, agent: Agent, server: ApiServer, spec: object;
 let boxes: Awaited<ReturnType<typeof createBox>>[];
 let bmc: Awaited<ReturnType<typeof startIpmi>>;
 
-/** What the API server and the guests' consoles have shown, in order. The agent's word is not in it. */
+/** What the API server and the guests' consoles have shown, in order. Nothing in it comes from the agent. */
 const seen: string[] = [];
 
 function see(line: string): void {

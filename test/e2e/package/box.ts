@@ -17,7 +17,7 @@ export async function debianRoot(): Promise<string> {
   const draft = `${root}.${process.pid}`;
   mkdirSync(CACHE, { recursive: true });
   defer(() => local.run(['rm', '-rf', '--one-file-system', draft]));
-  // Its mounts end with it, however it ends.
+  // In a mount namespace of its own, debootstrap leaves no mount behind if it is killed.
   await local.run([
     'unshare',
     '--mount',

@@ -14,7 +14,7 @@ const env = {
   npm_config_audit: 'false',
 };
 
-// better-sqlite3 installs a prebuilt binary if it finds one. That of `npm ci` saves compiling SQLite twice more.
+// better-sqlite3 installs a prebuilt binary if it finds one. Reusing the one from `npm ci` saves two compiles of SQLite.
 beforeAll(() => {
   const cwd = 'node_modules/better-sqlite3';
   const { version } = JSON.parse(readFileSync(join(cwd, 'package.json'), 'utf8'));
@@ -22,7 +22,7 @@ beforeAll(() => {
   return local.run(['tar', '-czf', join(prebuilds, name), 'build/Release/better_sqlite3.node'], { cwd });
 });
 
-/** Of the working tree, so that edits are tested before they are committed. */
+/** A copy of the working tree, so that edits are tested before they are committed. */
 async function createRepository() {
   const cwd = tempDir('repository');
   for (const name of readdirSync('.').filter((name) => !/^(\.git|node_modules|dist|build)$/.test(name)))

@@ -53,7 +53,7 @@ export function createOracle(boxes: Box[], hasStamps: boolean, note: (event: str
   /** Whoever confirms while the agent has not seen the cluster accepts whatever is there. */
   const BLIND = "has not seen the cluster's";
 
-  /** Without a stamp, only a record tells an installed box from a new one. These are the ways to have none. */
+  /** Without a stamp, only a record shows that a box is installed. Gives the reason why the agent can have none. */
   function excuseFor(box: Box, listing: Listing): string | undefined {
     const left = PLACES.flatMap((place) => traces[place].get(box) ?? []);
     if (hasStamps) return undefined;
@@ -172,7 +172,7 @@ export function createOracle(boxes: Box[], hasStamps: boolean, note: (event: str
         if (!excuse) throw new Error(`box ${id} was wiped unasked`);
         note(`excused: ${excuse}`);
       }
-      // What the store has no record of, it cannot warn of. Only a stamp could tell it in time.
+      // The agent can warn of a loss only if it has a record of the box, or finds its stamp.
       if (hasStamps || matches(traces.site.get(box), listing)) guardLosses(box, wasWorking);
       else if (disk?.isWhole) note('excused: the gate knew nothing of its system');
 

@@ -49,7 +49,7 @@ export function createPeople(world: World) {
       .machines()
       .flatMap(({ metadata: { name }, spec, status }) => (status.armed ? { name, box: boxOf(spec) } : []));
 
-  /** Nothing, if the command was refused. */
+  /** Gives undefined if the command was refused. */
   async function call(place: 'site' | 'hub', name: keyof Operations, args: unknown[]) {
     const before = armed().map(({ box }) => box);
     let reply;

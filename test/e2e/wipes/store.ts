@@ -1,4 +1,4 @@
-/** What can befall a stopped agent's store. */
+/** Faults for the store of a stopped agent. */
 import { copyFileSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { type Config, configuredPeers } from '../../../agent/api/config.ts';
