@@ -49,7 +49,7 @@ async function objectsOfRealSite(server: ApiServer, admin: KubeClient): Promise<
   );
   const refs = [{ apiVersion: 'v1', kind: 'Namespace', name: site }, siteBindingRef(site), leaseRef(site)];
   const others = await Promise.all(refs.map((ref) => admin.get(ref)));
-  await agent.stop('SIGKILL');
+  await agent.kill();
   return [...others, ...(await list('PXE')), ...(await list('PXEMachine'))];
 }
 
