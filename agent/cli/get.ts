@@ -150,5 +150,5 @@ async function show(
   if (output && single) printAs(output, items[0]);
   else if (output) printList(output, items);
   else if (items.length) print(table([Object.keys(columns), ...items.map(rowOf)]));
-  else warn(`No ${kind} found.`);
+  else warn(`No ${kind === 'discovered' ? 'discovered machines' : kind} found.`);
 }

@@ -96,6 +96,7 @@ async function enroll(client: KubeClient, site: string, options: EnrollOptions):
   const { kubeconfig, expiresAt } = await issueBootstrap(client, identity, { server, ttlMs });
   printAs('yaml', kubeconfig);
   warn(`site/${site} enrolled. Run "pxelet setup --hub FILE" there before ${expiresAt}.`);
+  if (!wasEnrolled) warn(`For blank boxes, make a USB stick instead: "pxelet media --site ${site}".`);
   if (wasEnrolled && replace) warn('Its earlier credentials no longer work.');
   else if (wasEnrolled)
     warn('warning: the site was enrolled before, and its old box keeps its access: --replace ends that');

@@ -36,7 +36,7 @@ export async function pullSite(
   const copies = items.map(readCopy).filter(({ deleting }) => !deleting);
   if (copies.length === 0)
     throw new Error(
-      `the site ${namespace} has no PXE yet: check that a rollout selects it, and that "pxelet hub run" is running`,
+      `the site ${namespace} has no PXE yet: check that a valid rollout selects it, and that "pxelet hub run" is running`,
     );
   for (const name of new Set(copies.flatMap(({ spec }) => secretNames(spec)))) {
     if (name === SERVER_TOKEN_SECRET) continue;
