@@ -12,6 +12,7 @@ import { isReady } from '../is-ready.ts';
 import { cpuSeconds, memoryMiB } from '../load.ts';
 import { type Row, takeTurns } from '../row.ts';
 import { dhcpLatencies } from '../silence.ts';
+import { LOOPBACK } from '../wire.ts';
 
 const [FOLDERS, FILES_EACH, FILE_BYTES] = [200, 200, 4096];
 const WITH_FOLDER = { assets: { mirror: { path: 'mirror/' } } };
@@ -31,7 +32,7 @@ async function makeAssetDir(): Promise<string> {
 
 async function agentWith(assetDir: string) {
   const host = await createNamespace('folder');
-  const networks = [{ interface: 'lo', dhcp: 'server', range: '127.1.0.1-127.1.0.200' }];
+  const networks = [LOOPBACK];
   const agent = await startAgent({ host, config: { networks, assetDirs: [assetDir] } });
   await agent.apply(groupOf(0, 10));
   async function apply(spec: object): Promise<void> {
@@ -83,7 +84,7 @@ export const folderEdit: Row = {
   name: 'folder-edit',
   title: 'An edit of a PXE that has that folder, against one that has none',
   unit: 's',
-  // As fast, but for the noise.
+  // The two should be equally fast. The margin allows for noise.
   target: 1.2,
   async measure(rounds) {
     const dir = await makeAssetDir();
@@ -94,7 +95,7 @@ export const folderEdit: Row = {
         const edit = groupOf(0, 11 + round, spec);
         const cpuBefore = cpuSeconds(agent.process().pid);
         const value = await seconds(() => agent.apply(edit));
-        // The folder is looked at afterwards, which must not slow the other contender.
+        // The agent rescans the folder after the edit. The wait keeps that out of the other contender's time.
         await sleep(3000);
         return { value, cpuSeconds: cpuSeconds(agent.process().pid) - cpuBefore };
       };

@@ -8,6 +8,7 @@ import { blankDisk } from '../../lab/disk.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { copyNamed, type ImageName } from '../../lab/images.ts';
 import type { Lan } from '../../lab/lan.ts';
+import { pxeNamed } from '../../lab/objects.ts';
 import type { Process } from '../../lab/process.ts';
 import { BOOT_TIMEOUT_MS, type Hardware, plugIn } from '../../lab/qemu.ts';
 
@@ -39,16 +40,12 @@ export const PROBE_FILES = {
 export const addImage = (agent: Agent, image: ImageName, name: string) =>
   copyNamed(image, join(agent.assetDir, `${name}.img`));
 
-export const pxeOf = (name: string, image: object, spec: object) => ({
-  apiVersion: 'pxelet.dev/v1alpha1',
-  kind: 'PXE',
-  metadata: { name: 'nodes' },
-  spec: {
+export const pxeOf = (name: string, image: object, spec: object) =>
+  pxeNamed('nodes', {
     vars: { version: '1' },
     ...spec,
     image: { source: { path: `${name}.img` }, files: PROBE_FILES, ...image },
-  },
-});
+  });
 
 /** Applies the PXE, and waits until its image is prepared. */
 export async function change(agent: Agent, ...objects: object[]) {
@@ -82,9 +79,7 @@ export const halted = (agent: Agent, name: string) =>
     return status;
   }, BOOT_TIMEOUT_MS);
 
-export type SlotBox = Awaited<ReturnType<typeof slotBox>>;
-
-/** It is switched on. Call it within a test, which shows the end of its console if it fails. */
+/** Plugs a box in and switches it on. Call it within a test: a failure prints the end of the box's console. */
 export async function slotBox(lan: Lan, hardware: Hardware, diskBytes = 2 ** 30) {
   const disk = blankDisk(diskBytes);
   const machine = await plugIn(lan, { ...hardware, disks: [{ file: disk }, ...(hardware.disks ?? [])] });
@@ -116,7 +111,7 @@ export async function slotBox(lan: Lan, hardware: Hardware, diskBytes = 2 ** 30)
     sees,
     console: () => text,
     exited: () => qemu.exited,
-    /** What it says at its next start. */
+    /** Waits for the next start, and gives the values that the probe prints. */
     started: async () =>
       Object.fromEntries(
         (await sees(/guest: started ([^\n]*)\.\r?\n/))[1].split(' ').map((pair) => pair.split('=')),

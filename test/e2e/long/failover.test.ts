@@ -14,7 +14,8 @@ import { defer, tempDir } from '../../lab/cleanup.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { AGENT_ADDRESS, BRIDGE, createLan, type Lan } from '../../lab/lan.ts';
 import { connect, cut, enter } from '../../lab/network.ts';
-import { agentKubeconfig } from '../../lab/rbac.ts';
+import { pxeNamed, secretNamed } from '../../lab/objects.ts';
+import { agentKubeconfig, ALL_ROLES } from '../../lab/rbac.ts';
 import { FOR_SLOTS, smallImage } from '../../lab/small-image.ts';
 import { boxOf, disk } from '../../site/installer/box.ts';
 import { nodeOf } from '../../site/installer/node.ts';
@@ -26,6 +27,7 @@ import {
   followingFetch,
   lease,
   type Member,
+  printLogs,
   servingNow,
   settled,
 } from '../failover/agents.ts';
@@ -53,7 +55,7 @@ const boxes = Object.fromEntries(
       node: undefined as unknown as ReturnType<typeof nodeOf>,
       gets: (answer: RegExp) => eventually(async () => expect(await installer.next()).toMatch(answer)),
       write: async () => void (box.wipes++, await eventually(() => installer.look())),
-      /** Obeys until it is sent to its disk. */
+      /** Follows the agent's answers until it is told to restart from its disk. */
       async finish() {
         await eventually(async () => {
           const answer = await installer.next();
@@ -69,10 +71,8 @@ const boxes = Object.fromEntries(
   }),
 );
 
-const pxeOf = (name: string, image: object = {}, spec: object = {}) => ({
-  ...{ apiVersion: 'pxelet.dev/v1alpha1', kind: 'PXE', metadata: { name } },
-  spec: { image: { source, ...image }, machines: [{ name, macs: [boxes[name].mac] }], ...spec },
-});
+const pxeOf = (name: string, image: object = {}, spec: object = {}) =>
+  pxeNamed(name, { image: { source, ...image }, machines: [{ name, macs: [boxes[name].mac] }], ...spec });
 const specOf = async (agent: Member, name: string) =>
   (await agent.get('pxes')).find(({ metadata }) => metadata.name === name);
 const leaseAtHub = async () => hub.get('lease', 'pxelet', '-n', 'store');
@@ -99,7 +99,7 @@ beforeAll(async () => {
     startHub(),
     serveImage(),
   ]);
-  const kubeconfig = await agentKubeconfig(k3s, 'pxelet', ['agent', 'join', 'crds', 'drain']);
+  const kubeconfig = await agentKubeconfig(k3s, 'pxelet', ALL_ROLES);
   const [controller, bootstrap] = [await hub.run(), fileWith(await hub.cli('enroll', 'store'))];
   members = [];
   for (const [at, name] of ['one', 'two', 'three'].entries()) {
@@ -114,14 +114,13 @@ beforeAll(async () => {
   await members[0].serving();
   for (const name of [...INSTALLS, ...UPGRADES]) await boxes[name].finish();
   await eventually(leaseAtHub);
-  // Nobody approves a second certificate.
+  // With the controller stopped, the standbys cannot get certificates of their own.
   await controller.stop();
   for (const member of members.slice(1)) member.launch();
 });
 
 afterEach(({ task }) => {
-  if (task.result?.state === 'fail')
-    for (const member of members) console.log(member.name, member.process().output().slice(-5000));
+  if (task.result?.state === 'fail') printLogs(members);
   expect(downloads).toBe(1);
 });
 
@@ -172,7 +171,7 @@ test.each(Object.keys(FAULTS))(
 
     const mend = await FAULTS[fault](active);
     const [next] = await settled(others(active));
-    // A thawed agent finds these in its socket.
+    // A frozen agent reads these requests from its socket when it resumes.
     const rival = await lease(`02:00:00:00:02:0${round}`, leased.address);
     const late = broadcast('discover', `02:00:00:00:03:0${round}`, {}, 4000);
     await mend();
@@ -211,12 +210,7 @@ test.each(Object.keys(FAULTS))(
 test('after a power cut with k3s down, whichever agent returns serves blank disks only, and their edits are merged', async () => {
   const [first, second, third] = await settled(members);
   await Promise.all([...members.map((member) => member.kill()), k3s.kill()]);
-  const secret = (value: string) => ({
-    apiVersion: 'v1',
-    kind: 'Secret',
-    metadata: { name: 'login' },
-    stringData: { value },
-  });
+  const secret = (value: string) => secretNamed('login', { value });
 
   await first.start();
   const edited = await first.tryCli(
@@ -264,7 +258,7 @@ test('after a power cut with k3s down, whichever agent returns serves blank disk
   expect(await third.cli(['get', 'conflicts'])).toMatch(/vars\.both.*third.*first/);
   expect(await third.cli(['get', 'secrets'])).toContain('login');
   await eventually(async () => expect(await third.cli(['get', 'pxe', 'added'])).toMatch(/added +True/));
-  // Someone may have done without it since.
+  // The reinstall may have been cancelled since, so it waits for `pxelet confirm`.
   expect(await third.cli(['get', 'machines'])).toMatch(/cancelled .*the old store asks/);
 });
 

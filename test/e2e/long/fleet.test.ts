@@ -15,13 +15,8 @@ let stores: Awaited<ReturnType<typeof openStore>>[];
 
 const soon = <T>(check: () => T | Promise<T>) => eventually(check, 400_000);
 const bootOf = (path: string) => ({ kernel: { path }, args: ['done={{ urls.done }}'] });
-const pxelet = async (line: string, stdin?: string) => {
-  const r = await hub.host.attempt([...PXELET, ...line.split(' ')], {
-    env: { KUBECONFIG: hub.kubeconfig },
-    stdin,
-  });
-  return r;
-};
+const pxelet = (line: string, stdin?: string) =>
+  hub.host.attempt([...PXELET, ...line.split(' ')], { env: { KUBECONFIG: hub.kubeconfig }, stdin });
 const kubectl = (line: string) => hub.kubectl(line.split(' '));
 
 /** The box of the last store is dead, and its successor is plugged in. */
@@ -120,7 +115,7 @@ test('upgrade a fleet', async () => {
   expect((await pxelet('hub rollout undo workers')).stdout).toContain('store-01/node-1 will be wiped');
   expect(await follow()).toMatchObject({ code: 0, installed: [canary.name] });
 
-  // The successor waits the Lease out.
+  // The controller is killed during this rollout. The next one waits until the Lease expires.
   await roll('v2');
   await soon(canary.boot);
   await controller.stop('SIGKILL');

@@ -26,8 +26,6 @@ export interface Change {
   meant?: string;
 }
 
-export type People = ReturnType<typeof createPeople>;
-
 function patchOf(old: unknown, wanted: unknown): unknown {
   if (!isRecord(old) || !isRecord(wanted)) return wanted ?? null;
   const keys = Object.keys({ ...old, ...wanted }).filter((key) => !same(old[key], wanted[key]));
@@ -51,7 +49,7 @@ export function createPeople(world: World) {
       .machines()
       .flatMap(({ metadata: { name }, spec, status }) => (status.armed ? { name, box: boxOf(spec) } : []));
 
-  /** Nothing, if the command was refused. */
+  /** Gives undefined if the command was refused. */
   async function call(place: 'site' | 'hub', name: keyof Operations, args: unknown[]) {
     const before = armed().map(({ box }) => box);
     let reply;
