@@ -56,7 +56,9 @@ test('a cut download says so, is not served, and resumes', async () => {
 
 test('a server that ignores Range starts the file again', async () => {
   const site = openSite();
-  await expectImage(site, sourceAt(await cutOnce(site, (_, response) => response.end(image))));
+  const server = await cutOnce(site, (_, response) => response.end(image));
+  await expectImage(site, sourceAt(server));
+  expect(server.ranges()[1]).toBe('bytes=1000000-');
 });
 
 const PAGE = '<!DOCTYPE html><p>Log in';

@@ -3,18 +3,15 @@ import { rmSync, statfsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { assetStore } from '../../agent/site/store/assets.ts';
-import { defer, tempDir } from '../lab/cleanup.ts';
-import { local } from '../lab/process.ts';
 import { tool } from '../lab/tools.ts';
+import { smallDisk } from '../site/store/small-disk.ts';
 import { openSite, sendFile, serve, sha256Of } from './asset-store.ts';
 
 const big = randomBytes(6 * 2 ** 20);
 const sha256 = sha256Of(big);
 
 async function siteOnDisk(size) {
-  const stateDir = tempDir('small');
-  await local.run(['mount', '-t', 'tmpfs', '-o', `size=${size}`, 'tmpfs', stateDir]);
-  defer(() => local.run(['umount', stateDir]));
+  const stateDir = await smallDisk(size);
   const site = openSite({ stateDir });
   const { asset } = await site.assets.resolve(site.put('good', 'last good image'));
   async function expectUnharmed() {

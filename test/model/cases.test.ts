@@ -241,6 +241,16 @@ test("a blank box does not take a live server's place for a request that only a 
 const upgradeTo = (site: ReturnType<typeof siteWith>, image: Image) =>
   upgrade(site.world, site.entry('a'), () => ({ image }));
 
+/** An upgrade by reinstall is granted, but its job never reaches the installer. Gives the untouched disk. */
+function loseUpgradeJob(site: ReturnType<typeof siteWith>) {
+  const [box] = site.boxes;
+  const disk = { ...box.disks[0] };
+  upgradeTo(site, 'patched');
+  reboot(site.world, box);
+  Object.assign(box, { disks: [disk], state: 'installer' });
+  return disk;
+}
+
 test('a box that freezes in its trial is power-cycled, and starts its old system', () => {
   const site = siteWith({ slots: true });
   upgradeTo(site, 'offline');
@@ -272,11 +282,7 @@ test('a repair that is held back does not hide an upgrade', () => {
 
 test('an upgrade by a reinstall that is taken back does not start over', () => {
   const site = siteWith({ k3s: 'none' });
-  const before = { ...site.boxes[0].disks[0] };
-  upgradeTo(site, 'patched');
-  reboot(site.world, site.boxes[0]);
-  // The installer's job never arrived.
-  Object.assign(site.boxes[0], { disks: [before], state: 'installer' });
+  const before = loseUpgradeJob(site);
   apply(site.world, withPxe(site.world, site.agent.pxes[0], { upgrade: 0 }));
   site.run();
   expect(site.installs(site.boxes[0])).toBe(before.system!.key);
@@ -284,10 +290,7 @@ test('an upgrade by a reinstall that is taken back does not start over', () => {
 
 test('an upgrade does not wipe the image that it goes back to, if the last job never arrived', () => {
   const site = siteWith({ k3s: 'none' });
-  const before = { ...site.boxes[0].disks[0] };
-  upgradeTo(site, 'patched');
-  reboot(site.world, site.boxes[0]);
-  Object.assign(site.boxes[0], { disks: [before], state: 'installer' });
+  loseUpgradeJob(site);
   upgradeTo(site, 'first');
   site.run();
   expect(site.waits('a')).toContain('its disk still has this image');

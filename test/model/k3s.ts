@@ -27,7 +27,7 @@ export interface Node {
   isLeaving?: boolean;
 }
 
-export interface Volume {
+interface Volume {
   name: string;
   kind: 'local' | 'longhorn';
   path: string;

@@ -6,7 +6,7 @@ import { OPTION } from '../../agent/netboot/dhcp/options.ts';
 import { download, FIRMWARE, offer, powerOn } from '../site/firmware.ts';
 import { BOOT, GRUB, machine, macOf, pxe, startSite, type TestSite } from '../site/lone-agent.ts';
 import { captured } from './dhcp/captures.ts';
-import { mac, message, newSite, RANGE } from './dhcp/responder.ts';
+import { message } from './dhcp/responder.ts';
 
 const OLD_PI = 'b8:27:eb:00:00:01';
 let site: TestSite;
@@ -16,17 +16,6 @@ beforeAll(async () => {
   site = await startSite();
   const machines = [machine(1), machine(2), machine(3, { macs: [OLD_PI, macOf(3)] })];
   await site.apply(pxe({ boot: { ...BOOT, grub: GRUB }, machines }));
-});
-
-test.each(['203.0.113.1', '192.0.2.9'])('a relay at %s names the subnet in option 82.5', async (giaddr) => {
-  const far = { dhcp: 'server', subnet: '198.51.100.0/24', range: '198.51.100.50-198.51.100.50' };
-  const options: [number, Buffer][] = [[OPTION.relayAgent, Buffer.of(1, 1, 7, 5, 4, 198, 51, 100, 0)]];
-  const dhcp = newSite([RANGE, far]);
-  expect(await dhcp.send(message('discover', mac(1), { giaddr, options }))).toMatchObject({
-    yiaddr: '198.51.100.50',
-    to: `${giaddr}:67`,
-  });
-  expect(await dhcp.lease(mac(1), { giaddr, options })).toBe('198.51.100.50');
 });
 
 test('a shim gets GRUB at the root, but no script, and only while it boots', async () => {

@@ -3,7 +3,6 @@ import { copyFileSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { importLoaders } from '../../agent/site/periodic-tasks.ts';
-import { eventually } from '../lab/eventually.ts';
 import { download, FIRMWARE, offer } from '../site/firmware.ts';
 import { imagePxe, standInInstaller, startImageSite } from '../site/installer/box.ts';
 import { BOOT, macOf, pxe, machine } from '../site/lone-agent.ts';
@@ -18,8 +17,8 @@ async function started(document: object = imagePxe()) {
   const ipxe = join(installerDir, 'amd64/ipxe.efi');
   copyFileSync(tool('/usr/lib/ipxe/snponly.efi'), ipxe);
   const site = await startImageSite({ installerDir });
-  await site.apply(JSON.parse(JSON.stringify(document)));
-  await eventually(() => expect(site.ready().status).toBe('True'));
+  await site.apply(document);
+  await site.untilReady();
   await importLoaders(site.site());
 
   /** As firmware does, it asks for the size first, and takes the file only if it has that size. */

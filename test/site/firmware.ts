@@ -67,6 +67,12 @@ export async function powerOn(site: TestSite, mac: string, firmware?: Firmware) 
   return { ...script, booted: contents.length && contents.every(Boolean) ? contents[0]! : 'disk' };
 }
 
+export const booted = async (site: TestSite, mac: string) => (await powerOn(site, mac)).booted;
+
+/** Whether a network boot leads to pxelet's own installer. */
+export const bootsInstaller = async (site: TestSite, mac: string) =>
+  /pxelet\.url=/.test((await loadScript(site, mac)).text ?? '');
+
 export async function post(url: string, body = '') {
   return (await fetchUnchecked(url, { method: 'POST', body })).status;
 }

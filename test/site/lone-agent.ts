@@ -18,6 +18,7 @@ import { createSite, type Site } from '../../agent/site/site.ts';
 import { type Database, openDatabase } from '../../agent/site/store/database.ts';
 import { createStore } from '../../agent/site/store/store.ts';
 import { defer, tempDir } from '../lab/cleanup.ts';
+import { eventually } from '../lab/eventually.ts';
 import { freePort } from '../lab/process.ts';
 import { link, recorder, run, settableLinks } from '../netboot/served.ts';
 
@@ -46,6 +47,13 @@ export function pxe(spec: object = {}, name = 'workers') {
     spec: { boot: BOOT, machines: [machine(1)], ...spec },
   };
 }
+
+export const secret = (name: string, stringData: object) => ({
+  apiVersion: 'v1',
+  kind: 'Secret',
+  metadata: { name },
+  stringData,
+});
 
 export type TestSite = Awaited<ReturnType<typeof startSite>>;
 
@@ -100,6 +108,10 @@ export async function startSite(settings: object = {}, beside?: (site: Site, pow
   await run(httpService({ links, boot, port, log, count }));
   await run(tftpService({ links, boot, port, log, count }));
   const ask = () => operationsOf(now as unknown as RunningAgent);
+  const ready = (name = 'workers') =>
+    ask()
+      .pxes()
+      .find(({ metadata }) => metadata.name === name)!.status.conditions[0];
 
   return {
     stateDir,
@@ -124,10 +136,14 @@ export async function startSite(settings: object = {}, beside?: (site: Site, pow
       if (findings.length) throw new Error(findings.map(formatProblem).join('\n'));
       return pxes[0];
     },
-    /** Stores a spec unchecked, as one from a peer is. */
+    /** Changes the config of the site's network. */
+    setNetwork(fields: object) {
+      const [current] = links.current();
+      links.set({ ...current, network: { ...current.network, ...fields } });
+    },
+    /** Stores a spec without validation, as if it came from a peer. */
     async receive({ metadata, spec }: ReturnType<typeof pxe>) {
       now.site.store.pxes.save(metadata.name, spec, 'cluster');
-
       await now.site.planner.settled();
     },
     /** Takes in the status of machines, as if a peer had it. */
@@ -154,9 +170,13 @@ export async function startSite(settings: object = {}, beside?: (site: Site, pow
       ask()
         .machines()
         .find(({ metadata }) => metadata.name === name)!.status,
-    ready: (name = 'workers') =>
-      ask()
-        .pxes()
-        .find(({ metadata }) => metadata.name === name)!.status.conditions[0],
+    /** A PXE's Ready condition. */
+    ready,
+    /** Waits until the PXE `workers` is Ready. */
+    untilReady: () =>
+      eventually(() => {
+        const { status, message } = ready();
+        if (status !== 'True') throw new Error(`the PXE is not Ready: ${message}`);
+      }),
   };
 }

@@ -22,8 +22,7 @@ export async function templateSite(config = {}, has = [NETWORKD]) {
   const site = await startImageSite(config);
   const files = Object.fromEntries(has.map((path) => [path.slice(1), 'x']));
   await smallImage(join(site.assetDir, 'disk.img'), { files });
-  const [link] = site.links.current();
-  site.links.set({ ...link, network: { ...link.network, dhcp: 'proxy', unknown: 'inspect' } });
+  site.setNetwork({ dhcp: 'proxy', unknown: 'inspect' });
 
   function plugIn(n: number, serial = `PC${n}`, sda = disk()) {
     offer(site, macOf(n));
@@ -44,7 +43,7 @@ export async function templateSite(config = {}, has = [NETWORKD]) {
     /** Gives the condition Ready, once the image has been examined. Without `machines`, the PXE keeps its own. */
     async give(spec: object, image = {}, name = 'workers') {
       const pxe = imagePxe({ machines: undefined, k3s: K3S, vars: { net: '198.51.100' }, ...spec }, image);
-      await site.apply(JSON.parse(JSON.stringify({ ...pxe, metadata: { name } })));
+      await site.apply({ ...pxe, metadata: { name } });
       await eventually(() => !/Planning|AssetsPending/.test(site.ready(name).reason));
       return site.ready(name);
     },

@@ -6,10 +6,11 @@ import { deflateRawSync } from 'node:zlib';
 import { afterEach, expect, test, vi } from 'vitest';
 import { BLOCK, segmentHead } from '../../../agent/assets/deltas/format.ts';
 import { startAgent } from '../../lab/agent.ts';
-import { defer, tempDir } from '../../lab/cleanup.ts';
+import { tempDir } from '../../lab/cleanup.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { local } from '../../lab/process.ts';
 import { tool } from '../../lab/tools.ts';
+import { smallDisk } from '../../site/store/small-disk.ts';
 import { DAY, openSite, sendFile, sha256Of } from '../asset-store.ts';
 import { noise, startWww } from './www.ts';
 
@@ -146,9 +147,7 @@ test('a zstd that is killed is no fault of the delta', async () => {
 test.each(['before the download', 'during the patch'])(
   'a disk that is full %s says so, and the delta is used once there is room',
   async (when) => {
-    const stateDir = tempDir('small');
-    await local.run(['mount', '-t', 'tmpfs', '-o', 'size=10m', 'tmpfs', stateDir]);
-    defer(() => local.run(['umount', stateDir]));
+    const stateDir = await smallDisk('10m');
     const { www, site, base, source, expectNext } = await start({ stateDir });
     const fill = `dd if=/dev/zero of=${stateDir}/ballast bs=4096 count=9999`;
     if (when === 'during the patch') vi.stubEnv('PATH', zstdThatOnce(fill));

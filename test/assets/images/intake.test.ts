@@ -13,12 +13,13 @@ import {
 import { join } from 'node:path';
 import { afterEach, beforeAll, expect, test, vi } from 'vitest';
 import { startAgent } from '../../lab/agent.ts';
-import { defer, tempDir } from '../../lab/cleanup.ts';
+import { tempDir } from '../../lab/cleanup.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { local } from '../../lab/process.ts';
 import { smallImage } from '../../lab/small-image.ts';
 import { tool } from '../../lab/tools.ts';
 import { imagePxe, standInInstaller, startImageSite } from '../../site/installer/box.ts';
+import { smallDisk } from '../../site/store/small-disk.ts';
 import { MINUTE, openSite, sendFile, serve, sha256Of } from '../asset-store.ts';
 
 const MIB = 2 ** 20;
@@ -129,13 +130,6 @@ test('the pieces of an image that no plan has stay while a PXE names it', async 
   await site.assets.retain({ sources: [], assets: [] });
   expect(site.onDisk()).toEqual([]);
 });
-
-async function smallDisk(size: string) {
-  const stateDir = tempDir('small');
-  await local.run(['mount', '-t', 'tmpfs', '-o', `size=${size}`, 'tmpfs', stateDir]);
-  defer(() => local.run(['umount', stateDir]));
-  return stateDir;
-}
 
 test.each([
   ['a killed program', 'xz was ended by SIGKILL', () => wrapXz('kill -9 $$')],

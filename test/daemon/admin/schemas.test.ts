@@ -16,6 +16,7 @@ test("the PXE's takes every example, and refuses a misspelt field or a bad MAC",
     .filter(({ value }) => value.kind === 'PXE');
   expect(examples.length).toBeGreaterThan(5);
   for (const { value } of examples) expect(validate(value) || validate.errors).toBe(true);
+  expect(validate(pxe())).toBe(true);
   expect(validate(pxe({ machnes: [] }))).toBe(false);
   expect(validate(pxe({ machines: [{ name: 'a', macs: ['52:54'] }] }))).toBe(false);
 });

@@ -111,6 +111,16 @@ describe('behind a relay', () => {
     expect([...offer.options].at(-1)).toEqual(option);
   });
 
+  test.each(['203.0.113.1', '192.0.2.9'])('a relay at %s names the subnet in option 82.5', async (giaddr) => {
+    const options: [number, Buffer][] = [[OPTION.relayAgent, Buffer.of(1, 1, 7, 5, 4, 198, 51, 100, 0)]];
+    const site = newSite([RANGE, FAR]);
+    expect(await site.send(message('discover', mac(1), { giaddr, options }))).toMatchObject({
+      yiaddr: '198.51.100.50',
+      to: `${giaddr}:67`,
+    });
+    expect(await site.lease(mac(1), { giaddr, options })).toBe('198.51.100.50');
+  });
+
   test('a NAK asks the relay to broadcast', async () => {
     const reply = await newSite([RANGE, FAR]).send(
       message('request', mac(1), { giaddr, requested: '192.0.2.150' }),

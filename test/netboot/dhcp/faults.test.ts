@@ -3,11 +3,9 @@ import { LINES_PER_WINDOW } from '../../../agent/lib/log.ts';
 import { decodeMessage } from '../../../agent/netboot/dhcp/codec.ts';
 import { MAX_STRANGERS } from '../../../agent/netboot/dhcp/pool.ts';
 import { captured, CAPTURED_MAC } from './captures.ts';
-import { HOUR, mac, message, newSite, RANGE, SERVER } from './responder.ts';
+import { HOUR, mac, message, newSite, ONE, ONLY, RANGE, SERVER } from './responder.ts';
 
 const [A, B] = [mac(1), mac(2)];
-const ONLY = '192.0.2.100';
-const ONE = { dhcp: 'server', range: `${ONLY}-${ONLY}` };
 const YEARS = 5 * 365 * 24 * HOUR;
 const macs = (count: number, first = 0) => Array.from({ length: count }, (_, n) => mac(first + n));
 const machinesOf = (list: string[]) => list.map((mac, n) => ({ name: `node-${n}`, macs: [mac] }));

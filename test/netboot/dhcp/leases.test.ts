@@ -3,11 +3,9 @@ import type { Message } from '../../../agent/netboot/dhcp/codec.ts';
 import { OPTION } from '../../../agent/netboot/dhcp/options.ts';
 import { DECLINED_MS, OFFER_MS } from '../../../agent/netboot/dhcp/pool.ts';
 import type { Machine } from './parts.ts';
-import { HOUR, mac, message, newSite, RANGE, SERVER } from './responder.ts';
+import { HOUR, mac, message, newSite, ONE, ONLY, RANGE, SERVER } from './responder.ts';
 
 const [A, B, C] = [mac(1), mac(2), mac(3)];
-const ONLY = '192.0.2.100';
-const ONE = { dhcp: 'server', range: `${ONLY}-${ONLY}` };
 const RESERVED = '192.0.2.11';
 const hexOptions = (reply?: Message) =>
   Object.fromEntries([...reply!.options].map(([code, value]) => [code, value.toString('hex')]));

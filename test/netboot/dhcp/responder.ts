@@ -18,6 +18,9 @@ import { listedBoot, logTo, type Machine, parseNetworks } from './parts.ts';
 export const HOUR = 3_600_000;
 export const SERVER = '192.0.2.1';
 export const RANGE = { dhcp: 'server', range: '192.0.2.100-192.0.2.199' };
+export const ONLY = '192.0.2.100';
+/** A network whose range has a single address. */
+export const ONE = { dhcp: 'server', range: `${ONLY}-${ONLY}` };
 
 export const ip = (text: string) => text as Ipv4;
 export const mac = (n: number) => macFromBytes(Buffer.of(2, 0, n >> 24, n >> 16, n >> 8, n));

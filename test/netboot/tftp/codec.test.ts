@@ -1,16 +1,11 @@
-import { readFileSync } from 'node:fs';
 import { isDeepStrictEqual } from 'node:util';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { ackedBlock, decode, encode, type Packet, type Request } from '../../../agent/netboot/tftp/codec.ts';
 import { negotiate, pathOf } from '../../../agent/netboot/tftp/request.ts';
+import { capturedBytes } from '../dhcp/captures.ts';
 import { FUZZ, FUZZ_TIMEOUT_MS, mutated } from '../fuzz.ts';
 
-const capture = (name: string) =>
-  Buffer.from(
-    readFileSync(new URL(`../packets/${name}.hex`, import.meta.url), 'ascii').replace(/\s/g, ''),
-    'hex',
-  );
 const raw = (text: string) => Buffer.from(text, 'latin1');
 
 const REQUESTS = [
@@ -26,15 +21,15 @@ const REQUESTS = [
 ] as const;
 
 test.for(REQUESTS)('%s is granted what it asks for', ([name, path, granted]) => {
-  const request = decode(capture(name)) as Request;
+  const request = decode(capturedBytes(name)) as Request;
   expect(request).toMatchObject({ kind: 'read', mode: 'octet' });
   expect(pathOf(request.name)).toBe(path);
   expect(Object.fromEntries(negotiate(request.options, 5000, 1500).accepted)).toEqual(granted);
-  expect(encode(request)).toEqual(capture(name));
+  expect(encode(request)).toEqual(capturedBytes(name));
 });
 
 test("OVMF's end of a size probe decodes", () => {
-  expect(decode(capture('ovmf-tftp-error'))).toEqual({
+  expect(decode(capturedBytes('ovmf-tftp-error'))).toEqual({
     kind: 'error',
     code: 8,
     message: 'User aborted the transfer',
@@ -103,8 +98,8 @@ test('every packet survives a round trip', () => {
 
 test('any bytes decode to nothing, or to a packet on sane terms', { timeout: FUZZ_TIMEOUT_MS }, () => {
   const samples = [
-    ...REQUESTS.map(([name]) => capture(name)),
-    capture('ovmf-tftp-error'),
+    ...REQUESTS.map(([name]) => capturedBytes(name)),
+    capturedBytes('ovmf-tftp-error'),
     raw('\0\x04\0\x01'),
   ];
   const input = fc.oneof(

@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest';
 import { LIMITS } from '../../../agent/api/limits.ts';
 import { dhcpBoot } from '../../../agent/netboot/offers.ts';
+import { explainStall } from '../../../agent/site/boxes/stalls.ts';
 import { download, FIRMWARE, install, offer, powerOn } from '../firmware.ts';
 import { BOOT, GRUB, machine, macOf, pxe, startSite, type TestSite } from '../lone-agent.ts';
 
@@ -56,6 +57,13 @@ test('where the agent gives the leases, an offer without a sequel points at the 
   offer(site, MAC, UEFI);
   site.pass(60_000);
   expect(site.status().stall).toMatch(/offered a boot file but never followed up/);
+});
+
+test("a GRUB that never asks for its config points at the router's next-server", () => {
+  expect(explainStall({ after: 'loader', uefi: true, secureBootCapable: true })).toContain('next-server');
+  expect(explainStall({ after: 'loader', uefi: true, secureBootCapable: false })).not.toContain(
+    'next-server',
+  );
 });
 
 test('a machine of the wrong architecture gets nothing, and a step says why', async () => {

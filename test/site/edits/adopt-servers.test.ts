@@ -121,8 +121,7 @@ test.each([
     [1, 2, 3].map((n) => server(n)),
     { autoAdopt: { max: 3, replace: true, ...rule } },
   );
-  const [link] = site.links.current();
-  site.links.set({ ...link, network: { ...link.network, unknown: 'inspect' } });
+  site.setNetwork({ unknown: 'inspect' });
   await site.site().planner.settled();
   site.setNode('node-1', { ready: false });
   site.pass(30 * MINUTE);

@@ -1,23 +1,20 @@
 /** Unknown boxes that report from the installer, over real HTTP. */
 import { expect, test } from 'vitest';
 import { loginSecret } from '../../lab/bmc.ts';
-import { eventually } from '../../lab/eventually.ts';
 import { offer } from '../firmware.ts';
 import { boxOf, disk, imagePxe, startImageSite } from '../installer/box.ts';
 import { machine, macOf, type TestSite } from '../lone-agent.ts';
 
 const MINUTE = 60_000;
 const RULE = { match: { vendor: 'lenovo' }, name: 'till-{{ n }}', max: 2 };
-const apply = (site: TestSite, spec: object) =>
-  site.apply(loginSecret(), JSON.parse(JSON.stringify(imagePxe(spec))));
+const apply = (site: TestSite, spec: object) => site.apply(loginSecret(), imagePxe(spec));
 const entries = (site: TestSite) => site.ask().pxes()[0].spec.machines;
 
 async function inspectingSite(spec: object, config = {}) {
   const site = await startImageSite(config);
-  const [link] = site.links.current();
-  site.links.set({ ...link, network: { ...link.network, unknown: 'inspect' } });
+  site.setNetwork({ unknown: 'inspect' });
   await apply(site, spec);
-  await eventually(() => expect(site.ready().status).toBe('True'));
+  await site.untilReady();
   return site;
 }
 

@@ -9,24 +9,17 @@ import { importLoaders } from '../../../agent/site/periodic-tasks.ts';
 import { storePath } from '../../../agent/site/store/files.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { fetchUnchecked } from '../../lab/tls.ts';
-import { download, FIRMWARE, loadScript, offer, post } from '../firmware.ts';
-import { BOOT, machine, macOf, type TestSite, SSH_KEY } from '../lone-agent.ts';
-import { boxOf, disk, GB, imagePxe, ROOT, startImageSite } from './box.ts';
+import { bootsInstaller, download, FIRMWARE, offer, post } from '../firmware.ts';
+import { BOOT, machine, macOf, secret, SSH_KEY, type TestSite } from '../lone-agent.ts';
+import { applyImage, boxOf, disk, GB, imagePxe, ROOT, startImageSite } from './box.ts';
 
 async function started(spec?: object, image?: object) {
   const site = await startImageSite();
-  await apply(site, spec, image);
+  await applyImage(site, spec, image);
   return site;
 }
 
-async function apply(site: TestSite, spec?: object, image?: object, ...more: object[]) {
-  await site.apply(JSON.parse(JSON.stringify(imagePxe(spec, image))), ...more);
-  await eventually(() => expect(site.ready().status).toBe('True'));
-}
-
 const loseStore = (site: TestSite) => site.restart(() => rmSync(site.stateDir, { recursive: true }));
-const bootsInstaller = async (site: TestSite, mac = macOf(1)) =>
-  /pxelet\.url=/.test((await loadScript(site, mac)).text ?? '');
 
 test.each(Object.entries(FIRMWARE))('%s gets the installer, which spends no attempt', async (_, firmware) => {
   const site = await started();
@@ -46,7 +39,7 @@ test('the record of an install that is under way outlives a damaged store', asyn
   await boxOf(site).next();
   const path = storePath(site.stateDir);
   await site.restart(() => writeFileSync(path, readFileSync(path).fill(0xff, 0, 4096)));
-  await apply(site);
+  await applyImage(site);
   expect(site.status()).toMatchObject({ armed: false, install: { attempts: 1 } });
 });
 
@@ -94,9 +87,7 @@ describe('the disk', () => {
 
   test('a changed hint spares the old disk at once, though its revision cannot be planned', async () => {
     const site = await started({}, { disk: { serial: 'S2' } });
-    await site.receive(
-      JSON.parse(JSON.stringify(imagePxe({}, { source: { path: 'missing' }, disk: { serial: 'S1' } }))),
-    );
+    await site.receive(imagePxe({}, { source: { path: 'missing' }, disk: { serial: 'S1' } }));
     expect(await boxOf(site, structuredClone(DISKS)).next()).toContain('its disk hints have changed');
   });
 
@@ -126,7 +117,7 @@ describe('the disk', () => {
     site.site().machines.nodesListed([{ name: 'node-1', uid: 'old', ready: true }]);
     box.disks.nvme0n1 = disk();
     await site.ask().reinstall('node-1');
-    expect(await bootsInstaller(site)).toBe(true);
+    expect(await bootsInstaller(site, macOf(1))).toBe(true);
     expect(site.site().store.removals.all()).toEqual([]);
     expect(await box.next()).toBe('job sda');
     expect(site.site().store.removals.all()).toMatchObject([{ uid: 'old' }]);
@@ -140,13 +131,13 @@ describe('the stamp', () => {
     await box.install();
     const { image, startedAt } = site.status().install!;
     await loseStore(site);
-    await apply(site, { machines: [machine(1, { reinstall })] });
+    await applyImage(site, { machines: [machine(1, { reinstall })] });
     // Confirming a lost store's installs is no request to wipe a machine's own.
     await site.ask().confirm(['node-1']);
     expect(await box.next()).toBe('restart its disk holds its install already');
     await site.restart();
     expect(site.status()).toMatchObject({ phase: 'Installed', armed: false, install: { image, startedAt } });
-    expect(await bootsInstaller(site)).toBe(false);
+    expect(await bootsInstaller(site, macOf(1))).toBe(false);
     await site.ask().reinstall('node-1');
     expect(await box.next()).toBe('job sda');
   });
@@ -156,7 +147,7 @@ describe('the stamp', () => {
     const { disks, install } = boxOf(site);
     await install();
     await loseStore(site);
-    await apply(site, { machines: [{ name: 'node-2', macs: [macOf(1)] }] });
+    await applyImage(site, { machines: [{ name: 'node-2', macs: [macOf(1)] }] });
     expect(await boxOf(site, disks).next()).toBe('restart its disk holds its install already');
     expect(site.status('node-2').phase).toBe('Installed');
   });
@@ -167,7 +158,7 @@ describe('the stamp', () => {
     const { disks, install } = boxOf(site);
     await install();
     await loseStore(site);
-    await apply(site, { machines: [{ name, macs: [mac] }] });
+    await applyImage(site, { machines: [{ name, macs: [mac] }] });
     const box = boxOf(site, disks, mac);
     expect(await box.next()).toMatch(`the install of node-1 + gpt): "pxelet confirm ${name}"`);
     expect(site.status(name)).toMatchObject({
@@ -187,7 +178,7 @@ describe('the stamp', () => {
     const box = boxOf(site);
     await box.install();
     await loseStore(site);
-    await apply(site);
+    await applyImage(site);
     Object.assign(box.disks.sda, { PTTYPE: undefined });
     expect(await box.next()).toBe('job sda');
   });
@@ -198,7 +189,7 @@ describe('faults', () => {
     const site = await started();
     const box = boxOf(site);
     for (let attempts = 1; attempts <= 4; attempts++) {
-      expect(await bootsInstaller(site)).toBe(true);
+      expect(await bootsInstaller(site, macOf(1))).toBe(true);
       expect(await box.next()).toBe('job sda');
       expect(await post(`${box.job().url}/done`)).toBe(404);
       box.powerCycle();
@@ -208,7 +199,7 @@ describe('faults', () => {
     }
     expect(await box.next()).toContain('cut off 4 times');
     expect(site.status().phase).toBe('Failed');
-    expect(await bootsInstaller(site)).toBe(false);
+    expect(await bootsInstaller(site, macOf(1))).toBe(false);
   });
 
   test('a lost answer costs no attempt, and a lost last report no second install', async () => {
@@ -249,13 +240,7 @@ describe('faults', () => {
 
   test('progress and failures hold no Secret in any encoding, and use up the attempts', async () => {
     const site = await startImageSite();
-    const secret = {
-      apiVersion: 'v1',
-      kind: 'Secret',
-      metadata: { name: 's' },
-      stringData: { key: 'hunter2' },
-    };
-    await apply(site, { secrets: ['s'], install: { attempts: 2 } }, {}, secret);
+    await applyImage(site, { secrets: ['s'], install: { attempts: 2 } }, {}, secret('s', { key: 'hunter2' }));
     const box = boxOf(site);
     await box.next();
     const hex = Buffer.from('hunter2').toString('hex');
@@ -292,7 +277,7 @@ describe('faults', () => {
     const box = boxOf(site);
     await box.install();
     await site.ask().reinstall('node-1');
-    expect(await bootsInstaller(site)).toBe(true);
+    expect(await bootsInstaller(site, macOf(1))).toBe(true);
     await site.ask().cancelReinstall('node-1');
     expect(await box.next()).toBe('restart it is installed');
   });
@@ -361,13 +346,8 @@ describe('the root file system', () => {
       machine(1, { role: 'server', k3s: { 'cluster-init': true } }),
       machine(2, { role: 'server' }),
     ];
-    const secret = {
-      apiVersion: 'v1',
-      kind: 'Secret',
-      metadata: { name: 'k3s' },
-      stringData: { token: 'shared\n' },
-    };
-    await apply(site, { k3s: { ...k3s, serverTokenSecret: 'k3s' }, machines }, {}, secret);
+    const token = secret('k3s', { token: 'shared\n' });
+    await applyImage(site, { k3s: { ...k3s, serverTokenSecret: 'k3s' }, machines }, {}, token);
     const [first, second] = [await boxOf(site).install(), await boxOf(site, undefined, macOf(2)).install()];
     expect([first, second].map((files) => parse(files['/etc/rancher/k3s/config.yaml']))).toEqual([
       { token: 'shared', 'node-name': 'node-1', 'cluster-init': true },
@@ -415,8 +395,8 @@ describe('an unknown box', () => {
     const site = await started({ machines: [] });
     expect(offer(site, macOf(1))).toBeUndefined();
     expect(await boxOf(site).next()).toBe('restart it is in no PXE');
-    site.links.current()[0].network.unknown = 'inspect';
-    expect(await bootsInstaller(site)).toBe(true);
+    site.setNetwork({ unknown: 'inspect' });
+    expect(await bootsInstaller(site, macOf(1))).toBe(true);
     return site;
   }
 
@@ -425,7 +405,7 @@ describe('an unknown box', () => {
     const box = boxOf(site);
     expect(await box.next()).toMatch(/^wait waiting to be adopted/);
     expect(JSON.stringify(discoveredObjects(site.site(), 'store-1'))).toContain('PC-1');
-    expect(await bootsInstaller(site)).toBe(true);
+    expect(await bootsInstaller(site, macOf(1))).toBe(true);
     await site.ask().adopt(macOf(1) as Mac, { name: 'node-1' });
     await site.site().planner.settled();
     expect(await box.next()).toBe('job sda');
@@ -468,6 +448,6 @@ test('a field that would have no effect, or a value that could be misread, is re
     [{}, { sshKeys: ['~/.ssh/id.pub'] }, 'one public key'],
     [{}, { arch: 'arm64' }, 'no installer for arm64'],
   ] as const) {
-    await expect(apply(site, spec, image), message).rejects.toThrow(message);
+    await expect(applyImage(site, spec, image), message).rejects.toThrow(message);
   }
 });

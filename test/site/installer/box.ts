@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { tempDir } from '../../lab/cleanup.ts';
 import { type SmallImage, smallImage } from '../../lab/small-image.ts';
 import { fetchUnchecked } from '../../lab/tls.ts';
-import { machine, macOf, pxe, startSite } from '../lone-agent.ts';
+import { macOf, pxe, startSite, type TestSite } from '../lone-agent.ts';
 
 export const GB = 1e9;
 const LOADER = '/EFI/BOOT/BOOTX64.EFI';
@@ -25,13 +25,18 @@ export async function startImageSite(config = {}, system: SmallImage = {}) {
   return Object.assign(site, { efi: system.bios === false });
 }
 
-export const imagePxe = (spec: object = {}, image: object = {}) =>
-  pxe({
-    boot: undefined,
-    image: { source: { path: 'disk.img' }, ...image },
-    machines: [machine(1)],
-    ...spec,
-  });
+/** A PXE that installs disk.img on node-1. A field that is given as `undefined` is left out. */
+export function imagePxe(spec: object = {}, image: object = {}): ReturnType<typeof pxe> {
+  const document = pxe({ boot: undefined, image: { source: { path: 'disk.img' }, ...image }, ...spec });
+  return JSON.parse(JSON.stringify(document));
+}
+
+/** Applies `imagePxe` with any further documents, and waits until it is Ready. */
+export async function applyImage(site: TestSite, spec?: object, image?: object, ...more: object[]) {
+  const result = await site.apply(imagePxe(spec, image), ...more);
+  await site.untilReady();
+  return result;
+}
 
 export const disk = (more: object = {}) => ({
   sectors: (100 * GB) / 512,

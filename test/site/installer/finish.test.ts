@@ -3,10 +3,9 @@ import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
 import { parse } from 'yaml';
 import { LIMITS } from '../../../agent/api/limits.ts';
-import { eventually } from '../../lab/eventually.ts';
 import { download } from '../firmware.ts';
 import { machine, macOf } from '../lone-agent.ts';
-import { boxOf, imagePxe, ROOT, startImageSite } from './box.ts';
+import { applyImage, boxOf, ROOT, startImageSite } from './box.ts';
 
 const MIB = 2048;
 const NETWORKD = '/usr/lib/systemd/systemd-networkd';
@@ -38,8 +37,7 @@ async function finish(
   { image = {}, spec = {}, skewMs = 0, diskMib = 1000 } = {},
 ) {
   const site = await startImageSite();
-  await site.apply(JSON.parse(JSON.stringify(imagePxe(spec, image))));
-  await eventually(() => expect(site.ready().status).toBe('True'));
+  await applyImage(site, spec, image);
   const box = boxOf(site);
   await box.next();
   site.skew.wall += skewMs;
@@ -266,8 +264,7 @@ describe('the network', () => {
 
   test("the installer is told the VLAN of the agent's own interface", async () => {
     const site = await startImageSite();
-    await site.apply(JSON.parse(JSON.stringify(imagePxe())));
-    await eventually(() => expect(site.ready().status).toBe('True'));
+    await applyImage(site);
     site.links.current()[0].vlan = 20;
     expect(await download(site, `${macOf(1)}/boot.ipxe`)).toContain(' pxelet.vlan=20 ');
   });

@@ -2,7 +2,6 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { eventually } from '../../lab/eventually.ts';
 import {
   FOR_SLOTS,
   K3S_MODULES,
@@ -12,14 +11,11 @@ import {
   smallImage,
 } from '../../lab/small-image.ts';
 import { machine, type TestSite } from '../lone-agent.ts';
-import { boxOf, disk, imagePxe, startImageSite } from './box.ts';
+import { applyImage, boxOf, disk, startImageSite } from './box.ts';
 
 async function serve(site: TestSite, path: string, options: SmallImage, reinstall = 0) {
   await smallImage(join(site.assetDir, path), options);
-  await site.apply(
-    JSON.parse(JSON.stringify(imagePxe({ machines: [machine(1, { reinstall })] }, { source: { path } }))),
-  );
-  await eventually(() => expect(site.ready().status).toBe('True'));
+  await applyImage(site, { machines: [machine(1, { reinstall })] }, { source: { path } });
 }
 
 const answer = async (box, ...lines: string[]) => (await box.ask(...lines))[0].join(' ');
@@ -108,8 +104,7 @@ test.each([
   const site = await startImageSite({}, { ...FOR_SLOTS, root });
   writeFileSync(join(site.assetDir, 'k3s'), Buffer.alloc(20 * 2 ** 20, 'k3s'));
   const k3s = { server: 'https://192.0.2.2:6443', binary: { path: 'k3s' } };
-  await site.apply(JSON.parse(JSON.stringify(imagePxe({ k3s }, image))));
-  await eventually(() => expect(site.ready().status).toBe('True'));
+  await applyImage(site, { k3s }, image);
   expect(await answer(boxOf(site, { sda: disk({ sectors: diskMib * 2048 }) }), 'efi=1')).toMatch(outcome);
 });
 

@@ -12,8 +12,7 @@ const AUTO_ADOPT = { max: 3, replace: true };
 /** node-1's Node is not Ready, and a blank spare waits in the installer. */
 async function withSpare(machines: object[], spec: object = {}) {
   const site = await openStore(machines, { autoAdopt: AUTO_ADOPT, ...spec });
-  const [link] = site.links.current();
-  site.links.set({ ...link, network: { ...link.network, unknown: 'inspect' } });
+  site.setNetwork({ unknown: 'inspect' });
   await site.site().planner.settled();
   site.setNode('node-1', { ready: false });
   offer(site, macOf(9));
@@ -53,17 +52,4 @@ test('with default timeouts, a dead box is power-cycled twice before it is repla
   }
   site.pass(10 * MINUTE);
   expect(await site.box(9).next()).toBe('wait it is being adopted as node-1');
-});
-
-test('a restart reaches a node that first asks after the agent has started again, and only once', async () => {
-  const site = await openStore([machine(1)], { k3s: undefined }, {});
-  const [before, after] = ['00000000-0000-4000-8000-000000000001', '00000000-0000-4000-8000-000000000002'];
-  await site.poll(1, before);
-  site.runPower();
-  await site.ask().restart(['node-1']);
-  await eventually(() => site.site().store.operations.all()[0]?.sent === 1);
-  await site.restart();
-  expect([await site.poll(1, before), await site.poll(1, after)]).toEqual([true, false]);
-  site.pass(1000);
-  expect([site.status().restart, site.status().halted]).toEqual([undefined, undefined]);
 });

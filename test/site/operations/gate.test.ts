@@ -8,10 +8,9 @@ import { emptyChassis, loginSecret } from '../../lab/bmc.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { startRedfish } from '../../lab/redfish.ts';
 import { boxOf, disk, imagePxe } from '../installer/box.ts';
-import { machine, macOf } from '../lone-agent.ts';
-import { localVolume, MINUTE, openStore, server, uuidOf } from './store-site.ts';
+import { machine, macOf, SSH_KEY } from '../lone-agent.ts';
+import { localVolume, MINUTE, openStore, server, uuidOf, workers } from './store-site.ts';
 
-const workers = (count: number) => Array.from({ length: count }, (_, n) => machine(n + 1));
 const health = (site, name = 'node-1') => site.status(name).conditions[1];
 const DATA_DISK = { PTTYPE: 'gpt', 'partition.sdb1.TYPE': 'xfs', serial: 'DATA' };
 
@@ -229,10 +228,7 @@ describe('turns', () => {
     const site = await openStore(workers(1));
     await site.change({ vars: { unread: 1 } });
     expect(site.status().conditions![2].status).toBe('True');
-    await site.change(
-      {},
-      { sshKeys: ['ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA'] },
-    );
+    await site.change({}, { sshKeys: [SSH_KEY] });
     expect(site.status().conditions![2]).toMatchObject({ status: 'False', reason: 'OtherSettings' });
     expect(site.ask().pxes()[0].status.machines).toMatchObject({ outOfDate: 1 });
   });

@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { fileBoot } from '../../../agent/netboot/files.ts';
-import { download, FIRMWARE, install, loadScript, offer, post, powerOn } from '../firmware.ts';
-import { BOOT, GRUB, machine, macOf, pxe, startSite } from '../lone-agent.ts';
+import { booted, download, FIRMWARE, install, loadScript, offer, post, powerOn } from '../firmware.ts';
+import { BOOT, GRUB, machine, macOf, pxe, secret, startSite } from '../lone-agent.ts';
 
 const HOUR = 3_600_000;
 const MAC = macOf(1);
@@ -65,7 +65,7 @@ test('a HEAD, a short range or a stray fetch of the initrd spends no attempt', a
   }
   await download(site, files[1]);
   expect(site.status().phase).toBe('Pending');
-  expect((await powerOn(site, MAC)).booted).toBe('kernel');
+  expect(await booted(site, MAC)).toBe('kernel');
 });
 
 test('attempts are bounded in number and time, and silence is a failure', async () => {
@@ -74,13 +74,13 @@ test('attempts are bounded in number and time, and silence is a failure', async 
   const first = await powerOn(site, MAC);
   await post(first.done.replace(/done$/, 'failed'), `no disk, see ${first.done}\u001b[2J`);
   expect(site.status().install?.reason).toMatch(/no disk, see .*\/TOKEN\/done\[2J$/);
-  expect((await powerOn(site, MAC)).booted).toBe('kernel');
-  expect((await powerOn(site, MAC)).booted).toBe('disk');
+  expect(await booted(site, MAC)).toBe('kernel');
+  expect(await booted(site, MAC)).toBe('disk');
 
   const other = await powerOn(site, macOf(2));
   site.pass(HOUR + 1);
   expect(site.status('node-2')).toMatchObject({ phase: 'Failed', install: { attempts: 1 } });
-  expect((await powerOn(site, macOf(2))).booted).toBe('disk');
+  expect(await booted(site, macOf(2))).toBe('disk');
   expect(await post(other.done)).toBe(404);
 });
 
@@ -97,8 +97,7 @@ test.each([{ macs: [macOf(9)] }, { installed: true }])(
 
 test('a Secret that a failure report quotes in some encoding stays out of status and logs', async () => {
   const site = await startSite();
-  const secret = { apiVersion: 'v1', kind: 'Secret', metadata: { name: 's' }, stringData: { p: 'hun"ter2' } };
-  await site.apply(secret, pxe({ secrets: ['s'] }));
+  await site.apply(secret('s', { p: 'hun"ter2' }), pxe({ secrets: ['s'] }));
   const { done } = await powerOn(site, MAC);
   await post(done.replace(/done$/, 'failed'), 'no disk: hun\\"ter2');
   expect(JSON.stringify([site.logs, site.ask().machines()])).not.toContain('ter2');
@@ -110,11 +109,11 @@ test('an installed machine that became diskless goes to its disk under suspend, 
   await site.apply(pxe());
   await install(site, MAC);
   await site.apply(pxe({ policy: 'Always', suspend: true }));
-  expect((await powerOn(site, MAC)).booted).toBe('disk');
+  expect(await booted(site, MAC)).toBe('disk');
   await site.apply(pxe({ policy: 'Always' }));
-  expect((await powerOn(site, MAC)).booted).toBe('kernel');
+  expect(await booted(site, MAC)).toBe('kernel');
   await site.receive(pxe({ boot: {} }));
-  expect((await powerOn(site, MAC)).booted).toBe('disk');
+  expect(await booted(site, MAC)).toBe('disk');
 });
 
 test('an old Node that is first seen during the reinstall is deleted, and does not end it', async () => {
@@ -135,7 +134,7 @@ test('a failure that is reported after success allows no further attempt', async
     204, 204, 204,
   ]);
   expect(site.status().phase).toBe('Installed');
-  expect((await powerOn(site, MAC)).booted).toBe('disk');
+  expect(await booted(site, MAC)).toBe('disk');
 });
 
 test('a clock that jumps by years ends no running install', async () => {
@@ -177,20 +176,19 @@ test('a token opens only its own machine, and only what the plan names', async (
     expect(await download(site, base + path)).toBeUndefined();
   }
   expect(site.status().lastStep).toMatchObject({ kind: 'missing' });
-  expect(JSON.stringify([site.logs, site.ask().steps(), site.ask().machines()])).not.toContain(
-    base!.split('/')[5],
-  );
+  const [token] = /[0-9a-f]{32}/.exec(base!)!;
+  expect(JSON.stringify([site.logs, site.ask().steps(), site.ask().machines()])).not.toContain(token);
 });
 
 test('an install that cannot be recorded does not start, and diskless machines boot on', async () => {
   const site = await startSite();
   await site.apply(pxe(), pxe({ policy: 'Always', machines: [machine(2)] }, 'live'));
   site.db().pragma('query_only = ON');
-  expect((await powerOn(site, MAC)).booted).toBe('disk');
+  expect(await booted(site, MAC)).toBe('disk');
   expect(site.status()).toMatchObject({ phase: 'Pending', lastStep: { kind: 'refused' } });
-  expect((await powerOn(site, macOf(2))).booted).toBe('kernel');
+  expect(await booted(site, macOf(2))).toBe('kernel');
   site.db().pragma('query_only = OFF');
-  expect((await powerOn(site, MAC)).booted).toBe('kernel');
+  expect(await booted(site, MAC)).toBe('kernel');
 });
 
 describe('the install record', () => {
@@ -219,7 +217,7 @@ describe('the install record', () => {
     await install(site, MAC);
     await site.receive(pxe({ files: { a: '{{ nope }}' }, machines: [{ name: 'b', macs: [MAC] }] }));
     await site.apply(pxe({ machines: [{ name: 'b', macs: [macOf(7)] }] }));
-    expect((await powerOn(site, macOf(7))).booted).toBe('disk');
+    expect(await booted(site, macOf(7))).toBe('disk');
   });
 
   test('does not stick to a new machine whose MAC was mistyped as an installed one', async () => {
@@ -228,7 +226,7 @@ describe('the install record', () => {
     await install(site, MAC);
     await site.receive(pxe({ machines: [machine(1), machine(2, { macs: [MAC] })] }));
     await site.apply(pxe({ machines: [machine(1), machine(2)] }));
-    expect((await powerOn(site, macOf(2))).booted).toBe('kernel');
+    expect(await booted(site, macOf(2))).toBe('kernel');
   });
 
   test('is dropped by forget alone, and a peer cannot bring it back', async () => {
@@ -241,7 +239,7 @@ describe('the install record', () => {
     site.ask().forget('node-1');
     site.learn('cluster', { 'node-1': { install: exported } });
     expect((await site.apply(pxe())).wipes).toEqual([{ machine: 'node-1', why: 'install' }]);
-    expect((await powerOn(site, MAC)).booted).toBe('kernel');
+    expect(await booted(site, MAC)).toBe('kernel');
   });
 
   test('is made for a machine that is said to run, or that has a Node', async () => {
@@ -252,7 +250,7 @@ describe('the install record', () => {
     await site.apply(pxe({ machines: [machine(1, { reinstall: 3 }), machine(2)] }));
     for (const n of [1, 2]) expect((await powerOn(site, macOf(n))).booted).toBe('disk');
     await site.ask().reinstall('node-1');
-    expect((await powerOn(site, MAC)).booted).toBe('kernel');
+    expect(await booted(site, MAC)).toBe('kernel');
   });
 
   test('turns Ready only with a new Node, and the token ends there', async () => {
@@ -294,11 +292,12 @@ describe.each([
       link: site.links.current()[0],
     };
     const initrd = fileBoot(site.site()).open(request as never)!;
+    expect(initrd).toHaveProperty('beforeLastByte');
 
     const received = site.receive(pxe({ ...edit, ...fault }));
     expect(() => initrd.beforeLastByte()).toThrow();
     await received;
-    expect((await powerOn(site, MAC)).booted).toBe('disk');
+    expect(await booted(site, MAC)).toBe('disk');
   });
 });
 
@@ -323,10 +322,10 @@ describe('reinstalls', () => {
     const second = await powerOn(site, macOf(2));
     await post(second.done.replace(/done$/, 'failed'));
     expect(site.status('node-3').waiting).toBe('reinstalls are halted, because node-2 has failed');
-    expect((await powerOn(site, macOf(3))).booted).toBe('disk');
+    expect(await booted(site, macOf(3))).toBe('disk');
     await site.ask().reinstall('node-2');
     await install(site, macOf(2));
-    expect((await powerOn(site, macOf(3))).booted).toBe('kernel');
+    expect(await booted(site, macOf(3))).toBe('kernel');
   });
 
   test.each([
@@ -336,20 +335,20 @@ describe('reinstalls', () => {
     const site = await armed({}, { k3s: { server: 'https://192.0.2.1:6443' } });
     if (seesNodes) site.site().machines.nodesListed([]);
     await install(site, MAC);
-    expect((await powerOn(site, macOf(2))).booted).toBe(next);
+    expect(await booted(site, macOf(2))).toBe(next);
   });
 
   test('keep to the window, which does not hold back replacement hardware', async () => {
     const site = await armed({ window: { start: '0 2 * * *', duration: '1h', timeZone: 'Europe/Vienna' } });
     site.skew.wall = Date.parse('2030-07-01T12:00:00Z') - Date.now();
     expect(site.status().waiting).toBe('the install window is closed until 2030-07-02T00:00:00.000Z');
-    expect((await powerOn(site, MAC)).booted).toBe('disk');
+    expect(await booted(site, MAC)).toBe('disk');
     await site.ask().replace('node-2', [macOf(9) as never]);
     await install(site, macOf(9));
     expect(offer(site, macOf(2))).toBeUndefined();
     site.pass(12.5 * HOUR);
     await site.restart();
-    expect((await powerOn(site, MAC)).booted).toBe('kernel');
+    expect(await booted(site, MAC)).toBe('kernel');
   });
 
   test('are neither asked for again nor cancelled by a rollback', async () => {

@@ -13,7 +13,7 @@ import { eventually } from '../../lab/eventually.ts';
 import { installerDir } from '../../lab/installer.ts';
 import { local } from '../../lab/process.ts';
 import { FOR_SLOTS } from '../../lab/small-image.ts';
-import { boxOf, exchange, imagePxe, startImageSite } from '../installer/box.ts';
+import { applyImage, boxOf, exchange, startImageSite } from '../installer/box.ts';
 import { machine, macOf, SSH_KEY } from '../lone-agent.ts';
 import { openStore } from './store-site.ts';
 
@@ -152,8 +152,7 @@ test.each([
   ['Wake-on-LAN and no network to send it on', { address: 'wol://' }, false],
 ])('the service restarts a node that has %s', async (_, power, gently) => {
   const site = await startImageSite();
-  await site.apply(JSON.parse(JSON.stringify(imagePxe({ machines: [machine(1, { power })] }))));
-  await eventually(() => expect(site.ready().status).toBe('True'));
+  await applyImage(site, { machines: [machine(1, { power })] });
   await boxOf(site).install();
   const cycled: string[] = [];
   const driver = { cycle: async () => void cycled.push('by its unit') };
@@ -161,4 +160,17 @@ test.each([
   const switches = createSwitches({ ...site.site(), links: { current: () => [] } } as never, units as never);
   await switches(site.site().machines.index().byName.get('node-1')!, { gently }).cycle();
   expect(cycled).toEqual(['by its unit']);
+});
+
+test('a restart reaches a node that first asks after the agent has started again, and only once', async () => {
+  const site = await openStore([machine(1)], { k3s: undefined }, {});
+  const [before, after] = ['00000000-0000-4000-8000-000000000001', '00000000-0000-4000-8000-000000000002'];
+  await site.poll(1, before);
+  site.runPower();
+  await site.ask().restart(['node-1']);
+  await eventually(() => site.site().store.operations.all()[0]?.sent === 1);
+  await site.restart();
+  expect([await site.poll(1, before), await site.poll(1, after)]).toEqual([true, false]);
+  site.pass(1000);
+  expect([site.status().restart, site.status().halted]).toEqual([undefined, undefined]);
 });

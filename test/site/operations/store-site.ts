@@ -2,31 +2,26 @@
 import { createHash, randomUUID } from 'node:crypto';
 import { rmSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect } from 'vitest';
 import { parse } from 'yaml';
 import type { KnownNode, KnownVolume } from '../../../agent/api/cluster.ts';
 import { createPower } from '../../../agent/daemon/power.ts';
 import { systemClock } from '../../../agent/lib/clock.ts';
 import { restore } from '../../../agent/site/edits/restore.ts';
-import { eventually } from '../../lab/eventually.ts';
 import { type SmallImage, smallImage } from '../../lab/small-image.ts';
-import { loadScript } from '../firmware.ts';
-import { boxOf, imagePxe, startImageSite } from '../installer/box.ts';
+import { bootsInstaller } from '../firmware.ts';
+import { applyImage, boxOf, startImageSite } from '../installer/box.ts';
 import { nodeOf, type PlayedNode } from '../installer/node.ts';
-import { machine, macOf } from '../lone-agent.ts';
+import { machine, macOf, secret } from '../lone-agent.ts';
 
 export const MINUTE = 60_000;
 export const K3S = { server: 'https://192.0.2.11:6443', binary: { path: 'live' }, serverTokenSecret: 'k3s' };
 export const WITH_CLUSTER = { cluster: { kubeconfig: 'unused' } };
-const SECRET = {
-  apiVersion: 'v1',
-  kind: 'Secret',
-  metadata: { name: 'k3s' },
-  stringData: { token: 'shared', s3: 'hunter2' },
-};
+const SECRET = secret('k3s', { token: 'shared', s3: 'hunter2' });
 
 export const server = (n: number, more = {}) =>
   machine(n, { role: 'server', address: `192.0.2.1${n}`, ...more });
+
+export const workers = (count: number) => Array.from({ length: count }, (_, n) => machine(n + 1));
 
 export const uuidOf = (n: number) => `4c4c4544-0031-3510-8052-b4c04f4e433${n}`;
 
@@ -56,15 +51,13 @@ export async function openStore(
   let current: Record<string, unknown> = { k3s: K3S, machines, ...spec };
   let image: object = {};
 
-  async function change(fields: object, ofImage = {}) {
+  function change(fields: object, ofImage = {}) {
     const live = site.ask().pxes()[0]?.spec;
     [current, image] = [
       { ...current, upgrade: live?.upgrade, machines: live?.machines ?? current.machines, ...fields },
       { ...image, ...ofImage },
     ];
-    const result = await site.apply(JSON.parse(JSON.stringify(imagePxe(current, image))), SECRET);
-    await eventually(() => expect(site.ready().status).toBe('True'));
-    return result;
+    return applyImage(site, current, image, SECRET);
   }
 
   /** Does what the cluster's adapter would: deletes the Nodes that are to go, and shows the rest. */
@@ -124,8 +117,7 @@ export async function openStore(
     setNode,
     install,
     /** What the box's firmware ends up with at a network boot. */
-    boots: async (n: number) =>
-      /pxelet\.url=/.test((await loadScript(site, macOf(n))).text ?? '') ? 'installer' : 'disk',
+    boots: async (n: number) => ((await bootsInstaller(site, macOf(n))) ? 'installer' : 'disk'),
     rules: (n: number) => site.status(`node-${n}`).holds?.map(({ rule }) => rule) ?? [],
     /** Lets the agent carry out its operations, until it stops. */
     runPower: () => void createPower(site.site(), 50).run(site.site().signal, () => {}),

@@ -8,14 +8,13 @@ import { FOR_SLOTS, smallImage } from '../../lab/small-image.ts';
 import { boxOf, disk, GB, imagePxe, startImageSite } from '../installer/box.ts';
 import type { PlayedNode } from '../installer/node.ts';
 import { machine, macOf, SSH_KEY } from '../lone-agent.ts';
-import { localVolume, openStore, server, type Store } from './store-site.ts';
+import { localVolume, openStore, server, type Store, workers } from './store-site.ts';
 
 const KEYS = '/root/.ssh/authorized_keys';
 const upToDate = (site: Store, n = 1) => site.status(`node-${n}`).conditions![2].status;
 
 async function openSlots(count = 1, spec = {}, config?: object) {
-  const machines = Array.from({ length: count }, (_, n) => machine(n + 1));
-  const site = await openStore(machines, spec, config, FOR_SLOTS);
+  const site = await openStore(workers(count), spec, config, FOR_SLOTS);
   for (let n = 1; n <= count; n++) await site.service(n).next();
   site.runPower();
   return site;
@@ -38,6 +37,11 @@ async function untilDone(site: Store, n = 1) {
   });
 }
 
+const untilFallenBack = (site: Store) =>
+  eventually(async () =>
+    expect([await site.service(1).next(), site.status().restart]).toEqual([undefined, undefined]),
+  );
+
 async function newKey(site: Store) {
   await site.change({}, { sshKeys: [SSH_KEY] });
   return site.ask().upgrade('workers');
@@ -46,7 +50,7 @@ async function newKey(site: Store) {
 describe('the layout', () => {
   async function layoutOf(image: object, system = FOR_SLOTS, bytes = 100 * GB) {
     const site = await startImageSite({}, system);
-    await site.apply(JSON.parse(JSON.stringify(imagePxe({}, image))));
+    await site.apply(imagePxe({}, image));
     await eventually(() => expect(site.ready().reason).not.toMatch(/Assets|Prepar/));
     if (site.ready().status !== 'True') return site.ready().message;
     const box = boxOf(site, { sda: disk({ sectors: Math.floor(bytes / 512) }) });
@@ -139,9 +143,7 @@ test('a system that has failed halts all, and is tried again only after confirm'
   await newKey(site);
   await untilTrial(node);
   node.restart('emergency\nFailed to mount /data.');
-  await eventually(async () =>
-    expect([await node.next(), site.status().restart]).toEqual([undefined, undefined]),
-  );
+  await untilFallenBack(site);
   expect(site.status()).toMatchObject({
     halted: expect.stringContaining('emergency mode'),
     report: expect.stringContaining('Failed to mount /data.'),
@@ -166,9 +168,7 @@ test('after a failure, another system is tried by the next upgrade, though the f
   await newKey(site);
   await untilTrial(node);
   node.restart();
-  await eventually(async () =>
-    expect([await node.next(), site.status().restart]).toEqual([undefined, undefined]),
-  );
+  await untilFallenBack(site);
   await site.change({ upgrade: undefined }, { keep: ['/srv'] });
   await site.ask().upgrade('workers');
   await untilTrial(node);
@@ -333,9 +333,7 @@ describe('retire', () => {
     await newKey(site);
     await untilTrial(site.service(1));
     site.service(1).restart();
-    await eventually(async () =>
-      expect([await site.service(1).next(), site.status().restart]).toEqual([undefined, undefined]),
-    );
+    await untilFallenBack(site);
     await site.ask().retire('node-1', true);
     expect([site.status().halted, needsPerson(site.status())]).toEqual([undefined, false]);
     await isTold(site.service(1), 'reboot');

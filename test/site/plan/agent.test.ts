@@ -83,8 +83,7 @@ test.each([
 
 test('where pxelet gives the leases, a server that runs it needs a static address', async () => {
   const site = await templateSite();
-  const [link] = site.links.current();
-  site.links.set({ ...link, network: { ...link.network, dhcp: 'server' } });
+  site.setNetwork({ dhcp: 'server' });
   await writePackage(join(site.assetDir, 'agent.tar'));
   const agent = { package: { path: 'agent.tar' } };
   for (const spec of [{ machines: MACHINES }, { machines: [], autoAdopt: RULE }]) {

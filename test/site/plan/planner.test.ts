@@ -1,23 +1,11 @@
-import { createHash } from 'node:crypto';
-import { once } from 'node:events';
 import { mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { createServer } from 'node:http';
-import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
 import { Liquid } from 'liquidjs';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { defer } from '../../lab/cleanup.ts';
 import { eventually } from '../../lab/eventually.ts';
-import { serve } from '../../assets/asset-store.ts';
-import { download, install, loadScript, offer, powerOn } from '../firmware.ts';
-import { BOOT, machine, macOf, pxe, startSite } from '../lone-agent.ts';
-
-const secret = (password: string) => ({
-  apiVersion: 'v1',
-  kind: 'Secret',
-  metadata: { name: 'site' },
-  stringData: { password },
-});
+import { serve, sha256Of } from '../../assets/asset-store.ts';
+import { booted, download, install, loadScript, offer, powerOn } from '../firmware.ts';
+import { BOOT, machine, macOf, pxe, secret, startSite } from '../lone-agent.ts';
 
 test.each([
   [{ boot: {} }, 'Invalid', 'spec.boot.kernel: is required'],
@@ -40,23 +28,18 @@ test.each([
   await site.receive(pxe({ policy: 'Always', ...fault }));
   await site.restart();
   expect(site.ready()).toMatchObject({ status: 'False', reason, message: expect.stringContaining(message) });
-  expect((await powerOn(site, macOf(1))).booted).toBe('kernel');
+  expect(await booted(site, macOf(1))).toBe('kernel');
 });
 
 test('while an image downloads, machines are edited under the last good one, and reinstalls wait', async () => {
   const site = await startSite();
   let answer = (): string | undefined => undefined;
   const waiting: (() => void)[] = [];
-  const server = createServer((_, response) =>
+  const server = await serve((_, response) =>
     answer() ? response.end(answer()) : waiting.push(() => response.end(answer())),
   );
-  await once(server.listen(0, '127.0.0.1'), 'listening');
-  defer(() => server.close().closeAllConnections());
-  const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}/linux`;
-  const kernel = (text: string) => ({
-    ...BOOT,
-    kernel: { url, sha256: createHash('sha256').update(text).digest('hex') },
-  });
+  const url = `${server.url}/linux`;
+  const kernel = (text: string) => ({ ...BOOT, kernel: { url, sha256: sha256Of(text) } });
 
   const disk = (disk: string) => ({ vars: { disk }, files: { disk: '{{ vars.disk }}' } });
   await site.apply(pxe({ ...disk('sda'), machines: [machine(1), machine(3)] }));
@@ -65,26 +48,26 @@ test('while an image downloads, machines are edited under the last good one, and
   await site.apply(pxe({ ...disk('nvme0n1'), boot: kernel('new kernel'), machines }));
   expect(site.ready().reason).toBe('AssetsPending');
   expect(offer(site, macOf(3))).toBeUndefined();
-  const { booted, base } = await powerOn(site, macOf(2));
-  expect([booted, await download(site, `${base}files/disk`)]).toEqual(['kernel', 'nvme0n1']);
-  expect((await powerOn(site, macOf(1))).booted).toBe('disk');
+  const second = await powerOn(site, macOf(2));
+  expect([second.booted, await download(site, `${second.base}files/disk`)]).toEqual(['kernel', 'nvme0n1']);
+  expect(await booted(site, macOf(1))).toBe('disk');
 
   answer = () => 'new kernel';
   waiting.forEach((end) => end());
-  await eventually(() => site.ready().status === 'True');
-  expect((await powerOn(site, macOf(1))).booted).toBe('new kernel');
+  await site.untilReady();
+  expect(await booted(site, macOf(1))).toBe('new kernel');
 
   // The server sends other bytes than these, and the policy that belongs to them must not reach the installer.
   await site.apply(pxe({ boot: kernel('a live system'), policy: 'Always', machines }));
   await eventually(() => expect(site.ready().message).toMatch(/spec.boot.kernel: .*SHA-256/i));
-  expect((await powerOn(site, macOf(2))).booted).toBe('disk');
+  expect(await booted(site, macOf(2))).toBe('disk');
   const { image } = site.ask().pxes()[0].status;
   expect(image.wanted).not.toBe(image.cached);
 
   // A wrong digest waits for minutes, but not once someone applies again.
   answer = () => 'a live system';
   await site.apply(pxe({ boot: kernel('a live system'), policy: 'Always', machines }));
-  await eventually(() => site.ready().status === 'True');
+  await site.untilReady();
 });
 
 test('a path asset is copied, so the stick may go, and a changed file is taken at the next resync', async () => {
@@ -99,11 +82,11 @@ test('a path asset is copied, so the stick may go, and a changed file is taken a
     }),
   );
   writeFileSync(join(site.assetDir, 'kernel'), 'patched');
-  expect((await powerOn(site, macOf(1))).booted).toBe('kernel');
+  expect(await booted(site, macOf(1))).toBe('kernel');
   await site.restart();
   await site.restart(() => rmSync(site.assetDir, { recursive: true }));
-  const { booted, base } = await powerOn(site, macOf(1));
-  expect(booted).toBe('patched');
+  const { booted: kernel, base } = await powerOn(site, macOf(1));
+  expect(kernel).toBe('patched');
   const mirror = await download(site, `${base}files/m`);
   for (const path of ['dists/Release', '/dists/Release'])
     expect(await download(site, mirror + path)).toBe('release');
@@ -121,7 +104,7 @@ test('an edit waits for a look at a large folder only if it concerns the image',
   };
   let spec: object = { assets: { mirror: { path: 'mirror/' } } };
   await site.apply(pxe(spec));
-  await eventually(() => site.ready().status === 'True');
+  await site.untilReady();
 
   put('mirror/0', 'later');
   await site.apply(pxe((spec = { ...spec, vars: { a: 1 } })));
@@ -157,13 +140,13 @@ test.each(['kernel', 'mirror'])(
     });
     expect(site.status().waiting).toBe('its image is not on site');
     expect(site.ask().pxes()[0].status.image.cached).toBeUndefined();
-    expect((await powerOn(site, macOf(1))).booted).toBe('disk');
+    expect(await booted(site, macOf(1))).toBe('disk');
 
     mkdirSync(join(site.assetDir, 'mirror'), { recursive: true });
     writeFileSync(file, lost);
     site.site().resync();
     await site.site().planner.settled();
-    expect((await powerOn(site, macOf(1))).booted).toBe('kernel');
+    expect(await booted(site, macOf(1))).toBe('kernel');
   },
 );
 
@@ -194,10 +177,10 @@ test('a changed Secret is rendered again, and its value reaches no status or log
   const site = await startSite();
   await site.apply(
     pxe({ secrets: ['site'], files: { a: '{{ secrets.site.password }}' } }),
-    secret('first-password'),
+    secret('site', { password: 'first-password' }),
   );
   const { base } = await loadScript(site, macOf(1));
-  await site.apply(secret('second-password'));
+  await site.apply(secret('site', { password: 'second-password' }));
   expect(await download(site, `${base}files/a`)).toBe('second-password');
   await site.receive(pxe({ secrets: ['site'], manifests: ['a: *{{ secrets.site.password }}'] }));
   expect(site.ready().reason).toBe('RenderFailed');
@@ -250,27 +233,9 @@ test('the limits on machines are refused by name', async () => {
   await expect(site.apply(group(10, 1))).rejects.toThrow('10001 machines, and the limit is 10000');
 });
 
-test('adding a machine again by one of its NICs keeps the others', async () => {
-  const site = await startSite();
-  await site.apply(pxe({ machines: [machine(1, { macs: [macOf(1), macOf(2)] })] }));
-  await site.ask().adopt(macOf(2) as never, { name: 'node-1', address: '192.0.2.9' });
-  expect(site.ask().machines()[0].spec).toMatchObject({ macs: [macOf(1), macOf(2)], address: '192.0.2.9' });
-});
-
-test('an edit keeps what changed while the editor was open, and is checked together with that', async () => {
-  const site = await startSite();
-  const base = pxe().spec;
-  await site.apply(pxe({ machines: [machine(1), machine(2)] }));
-  const save = (spec: object) => site.ask().apply({ documents: [pxe(spec)], base });
-  const clash = await save({ machines: [machine(1), machine(3, { macs: [macOf(2)] })] });
-  expect(clash.findings[0].message).toContain('is already used');
-  await save({ vars: { a: 1 } });
-  expect(site.ask().pxes()[0].spec).toMatchObject({ vars: { a: 1 }, machines: [machine(1), machine(2)] });
-});
-
 test('a value of a Secret that is not text fails the template, and is not garbled', async () => {
   const site = await startSite();
-  const binary = { ...secret('text'), data: { key: '/w==' } };
+  const binary = { ...secret('site', { password: 'text' }), data: { key: '/w==' } };
   await expect(
     site.apply(binary, pxe({ secrets: ['site'], files: { a: '{{ secrets.site.key }}' } })),
   ).rejects.toThrow('secrets.site.key');

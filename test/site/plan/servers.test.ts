@@ -3,17 +3,12 @@ import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { eventually } from '../../lab/eventually.ts';
-import { machine } from '../lone-agent.ts';
+import { machine, secret } from '../lone-agent.ts';
 import { server, WITH_CLUSTER } from '../operations/store-site.ts';
 import { K3S, templateSite } from '../template-site.ts';
 
 const NAME = 'pxelet-server-token';
-const TOKEN = {
-  apiVersion: 'v1',
-  kind: 'Secret',
-  metadata: { name: NAME },
-  stringData: { token: 'the-real-one' },
-};
+const TOKEN = secret(NAME, { token: 'the-real-one' });
 const MISSING = {
   status: 'False',
   reason: 'SecretMissing',

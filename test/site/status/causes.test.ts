@@ -4,14 +4,14 @@ import { summaryOf } from '../../../agent/api/machine.ts';
 import { machineConcerns, sentenceOf, standingOf, troubleOf } from '../../../agent/api/verdict.ts';
 import { agentConcerns } from '../../../agent/daemon/concerns.ts';
 import { machineReport } from '../../../agent/hub/reports.ts';
-import { dhcpBoot } from '../../../agent/netboot/offers.ts';
 import { watchWarnings } from '../../../agent/site/operations/warnings.ts';
 import { keepLogLine } from '../../../agent/lib/log-tail.ts';
 import { sharedJournalOf } from '../../../agent/site/status/journal.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { endingIn } from '../../lab/pki.ts';
 import { FOR_SLOTS } from '../../lab/small-image.ts';
-import { boxOf, disk, exchange, imagePxe, startImageSite } from '../installer/box.ts';
+import { FIRMWARE, offer } from '../firmware.ts';
+import { applyImage, boxOf, disk, exchange, startImageSite } from '../installer/box.ts';
 import { machine, macOf, pxe, startSite, type TestSite } from '../lone-agent.ts';
 import { MINUTE, openStore, server } from '../operations/store-site.ts';
 
@@ -23,12 +23,8 @@ const concernsOf = (site: TestSite) =>
       .map(({ metadata: { name }, status }) => ({ name, phase: status.phase, ...standingOf(status) })),
   ).map((concern) => `${concern.level}: ${sentenceOf(concern)}`);
 
-function asksToBoot(site: TestSite, arch: string) {
-  const client = { mac: macOf(1), arch, firmware: 'uefi', stage: 'pxe', probe: false };
-  const answer = dhcpBoot(site.site()).answer(client as never, site.links.current()[0]);
-  answer.record?.();
-  return answer.file;
-}
+const asksToBoot = (site: TestSite, arch: 'amd64' | 'arm64') =>
+  offer(site, macOf(1), { ...FIRMWARE['UEFI PXE'], arch });
 
 test('a wipe that waits for another machine, or for its window, is said to be asked for', async () => {
   const site = await openStore([machine(1), machine(2)], { install: { restart: false } });
@@ -70,8 +66,7 @@ test('a machine that is refused a boot needs a person, until it is offered one',
 
 test('a machine that waits for a disk hint needs a person', async () => {
   const site = await startImageSite();
-  await site.apply(JSON.parse(JSON.stringify(imagePxe())));
-  await eventually(() => site.ready().status === 'True');
+  await applyImage(site);
   await boxOf(site, { sda: disk(), sdb: disk() }).next();
   expect(concernsOf(site)[0]).toMatch(/^warning: 1 machine waiting for a person: node-1 \(.*disk/);
 });

@@ -1,10 +1,11 @@
 import { rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { defer, tempDir } from '../../lab/cleanup.ts';
+import { tempDir } from '../../lab/cleanup.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { local } from '../../lab/process.ts';
 import { pxeOf } from '../../e2e/package/machine.ts';
+import { smallDisk } from './small-disk.ts';
 import { createSite } from './stopped-agent.ts';
 
 const FAULTS = {
@@ -24,9 +25,7 @@ const FAULTS = {
 test.each(Object.keys(FAULTS))(
   'started on a %s disk after a crash, it boots machines and installs none',
   async (fault) => {
-    const stateDir = tempDir('disk');
-    await local.run(['mount', '-t', 'tmpfs', '-o', 'size=8m', 'tmpfs', stateDir]);
-    defer(() => local.run(['umount', stateDir]));
+    const stateDir = await smallDisk('8m');
     const { agent, boot } = await createSite({ stateDir });
     await agent.start();
     await agent.apply(pxeOf('workers', [1, 2]), pxeOf('tills', [3], { policy: 'Always' }));

@@ -8,9 +8,10 @@ import { setAsideFolders, storePath } from '../../../agent/site/store/files.ts';
 import { checkOpenStore, checkStoppedStore } from '../../../agent/site/store/integrity.ts';
 import { migrate, STORE_VERSION, versionOf } from '../../../agent/site/store/migrations/index.ts';
 import { openSnapshot, readSnapshot } from '../../../agent/site/store/snapshot.ts';
-import { defer, tempDir } from '../../lab/cleanup.ts';
+import { tempDir } from '../../lab/cleanup.ts';
 import { local } from '../../lab/process.ts';
 import { openToOthers, storeFiles } from './files.ts';
+import { smallDisk } from './small-disk.ts';
 
 const facts = (db) => db.prepare('SELECT * FROM facts ORDER BY key').raw().all();
 
@@ -128,9 +129,7 @@ test('a newer store is refused and untouched, even if only its journal says so',
 });
 
 async function olderStoreOnSmallDisk() {
-  const stateDir = tempDir('small');
-  await local.run(['mount', '-t', 'tmpfs', '-o', 'size=1m', 'tmpfs', stateDir]);
-  defer(() => local.run(['umount', stateDir]));
+  const stateDir = await smallDisk('1m');
   const old = new Sqlite(storePath(stateDir));
   old.pragma('journal_mode = WAL');
   // In one commit, or the journal alone would fill the disk.

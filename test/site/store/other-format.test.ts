@@ -12,7 +12,7 @@ import { formatOf, readSnapshot } from '../../../agent/site/store/snapshot.ts';
 import { tempDir } from '../../lab/cleanup.ts';
 import { recorder } from '../../netboot/served.ts';
 import { boxOf, disk, imagePxe, startImageSite } from '../installer/box.ts';
-import { machine, macOf } from '../lone-agent.ts';
+import { machine, macOf, secret } from '../lone-agent.ts';
 
 const bridge = (stateDir: string) =>
   bridgeFormats(configSchema.parse({ stateDir }), systemClock, recorder({}).parts.log);
@@ -45,13 +45,7 @@ test('after a fallback the older agent has the edits and installs of the trial, 
   await site.restart(() => writeFileSync(olderStorePath(stateDir), readSnapshot(storePath(stateDir))!));
 
   const machines = [machine(1, { reinstall: 1 }), machine(2)];
-  const secret = {
-    apiVersion: 'v1',
-    kind: 'Secret',
-    metadata: { name: 'till' },
-    stringData: { pin: '1234' },
-  };
-  await site.apply(secret, imagePxe({ machines, secrets: ['till'] }));
+  await site.apply(secret('till', { pin: '1234' }), imagePxe({ machines, secrets: ['till'] }));
   await site.site().planner.settled();
   for (const box of boxes) await box.install();
   await site.restart(() => {

@@ -1,13 +1,13 @@
-import { createHash, X509Certificate } from 'node:crypto';
+import { X509Certificate } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { k3sCaHash } from '../../../../agent/site/plan/render/join-token.ts';
+import { sha256Of } from '../../../assets/asset-store.ts';
 import { tempDir } from '../../../lab/cleanup.ts';
 import { issue, type KeyPair } from '../../../lab/pki.ts';
 import { local } from '../../../lab/process.ts';
 
-const sha256 = (bytes: Buffer | string) => createHash('sha256').update(bytes).digest('hex');
-const ofDer = (pem: string) => sha256(new X509Certificate(pem).raw);
+const ofDer = (pem: string) => sha256Of(new X509Certificate(pem).raw);
 
 test("the CA's hash is that of k3s for each shape of bundle", async () => {
   const dir = tempDir('bundles');
@@ -28,5 +28,5 @@ test("the CA's hash is that of k3s for each shape of bundle", async () => {
   expect(k3sCaHash(ca + root + crossSigned + old)).toBe(ofDer(root));
   expect(k3sCaHash(ca + crossSigned + root + old)).toBe(ofDer(root));
   for (const rootless of [root, root + old, ca + crossSigned])
-    expect(k3sCaHash(rootless)).toBe(sha256(rootless));
+    expect(k3sCaHash(rootless)).toBe(sha256Of(rootless));
 });

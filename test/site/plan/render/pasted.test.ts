@@ -7,34 +7,25 @@ import { sshKeyProblem } from '../../../../agent/api/ssh-key.ts';
 import { formatProblem } from '../../../../agent/lib/input/problems.ts';
 import { previewObjects } from '../../../../agent/site/edits/render.ts';
 import { tempDir } from '../../../lab/cleanup.ts';
-import { eventually } from '../../../lab/eventually.ts';
 import { local } from '../../../lab/process.ts';
 import { boxOf, imagePxe, startImageSite } from '../../installer/box.ts';
-import { machine, SSH_KEY } from '../../lone-agent.ts';
+import { machine, secret, SSH_KEY } from '../../lone-agent.ts';
+import { preview } from './preview.ts';
 
 const [USER_DATA, K3S_CONFIG] = ['/var/lib/cloud/seed/nocloud/user-data', '/etc/rancher/k3s/config.yaml'];
 const K3S = { server: 'https://192.0.2.2:6443', binary: { path: 'live' } };
-const secret = (stringData: object) => ({
-  apiVersion: 'v1',
-  kind: 'Secret',
-  metadata: { name: 's' },
-  stringData,
-});
 
 function files(spec: object, image: object = {}, ...more: object[]) {
-  const { objects, findings } = previewObjects([imagePxe(spec, image), ...more]);
-  if (findings.length) throw new Error(findings.map(formatProblem).join('\n'));
-  return objects.find(({ metadata }) => metadata.name === 'node-1-files')!.stringData as Record<
-    string,
-    string
-  >;
+  const objects = preview(imagePxe(spec, image), ...more);
+  const { stringData } = objects.find(({ metadata }) => metadata.name === 'node-1-files')!;
+  return stringData as Record<string, string>;
 }
 
 test("render prints the user-data and k3s's config, with no Secret's value", () => {
   const printed = files(
     { secrets: ['s'], k3s: { ...K3S, config: { 'vpn-auth': '{{ secrets.s.key }}' } } },
     { cloudInit: '#cloud-config\nfqdn: {{ machine.name }}\npassword: {{ secrets.s.key }}\n' },
-    secret({ key: 'hunter2' }),
+    secret('s', { key: 'hunter2' }),
   );
   expect(printed[USER_DATA]).toBe('#cloud-config\nfqdn: node-1\npassword: SECRET-s-key\n');
   expect(parse(printed[K3S_CONFIG])).toMatchObject({ token: 'JOIN-TOKEN', 'vpn-auth': 'SECRET-s-key' });
@@ -137,7 +128,7 @@ print(handlers.type_from_starts_with(sys.stdin.buffer.read()))`;
     expect(files(spec, image)[USER_DATA]).toBe('SECRET-s-data');
     const site = await startImageSite();
     const refusal = await site
-      .apply(secret({ data: '#cloud-config\na: *hunter2\n' }), imagePxe(spec, image))
+      .apply(secret('s', { data: '#cloud-config\na: *hunter2\n' }), imagePxe(spec, image))
       .catch(String);
     expect(refusal).toContain('is not valid YAML at line 2');
     expect(refusal).not.toContain('hunter2');
@@ -178,7 +169,7 @@ test.each([
   const image = { sshKeys: [SSH_KEY], cloudInit: '#cloud-config\n' };
   const pxe = imagePxe({ k3s: { ...K3S, config: { debug: true } } }, image);
   await site.apply(pxe);
-  await eventually(() => site.ready().status === 'True');
+  await site.untilReady();
   site.db().prepare('UPDATE plans SET body = replace(body, ?, ?)').run(good, bad);
   await site.receive(JSON.parse(JSON.stringify(pxe).replace(good, bad)));
   await site.restart();

@@ -1,23 +1,15 @@
 /** Kernel lines, templates, digests and addresses, spelt as other projects publish them. */
-import { createHash } from 'node:crypto';
-import { once } from 'node:events';
-import { createServer } from 'node:http';
-import type { AddressInfo } from 'node:net';
-import { beforeAll, expect, onTestFinished, test } from 'vitest';
+import { beforeAll, expect, test } from 'vitest';
 import { formatProblem } from '../../../../agent/lib/input/problems.ts';
-import { previewObjects } from '../../../../agent/site/edits/render.ts';
-import { eventually } from '../../../lab/eventually.ts';
+import { serve, sha256Of } from '../../../assets/asset-store.ts';
 import { download, loadScript } from '../../firmware.ts';
 import { BOOT, GRUB, machine, macOf, pxe, startSite, type TestSite } from '../../lone-agent.ts';
+import { preview } from './preview.ts';
 
 let site: TestSite;
 beforeAll(async () => void (site = await startSite()));
 
-function render(spec: object) {
-  const { objects, findings } = previewObjects([pxe(spec)]);
-  if (findings.length) throw new Error(findings.map(formatProblem).join('\n'));
-  return objects[1].stringData as Record<string, string>;
-}
+const render = (spec: object) => preview(pxe(spec))[1].stringData as Record<string, string>;
 
 async function warnings(spec: object) {
   const reply = await site.ask().apply({ documents: [pxe(spec)], dryRun: true });
@@ -80,7 +72,7 @@ test('k3s.server is a template', () => {
   const manifests = [
     '{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {url: "{{ k3s.server }}"}}',
   ];
-  const { objects } = previewObjects([pxe({ ...spec, manifests, vars: { vip: '192.0.2.5' } })]);
+  const objects = preview(pxe({ ...spec, manifests, vars: { vip: '192.0.2.5' } }));
   expect(objects.at(-1)!.data).toEqual({ url: 'https://192.0.2.5:6443' });
   expect(() => render(spec)).toThrow(/^spec.k3s.server: .*undefined variable: vars.vip/);
   expect(() => render({ ...spec, vars: { vip: 'a b' } })).toThrow('is not an http:// or https:// URL');
@@ -88,20 +80,15 @@ test('k3s.server is a template', () => {
 
 const HEX = 'ab'.repeat(32);
 test.each([`sha256:${HEX}`, `sha256-${HEX}`, `${HEX}  live.iso`])('the digest %s is taken', (sha256) => {
-  const { objects } = previewObjects([
-    pxe({ assets: { iso: { url: 'https://images.example/live.iso', sha256 } } }),
-  ]);
+  const objects = preview(pxe({ assets: { iso: { url: 'https://images.example/live.iso', sha256 } } }));
   expect(objects[0].spec).toMatchObject({ assets: { 'assets.iso': HEX } });
 });
 
 test('a download by such a digest is kept', async () => {
-  const server = createServer((_, response) => response.end('linux')).listen(0, '127.0.0.1');
-  await once(server, 'listening');
-  onTestFinished(() => void server.close());
-  const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}/linux`;
-  const kernel = { url, sha256: `sha256:${createHash('sha256').update('linux').digest('hex')}` };
+  const { url } = await serve((_, response) => response.end('linux'));
+  const kernel = { url: `${url}/linux`, sha256: `sha256:${sha256Of('linux')}` };
   await site.apply(pxe({ boot: { ...BOOT, kernel } }));
-  await eventually(() => site.ready().status === 'True');
+  await site.untilReady();
   expect(await download(site, (await loadScript(site, macOf(1))).files[0])).toBe('linux');
 });
 

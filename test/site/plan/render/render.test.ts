@@ -1,14 +1,8 @@
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { formatProblem } from '../../../../agent/lib/input/problems.ts';
-import { previewObjects } from '../../../../agent/site/edits/render.ts';
 import { BOOT, GRUB, machine, pxe } from '../../lone-agent.ts';
+import { preview } from './preview.ts';
 
-function render(spec: object) {
-  const { objects, findings } = previewObjects([pxe(spec)]);
-  if (findings.length) throw new Error(findings.map(formatProblem).join('\n'));
-  return objects;
-}
-
+const render = (spec: object) => preview(pxe(spec));
 const files = (spec: object) => render(spec)[1].stringData as Record<string, string>;
 const file = (template: string, more: object = {}) => files({ files: { f: template }, ...more }).f;
 

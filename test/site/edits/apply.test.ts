@@ -1,9 +1,9 @@
 /** What a file does to the edits that it does not know of. */
 import { rmSync } from 'node:fs';
 import { beforeEach, describe, expect, test } from 'vitest';
-import { LIMITS } from '../../agent/api/limits.ts';
-import { install } from './firmware.ts';
-import { machine, macOf, pxe, startSite, type TestSite } from './lone-agent.ts';
+import { LIMITS } from '../../../agent/api/limits.ts';
+import { install } from '../firmware.ts';
+import { machine, macOf, pxe, startSite, type TestSite } from '../lone-agent.ts';
 
 let site: TestSite;
 beforeEach(async () => void (site = await startSite()));
@@ -193,4 +193,20 @@ describe('an export', () => {
     );
     expect(spec()).toEqual(before);
   });
+});
+
+test('adding a machine again by one of its NICs keeps the others', async () => {
+  await site.apply(pxe({ machines: [machine(1, { macs: [macOf(1), macOf(2)] })] }));
+  await site.ask().adopt(macOf(2) as never, { name: 'node-1', address: '192.0.2.9' });
+  expect(site.ask().machines()[0].spec).toMatchObject({ macs: [macOf(1), macOf(2)], address: '192.0.2.9' });
+});
+
+test('an edit keeps what changed while the editor was open, and is checked together with that', async () => {
+  const base = pxe().spec;
+  await site.apply(pxe({ machines: [machine(1), machine(2)] }));
+  const save = (spec: object) => site.ask().apply({ documents: [pxe(spec)], base });
+  const clash = await save({ machines: [machine(1), machine(3, { macs: [macOf(2)] })] });
+  expect(clash.findings[0].message).toContain('is already used');
+  await save({ vars: { a: 1 } });
+  expect(site.ask().pxes()[0].spec).toMatchObject({ vars: { a: 1 }, machines: [machine(1), machine(2)] });
 });

@@ -2,9 +2,9 @@
 import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { collect } from '../../agent/site/plan/planner.ts';
-import { download, install, loadScript, powerOn } from './firmware.ts';
-import { BOOT, machine, macOf, pxe, startSite, type TestSite } from './lone-agent.ts';
+import { collect } from '../../../agent/site/plan/planner.ts';
+import { download, install, loadScript, powerOn } from '../firmware.ts';
+import { BOOT, machine, macOf, pxe, startSite, type TestSite } from '../lone-agent.ts';
 
 const MAC = macOf(1);
 const BAD = { ...BOOT, kernel: { path: 'kernel-2' } };
