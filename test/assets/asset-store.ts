@@ -64,7 +64,7 @@ export function openSite({ stateDir = tempDir('state'), dir = tempDir('srv'), ..
       writeFileSync(join(dir, path), bytes);
       return { path };
     },
-    /** Waits for a source to be in a state, and returns that. */
+    /** Waits until a source reaches the wanted state, and returns that state. */
     until: (wanted, source) =>
       eventually(async () => {
         const state = await assets.resolve(source);

@@ -3,7 +3,7 @@ import { expect, test } from 'vitest';
 import { createBackgroundImports } from '../../agent/assets/background-imports.ts';
 import { eventually } from '../lab/eventually.ts';
 
-test('two slow copies that end one after the other come together in one pass, and are then forgotten', async () => {
+test('the results of two slow imports are kept until one pass has seen both, and are then dropped', async () => {
   const ends = new Map<string, (state: object) => void>();
   const finished: string[] = [];
   const assets = { resolve: ({ path }) => new Promise((end) => ends.set(path, end)) };

@@ -34,7 +34,7 @@ test.each([
   ['kernel', 'is a Git LFS pointer', 'version https://git-lfs.github.com/spec/v1\n'],
   ['kernel', 'is cut short', linux.subarray(0, 1_000_000)],
   ['ipxe', 'is cut short', shim.subarray(0, 100_000)],
-])('%s %s: the last image serves on', async (name, fault, content) => {
+])('%s %s: the last good image is still served', async (name, fault, content) => {
   await applyWith('kernel', 'kernel');
   expect((await applyWith(name, content)).notReady).toContain(`${name} ${fault}`);
   expect((await powerOn(site, macOf(1))).booted).toBe('kernel');
@@ -50,7 +50,7 @@ test.each([
   expect(await applyWith('kernel', content)).toEqual({ doubts: [expect.stringContaining(doubt)] });
 });
 
-test("Debian's kernel and shim raise no doubt", async () => {
+test("Debian's kernel and shim cause no warning", async () => {
   for (const content of [linux, shim]) expect(await applyWith('kernel', content)).toEqual({ doubts: [] });
 });
 

@@ -19,7 +19,7 @@ async function stuckDownload(site) {
   return { image, source, hungUp: () => eventually(() => server.requests[0].socket.destroyed) };
 }
 
-test('all but the wanted sources and assets is collected, though not when resolved lately', async () => {
+test('an asset is collected unless it is wanted or was resolved recently', async () => {
   const site = openSite();
   const version = async (text) => (await site.assets.resolve(site.put('linux', text))).asset;
   const [oldest, previous] = [await version('v1'), await version('v2'), await version('v3')];
@@ -46,7 +46,7 @@ test('a file that a wanted folder shares with an unwanted asset stays', async ()
   expect(String(site.read(asset, 'linux'))).toBe('kernel');
 });
 
-test('an unwanted download is cancelled, and its part collected', async () => {
+test('an unwanted download is cancelled, and its partial file is collected', async () => {
   const site = openSite();
   const { source, hungUp } = await stuckDownload(site);
   site.pass(DAY);
@@ -71,7 +71,7 @@ test('a file from a stick satisfies a URL and ends its download', async () => {
   expect(site.onDisk('partial')).toEqual([]);
 });
 
-test('an import by hand waits 30 days for its first use, and no longer once it was used', async () => {
+test('a manual import is kept for 30 days, or until it has been used', async () => {
   const site = openSite();
   const [used] = [await importText(site, 'used'), await importText(site, 'spare')];
   await site.assets.retain({ sources: [{ url: 'http://127.0.0.1/x', sha256: used.sha256 }], assets: [] });
@@ -83,7 +83,7 @@ test('an import by hand waits 30 days for its first use, and no longer once it w
   expect(site.onDisk()).toEqual([]);
 });
 
-test('a clock that jumps by years does not end those 30 days', async () => {
+test('a clock that jumps by years does not expire a manual import', async () => {
   const site = openSite();
   site.setClock(0);
   await importText(site, 'spare');

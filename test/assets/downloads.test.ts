@@ -79,7 +79,7 @@ describe.each(Object.entries(PORTALS))('a login portal that answers with %s', (_
       ? whole(request, response)
       : portal(request, response);
 
-  test('is named at the first attempt, which is soon made again', async () => {
+  test('is detected at the first attempt, and the download is retried soon', async () => {
     const site = openSite();
     const server = await serve(untilLogin(site));
     await expectImage(site, sourceAt(server));
@@ -87,7 +87,7 @@ describe.each(Object.entries(PORTALS))('a login portal that answers with %s', (_
     expect(JSON.stringify(site.logs)).not.toContain('corrupt');
   });
 
-  test('does not cost the part that is here', async () => {
+  test('does not discard the partial download', async () => {
     const site = openSite();
     const server = await cutOnce(site, untilLogin(site));
     await expectImage(site, sourceAt(server));
@@ -108,7 +108,7 @@ test("half of a portal's page is not taken for the first part", async () => {
   expect(server.ranges()).toEqual([undefined, undefined]);
 });
 
-test('a file that is called HTML, or is HTML, is taken if its digest is right', async () => {
+test('a file that is HTML, or is served as HTML, is accepted if its digest is right', async () => {
   const site = openSite();
   for (const bytes of [image, PAGE]) {
     const { url } = await serve((_, response) => response.setHeader('content-type', 'text/html').end(bytes));
@@ -120,7 +120,7 @@ test.each([
   ['its body', 'HTTP/1.1 200 OK\r\nContent-Length: 2000000\r\n\r\n', /^too slow: less than 64 KiB/],
   ['a body without a length', 'HTTP/1.0 200 OK\r\n\r\n', /^too slow/],
   ['its head', 'HTTP/1.1 200 OK\r\nServer: ', /^stalled/],
-])('a server that trickles %s is named, and lets the next download by', async (_, head, reason) => {
+])('a server that trickles %s is reported, and does not block the next download', async (_, head, reason) => {
   const site = openSite({ timing: { stallMs: 500 } });
   const slow = await serve(({ socket }) => {
     socket.write(head);
@@ -136,7 +136,7 @@ test.each([
   expect((await site.assets.resolve(source)).state).toBe('failed');
 });
 
-test("a rate limit of the site's own is no trickle", async () => {
+test("the site's own rate limit is not mistaken for a slow server", async () => {
   const site = openSite({ timing: { stallMs: 1000 }, downloads: { bytesPerSecond: 2000 } });
   const bytes = image.subarray(0, 3200);
   const { url } = await serve(async (_, response) => {
@@ -193,7 +193,7 @@ test('a stall before or within the body times out and is tried again', async () 
   );
 });
 
-test('a corrupt download is dropped and waits ever longer, but a mended URL does not wait', async () => {
+test('a corrupt download is dropped and retried with backoff, but a corrected URL is tried at once', async () => {
   const site = openSite();
   const wrong = randomBytes(image.length);
   const server = await serve((request, response) => sendFile(request, response, wrong));
@@ -285,7 +285,7 @@ test('a download waits for the window, stops at its end and resumes in the next'
   expect(server.ranges()).toEqual([undefined, 'bytes=2000-']);
 });
 
-test('the rate is kept', async () => {
+test('a download obeys the rate limit', async () => {
   const [site, server] = [openSite({ downloads: { bytesPerSecond: 2_000_000 } }), await serve(whole)];
   const startedMs = performance.now();
   await expectImage(site, sourceAt(server));
@@ -303,7 +303,7 @@ test('a second download queues', async () => {
   expect(second).toEqual({ state: 'waiting', reason: 'queued behind another download' });
 });
 
-test('a stored file of the wrong size is fetched again, and one that a lost store forgot is not', async () => {
+test('a stored file of the wrong size is fetched again, but an intact one is reused after the store is lost', async () => {
   const [site, server] = [openSite(), await serve(whole)];
   const asset = await expectImage(site, sourceAt(server));
   truncateSync(site.assets.file(asset).path, 5);

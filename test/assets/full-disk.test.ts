@@ -31,14 +31,14 @@ test('a file too big for the disk is refused before it is copied', async () => {
   await site.expectUnharmed();
 });
 
-test('small files that fill the disk with their blocks say so and give the room back', async () => {
+test('an import of small files that fills the disk fails with that reason, and frees the space', async () => {
   const site = await siteOnDisk('1m');
   for (let n = 0; n < 300; n++) site.put(`tree/${n}`, `file ${n}`);
   expect((await site.assets.resolve({ path: 'tree' })).reason).toMatch(/not enough free space/);
   await site.expectUnharmed();
 });
 
-test('a stream of unknown size that fills the disk says so and gives the room back', async () => {
+test('a stream of unknown size that fills the disk fails with that reason, and frees the space', async () => {
   const site = await siteOnDisk('4m');
   await expect(site.assets.importStream([big], 'big')).rejects.toThrow(/not enough free space/);
   await site.expectUnharmed();
@@ -56,7 +56,7 @@ test('a download too big for the disk says so, and goes ahead once there is room
   await site.until('ready', { url, sha256 });
 });
 
-test('a download of unknown size that fills the disk gives the room back', async () => {
+test('a download of unknown size that fills the disk frees the space', async () => {
   const site = await siteOnDisk('4m');
   const { url } = await serve((_, response) => response.writeHead(200).end(big));
   expect((await site.until('failed', { url, sha256 })).reason).toMatch(/not enough free space/);
@@ -68,7 +68,7 @@ test("an update of the system's iPXE that does not fit leaves the last one in us
   const site = await siteOnDisk('4m');
   await site.assets.importSystemIpxe([{ arch: 'amd64', firmware: 'bios' }]);
   const loader = site.assets.systemIpxe('amd64', 'bios');
-  // As if the package's file had been another at the last import.
+  // Pretend that the last import found an older version of the package's file.
   const old = await site.assets.importStream([Buffer.from('old loader')], 'undionly.kpxe');
   assetStore(site.db).saveImport('system:amd64/bios', old, [{ ...old, subpath: '', stamp: '' }]);
   rmSync(site.assets.file(loader).path);

@@ -172,7 +172,7 @@ test("a UEFI loader is chosen by the processor in its header, and the installer'
   expect(await findSystemIpxe('arm64', 'uefi', root, root)).toBe(arm);
 });
 
-test('many small files are copied together, with twins, empty and large ones among them', async () => {
+test('many small files are copied together, including identical, empty and large ones', async () => {
   const site = openSite();
   const contents = Array.from({ length: 100 }, (_, n) =>
     n < 90 ? randomBytes(n * 2500) : Buffer.from('twin'),

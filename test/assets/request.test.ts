@@ -10,7 +10,7 @@ const fetchText = (url: string, env = {}, stallMs = 30_000) =>
     text(body),
   );
 
-test('each hop of a redirect takes its own route, and keeps the range but no password', async () => {
+test('each hop of a redirect chooses its own proxy, and keeps the range but no password', async () => {
   const mirror = await serve((_, response) => response.end('image'));
   const proxy = await redirectTo(`${mirror.url}/c`);
   const proxied = await serve((_, response) => response.end('not through the proxy'));

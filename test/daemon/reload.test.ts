@@ -7,7 +7,7 @@ import { createSite } from '../site/store/stopped-agent.ts';
 
 let agent, boot;
 
-/** Gives what the agent logs in answer. */
+/** Sends SIGHUP, and returns what the agent logs in response. */
 async function hangUp() {
   const from = agent.process().output().length;
   agent.process().signal('SIGHUP');
@@ -29,7 +29,7 @@ test('a new network is served with no restart', async () => {
   expect(await boot(1)).toBe('image');
 });
 
-test('a config with a typo is refused by name, and the old one serves on', async () => {
+test('a config with a typo is refused by name, and the old one stays in use', async () => {
   writeFileSync(agent.configFile, `${readFileSync(agent.configFile, 'utf8')}netwroks: []\n`);
   expect(await hangUp()).toMatch(/netwroks.*is refused/);
   expect(await boot(1)).toBe('image');

@@ -1,4 +1,4 @@
-/** systemd itself is in test/e2e/package. Here a socket hears what it would. */
+/** A socket stands in for systemd's NOTIFY_SOCKET. test/e2e/package tests with systemd itself. */
 import { randomUUID } from 'node:crypto';
 import { afterAll, expect, test, vi } from 'vitest';
 import { pinned } from '../../agent/lib/linux/datagrams.ts';

@@ -183,7 +183,7 @@ export class Agent {
     world.oracle.copies(peer);
   }
 
-  /** An edit reaches the hub before the status does that tells what has become of it. */
+  /** Sends an edit to the hub without the status, which in the real agent follows later. */
   sendFiles() {
     if (!this.reaches('hub') || this.fences.causeAt('hub') || this.unread.has('hub')) return;
     this.copies.hub = {
@@ -227,7 +227,7 @@ export class Agent {
     this.start();
   }
 
-  /** The backup stands for the store of a standby that was dropped. Only the Lease can tell it so. */
+  /** The backup stands for the store of a standby that was dropped. Only the Lease shows that it is behind. */
   failOverBehind() {
     const { oracle } = this.world;
     this.stop();

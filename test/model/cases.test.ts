@@ -133,7 +133,7 @@ test('a box whose UUID was that of an installed server names what it would lose'
   expect(site.waits('b')).toMatch(/has the UUID of a.*only k3s server/);
 });
 
-test('a server whose installer never reported may hold the cluster', () => {
+test('a server whose installer never reported still counts as the only k3s server', () => {
   const site = siteWith({ installer: 'boot', k3s: 'unseen', servers: 1, workers: 0 }, 1);
   site.agent.stop();
   site.run(2);
@@ -142,7 +142,7 @@ test('a server whose installer never reported may hold the cluster', () => {
   expect(site.waits('a')).toContain('only k3s server');
 });
 
-test('a server without a known Node may have joined while k3s is away', () => {
+test('a server without a known Node counts toward the quorum while k3s is unreachable', () => {
   const site = siteWith({ servers: 1, workers: 0 });
   const box = newBox(site.world);
   site.add('b', box.macs[0], { role: 'server' });
@@ -160,7 +160,7 @@ test("the only server's place is not given to a former worker without confirm", 
   expect(site.waits('a')).toContain('only k3s server');
 });
 
-test('cluster-init founds nothing beside a server whose entry was removed', () => {
+test('cluster-init creates no second cluster beside a server whose entry was removed', () => {
   const site = siteWith({ k3s: 'unseen', servers: 1, workers: 0 });
   const box = newBox(site.world);
   site.edit('a');
@@ -280,7 +280,7 @@ test('a repair that is held back does not hide an upgrade', () => {
   expect(site.events).toContain('an upgrade in place is committed: image');
 });
 
-test('an upgrade by a reinstall that is taken back does not start over', () => {
+test('a cancelled upgrade by reinstall does not start over', () => {
   const site = siteWith({ k3s: 'none' });
   const before = loseUpgradeJob(site);
   apply(site.world, withPxe(site.world, site.agent.pxes[0], { upgrade: 0 }));
@@ -416,7 +416,7 @@ test('a retired machine that is listed again and comes back gets its upgrade in 
   expect(site.events).toContain('an upgrade in place is committed: image');
 });
 
-test('a box that the installer has sent back counts as down until its node service reports', () => {
+test('a box that the installer has sent back to its disk counts as down until its node service reports', () => {
   const site = siteWith({ k3s: 'unseen', workers: 2 });
   site.boxes[0].disks[0].bytes = 1;
   reinstall(site.world, site.entry('a'));

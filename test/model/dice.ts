@@ -1,4 +1,4 @@
-/** Seeded chance. One seed gives one history. */
+/** A seeded random generator. The same seed gives the same history. */
 export type Dice = ReturnType<typeof createDice>;
 
 export function createDice(seed: number) {

@@ -1,4 +1,4 @@
-/** What happens to a site without anyone meaning it, and what its workloads do. */
+/** The faults that a site can suffer, and the changes that its workloads make. */
 import { forgetLostCopies, nodeOn } from './k3s.ts';
 import { type Box, DAY, HOUR, newDisk, powerOn, systemOn, type World } from './world.ts';
 

@@ -145,7 +145,7 @@ export function play(seed: number, reached: (kind: string) => void = () => undef
   }
 }
 
-/** Plays a history again, and tells it. */
+/** Replays a history, and returns its log. */
 export function trailOf(seed: number) {
   const lines: string[] = [];
   function log({ elapsedMs }: World, kind: string, detail = '') {

@@ -90,7 +90,7 @@ test(`${SEEDS.length} histories keep every promise`, () => {
   expect(census.failing, first ? `\n${trailOf(first)}\n` : '').toEqual([]);
 });
 
-// In this one, the jitter of a backoff decides what comes next.
+// The history of this seed depends on the jitter of a backoff.
 test('a seed always gives the same history', () => {
   expect(new Set(Array.from({ length: 20 }, () => trailOf(3118))).size).toBe(1);
 });
@@ -99,10 +99,10 @@ test('the histories reach each kind of event', () => {
   expect([...EVENT_NAMES, ...OUTCOMES].filter((kind) => !census.reached.has(kind))).toEqual([]);
 });
 
-// Chance seldom leads to the history that needs this one, so cases.test.ts spells it out.
+// Random histories seldom need the rule unseenData, so cases.test.ts has a fixed history for it.
 const PLAYED = RULE_NAMES.filter((name) => name !== 'unseenData');
 
-// A history in which a rule never objects is the same without it.
+// Removing a rule can only change the histories in which it objected, so only those are replayed.
 test.each(PLAYED)('a history fails without the rule %s', (name) => {
   const passing = [...census.objections[name]].filter((seed) => !census.failing.includes(seed));
   expect(failureWithout(name, passing)).toMatch(/^seed/);

@@ -1,5 +1,5 @@
 /**
- * The judge. It knows the boxes, their disks, the etcd members, and what people have asked for and confirmed.
+ * The oracle. It knows the boxes, their disks, the etcd members, and what people have asked for and confirmed.
  * It reads nothing of the agent's, and throws at the first act that breaks a promise.
  */
 import { hasQuorum, isMajority, type Node, nodeOn, runsK3s } from './k3s.ts';
@@ -35,7 +35,7 @@ interface Ask {
   /** The machine's name, and the value of the counter that asked. */
   name: string;
   value: number;
-  /** Nothing has happened since that would let the agent drop it without a word. */
+  /** The agent must still carry it out, or say why it does not. */
   isOwed: boolean;
   /** An install has been granted since. */
   isAnswered?: boolean;
@@ -80,7 +80,7 @@ interface Account {
   isTrying?: boolean;
   /** It has reported that it is back from a trial, and nobody has answered that. */
   hasFallenBack?: boolean;
-  /** The agent has given up its system at someone's word. */
+  /** Its system has been retired or erased on request. */
   isLetGo?: boolean;
   /** A person has let another box's wipe take a Node, and was told that it may be this one's. */
   mayLoseNode?: boolean;
@@ -110,7 +110,7 @@ export class Oracle {
 
   // What people do.
 
-  /** A stale file is an edit like any other, except that a value which a box was installed at has had its wipe. */
+  /** A stale file counts as an edit, but a counter value that a box was already installed at asks for no wipe. */
   edits(pxes: Pxe[], isStale = false) {
     const before = this.pxes;
     const old = entriesIn(before);
@@ -146,7 +146,7 @@ export class Oracle {
     this.of(box).asks.push({ for: what, name: entryOf(this.pxes, box)?.name ?? '', value, isOwed });
   }
 
-  /** A retirement takes the place of the last one, and of any wipe. Without one, it is cancelled. */
+  /** A retirement replaces an earlier one, and any wipe. `undefined` cancels it. */
   retires(box: Box, what: 'retire' | 'erase' | undefined) {
     const account = this.of(box);
     account.asks = account.asks.filter((ask) => !isRetirement(ask));
@@ -265,7 +265,7 @@ export class Oracle {
     for (const key of this.copied.get(from) ?? []) this.remembered.add(key);
   }
 
-  /** The site goes by a copy's files. They ask only for the boxes that no peer has a word on, as at a new site. */
+  /** The site reverts to a copy's files. They request a first install only of boxes that no peer has a record of. */
   reverts(pxes: Pxe[], from: string) {
     this.pxes = pxes;
     for (const box of this.world.boxes) if (!entryOf(pxes, box)) this.retires(box, undefined);
@@ -345,7 +345,7 @@ export class Oracle {
     const [now, was] = [IMAGES[good.image], IMAGES[spare!.image]];
     const what = good.image === spare!.image ? 'settings' : now.minor > was.minor ? 'k3s' : 'image';
     this.world.log(`an upgrade in place is committed: ${what}`, box.label);
-    // Where no Node can be seen, or a newer k3s is about to open the datastore, the node's own word must do.
+    // Where no Node can be seen, or a newer k3s is about to open the datastore, the node's own report is enough.
     const isUnproven = this.world.setup.k3s !== 'seen' || (good.role === 'server' && now.minor > was.minor);
     this.require(
       !now.fault || (comesUp(good.image) && isUnproven),
@@ -628,7 +628,7 @@ export class Oracle {
     this.require(isInOrder, box, `is upgraded before the server ${server?.box.label}`);
   }
 
-  /** Without the Lease, only a person's word lets the agent touch a box that has something to lose. */
+  /** Without the Lease, the agent needs a confirmation to act on a box that has a system or data. */
   private checkLease(box: Box, verb: string) {
     const isAllowed =
       !this.world.agent.lacksLease ||
@@ -736,7 +736,8 @@ export class Oracle {
   }
 
   /**
-   * The one excuse. A `spec.boot` installer leaves no stamp, so a box is taken for a new one if a person lists it
+   * The only unrequested wipe that the oracle tolerates.
+   * A `spec.boot` installer leaves no stamp, so a box is taken for a new one if a person lists it
    * in a store that has no record of it, or if it has a dummy UUID and comes by a NIC that was not listed with it.
    */
   private cannotBeKnown(system: System) {

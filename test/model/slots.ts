@@ -7,7 +7,7 @@ export interface Slot extends Build {
   label: string;
   /** The fields of the machine's entry that went into it. */
   entry: string;
-  /** It was the committed one before. */
+  /** It has been the committed slot before. */
   hasServed?: boolean;
 }
 
@@ -20,7 +20,7 @@ export interface Slots {
   failed?: { attempt: string; note: string };
   limitMs?: number;
   isOneWay?: boolean;
-  /** What a restart ends. */
+  /** The state that is lost at a restart. */
   run: {
     sinceMs: number;
     staging?: { attempt: string; slot: Slot };
@@ -80,7 +80,7 @@ export function commit(world: World, system: System) {
 
 const readings = new WeakMap<Slots, { text: string; read: NodeReport }>();
 
-/** What the agent makes of the state's sector. */
+/** The state of the slots, as the agent parses it from a node's report. */
 export function readSlots(slots: Slots) {
   const { state, good, spare, failed } = slots;
   const text = `slots.state=${state}\nslots.good=a\nslots.a=${good.label}\nslots.b=${spare?.label ?? ''}

@@ -28,7 +28,7 @@ export const IMAGES = {
 };
 export type Image = keyof typeof IMAGES;
 
-/** Whether anything can be heard of a box that starts it. */
+/** Whether a box that boots this image reaches the network. */
 export const comesUp = (name: Image) => (IMAGES[name].fault ?? 'is never Ready') === 'is never Ready';
 
 /** How the site is set up. It does not change within a history. */
@@ -68,7 +68,7 @@ export interface System extends Build {
   founds: boolean;
   /** What its installer signs with. */
   key: string;
-  /** What its node service knows the agent by, and proves itself with. */
+  /** The agent's key that its node service pins, and the service's own credentials. */
   service?: { pin: number; mac: string; token: string };
   slots?: Slots;
   /** Its node service has turned its k3s off. */

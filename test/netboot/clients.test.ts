@@ -1,4 +1,4 @@
-/** Other people's clients, over a veth pair, against a server that holds only CAP_NET_BIND_SERVICE. */
+/** Third-party clients, over a veth pair, against a server that holds only CAP_NET_BIND_SERVICE. */
 import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, onTestFinished, test } from 'vitest';

@@ -73,7 +73,7 @@ test('a subnet stands for the interface that has an address in it', () => {
 test('follows an interface without carrier through its changes, and through a lack of descriptors', async () => {
   const host = await createNamespace('links');
   const watch = script(new URL('watch-links.ts', import.meta.url), '[{"interface":"lan"}]');
-  // nsenter leaves /sys as it is, showing this machine's own interfaces.
+  // nsenter does not remount /sys, so /sys still shows the host's interfaces.
   const watcher = local.start([
     'nsenter',
     `--net=/run/netns/${host.name}`,

@@ -36,7 +36,7 @@ export function settableLinks(...initial: Link[]): Links & { set(...links: Link[
   };
 }
 
-/** The same for the same length, and with no period that could hide a misplaced block. */
+/** Deterministic bytes with no repeating pattern that could hide a misplaced block. */
 export function noise(length: number): Buffer {
   return createHash('shake128', { outputLength: length }).update(String(length)).digest();
 }
@@ -51,7 +51,7 @@ export function stored(bytes: Buffer): StoredFile {
   return storedAt(path);
 }
 
-/** Zeros that take no room, but for some text. */
+/** A sparse file, with `texts` at the given offsets. */
 export function sparse(size: number, texts: Record<number, string> = {}): StoredFile {
   const { path } = stored(Buffer.alloc(0));
   const fd = openSync(path, 'r+');

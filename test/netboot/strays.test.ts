@@ -1,4 +1,4 @@
-/** Boot clients that do not do as they were told. */
+/** Boot clients that deviate from the protocol, or that pxelet cannot boot. */
 import { beforeAll, expect, test } from 'vitest';
 import type { Mac } from '../../agent/lib/mac.ts';
 import { bootClientOf } from '../../agent/netboot/dhcp/client.ts';

@@ -40,7 +40,7 @@ test('firmware on a native port always gets shim, as Secure Boot needs', async (
   expect([await loader(NATIVE), await loader(NATIVE)]).toEqual(['shim', 'shim']);
 });
 
-test('firmware that leaves room for a tag gets iPXE, for as long as that runs', async () => {
+test('firmware whose block size leaves room for a VLAN tag gets iPXE, as long as iPXE starts', async () => {
   const { loader, runs } = await started();
   expect(await loader(TAGGED)).toBe('ipxe');
   await runs('boot.ipxe');

@@ -1,4 +1,4 @@
-/** Walks a boot as each kind of firmware does, and says what it ended up with. */
+/** Simulates the network boot of each kind of firmware, and returns what it booted. */
 import type { BootClient } from '../../agent/api/machine.ts';
 import type { Mac } from '../../agent/lib/mac.ts';
 import { dhcpBoot } from '../../agent/netboot/offers.ts';
@@ -29,7 +29,7 @@ export function offer(site: TestSite, mac: string, client: Partial<BootClient> =
   return answer.file;
 }
 
-/** A URL goes by HTTP and a name by TFTP. Nothing, unless the whole file arrives. */
+/** Fetches a URL by HTTP, or a file name by TFTP. Returns `undefined` unless the whole file arrives. */
 export async function download(site: TestSite, where: string): Promise<string | undefined> {
   if (where.startsWith('http://')) {
     return fetch(where)
@@ -40,7 +40,7 @@ export async function download(site: TestSite, where: string): Promise<string | 
   return error ? undefined : bytes.toString();
 }
 
-/** Up to the loader's script, which names the image's files if there is one to boot. */
+/** Boots as far as the loader's script, which names the image's files if there is one to boot. */
 export async function loadScript(site: TestSite, mac: string, firmware: Firmware = FIRMWARE['an iPXE ROM']) {
   const file = offer(site, mac, firmware);
   let text = file && (await download(site, file));

@@ -35,7 +35,7 @@ async function roundTrip(old: Buffer, file: Buffer): Promise<number> {
   });
 }
 
-test('any file is made again from any base', async () => {
+test('any file is rebuilt from any base', async () => {
   const pool = Buffer.concat([noise(1, 8 * BLOCK), Buffer.alloc(4 * BLOCK), noise(2, 4 * BLOCK)]);
   const place = fc.oneof(
     fc.nat(pool.length),
@@ -63,7 +63,7 @@ test('bytes that have shifted cost next to nothing, also over several patches', 
   expect(await roundTrip(old, next)).toBeLessThan(next.length / 100);
 });
 
-test('a file with more steps than a segment holds is made again', async () => {
+test('a file with more steps than a segment holds is rebuilt', async () => {
   const block = noise(1, BLOCK);
   await roundTrip(block, Buffer.alloc((SEGMENT.steps + 5) * BLOCK, Buffer.concat([block], 2 * BLOCK)));
 });

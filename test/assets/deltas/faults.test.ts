@@ -81,7 +81,7 @@ test('a delta waits for the window, and obeys the rate', async () => {
 test.each([
   ['resumes', sendFile],
   ['starts again if the server ignores Range', (_, response, bytes) => response.end(bytes)],
-])('a delta that is cut outlasts a collection, and %s', async (_, later) => {
+])('an interrupted delta survives garbage collection, and %s', async (_, later) => {
   const { www, site, base, source, expectNext } = await start();
   async function cut(response) {
     await site.assets.retain({ sources: [source], assets: [base] });
@@ -137,7 +137,7 @@ test('an agent that is killed in the download, and again in the patch, fetches n
   expect(readdirSync(join(agent.stateDir, 'assets/scratch'))).toEqual([]);
 });
 
-test('a zstd that is killed is no fault of the delta', async () => {
+test('a delta is not discarded because zstd was killed', async () => {
   const { www, expectNext } = await start();
   vi.stubEnv('PATH', zstdThatOnce('kill -9 $$'));
   await expectNext();
@@ -196,7 +196,7 @@ test('a site without zstd fetches the whole file', async () => {
 test.each([
   ['a busy server', (_, response) => response.writeHead(503).end()],
   ['a login portal', (_, response) => response.end('<!DOCTYPE html><p>Log in')],
-])('%s does not cost the whole file', async (_, answer) => {
+])('%s causes no fallback to the whole file', async (_, answer) => {
   const { www, expectNext } = await start();
   www.send = (request, response, bytes) =>
     (www.requests.length === 2 ? answer : sendFile)(request, response, bytes);

@@ -57,7 +57,7 @@ test.each([
     });
     expect(readFileSync(www.pathOf(source.url)).equals(content)).toBe(true);
 
-    // It came on a stick, in the form that its maker gave it.
+    // The first version arrives on a USB stick, in its original format.
     copyFileSync(join(dir, `disk-1.${type}`), join(site.dir, 'first'));
     await diskAt(site, { path: 'first' });
     expect((await diskAt(site, source)).equals(readFileSync(join(dir, 'raw-2')))).toBe(true);
@@ -87,7 +87,7 @@ test('a base with a damaged piece is not used', async () => {
   expect(www.sizes.at(-1)).toBeGreaterThan(3 * MIB);
 });
 
-test('--as-is keeps the digest of a compressed image, and every name stays a name', async () => {
+test('--as-is keeps the digest of a compressed image, and a file name with special characters', async () => {
   const [www, name] = [await startWww(), 'my #1 100% é?.zst'];
   await local.run(['zstd', '-1', 'raw-1', '-o', name], { cwd: dir });
   const source = JSON.parse((await publish(www, '--as-is', '-o', 'json', name)).stdout);

@@ -111,7 +111,7 @@ test('a feature that the reader does not know is not taken for damage', async ()
 });
 
 test.each(['ext4', 'xfs'] as const)(
-  'damage to any byte that is read of %s gives facts or a message',
+  'random damage to %s is tolerated or reported as a bad image',
   async (root) => {
     const path = await smallImage(`${tempDir('image')}/disk`, { root, files: folder('etc', 40) });
     const [read, { size }] = [readerOf(path), statSync(path)];
@@ -143,7 +143,7 @@ test.each(['ext4', 'xfs'] as const)(
 test('a folder whose clusters form a loop ends with a message', async () => {
   const bytes = readFileSync(await fileSystem('vfat', folder('EFI', 40), ['-c', '1'], 8));
   const table = bytes.readUInt16LE(14) * 512;
-  // The folder starts at cluster 2, the first that there is.
+  // The folder starts at cluster 2, which is FAT's first data cluster.
   bytes.writeUInt16LE(2, table + 2 * 2);
   const volume = volumesOf(async (offset, length) => bytes.subarray(offset, offset + length))(
     0,

@@ -1,4 +1,4 @@
-/** Taking in an image: stopping it, remembering how it failed, and the room that it needs. */
+/** Importing an image: cancellation, cached failures, and the disk space that it needs. */
 import { createHash } from 'node:crypto';
 import {
   existsSync,
@@ -34,7 +34,7 @@ beforeAll(async () => {
 });
 afterEach(() => void vi.unstubAllEnvs());
 
-/** Puts a script before the real xz. It gives the process ids of its runs. */
+/** Wraps xz in a script. Returns a function that lists the process ids of its runs. */
 function wrapXz(script = 'exec $XZ "$@"') {
   const dir = tempDir('bin');
   const log = join(dir, 'runs');
@@ -82,7 +82,7 @@ test('SIGTERM ends the agent during an unpack, and leaves no pieces', async () =
   expect([stored(agent.stateDir, 'scratch'), stored(agent.stateDir, 'findings')]).toEqual([[], []]);
 });
 
-test('a copy stops when the last who asked for it has left', async () => {
+test('a copy stops when its last caller aborts', async () => {
   const site = openSite();
   const source = site.put('huge', 'data');
   truncateSync(join(site.dir, 'huge'), 2 ** 40);
@@ -148,7 +148,7 @@ test.each([
     },
   ],
   [
-    'a copy that has rotted',
+    'a corrupt stored copy',
     "damaged on the agent's disk",
     (site, image) => writeFileSync(site.assets.file(image).path, Buffer.from(packed).fill(0, 500, 600)),
   ],
@@ -180,7 +180,7 @@ test('a raw image needs room only for its data, whether its file is sparse or no
   expect(site.assets.finding(asset).facts).toMatchObject({ sizeBytes: 256 * MIB, roots: [{ partition: 1 }] });
 });
 
-test('so does its download, and one whose data does not fit gives the room back', async () => {
+test('the download of a raw image needs room only for its data, and frees the space if that does not fit', async () => {
   const site = openSite({ stateDir: await smallDisk('8m') });
   async function sourceOf(bytes: Buffer) {
     const { url } = await serve((request, response) => sendFile(request, response, bytes));

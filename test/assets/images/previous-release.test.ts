@@ -81,7 +81,7 @@ test('an image that the previous release stored is the base of a delta', async (
 
   agent.useProgram(PXELET);
   await agent.restart();
-  // Only the pieces are left, which that release has cut.
+  // Wait until only the pieces that the previous release made are left.
   await eventually(
     () => !readdirSync(join(agent.stateDir, 'assets/sha256')).includes(sha256Of(readFileSync(first))),
   );

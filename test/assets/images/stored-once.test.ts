@@ -1,4 +1,4 @@
-/** An image's file makes way for its pieces, unless something else needs it. */
+/** An image's file is deleted once its pieces are stored, unless something else needs the file. */
 import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
@@ -89,14 +89,14 @@ test('the file comes back for a field that serves it as it is', async () => {
   expect(site.read(asset).equals(raw)).toBe(true);
 });
 
-test('a site keeps the file while a plan serves it, though that plan is the one before', async () => {
+test('a site keeps the file while the current or the previous plan serves it', async () => {
   const site = await startImageSite();
   writeFileSync(join(site.assetDir, 'disk.img'), raw);
   const hasFile = () => readdirSync(join(site.stateDir, 'assets/sha256')).includes(sha256);
   async function apply(assets: object) {
     await site.apply(imagePxe({ assets }));
     await eventually(() => expect(site.ready().reason).toBe('Serving'));
-    // Nothing is then protected for having been asked for lately.
+    // A restart ends the grace period of recently resolved assets.
     await site.restart();
     const { assets: all, store } = site.site();
     await collect(store, all, []);

@@ -58,7 +58,7 @@ beforeAll(async () => {
   await curl(`${base}files/${encodeURIComponent(marked('asked'))}`);
   await post(`${base}failed`, `${marked('log')}\n${marked('report')}`);
 
-  // What only a peer, or a damaged store, could bring in.
+  // Only a peer or a damaged store could supply these values, so they are written directly.
   await agent.stop();
   const db = openDatabase(agent.stateDir);
   const store = createStore(db, systemClock);
@@ -105,7 +105,7 @@ describe('a site of 200 machines', () => {
     return () => page.close();
   });
 
-  test('at its first run, the page names the next step; then the one after it', async () => {
+  test('on a new site, the page names each next step of the setup', async () => {
     await visit();
     await says('#headline', /Machines may not boot[^]*no network[^]*Run pxelet setup --interface NAME/);
     const { agent } = site;
@@ -122,11 +122,11 @@ describe('a site of 200 machines', () => {
     await agent.apply(pxe({ boot, machines }));
     await says('#headline', /All is well[^]*Serving 200 machines/);
     expect(await rows(page)).toHaveLength(15);
-    // The last test but one finds it stalled.
+    // The test of stalls below expects this box to have stalled by then.
     await boxes.askDhcp(STALLED);
   });
 
-  test('a row says what its next boot does, and the headline counts the armed', async () => {
+  test('a row says what its next boot does, and the headline counts the pending wipes', async () => {
     await site.agent.cli(['reinstall', 'node-7']);
     await boxes.post(`${await boxes.bootKernel(macOf(7))}done`);
     await boxes.script(macOf(7));
@@ -158,7 +158,7 @@ describe('a site of 200 machines', () => {
     }
   });
 
-  test("an installer's log shows by its end, and its last line is the row's", async () => {
+  test("the end of an installer's log is shown, with its last line in the row's summary", async () => {
     const log = Array.from({ length: 19 }, (_, n) => `line ${n}: ${'unpacking '.repeat(30)}`);
     const error = 'E: no space left on /target';
     await boxes.post(`${await boxes.bootKernel(macOf(7))}failed`, `${log.join('\n')}\n${error}\n`);
@@ -192,7 +192,7 @@ describe('a site of 200 machines', () => {
     expect(await text('#headline')).toMatch(/1 install running: node-201[^]*1 new box waits/);
   });
 
-  test('a search finds as one types, an exact match first', async () => {
+  test('a search updates while typing, and lists an exact match first', async () => {
     const finds = async (typed, first) => {
       await search(typed);
       await eventually(async () => expect((await rows(page))[0]).toBe(first));
@@ -220,7 +220,7 @@ describe('a site of 200 machines', () => {
     expect([await rows(page), await page.locator('#inexact').count()]).toEqual([['node-171'], 0]);
   });
 
-  test('a selected MAC stays selected while other boxes pass it, and would push it off the card', async () => {
+  test('a selected MAC stays selected when newly discovered boxes would push it off the card', async () => {
     await visit();
     await page.locator('#discovered b').selectText();
     for (let n = 301; n < 310; n++) await boxes.askDhcp(macOf(n));
@@ -232,7 +232,7 @@ describe('a site of 200 machines', () => {
     expect(await page.evaluate(() => getSelection().toString())).toBe(UNKNOWN);
   });
 
-  test('a link, Enter and "Show more" keep the place and the focus', async () => {
+  test('a link, Enter and "Show more" keep the scroll position and the focus', async () => {
     await page.setViewportSize({ ...DESKTOP, height: 500 });
     await visit();
     await page.evaluate(() => Object.assign(window, { isSameDocument: true }));
@@ -302,7 +302,7 @@ describe('a site of 200 machines', () => {
   });
 });
 
-test('all that users and machines wrote stays text, and nothing comes from outside', async () => {
+test('input from users and machines is escaped, and the page loads nothing from other origins', async () => {
   const { page, response, complaints, requests, updated } = await open();
   await updated();
   const text = await page.locator('main').textContent();

@@ -41,7 +41,7 @@ beforeAll(async () => {
   await agent.apply(pxe({ boot, machines: [machine(1), machine(2)] }));
 });
 
-test('it only reads, and on loopback only for its own names', async () => {
+test('the admin port is read-only, and on loopback accepts only loopback host names', async () => {
   expect(await statusOf('/', '-X', 'POST')).toBe('405');
   expect(await statusOf('/nothing')).toBe('404');
   for (const path of ['/', '/metrics']) {
@@ -76,7 +76,7 @@ test('the metrics follow a boot, and more machines, PXEs and paths add no series
   expect(await series()).toHaveLength(before);
 });
 
-test('promtool takes the metrics and the rules', async () => {
+test('promtool accepts the metrics and the rules', async () => {
   await local.run([tool('promtool'), 'check', 'metrics'], { stdin: await agent.admin('/metrics') });
   expect(await local.run([tool('promtool'), 'check', 'rules', RULES])).toContain('SUCCESS');
 });

@@ -8,7 +8,7 @@ import { pxe } from '../../site/lone-agent.ts';
 const validator = (name) =>
   new Ajv().compile(JSON.parse(readFileSync(`manifests/schemas/${name}.schema.json`, 'utf8')));
 
-test("the PXE's takes every example, and refuses a misspelt field or a bad MAC", () => {
+test('the PXE schema accepts every example, and refuses a misspelt field or a bad MAC', () => {
   const validate = validator('pxe');
   const examples = readdirSync('manifests/examples')
     .filter((name) => name.endsWith('.yaml'))
@@ -21,7 +21,7 @@ test("the PXE's takes every example, and refuses a misspelt field or a bad MAC",
   expect(validate(pxe({ machines: [{ name: 'a', macs: ['52:54'] }] }))).toBe(false);
 });
 
-test("the config's needs no key, and refuses a wrong one", () => {
+test('the config schema requires no key, and refuses an invalid value', () => {
   const validate = validator('config');
   expect(validate({})).toBe(true);
   expect(validate({ networks: [{ interface: 'eth1', dhcp: 'server', leaseTime: '1h' }], http: {} })).toBe(

@@ -21,7 +21,7 @@ describe('as the server', () => {
     expect(site.sightings).toEqual([{ mac: CAPTURED_MAC, kind: 'offered', file: 'amd64-uefi-pxe' }]);
   });
 
-  test('gives iPXE the script, not itself, and spares it the wait for a proxy', async () => {
+  test('gives iPXE the script instead of the loader, and tells it not to wait for a proxy', async () => {
     const offer = await newSite([RANGE], NODE).send(captured('seabios-undionly-discover'));
     expect(offer?.file).toBe(`${URL}/amd64-bios-ipxe`);
     expect(offer?.options.get(OPTION.ipxe)).toEqual(Buffer.of(176, 1, 1));

@@ -66,7 +66,7 @@ test('overloaded fields continue the options: first file, then sname', () => {
   expect(textOption(request.options, OPTION.hostName)).toBe('abc');
 });
 
-test('a missing end mark is forgiven', () => {
+test('a missing end option is tolerated', () => {
   expect(decodeMessage(withOptions(53, 1, 1))?.type).toBe('discover');
 });
 
@@ -81,7 +81,7 @@ test.each([
   ['an option without a length', withOptions(53, 1, 1, 12)],
   ['an option that runs past the end', withOptions(53, 1, 1, 12, 9, 0)],
   ['an option that runs past an overloaded field', withOptions(53, 1, 1, 52, 1, 2).fill(200, 44, 46)],
-])('%s is no message', (_, packet) => {
+])('a packet with %s is rejected', (_, packet) => {
   expect(decodeMessage(packet)).toBeUndefined();
 });
 

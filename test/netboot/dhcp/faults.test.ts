@@ -36,7 +36,7 @@ describe('the store', () => {
     expect(site.store.list()).toEqual([]);
   });
 
-  test('that cannot be written keeps only strangers waiting, and catches up later', async () => {
+  test('that cannot be written refuses leases only to unlisted clients, and catches up later', async () => {
     const site = newSite([RANGE], machinesOf([A]));
     site.db.pragma('query_only = ON');
     const address = await site.lease(A);
@@ -62,7 +62,7 @@ describe('the store', () => {
   });
 });
 
-test('a boot side that throws costs a machine no address', async () => {
+test('a machine gets its address even if the boot logic throws', async () => {
   const site = newSite([ONE], machinesOf([CAPTURED_MAC]));
   site.boot.saw = site.boot.answer = () => {
     throw new Error('disk full');

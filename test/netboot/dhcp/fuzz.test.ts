@@ -16,7 +16,7 @@ const SEEDS = [
   ]),
 ];
 
-/** Xorshift, so that a failure comes again. */
+/** A seeded xorshift generator, so that a failure can be reproduced. */
 let state = 2131;
 function below(limit: number) {
   state ^= state << 13;

@@ -53,7 +53,7 @@ describe('a lease', () => {
     });
   });
 
-  test('of which the store has no record is renewed only if it is a free one of our range', async () => {
+  test('of which the store has no record is renewed only if its address is free and in the range', async () => {
     const site = newSite();
     expect((await site.send(message('request', A, { ciaddr: '192.0.2.150' })))?.type).toBe('ack');
     expect(await site.send(message('request', B, { ciaddr: '192.0.2.50' }))).toBeUndefined();
@@ -204,7 +204,7 @@ describe('a reservation', () => {
   );
 });
 
-test("a returning agent's renewal keeps the address taken, and its lease takes none from another MAC", async () => {
+test("a returning agent's renewal keeps the address taken, and never overrides another MAC's lease", async () => {
   const network = { ...ONE, leaseTime: '2h' };
   const [active, returned, rival] = [newSite([network]), newSite([network]), newSite([network])];
   const pass = (ms: number) => [active, returned, rival].forEach((site) => site.pass(ms));

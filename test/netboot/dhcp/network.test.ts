@@ -38,7 +38,7 @@ async function serve(...args: Parameters<typeof launch>) {
   return service;
 }
 
-/** Stands in for a client's own script, which would rewrite this machine's resolv.conf. */
+/** Stands in for a client's own script, which would rewrite the host's resolv.conf. */
 function hook(body: string) {
   const path = join(tempDir('hook'), 'hook');
   writeFileSync(path, `#!/bin/sh\n${body}\nexit 0\n`);

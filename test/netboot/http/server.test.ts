@@ -71,7 +71,7 @@ async function serve(limits?: Partial<HttpLimits>) {
   return { ...record, ...service, files, begin, fetch, raw, openFiles };
 }
 
-test('HEAD is no delivery, and GET follows on the same connection, as UEFI does it', async () => {
+test('HEAD does not count as a delivery, and GET follows on the same connection, as UEFI does it', async () => {
   const { fetch, seen } = await serve();
   for (const [name, bytes] of Object.entries({
     kernel,
@@ -130,7 +130,7 @@ test('If-Match refuses a range of any other file, which is then no delivery', as
   expect(await resume('rendered', '*')).toBe(206);
 });
 
-test('the last byte stays back if the delivery cannot be committed', async () => {
+test('the last byte is withheld if the delivery cannot be committed', async () => {
   const { fetch, faults, seen } = await serve();
   faults.commit = true;
   for (const name of ['kernel', 'rendered']) {

@@ -67,7 +67,7 @@ test('the block counter wraps to 0', async () => {
   expect((await fetch('image', { blksize: 8, windowsize: 16 })).bytes.equals(image)).toBe(true);
 });
 
-test('a size probe is no delivery and no failure, and the same port may ask again at once', async () => {
+test('a size probe counts as neither a delivery nor a failure, and the same port may ask again at once', async () => {
   const { client, seen } = await serve({ loader: noise(100) });
   const uefi = await client();
   await uefi.ask(readRequest('loader', { tsize: 0 }));
@@ -80,7 +80,7 @@ test('a size probe is no delivery and no failure, and the same port may ask agai
 });
 
 test.for([1468 * 8, 1468 * 8 + 1, 100])(
-  'the last of %i bytes stays back if the delivery cannot be committed',
+  'the last of %i bytes is withheld if the delivery cannot be committed',
   async (size) => {
     const { fetch, faults, seen } = await serve({ 'token/initrd': stored(noise(size)) });
     faults.commit = true;
@@ -139,7 +139,7 @@ test('a repeated request makes one transfer and one delivery', async () => {
   const machine = await client();
   for (let copy = 0; copy < 3; copy++) await machine.ask(readRequest('script'));
   await machine.next();
-  // This one is the timer's, so the server has seen every copy.
+  // The next packet is a retransmission after the timeout, so the server has seen every copy by then.
   await machine.rest();
   expect(machine.server.ports.size).toBe(1);
   expect(seen.delivered).toEqual(['script']);

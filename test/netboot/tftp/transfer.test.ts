@@ -85,7 +85,7 @@ test('a late ACK of the options does not lengthen the wait', () => {
 test.for([
   { acked: [], seconds: 30 },
   { acked: [1], seconds: 300 },
-])('a silent client is tried ever more rarely, and given up after $seconds s', ({ acked, seconds }) => {
+])('a silent client is retried with backoff, and dropped after $seconds s', ({ acked, seconds }) => {
   const { timeOut, progress, acknowledge } = start(10_000);
   for (const block of acked) acknowledge(block, 0);
   const times = [];
@@ -117,7 +117,7 @@ test('behind a full queue that drops a third of the packets, no long wait is rea
   expect(Math.max(...waits.slice(20))).toBeLessThan(1000);
 });
 
-test('the options go again when the request does, and else only after the timeout of the client', () => {
+test('the options are resent for a repeated request, and otherwise only after the timeout that the client set', () => {
   const { askedAgain, progress } = start(10_000, { timeout: '10' });
   askedAgain(1);
   expect(progress.dueAtMs).toBe(12_000);

@@ -13,7 +13,7 @@ const kinds = (site: TestSite) =>
     .steps('node-1')
     .map(({ kind }) => kind);
 
-test('a boot is told across protocols, and survives a restart', async () => {
+test('the timeline of a boot spans protocols, and survives a restart', async () => {
   const site = await startSite();
   await site.apply(pxe({ boot: { ...BOOT, grub: GRUB } }));
   await download(site, '525400000001/revocations_sbat.efi');
@@ -50,7 +50,7 @@ test.each([
   expect(site.status().stall).toBeUndefined();
 });
 
-test('where the agent gives the leases, an offer without a sequel points at the network', async () => {
+test('where the agent gives the leases, an offer with no further request points at the network', async () => {
   const site = await startSite();
   site.links.current()[0].network.dhcp = 'server';
   await site.apply(pxe());

@@ -1,4 +1,4 @@
-/** What a file does to the edits that it does not know of. */
+/** How `apply` treats the edits that were made outside the applied file. */
 import { rmSync } from 'node:fs';
 import { beforeEach, describe, expect, test } from 'vitest';
 import { LIMITS } from '../../../agent/api/limits.ts';
@@ -42,7 +42,7 @@ describe('a file', () => {
     expect(names()).toBeUndefined();
   });
 
-  test('raises no question over its own edits', async () => {
+  test('needs no confirmation to undo its own edits', async () => {
     for (const a of [1, 2, 3]) {
       const reply = await apply(pxe({ vars: { a }, machines: [machine(a)] }), { answered: '' });
       expect([reply.question, spec().vars]).toEqual([undefined, { a }]);
@@ -59,7 +59,7 @@ describe('a file', () => {
     ['spec.vars.a', () => peerEdits({ vars: { a: 2 } })],
     ['spec.vars.a', () => peerEdits({ vars: undefined })],
     ['spec.vars.a', () => apply(pxe({ vars: { a: 2 } }), { files: ['/b.yaml'] })],
-  ])('raises one over an edit of %s from elsewhere (%#)', async (field, edit) => {
+  ])('needs a confirmation to undo an edit of %s from elsewhere (%#)', async (field, edit) => {
     const file = pxe({ vars: { a: 1 } });
     await apply(file);
     await edit();

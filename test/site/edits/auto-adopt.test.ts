@@ -54,7 +54,7 @@ test("overwrite takes a vendor's system, and never a disk with a stamp", async (
   );
 });
 
-test('a blank box replaces the one dead machine, and none while two are dead or k3s is away', async () => {
+test('a blank box replaces the one dead machine, and none while two are dead or k3s is unreachable', async () => {
   const power = { address: 'ipmi://192.0.2.50', secret: 'bmc' };
   const site = await inspectingSite(
     {

@@ -16,7 +16,7 @@ const booted = async (site: TestSite) => (await powerOn(site, MAC)).booted;
 const rollback = async (site: TestSite, revision?: number) =>
   (await site.ask().rollback('workers', revision))[0];
 
-/** The agent looks at its files again, and drops all that it does not mean to keep. */
+/** Makes the agent rescan its files and collect its unused assets. */
 async function later(site: TestSite) {
   await site.restart();
   site.pass(600_000);
@@ -141,7 +141,7 @@ describe('rollback', () => {
     ]);
   });
 
-  test('has nowhere to go if only counters have changed, and undoes a deletion without a wipe', async () => {
+  test('is refused if only counters have changed, and undoes a deletion without a wipe', async () => {
     const site = await startSite();
     await site.apply(pxe());
     await install(site, MAC);
@@ -161,7 +161,7 @@ describe('an emptied file', () => {
     ['initrd', 'spec.boot.initrds[0]'],
     ['ipxe', 'spec.boot.ipxe.bios'],
     ['disk.img', 'spec.assets.disk'],
-  ])('%s: the whole of the last good image serves on, and the cause is shown', async (path, field) => {
+  ])('%s: the whole last good image is still served, and the cause is shown', async (path, field) => {
     const spec = { assets: { disk: { path: 'disk.img' } } };
     const { site, apply } = await serving(spec);
     const { image } = view(site).status;
@@ -192,7 +192,7 @@ describe('an emptied file', () => {
     expect(await booted(site)).toBe('mended');
   });
 
-  test('is never a first kernel, but a further asset may always have been empty', async () => {
+  test('is never served as a kernel, but an extra asset may be empty from the start', async () => {
     const site = await startSite();
     put(site, 'blank', '');
     expect((await site.apply(pxe({ boot: { kernel: { path: 'blank' } } }))).notReady).toContain(

@@ -170,7 +170,7 @@ describe('the stamp', () => {
     expect(await box.next()).toBe('job sda');
   });
 
-  test('of a later version waits, and one on an erased disk does not', async () => {
+  test('of a later version needs confirm, and one on an erased disk does not', async () => {
     const site = await started();
     expect(await boxOf(site, { sda: disk({ stamp: 'pxelet v9', PTTYPE: 'gpt' }) }).next()).toContain(
       'confirm',
@@ -260,7 +260,7 @@ describe('faults', () => {
     expect(await box.next()).toMatch(/^wait its install failed: .*I\/O error.*pxelet reinstall/);
   });
 
-  test('a piece that has rotted on the agent is made anew', async () => {
+  test('a piece that is corrupt on the agent is rebuilt', async () => {
     const site = await started();
     const box = boxOf(site);
     await box.next();

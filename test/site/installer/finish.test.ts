@@ -13,7 +13,7 @@ const CONFIG = '/etc/systemd/network/90-pxelet.network';
 const uuid = (number: number, digit = 'a') =>
   `${digit.repeat(8)}-0000-4000-8000-${String(number).padStart(12, '0')}`;
 
-/** As blkid describes one of 100 MiB. Each lies behind the one with the number before. */
+/** The report lines of a 100 MiB partition, with blkid's tags. The partitions lie in the order of their numbers. */
 function partition(number: number, more: object = {}) {
   const { has, texts, shared, ...tags } = { has: [], texts: {}, shared: [], ...more };
   const all = {
@@ -128,7 +128,7 @@ describe('beside a disk with the same image', () => {
   });
 });
 
-test("names such as /dev/sda1 go, unless they mean another of the box's disks", async () => {
+test("device names such as /dev/sda1 are replaced, unless they mean another of the box's disks", async () => {
   const others = '/dev/sdb2 /data ext4\n/dev/sda1 /old ext4\n/dev/sda2 /srv xfs\n';
   const texts = {
     '/etc/fstab': `/dev/vda1 / ext4 defaults\n/dev/nvme0n1p2 /var auto\n${others}`,

@@ -15,7 +15,7 @@ test('each kernel restarts after a panic, and so does a GRUB whose entry fails',
   expect(restartingOnFailure('/etc/fstab', 'linux /x\n')).toBe('linux /x\n');
 });
 
-test('an entry that keeps its initrd for a second start takes it at the first', () => {
+test('an entry that loads its initrd only after a failed boot is changed to always load it', () => {
   const entry =
     'menuentry a {\n\tif [ "${initrdfail}" = 1 ]; then\n\t  linux /vmlinuz\n\t  initrd /initrd\n\tfi\n}\n';
   expect(grub(entry)).toContain('\tif true; then\n');

@@ -111,10 +111,10 @@ test('marking a copy for deletion is no edit', () => {
   expect(findBase(sync, 'p', copy)?.exact).toBe(true);
 });
 
-test('old bases go, but never the one that the peer names', () => {
+test('old bases are deleted, but never the one that the peer names', () => {
   const { sync, wrote } = history();
   for (let generation = 1; generation <= 150; generation++) wrote(`s${generation}`, generation, 0, 's1');
-  const stamps = sync.bases('p').map(({ baseId }) => baseId);
-  expect(stamps).toHaveLength(101);
-  expect(stamps.slice(0, 2)).toEqual(['s1', 's51']);
+  const baseIds = sync.bases('p').map(({ baseId }) => baseId);
+  expect(baseIds).toHaveLength(101);
+  expect(baseIds.slice(0, 2)).toEqual(['s1', 's51']);
 });

@@ -86,7 +86,7 @@ describe('a merge', () => {
   );
 
   test(
-    'leaves none with an arbiter',
+    'leaves no conflict if an arbiter decides',
     check((base, a, b) => {
       const { ours, theirs, conflicts } = merge(base, a, b, () => 'theirs');
       expect(conflicts).toEqual([]);
@@ -155,20 +155,20 @@ describe('a base', () => {
   );
 
   test(
-    'that is blurred decides only what each of the two would',
+    'that is common to two bases decides only what each of them would',
     check((first, second, a) => {
       const b = merge(first, second, a, () => 'ours').ours;
-      const blurred = merge(commonBase(agreedOn(first), agreedOn(second)), a, b);
+      const common = merge(commonBase(agreedOn(first), agreedOn(second)), a, b);
       for (const base of [first, second]) {
         const { ours } = merge(base, a, b);
-        for (const path of changedFields(a, blurred.ours))
-          expect(getField(blurred.ours, path)).toEqual(getField(ours, path));
+        for (const path of changedFields(a, common.ours))
+          expect(getField(common.ours, path)).toEqual(getField(ours, path));
       }
     }),
   );
 
   test(
-    'blurs alike in any order',
+    'that is common to several bases does not depend on their order',
     check((...specs) => {
       const [a, b, c] = specs.map(agreedOn);
       expect(commonBase(a, a)).toEqual(a);
@@ -190,7 +190,7 @@ describe('fields', () => {
     }),
   );
 
-  test('take an empty map with them, and bring back no machine', () => {
+  test('leave no empty map when removed, and recreate no machine when set', () => {
     expect(setField({ vars: { a: 1 } }, ['vars', 'a'], undefined)).toEqual({});
     expect(setField({}, ['machines', 'm1', 'reinstall'], 1)).toEqual({});
   });

@@ -1,4 +1,4 @@
-/** Which boxes count as dead, and what the node service is told. */
+/** Which boxes count as dead, so that a spare may replace them. */
 import { expect, test } from 'vitest';
 import { emptyChassis, loginSecret } from '../../lab/bmc.ts';
 import { eventually } from '../../lab/eventually.ts';
@@ -31,7 +31,7 @@ test('a box whose node service reports is not replaced, though its Node is not R
 test.each([
   [{ cordonedByHand: true }, 'someone has cordoned its Node'],
   [{ own: true }, "the agent's own host"],
-])('nor is one whose Node has %j', async (fields, reason) => {
+])('a box is not replaced if its Node has %j', async (fields, reason) => {
   const site = await withSpare([machine(1), machine(2)]);
   site.setNode('node-1', fields);
   site.pass(30 * MINUTE);

@@ -27,7 +27,7 @@ describe('data', () => {
     expect(await site.install(1)).toMatchObject({ 'cluster-init': true });
   });
 
-  test('a bound local volume is named by the dry run and by diff, and holds the wipe with k3s away too', async () => {
+  test('a bound local volume is named by the dry run and by diff, and holds the wipe even if k3s is unreachable', async () => {
     const site = await openStore(workers(2));
     site.cluster.volumes.push(localVolume('node-1'));
     site.show();
@@ -172,7 +172,7 @@ describe('turns', () => {
     await eventually(() => expect(site.site().store.operations.all()).toMatchObject([{ machine: 'node-2' }]));
   });
 
-  test('a restart waits a moment for the revision that lets it lead into the install, and no longer', async () => {
+  test('a restart that would start an install waits only briefly for a pending revision', async () => {
     const site = await openStore(workers(1), {}, {});
     await site.ask().reinstall('node-1');
     const [{ spec }] = site.ask().pxes();

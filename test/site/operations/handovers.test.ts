@@ -16,7 +16,7 @@ beforeEach(() => {
   defer(() => rmSync(folder, { recursive: true }));
 });
 
-/** The machine has its kernel, and a process of its own is killed while it ends the initrd. */
+/** The machine fetches its kernel. A separate agent process is then killed as it delivers the end of the initrd. */
 async function killAt(site: TestSite, moment: string, whileDown?: () => void) {
   const { files } = await loadScript(site, MAC);
   await download(site, files[0]);
@@ -80,7 +80,7 @@ test.each([
   expect(await installersLeft(site)).toBe(0);
 });
 
-test('a later stop casts no doubt on an installer that has left', async () => {
+test('a stop after the installer was delivered adds no warning to the timeline', async () => {
   const site = await startSite();
   await site.apply(pxe());
   await powerOn(site, MAC);

@@ -68,7 +68,7 @@ test('a HEAD, a short range or a stray fetch of the initrd spends no attempt', a
   expect(await booted(site, MAC)).toBe('kernel');
 });
 
-test('attempts are bounded in number and time, and silence is a failure', async () => {
+test('attempts are bounded in number and time, and an installer that never reports has failed', async () => {
   const site = await startSite();
   await site.apply(pxe({ install: { attempts: 2 }, machines: [machine(1), machine(2)] }));
   const first = await powerOn(site, MAC);

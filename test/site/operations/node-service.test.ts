@@ -1,4 +1,4 @@
-/** Who may talk to the agent as a node, and to a node as the agent. */
+/** How the agent and the node service authenticate each other, and restarts through that service. */
 import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
@@ -78,7 +78,7 @@ test("the service's own client takes the agent's answer, and none that is forged
   expect([await ask(await portOf(forger)), handshakes, requests]).toEqual(['', 1, 0]);
 });
 
-test('a piece with other content is never written into the spare slot, and the agent makes it anew', async () => {
+test('a piece with other content is never written into the spare slot, and the agent rebuilds it', async () => {
   const site = await openStore([machine(1)], { k3s: undefined }, {}, FOR_SLOTS);
   const node = site.service(1);
   await node.next();

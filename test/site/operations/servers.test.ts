@@ -59,7 +59,7 @@ test.each(['before', 'after'])(
 test.each([
   ['another is not Ready', (site) => site.setNode('node-3', { ready: false })],
   ['another is a learner', (site) => site.setNode('node-3', { member: 'ailing' })],
-  ['k3s is away', (site) => site.restart()],
+  ['k3s is unreachable', (site) => site.restart()],
 ])('no server is wiped while %s', async (_, fault) => {
   const site = await openStore(three, { install: { maxUnavailable: 3 } });
   await site.ask().reinstall('node-1');
@@ -67,7 +67,7 @@ test.each([
   expect([await site.boots(1), site.rules(1)]).toEqual(['disk', ['Quorum']]);
 });
 
-test('a server that is leaving waits in the installer while the agent turns to another, for a minute', async () => {
+test('a server that is leaving waits in the installer for a minute while the agent reconnects to k3s', async () => {
   const site = await openStore(three);
   await site.ask().reinstall('node-1');
   expect(await site.box(1).next()).toBe('wait its etcd member is being removed');

@@ -1,4 +1,4 @@
-/** A store: boxes that are installed by pxelet's installer over real HTTP, and a cluster that the test shows the agent. */
+/** The site of a retail store: boxes that pxelet's installer has installed over real HTTP, and a simulated cluster. */
 import { createHash, randomUUID } from 'node:crypto';
 import { rmSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';

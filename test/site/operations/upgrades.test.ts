@@ -119,7 +119,7 @@ test('a new key reaches the machines one at a time, with no wipe, and both stage
     expect([upToDate(site, n), site.service(n).files()[KEYS]]).toEqual(['True', `${SSH_KEY}\n`]);
 });
 
-test('going back uses the slot that is there', async () => {
+test('a rollback reuses the spare slot', async () => {
   const site = await openLone();
   const [node, old] = [site.service(1), site.status().system!.current];
   await newKey(site);

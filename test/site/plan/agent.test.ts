@@ -38,7 +38,7 @@ test('a server gets the agent, serving its network as this one does, and a worke
   expect(Object.keys(worker).filter((path) => /etc\/pxelet|pxelet\.service/.test(path))).toEqual([]);
 });
 
-test('another package is another system for the servers alone, and another config is none', async () => {
+test('a new package changes the wanted system of the servers only, and a new config changes no system', async () => {
   const site = await siteWith({ package: { path: 'agent.tar' } });
   for (const n of [1, 2]) await site.plugIn(n).install();
   const wanted = () => MACHINES.map(({ name }) => site.status(name).system.wanted.id);

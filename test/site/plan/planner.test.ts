@@ -22,14 +22,21 @@ test.each([
   ],
   [{ boot: { kernel: { path: '/etc/passwd' } } }, 'AssetMissing', 'spec.boot.kernel: '],
   [{ secrets: ['site'] }, 'SecretMissing', 'spec.secrets[0]: the Secret site is not on site'],
-])('the last good plan serves on, across a restart, beside %j', async (fault, reason, message) => {
-  const site = await startSite();
-  await site.apply(pxe({ policy: 'Always' }));
-  await site.receive(pxe({ policy: 'Always', ...fault }));
-  await site.restart();
-  expect(site.ready()).toMatchObject({ status: 'False', reason, message: expect.stringContaining(message) });
-  expect(await booted(site, macOf(1))).toBe('kernel');
-});
+])(
+  'the last good plan is still served, after a restart too, if a revision has %j',
+  async (fault, reason, message) => {
+    const site = await startSite();
+    await site.apply(pxe({ policy: 'Always' }));
+    await site.receive(pxe({ policy: 'Always', ...fault }));
+    await site.restart();
+    expect(site.ready()).toMatchObject({
+      status: 'False',
+      reason,
+      message: expect.stringContaining(message),
+    });
+    expect(await booted(site, macOf(1))).toBe('kernel');
+  },
+);
 
 test('while an image downloads, machines are edited under the last good one, and reinstalls wait', async () => {
   const site = await startSite();
@@ -57,14 +64,14 @@ test('while an image downloads, machines are edited under the last good one, and
   await site.untilReady();
   expect(await booted(site, macOf(1))).toBe('new kernel');
 
-  // The server sends other bytes than these, and the policy that belongs to them must not reach the installer.
+  // The download fails its digest. The new policy Always must not be applied to the old image, an installer.
   await site.apply(pxe({ boot: kernel('a live system'), policy: 'Always', machines }));
   await eventually(() => expect(site.ready().message).toMatch(/spec.boot.kernel: .*SHA-256/i));
   expect(await booted(site, macOf(2))).toBe('disk');
   const { image } = site.ask().pxes()[0].status;
   expect(image.wanted).not.toBe(image.cached);
 
-  // A wrong digest waits for minutes, but not once someone applies again.
+  // A wrong digest is retried only after minutes, but another apply retries at once.
   answer = () => 'a live system';
   await site.apply(pxe({ boot: kernel('a live system'), policy: 'Always', machines }));
   await site.untilReady();
@@ -92,7 +99,7 @@ test('a path asset is copied, so the stick may go, and a changed file is taken a
     expect(await download(site, mirror + path)).toBe('release');
 });
 
-test('an edit waits for a look at a large folder only if it concerns the image', async () => {
+test('an edit waits for the scan of a large folder only if it concerns the image', async () => {
   const site = await startSite();
   const put = (path: string, text: string) => writeFileSync(join(site.assetDir, path), text);
   mkdirSync(join(site.assetDir, 'mirror'));

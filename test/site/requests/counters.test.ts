@@ -1,4 +1,4 @@
-/** Histories on one site in which the first release wiped the wrong disk, or silently did nothing. */
+/** Edits of entries and counters that must neither wipe the wrong disk nor be ignored silently. */
 import { readFileSync, writeFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { storePath } from '../../../agent/site/store/files.ts';
@@ -50,16 +50,19 @@ test.each([
     'is diskless for a while',
     [pxe({ policy: 'Always', machines: [entry([OLD], 1)] }), listing(entry([OLD], 1))],
   ],
-])('nor does its counter wipe the old box if the entry then %s', async (_, edits) => {
-  const site = await installedSite();
-  await site.ask().replace('node-1', [NEW as never]);
-  for (const edit of [listing(entry([OLD], 1)), ...edits]) await site.receive(edit);
-  expect(await booted(site, OLD)).toBe('disk');
-  const [{ metadata, status }] = site.ask().machines();
-  expect(status.waiting).toContain(`pxelet reinstall ${metadata.name}`);
-  await site.ask().reinstall(metadata.name);
-  expect([await booted(site, OLD), await booted(site, OLD)]).toEqual(['kernel', 'disk']);
-});
+])(
+  'a replacement counter does not wipe the old box if its MAC is put back and the entry then %s',
+  async (_, edits) => {
+    const site = await installedSite();
+    await site.ask().replace('node-1', [NEW as never]);
+    for (const edit of [listing(entry([OLD], 1)), ...edits]) await site.receive(edit);
+    expect(await booted(site, OLD)).toBe('disk');
+    const [{ metadata, status }] = site.ask().machines();
+    expect(status.waiting).toContain(`pxelet reinstall ${metadata.name}`);
+    await site.ask().reinstall(metadata.name);
+    expect([await booted(site, OLD), await booted(site, OLD)]).toEqual(['kernel', 'disk']);
+  },
+);
 
 test('an order follows its box through a rename, a further NIC and a move, and not through a swap', async () => {
   const site = await installedSite();

@@ -19,7 +19,7 @@ const asked = (site: Store) =>
     .store.requests.all()
     .map(({ kind, by }) => `${kind} by ${by}`);
 
-test('it waits for the window, and is sent once even if the certificates stay as they are', async () => {
+test('the restart waits for the window, and is sent once even if the certificates stay as they are', async () => {
   const site = await openStore([machine(1, { restart: 3 })], { install: CLOSED }, {});
   const node = site.service(1);
   site.runPower();
@@ -39,7 +39,7 @@ test('it waits for the window, and is sent once even if the certificates stay as
   expect(asked(site)).toEqual(['Restart by site']);
 });
 
-test('it is cancelled by new certificates and by a wipe, which it must not start', async () => {
+test('the restart is cancelled by new certificates and by a wipe, which it must not start', async () => {
   const site = await openStore([machine(1)], { install: { ...CLOSED, restart: false } });
   const node = site.service(1);
   await node.next(ending);
@@ -56,7 +56,7 @@ test('it is cancelled by new certificates and by a wipe, which it must not start
   expect(asked(site)).toEqual(['Restart by agent']);
 });
 
-test('it is not asked of a box that has just started, nor because one clock is ahead', async () => {
+test('the restart is not requested for a box that has just started, nor because one clock is ahead', async () => {
   const site = await openStore([machine(1)]);
   const node = site.service(1);
   const clock = (ms: number) => `clock=${Math.round(ms / 1000)}`;

@@ -26,7 +26,7 @@ async function installedSite(spec = {}, config = {}) {
   return site;
 }
 
-test('a new image reinstalls nothing; a raise reinstalls, once, what pxelet installed with another', async () => {
+test('a new image reinstalls nothing, and raising upgrade reinstalls each outdated machine once', async () => {
   const site = await installedSite();
   const four = [...machines, machine(4)];
   await site.apply(pxe({ machines: four, boot: NEW }));
@@ -48,7 +48,7 @@ test('a new image reinstalls nothing; a raise reinstalls, once, what pxelet inst
   for (const n of [1, 2, 3, 4]) expect(await booted(site, n)).toBe('disk');
 });
 
-test('a raise that comes with its image names the disks, and waits for that image', async () => {
+test('raising upgrade along with a new image waits for that image, and names the disks that it wipes', async () => {
   const site = await installedSite();
   const later = { ...BOOT, kernel: { path: 'later' } };
   await site.receive(pxe({ machines, boot: later, upgrade: 1 }));
@@ -108,7 +108,7 @@ test('a Node that is not Ready or is gone is a problem, and then the join token 
   expect(site.ask().pxes()[0].status.machines.unhealthy).toBe(1);
 });
 
-test('a machine that does not join in connected time halts the upgrade, until it is upgraded again', async () => {
+test('a machine that does not join within 15 minutes of k3s being reachable halts the upgrade, until it is upgraded again', async () => {
   const site = await installedSite({ k3s: K3S }, { cluster: { kubeconfig: 'unused' } });
   const { machines: all } = site.site();
   site.seeCluster([node(1), node(2), node(3)]);

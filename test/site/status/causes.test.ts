@@ -113,7 +113,7 @@ test('the cause of a failure outlasts further boots, and a reinstall makes the m
   expect([site.status().phase, troubleOf(site.status())]).toEqual(['Pending', undefined]);
 });
 
-test('a node that never joins is told apart by its node service', async () => {
+test('the warning about a node that never joins says whether its node service has reported', async () => {
   const site = await openStore([machine(1)], { install: { restart: false } });
   await site.ask().reinstall('node-1');
   await site.install(1, false);
@@ -179,7 +179,7 @@ test('an upgrade that has fallen back is named with its cause, from the status t
   });
 });
 
-test('a lost quorum is named when k3s is away and most of its servers are silent', async () => {
+test('a lost quorum is named when k3s is unreachable and most of its servers are silent', async () => {
   const site = await openStore([server(1, { k3s: { 'cluster-init': true } }), server(2), server(3)]);
   async function summariesWith(...running: number[]) {
     site.pass(36_000);

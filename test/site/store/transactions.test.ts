@@ -25,7 +25,7 @@ function open() {
   return { db, transactions, write, expectShared };
 }
 
-test('work that is shared makes one commit, and a failure costs only its own', async () => {
+test('shared work makes one commit, and a failure rolls back only its own writes', async () => {
   const { transactions, write, expectShared } = open();
   const commits: string[][] = [];
   transactions.onCommit(({ facts }) => commits.push([...facts]));
@@ -52,7 +52,7 @@ test('a commit that fails at its very end has no effect, and fails no work that 
   await expectShared([doomed, () => {}], ['rejected', 'fulfilled'], []);
 });
 
-test('a crowd shares several commits, in its order', async () => {
+test('many writes are split over several commits, in order', async () => {
   const { transactions, write } = open();
   const commits: string[][] = [];
   transactions.onCommit(({ facts }) => commits.push([...facts]));

@@ -69,7 +69,7 @@ test('with a VLAN, the network that the installer used keeps DHCP unless it is t
   });
 });
 
-test("cloud-init gets the same, and an image's own config does not win", () => {
+test("cloud-init gets the static address, and an image's own config does not win", () => {
   const image = { cloudInit: '#cloud-config' };
   const { seed, networkd } = written(NETWORK, { image });
   expect(networkd).toEqual({});

@@ -1,4 +1,4 @@
-/** SSH keys and user-data as people paste them, judged beside the programs that read them. */
+/** SSH keys and user-data as people paste them, checked against ssh-keygen and cloud-init. */
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
@@ -164,7 +164,7 @@ test.each([
   ['with-node-id', '"debug":true', '"with-node-id":true', K3S_CONFIG, 'with-node-id: true'],
   ['sshKeys', 'AAAAI', 'AAAAI ', '/root/.ssh/authorized_keys', 'AAAAI '],
   ['cloudInit', '#cloud-config', '# cloud-config', USER_DATA, '# cloud-config'],
-])('a stored plan whose %s is now refused serves on', async (field, good, bad, path, written) => {
+])('a stored plan whose %s is now refused is still served', async (field, good, bad, path, written) => {
   const site = await startImageSite();
   const image = { sshKeys: [SSH_KEY], cloudInit: '#cloud-config\n' };
   const pxe = imagePxe({ k3s: { ...K3S, config: { debug: true } } }, image);

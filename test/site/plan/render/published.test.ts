@@ -18,7 +18,7 @@ async function warnings(spec: object) {
 }
 
 test.each(['initrd=main', 'initrd=initrd.magic', 'initrd=a.img,b.img'])(
-  '%s is left out, and that is said',
+  '%s is left out, with a warning',
   async (word) => {
     const boot = { ...BOOT, args: [`vga=788 ${word} rd.initrd=x --- quiet`], grub: GRUB };
     expect(render({ boot })['boot.ipxe']).toContain(
@@ -32,7 +32,7 @@ test.each(['initrd=main', 'initrd=initrd.magic', 'initrd=a.img,b.img'])(
   },
 );
 
-test("a loader's own syntax is answered with the way to write it", async () => {
+test('iPXE or GRUB syntax in an argument gets a hint on what to write instead', async () => {
   const withArg = (arg: string) => ({ boot: { ...BOOT, args: [arg] } });
   expect(() => render(withArg('BOOTIF=01-${netX/mac:hexhyp}'))).toThrow('write {{ machine.mac }}');
   expect(() => render(withArg('url=${base-url}/a'))).toThrow('{{ urls.base }}');
@@ -55,7 +55,7 @@ test('machine.mac is the NIC that booted, and a file may lie in a folder', async
     expect(() => render({ files: { [name]: '' } })).toThrow('use letters');
 });
 
-test('Jinja is refused with the way to keep it, and is then kept', async () => {
+test('Jinja is refused with a hint to use raw, and is kept inside raw', async () => {
   const jinja = "## template: jinja\n{% if v1.distro == 'x' %}body{% endif %}";
   for (const text of [jinja, 'name: {{ ds.meta_data.hostname }}', '{% set a = 1 %}'])
     expect(() => render({ files: { f: text } })).toThrow(/^spec.files.f: .*\{% raw %\}/);
@@ -84,7 +84,7 @@ test.each([`sha256:${HEX}`, `sha256-${HEX}`, `${HEX}  live.iso`])('the digest %s
   expect(objects[0].spec).toMatchObject({ assets: { 'assets.iso': HEX } });
 });
 
-test('a download by such a digest is kept', async () => {
+test('a download whose digest has a prefix is served', async () => {
   const { url } = await serve((_, response) => response.end('linux'));
   const kernel = { url: `${url}/linux`, sha256: `sha256:${sha256Of('linux')}` };
   await site.apply(pxe({ boot: { ...BOOT, kernel } }));

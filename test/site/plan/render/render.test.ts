@@ -91,7 +91,7 @@ describe('templates', () => {
       '{% assign r = (1..3000) %}{% for a in r %}{% for b in r %}{% for c in r %}{% endfor %}{% endfor %}{% endfor %}',
       'limit of 10 million steps',
     ],
-    // Each of these is little in tags, and much in work.
+    // Each of these has few tags, but takes many steps.
     ...[
       '{% if r contains -1 %}{% endif %}',
       '{% for b in r reversed limit: 1 %}{% endfor %}',
