@@ -6,10 +6,11 @@ import { deflateRawSync } from 'node:zlib';
 import { afterEach, expect, test, vi } from 'vitest';
 import { BLOCK, segmentHead } from '../../../agent/assets/deltas/format.ts';
 import { startAgent } from '../../lab/agent.ts';
-import { defer, tempDir } from '../../lab/cleanup.ts';
+import { tempDir } from '../../lab/cleanup.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { local } from '../../lab/process.ts';
 import { tool } from '../../lab/tools.ts';
+import { smallDisk } from '../../site/store/small-disk.ts';
 import { DAY, openSite, sendFile, sha256Of } from '../asset-store.ts';
 import { noise, startWww } from './www.ts';
 
@@ -80,7 +81,7 @@ test('a delta waits for the window, and obeys the rate', async () => {
 test.each([
   ['resumes', sendFile],
   ['starts again if the server ignores Range', (_, response, bytes) => response.end(bytes)],
-])('a delta that is cut outlasts a collection, and %s', async (_, later) => {
+])('an interrupted delta survives garbage collection, and %s', async (_, later) => {
   const { www, site, base, source, expectNext } = await start();
   async function cut(response) {
     await site.assets.retain({ sources: [source], assets: [base] });
@@ -136,7 +137,7 @@ test('an agent that is killed in the download, and again in the patch, fetches n
   expect(readdirSync(join(agent.stateDir, 'assets/scratch'))).toEqual([]);
 });
 
-test('a zstd that is killed is no fault of the delta', async () => {
+test('a delta is not discarded because zstd was killed', async () => {
   const { www, expectNext } = await start();
   vi.stubEnv('PATH', zstdThatOnce('kill -9 $$'));
   await expectNext();
@@ -146,9 +147,7 @@ test('a zstd that is killed is no fault of the delta', async () => {
 test.each(['before the download', 'during the patch'])(
   'a disk that is full %s says so, and the delta is used once there is room',
   async (when) => {
-    const stateDir = tempDir('small');
-    await local.run(['mount', '-t', 'tmpfs', '-o', 'size=10m', 'tmpfs', stateDir]);
-    defer(() => local.run(['umount', stateDir]));
+    const stateDir = await smallDisk('10m');
     const { www, site, base, source, expectNext } = await start({ stateDir });
     const fill = `dd if=/dev/zero of=${stateDir}/ballast bs=4096 count=9999`;
     if (when === 'during the patch') vi.stubEnv('PATH', zstdThatOnce(fill));
@@ -197,7 +196,7 @@ test('a site without zstd fetches the whole file', async () => {
 test.each([
   ['a busy server', (_, response) => response.writeHead(503).end()],
   ['a login portal', (_, response) => response.end('<!DOCTYPE html><p>Log in')],
-])('%s does not cost the whole file', async (_, answer) => {
+])('%s causes no fallback to the whole file', async (_, answer) => {
   const { www, expectNext } = await start();
   www.send = (request, response, bytes) =>
     (www.requests.length === 2 ? answer : sendFile)(request, response, bytes);

@@ -21,7 +21,7 @@ describe('as the server', () => {
     expect(site.sightings).toEqual([{ mac: CAPTURED_MAC, kind: 'offered', file: 'amd64-uefi-pxe' }]);
   });
 
-  test('gives iPXE the script, not itself, and spares it the wait for a proxy', async () => {
+  test('gives iPXE the script instead of the loader, and tells it not to wait for a proxy', async () => {
     const offer = await newSite([RANGE], NODE).send(captured('seabios-undionly-discover'));
     expect(offer?.file).toBe(`${URL}/amd64-bios-ipxe`);
     expect(offer?.options.get(OPTION.ipxe)).toEqual(Buffer.of(176, 1, 1));
@@ -109,6 +109,16 @@ describe('behind a relay', () => {
     expect(offer).toMatchObject({ yiaddr: '198.51.100.50', giaddr, to: `${giaddr}:67` });
     expect(addressOption(offer.options, OPTION.netmask)).toBe('255.255.255.128');
     expect([...offer.options].at(-1)).toEqual(option);
+  });
+
+  test.each(['203.0.113.1', '192.0.2.9'])('a relay at %s names the subnet in option 82.5', async (giaddr) => {
+    const options: [number, Buffer][] = [[OPTION.relayAgent, Buffer.of(1, 1, 7, 5, 4, 198, 51, 100, 0)]];
+    const site = newSite([RANGE, FAR]);
+    expect(await site.send(message('discover', mac(1), { giaddr, options }))).toMatchObject({
+      yiaddr: '198.51.100.50',
+      to: `${giaddr}:67`,
+    });
+    expect(await site.lease(mac(1), { giaddr, options })).toBe('198.51.100.50');
   });
 
   test('a NAK asks the relay to broadcast', async () => {

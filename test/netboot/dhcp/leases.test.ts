@@ -3,11 +3,9 @@ import type { Message } from '../../../agent/netboot/dhcp/codec.ts';
 import { OPTION } from '../../../agent/netboot/dhcp/options.ts';
 import { DECLINED_MS, OFFER_MS } from '../../../agent/netboot/dhcp/pool.ts';
 import type { Machine } from './parts.ts';
-import { HOUR, mac, message, newSite, RANGE, SERVER } from './responder.ts';
+import { HOUR, mac, message, newSite, ONE, ONLY, RANGE, SERVER } from './responder.ts';
 
 const [A, B, C] = [mac(1), mac(2), mac(3)];
-const ONLY = '192.0.2.100';
-const ONE = { dhcp: 'server', range: `${ONLY}-${ONLY}` };
 const RESERVED = '192.0.2.11';
 const hexOptions = (reply?: Message) =>
   Object.fromEntries([...reply!.options].map(([code, value]) => [code, value.toString('hex')]));
@@ -55,7 +53,7 @@ describe('a lease', () => {
     });
   });
 
-  test('of which the store has no record is renewed only if it is a free one of our range', async () => {
+  test('of which the store has no record is renewed only if its address is free and in the range', async () => {
     const site = newSite();
     expect((await site.send(message('request', A, { ciaddr: '192.0.2.150' })))?.type).toBe('ack');
     expect(await site.send(message('request', B, { ciaddr: '192.0.2.50' }))).toBeUndefined();
@@ -206,7 +204,7 @@ describe('a reservation', () => {
   );
 });
 
-test("a returning agent's renewal keeps the address taken, and its lease takes none from another MAC", async () => {
+test("a returning agent's renewal keeps the address taken, and never overrides another MAC's lease", async () => {
   const network = { ...ONE, leaseTime: '2h' };
   const [active, returned, rival] = [newSite([network]), newSite([network]), newSite([network])];
   const pass = (ms: number) => [active, returned, rival].forEach((site) => site.pass(ms));

@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest';
 import { LIMITS } from '../../../agent/api/limits.ts';
 import { dhcpBoot } from '../../../agent/netboot/offers.ts';
+import { explainStall } from '../../../agent/site/boxes/stalls.ts';
 import { download, FIRMWARE, install, offer, powerOn } from '../firmware.ts';
 import { BOOT, GRUB, machine, macOf, pxe, startSite, type TestSite } from '../lone-agent.ts';
 
@@ -12,7 +13,7 @@ const kinds = (site: TestSite) =>
     .steps('node-1')
     .map(({ kind }) => kind);
 
-test('a boot is told across protocols, and survives a restart', async () => {
+test('the timeline of a boot spans protocols, and survives a restart', async () => {
   const site = await startSite();
   await site.apply(pxe({ boot: { ...BOOT, grub: GRUB } }));
   await download(site, '525400000001/revocations_sbat.efi');
@@ -49,13 +50,20 @@ test.each([
   expect(site.status().stall).toBeUndefined();
 });
 
-test('where the agent gives the leases, an offer without a sequel points at the network', async () => {
+test('where the agent gives the leases, an offer with no further request points at the network', async () => {
   const site = await startSite();
   site.links.current()[0].network.dhcp = 'server';
   await site.apply(pxe());
   offer(site, MAC, UEFI);
   site.pass(60_000);
   expect(site.status().stall).toMatch(/offered a boot file but never followed up/);
+});
+
+test("a GRUB that never asks for its config points at the router's next-server", () => {
+  expect(explainStall({ after: 'loader', uefi: true, secureBootCapable: true })).toContain('next-server');
+  expect(explainStall({ after: 'loader', uefi: true, secureBootCapable: false })).not.toContain(
+    'next-server',
+  );
 });
 
 test('a machine of the wrong architecture gets nothing, and a step says why', async () => {

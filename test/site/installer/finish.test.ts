@@ -3,10 +3,9 @@ import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
 import { parse } from 'yaml';
 import { LIMITS } from '../../../agent/api/limits.ts';
-import { eventually } from '../../lab/eventually.ts';
 import { download } from '../firmware.ts';
 import { machine, macOf } from '../lone-agent.ts';
-import { boxOf, imagePxe, ROOT, startImageSite } from './box.ts';
+import { applyImage, boxOf, ROOT, startImageSite } from './box.ts';
 
 const MIB = 2048;
 const NETWORKD = '/usr/lib/systemd/systemd-networkd';
@@ -14,7 +13,7 @@ const CONFIG = '/etc/systemd/network/90-pxelet.network';
 const uuid = (number: number, digit = 'a') =>
   `${digit.repeat(8)}-0000-4000-8000-${String(number).padStart(12, '0')}`;
 
-/** As blkid describes one of 100 MiB. Each lies behind the one with the number before. */
+/** The report lines of a 100 MiB partition, with blkid's tags. The partitions lie in the order of their numbers. */
 function partition(number: number, more: object = {}) {
   const { has, texts, shared, ...tags } = { has: [], texts: {}, shared: [], ...more };
   const all = {
@@ -38,8 +37,7 @@ async function finish(
   { image = {}, spec = {}, skewMs = 0, diskMib = 1000 } = {},
 ) {
   const site = await startImageSite();
-  await site.apply(JSON.parse(JSON.stringify(imagePxe(spec, image))));
-  await eventually(() => expect(site.ready().status).toBe('True'));
+  await applyImage(site, spec, image);
   const box = boxOf(site);
   await box.next();
   site.skew.wall += skewMs;
@@ -130,7 +128,7 @@ describe('beside a disk with the same image', () => {
   });
 });
 
-test("names such as /dev/sda1 go, unless they mean another of the box's disks", async () => {
+test("device names such as /dev/sda1 are replaced, unless they mean another of the box's disks", async () => {
   const others = '/dev/sdb2 /data ext4\n/dev/sda1 /old ext4\n/dev/sda2 /srv xfs\n';
   const texts = {
     '/etc/fstab': `/dev/vda1 / ext4 defaults\n/dev/nvme0n1p2 /var auto\n${others}`,
@@ -266,8 +264,7 @@ describe('the network', () => {
 
   test("the installer is told the VLAN of the agent's own interface", async () => {
     const site = await startImageSite();
-    await site.apply(JSON.parse(JSON.stringify(imagePxe())));
-    await eventually(() => expect(site.ready().status).toBe('True'));
+    await applyImage(site);
     site.links.current()[0].vlan = 20;
     expect(await download(site, `${macOf(1)}/boot.ipxe`)).toContain(' pxelet.vlan=20 ');
   });

@@ -1,4 +1,4 @@
-/** Which boxes count as dead, and what the node service is told. */
+/** Which boxes count as dead, so that a spare may replace them. */
 import { expect, test } from 'vitest';
 import { emptyChassis, loginSecret } from '../../lab/bmc.ts';
 import { eventually } from '../../lab/eventually.ts';
@@ -12,8 +12,7 @@ const AUTO_ADOPT = { max: 3, replace: true };
 /** node-1's Node is not Ready, and a blank spare waits in the installer. */
 async function withSpare(machines: object[], spec: object = {}) {
   const site = await openStore(machines, { autoAdopt: AUTO_ADOPT, ...spec });
-  const [link] = site.links.current();
-  site.links.set({ ...link, network: { ...link.network, unknown: 'inspect' } });
+  site.setNetwork({ unknown: 'inspect' });
   await site.site().planner.settled();
   site.setNode('node-1', { ready: false });
   offer(site, macOf(9));
@@ -32,7 +31,7 @@ test('a box whose node service reports is not replaced, though its Node is not R
 test.each([
   [{ cordonedByHand: true }, 'someone has cordoned its Node'],
   [{ own: true }, "the agent's own host"],
-])('nor is one whose Node has %j', async (fields, reason) => {
+])('a box is not replaced if its Node has %j', async (fields, reason) => {
   const site = await withSpare([machine(1), machine(2)]);
   site.setNode('node-1', fields);
   site.pass(30 * MINUTE);
@@ -53,17 +52,4 @@ test('with default timeouts, a dead box is power-cycled twice before it is repla
   }
   site.pass(10 * MINUTE);
   expect(await site.box(9).next()).toBe('wait it is being adopted as node-1');
-});
-
-test('a restart reaches a node that first asks after the agent has started again, and only once', async () => {
-  const site = await openStore([machine(1)], { k3s: undefined }, {});
-  const [before, after] = ['00000000-0000-4000-8000-000000000001', '00000000-0000-4000-8000-000000000002'];
-  await site.poll(1, before);
-  site.runPower();
-  await site.ask().restart(['node-1']);
-  await eventually(() => site.site().store.operations.all()[0]?.sent === 1);
-  await site.restart();
-  expect([await site.poll(1, before), await site.poll(1, after)]).toEqual([true, false]);
-  site.pass(1000);
-  expect([site.status().restart, site.status().halted]).toEqual([undefined, undefined]);
 });

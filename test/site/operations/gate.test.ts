@@ -8,10 +8,9 @@ import { emptyChassis, loginSecret } from '../../lab/bmc.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { startRedfish } from '../../lab/redfish.ts';
 import { boxOf, disk, imagePxe } from '../installer/box.ts';
-import { machine, macOf } from '../lone-agent.ts';
-import { localVolume, MINUTE, openStore, server, uuidOf } from './store-site.ts';
+import { machine, macOf, SSH_KEY } from '../lone-agent.ts';
+import { localVolume, MINUTE, openStore, server, uuidOf, workers } from './store-site.ts';
 
-const workers = (count: number) => Array.from({ length: count }, (_, n) => machine(n + 1));
 const health = (site, name = 'node-1') => site.status(name).conditions[1];
 const DATA_DISK = { PTTYPE: 'gpt', 'partition.sdb1.TYPE': 'xfs', serial: 'DATA' };
 
@@ -28,7 +27,7 @@ describe('data', () => {
     expect(await site.install(1)).toMatchObject({ 'cluster-init': true });
   });
 
-  test('a bound local volume is named by the dry run and by diff, and holds the wipe with k3s away too', async () => {
+  test('a bound local volume is named by the dry run and by diff, and holds the wipe even if k3s is unreachable', async () => {
     const site = await openStore(workers(2));
     site.cluster.volumes.push(localVolume('node-1'));
     site.show();
@@ -173,7 +172,7 @@ describe('turns', () => {
     await eventually(() => expect(site.site().store.operations.all()).toMatchObject([{ machine: 'node-2' }]));
   });
 
-  test('a restart waits a moment for the revision that lets it lead into the install, and no longer', async () => {
+  test('a restart that would start an install waits only briefly for a pending revision', async () => {
     const site = await openStore(workers(1), {}, {});
     await site.ask().reinstall('node-1');
     const [{ spec }] = site.ask().pxes();
@@ -229,10 +228,7 @@ describe('turns', () => {
     const site = await openStore(workers(1));
     await site.change({ vars: { unread: 1 } });
     expect(site.status().conditions![2].status).toBe('True');
-    await site.change(
-      {},
-      { sshKeys: ['ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA'] },
-    );
+    await site.change({}, { sshKeys: [SSH_KEY] });
     expect(site.status().conditions![2]).toMatchObject({ status: 'False', reason: 'OtherSettings' });
     expect(site.ask().pxes()[0].status.machines).toMatchObject({ outOfDate: 1 });
   });

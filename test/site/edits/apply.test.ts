@@ -1,9 +1,9 @@
-/** What a file does to the edits that it does not know of. */
+/** How `apply` treats the edits that were made outside the applied file. */
 import { rmSync } from 'node:fs';
 import { beforeEach, describe, expect, test } from 'vitest';
-import { LIMITS } from '../../agent/api/limits.ts';
-import { install } from './firmware.ts';
-import { machine, macOf, pxe, startSite, type TestSite } from './lone-agent.ts';
+import { LIMITS } from '../../../agent/api/limits.ts';
+import { install } from '../firmware.ts';
+import { machine, macOf, pxe, startSite, type TestSite } from '../lone-agent.ts';
 
 let site: TestSite;
 beforeEach(async () => void (site = await startSite()));
@@ -42,7 +42,7 @@ describe('a file', () => {
     expect(names()).toBeUndefined();
   });
 
-  test('raises no question over its own edits', async () => {
+  test('needs no confirmation to undo its own edits', async () => {
     for (const a of [1, 2, 3]) {
       const reply = await apply(pxe({ vars: { a }, machines: [machine(a)] }), { answered: '' });
       expect([reply.question, spec().vars]).toEqual([undefined, { a }]);
@@ -59,7 +59,7 @@ describe('a file', () => {
     ['spec.vars.a', () => peerEdits({ vars: { a: 2 } })],
     ['spec.vars.a', () => peerEdits({ vars: undefined })],
     ['spec.vars.a', () => apply(pxe({ vars: { a: 2 } }), { files: ['/b.yaml'] })],
-  ])('raises one over an edit of %s from elsewhere (%#)', async (field, edit) => {
+  ])('needs a confirmation to undo an edit of %s from elsewhere (%#)', async (field, edit) => {
     const file = pxe({ vars: { a: 1 } });
     await apply(file);
     await edit();
@@ -193,4 +193,20 @@ describe('an export', () => {
     );
     expect(spec()).toEqual(before);
   });
+});
+
+test('adding a machine again by one of its NICs keeps the others', async () => {
+  await site.apply(pxe({ machines: [machine(1, { macs: [macOf(1), macOf(2)] })] }));
+  await site.ask().adopt(macOf(2) as never, { name: 'node-1', address: '192.0.2.9' });
+  expect(site.ask().machines()[0].spec).toMatchObject({ macs: [macOf(1), macOf(2)], address: '192.0.2.9' });
+});
+
+test('an edit keeps what changed while the editor was open, and is checked together with that', async () => {
+  const base = pxe().spec;
+  await site.apply(pxe({ machines: [machine(1), machine(2)] }));
+  const save = (spec: object) => site.ask().apply({ documents: [pxe(spec)], base });
+  const clash = await save({ machines: [machine(1), machine(3, { macs: [macOf(2)] })] });
+  expect(clash.findings[0].message).toContain('is already used');
+  await save({ vars: { a: 1 } });
+  expect(site.ask().pxes()[0].spec).toMatchObject({ vars: { a: 1 }, machines: [machine(1), machine(2)] });
 });
