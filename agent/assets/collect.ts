@@ -71,8 +71,10 @@ export function createCollector(shelf: Shelf, findings: Findings, clock: Clock, 
       if (spareSince !== null || !sources.has(piecesKey(image)) || isNeeded(image)) continue;
       const finding = existsSync(blobs.pathOf(image.sha256)) && findings.get(image);
       if (!finding || !('facts' in finding)) continue;
-      if ((await writeReceipt(shelf, image, finding.facts.format)) && !isNeeded(image))
-        await blobs.remove(image.sha256);
+      if (!(await writeReceipt(shelf, image, finding.facts.format)) || isNeeded(image)) continue;
+      // A damaged piece may have been deleted meanwhile, and is then made again from this file.
+      const pieces = store.lastImport(piecesKey(image))?.files ?? [];
+      if (pieces.every(({ sha256 }) => existsSync(blobs.pathOf(sha256)))) await blobs.remove(image.sha256);
     }
   }
 
