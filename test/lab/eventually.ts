@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { ownTurn } from '../../agent/lib/wait.ts';
 
 /** Long enough for a machine that is busy with other work. Only a failing test waits this long. */
 export const PATIENCE_MS = Number(process.env.PXELET_PATIENCE_MS ?? 120_000);
@@ -18,4 +19,10 @@ export async function eventually<T>(check: () => T | Promise<T>, timeoutMs = PAT
     // A slow check pauses longer, so that it leaves CPU time to the work that it waits for.
     await sleep(Math.max(pauseMs, Math.min(1000, performance.now() - began)));
   }
+}
+
+/** Sleeps, and then lets the background jobs of an agent in this process run. On a busy machine the sleep alone may not. */
+export async function letJobsRun(sleepMs: number): Promise<void> {
+  await sleep(sleepMs);
+  for (let turn = 0; turn < 20; turn++) await ownTurn();
 }

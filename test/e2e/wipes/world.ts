@@ -1,6 +1,5 @@
 /** One site with both peers and five boxes. Every edit, boot and fault goes through here, and so past the oracle. */
 import { EventEmitter, once } from 'node:events';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
 import type { NodeControl } from '../../../agent/api/cluster.ts';
 import type { MachineStatus } from '../../../agent/api/machine.ts';
@@ -16,7 +15,7 @@ import { hubAdapter } from '../../../agent/peers/hub/adapter.ts';
 import { machineCollection } from '../../../agent/peers/machines.ts';
 import { runPeer } from '../../../agent/peers/peer.ts';
 import type { Site } from '../../../agent/site/site.ts';
-import { eventually } from '../../lab/eventually.ts';
+import { eventually, letJobsRun } from '../../lab/eventually.ts';
 import { createPeer } from '../../peers/sync/peers.ts';
 import { observeWrites } from '../../peers/sync/steps.ts';
 import { startSite } from '../../site/lone-agent.ts';
@@ -178,7 +177,7 @@ export async function createWorld(lab: Lab, hasStamps: boolean, note: (event: st
       await planner.settled();
       machines.tick();
       for (const pxe of isAtRest ? unreported : []) if (unreported.delete(pxe)) progress.emit(pxe);
-      for (let seen; seen !== answers || requests.size > 0; await sleep(QUIET_MS)) seen = answers;
+      for (let seen; seen !== answers || requests.size > 0; await letJobsRun(QUIET_MS)) seen = answers;
       const before = answers;
       await Promise.all(reach().map((peer) => expectInStep(peer, isAtRest)));
       for (const { name, revision, deleted } of store.pxes.list())

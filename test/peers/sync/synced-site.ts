@@ -2,7 +2,6 @@
 import { setMaxListeners } from 'node:events';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
 import { configSchema } from '../../../agent/api/config.ts';
 import type { Link } from '../../../agent/api/link.ts';
@@ -25,7 +24,7 @@ import { peersBehind } from '../../../agent/site/status/pxe.ts';
 import { type Database, openDatabase } from '../../../agent/site/store/database.ts';
 import { createStore } from '../../../agent/site/store/store.ts';
 import { tempDir } from '../../lab/cleanup.ts';
-import { eventually } from '../../lab/eventually.ts';
+import { eventually, letJobsRun } from '../../lab/eventually.ts';
 import type { Peer } from './peers.ts';
 import { observeCommits, observeWrites } from './steps.ts';
 
@@ -90,7 +89,7 @@ export function createTestSite(given: Partial<Peers>) {
   }
 
   async function quiet(): Promise<void> {
-    for (let seen; seen !== activity || requests.size > 0; await sleep(QUIET_MS)) seen = activity;
+    for (let seen; seen !== activity || requests.size > 0; await letJobsRun(QUIET_MS)) seen = activity;
   }
 
   /** The peer differs from the store in the conflicts alone, shows them, and has no PXE that is deleted. */
