@@ -723,7 +723,8 @@ export class Oracle {
   }
 
   private acceptsLoss(box: Box, volume: string) {
-    return [volume, 'may hold one', ' more'].some((words) => this.hasRead(box, words));
+    const isAbridged = this.warningsOf(box).some(({ message }) => /would lose .* and \d+ more/.test(message));
+    return isAbridged || [volume, 'may hold one'].some((words) => this.hasRead(box, words));
   }
 
   /** Whether the slot that is committed holds what the files name. */

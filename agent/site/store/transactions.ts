@@ -44,7 +44,7 @@ const noChanges = (): Changes => ({
 const MAX_REST_MS = 250;
 
 /** The work of each takes about a millisecond. */
-const MAX_SHARERS = 25;
+const MAX_SHARERS = 50;
 
 export function createTransactions(db: Database): Transactions {
   const commits = createEmitter<Changes>();

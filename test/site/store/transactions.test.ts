@@ -58,6 +58,6 @@ test('many writes are split over several commits, in order', async () => {
   transactions.onCommit(({ facts }) => commits.push([...facts]));
   const keys = Array.from({ length: 120 }, (_, n) => `${n}`);
   await Promise.all(keys.map((key) => transactions.share(() => write(key))));
-  expect(commits.map(({ length }) => length)).toEqual([25, 25, 25, 25, 20]);
+  expect(commits.map(({ length }) => length)).toEqual([50, 50, 20]);
   expect(commits.flat()).toEqual(keys);
 });
