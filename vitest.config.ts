@@ -1,5 +1,6 @@
 import { availableParallelism } from 'node:os';
 import { defineConfig } from 'vitest/config';
+import { BaseSequencer, type TestSpecification } from 'vitest/node';
 
 /** Run one with `npm test -- --project NAME`. */
 const BOOT = ['test/e2e/boot/**/*.test.ts'];
@@ -20,8 +21,19 @@ const project = (name: string, include: string[], exclude: string[], testTimeout
   test: { name, include, exclude, testTimeout, hookTimeout: 600_000, setupFiles: 'test/lab/each-file.ts' },
 });
 
+/** These start first, or the run would end with one of them on one core. Vitest goes by a file's size. */
+const LONGEST = /e2e\/(boot\/(upgrade|installer|own-system)|package\/packages)\.test/;
+
+class LongestFirst extends BaseSequencer {
+  override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
+    const rank = ({ moduleId }: TestSpecification): number => (LONGEST.test(moduleId) ? 0 : 1);
+    return (await super.sort(files)).sort((a, b) => rank(a) - rank(b));
+  }
+}
+
 export default defineConfig({
   test: {
+    sequence: { sequencer: LongestFirst },
     globalSetup: 'test/lab/build.ts',
     // These tests spend much of their time waiting for servers and timers.
     maxWorkers: Math.min(8, availableParallelism() + 2),
