@@ -34,5 +34,18 @@ export default defineConfig(
       ],
     },
   },
+  {
+    files: ['test/**/*.ts'],
+    rules: {
+      'no-restricted-syntax': [
+        'error',
+        {
+          selector:
+            "CallExpression[callee.name='eventually'] MemberExpression[property.name=/^(rejects|resolves)$/]",
+          message: 'A pending attempt can fail another test. Use eventuallyFails, or await the value.',
+        },
+      ],
+    },
+  },
   { rules: { '@typescript-eslint/no-unused-vars': ['error', { ignoreRestSiblings: true }] } },
 );

@@ -5,7 +5,7 @@ import { beforeAll, expect, test } from 'vitest';
 import { type Agent, PXELET, startAgent } from '../lab/agent.ts';
 import { type ApiServer, startApiServer } from '../lab/apiserver.ts';
 import { defer, tempDir } from '../lab/cleanup.ts';
-import { eventually } from '../lab/eventually.ts';
+import { eventually, eventuallyFails } from '../lab/eventually.ts';
 import { createLan, type Lan, SERVER_NETWORK } from '../lab/lan.ts';
 import { sleepingPod } from '../lab/nodes.ts';
 import { local } from '../lab/process.ts';
@@ -171,7 +171,7 @@ test('an edit of the config that was never reloaded, and a write that the hub re
   await create({ apiVersion, kind: 'ValidatingAdmissionPolicy', metadata, spec: policy });
   const binding = { policyName: metadata.name, validationActions: ['Deny'] };
   await create({ apiVersion, kind: 'ValidatingAdmissionPolicyBinding', metadata, spec: binding });
-  await eventually(() => expect(paint('red', '--dry-run=server')).rejects.toThrow('no-red'));
+  await eventuallyFails(() => paint('red', '--dry-run=server'), /no-red/);
 
   agent.configure({ logLevel: 'debug' });
   await agent.apply(workers([running], { colour: 'red' }));

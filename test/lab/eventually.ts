@@ -1,3 +1,4 @@
+import assert from 'node:assert';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ownTurn } from '../../agent/lib/wait.ts';
 
@@ -19,6 +20,14 @@ export async function eventually<T>(check: () => T | Promise<T>, timeoutMs = PAT
     // A slow check pauses longer, so that it leaves CPU time to the work that it waits for.
     await sleep(Math.max(pauseMs, Math.min(1000, performance.now() - began)));
   }
+}
+
+/**
+ * Waits until `call` fails with this message. Polling `expect().rejects` is not safe: vitest lends its promise to the test
+ * that started last, and an attempt that is pending when that test ends fails it.
+ */
+export async function eventuallyFails(call: () => Promise<unknown>, message: RegExp): Promise<void> {
+  await eventually(async () => assert.match(await call().then(() => 'it succeeded', String), message));
 }
 
 /** Sleeps, and then lets the background jobs of an agent in this process run. On a busy machine the sleep alone may not. */

@@ -2,7 +2,7 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { tempDir } from '../../lab/cleanup.ts';
-import { eventually } from '../../lab/eventually.ts';
+import { eventually, eventuallyFails } from '../../lab/eventually.ts';
 import { issue } from '../../lab/pki.ts';
 import { local } from '../../lab/process.ts';
 import {
@@ -71,7 +71,7 @@ describe.concurrent('join', () => {
     await register('m2', 'False');
     await register('m1');
     await site.hasPhase(1, 'Ready');
-    await eventually(() => expect(groupsOf(one.bearer)).rejects.toThrow('401'));
+    await eventuallyFails(() => groupsOf(one.bearer), /401/);
     expect(await groupsOf(two.bearer)).toContain(K3S_GROUP);
     expect(JSON.stringify([site.agent.logs(), await site.list('pxe', 'pxemachine', 'event')])).not.toContain(
       one.bearer.split('.')[1],

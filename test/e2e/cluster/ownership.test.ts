@@ -2,7 +2,7 @@
 import { beforeAll, describe, expect, test } from 'vitest';
 import { ownerLabels } from '../../../agent/api/names.ts';
 import { grant } from '../../../agent/api/rbac.ts';
-import { eventually } from '../../lab/eventually.ts';
+import { eventually, eventuallyFails } from '../../lab/eventually.ts';
 import { grantRoles } from '../../lab/rbac.ts';
 import {
   type Cluster,
@@ -22,7 +22,7 @@ beforeAll(async () => {
   cluster = await startCluster({ controllerManager: true });
 });
 
-const isGone = (site: Site, what: string) => eventually(() => expect(site.get(what)).rejects.toThrow('404'));
+const isGone = (site: Site, what: string) => eventuallyFails(() => site.get(what), /404/);
 
 describe.concurrent('ownership', () => {
   test('a deleted PXE stops booting at once, and is pruned when its finalizer is first', async () => {

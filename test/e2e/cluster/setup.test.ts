@@ -14,7 +14,7 @@ import { parse } from 'yaml';
 import { CRD_REVISION, CRD_REVISION_ANNOTATION } from '../../../agent/api/crd.ts';
 import { createAgent, PXELET } from '../../lab/agent.ts';
 import { tempDir } from '../../lab/cleanup.ts';
-import { eventually } from '../../lab/eventually.ts';
+import { eventually, eventuallyFails } from '../../lab/eventually.ts';
 import { local } from '../../lab/process.ts';
 import { type Cluster, createSite, machine, pxe, startCluster } from './cluster-agent.ts';
 
@@ -234,9 +234,7 @@ describe('the cluster', () => {
     const said = await local.run(['sh', 'systemd/debian/postrm', 'purge'], { env: { DPKG_ROOT: root } });
     expect([existsSync(manifest), existsSync(foreign)]).toEqual([false, true]);
     await cluster.kubectl(/^ +kubectl (.*)$/m.exec(said)![1].split(' '));
-    await eventually(() =>
-      expect(cluster.get('pxes', '--kubeconfig', credential)).rejects.toThrow(/Unauthorized|logged in/),
-    );
+    await eventuallyFails(() => cluster.get('pxes', '--kubeconfig', credential), /Unauthorized|logged in/);
   });
 
   test("a server that takes no bootstrap tokens gives a ServiceAccount's", async () => {

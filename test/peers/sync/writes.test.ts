@@ -9,7 +9,7 @@ import type { KubeClient } from '../../../agent/kube/client.ts';
 import { disowned, specFieldsOf } from '../../../agent/peers/sync/managed-fields.ts';
 import { disownSpec, updateCopy } from '../../../agent/peers/sync/write.ts';
 import { siteView } from '../../../agent/site/status/views.ts';
-import { eventually } from '../../lab/eventually.ts';
+import { eventually, eventuallyFails } from '../../lab/eventually.ts';
 import { createPeer, type Server, startServer } from './peers.ts';
 import { BOOT } from './synced-site.ts';
 import { listing, machine, siteWithTwoPeers } from './two-peers.ts';
@@ -228,10 +228,9 @@ describe('a status', () => {
       spec: { policyName: metadata.name, validationActions: ['Deny'] },
     });
     const ref = refOf((await hub.get('p'))!);
-    await eventually(() =>
-      expect(hub.admin.patch(ref, { status: { machines: { total: 9 } } }, 'status')).rejects.toThrow(
-        'too many',
-      ),
+    await eventuallyFails(
+      () => hub.admin.patch(ref, { status: { machines: { total: 9 } } }, 'status'),
+      /too many/,
     );
 
     const errors = () => siteView(agent.site, []).peers.flatMap(({ errors }) => errors);
