@@ -21,7 +21,8 @@ from() {
 
 # signatures KEY DEVICE: the file system, volume or partition table on it.
 signatures() {
-  /usr/sbin/blkid -p -o export -s TYPE -s LABEL -s PTTYPE -s PART_ENTRY_TYPE "/dev/$2" | sed "s/^/$1./"
+  /usr/sbin/blkid -p -o export -s TYPE -s LABEL -s PTTYPE -s PART_ENTRY_TYPE -s PART_ENTRY_UUID "/dev/$2" |
+    sed "s/^/$1./"
 }
 
 # drivers KEY DEVICE...: the modules that drive each device, and the controllers and buses above it.

@@ -21,6 +21,8 @@ export interface ImagePartition {
   sizeBytes: number;
   /** A GPT's type GUID, or an MBR's type such as `0x83`. */
   type: string;
+  /** Its PARTUUID. */
+  uuid: string;
   /** By blkid's name for it, such as `ext4`, `vfat` or `LVM2_member`. Absent: nothing that pxelet knows. */
   content?: string;
   /** What an ext4 or XFS file system has in use, by its superblock. */
@@ -73,6 +75,10 @@ export interface ImageFacts {
 
 /** The GPT partition in which GRUB keeps its core for a BIOS. */
 export const BIOS_BOOT_TYPE = '21686148-6449-6e6f-744e-656564454649';
+
+/** An MBR has one number for the disk, from which the PARTUUIDs follow. */
+export const mbrPartUuid = (diskId: string, number: number): string =>
+  `${diskId.slice(0, 8)}-${number.toString(16).padStart(2, '0')}`;
 
 export const rootOf = ({ roots }: ImageFacts): ImageRoot | undefined =>
   roots.length === 1 ? roots[0] : undefined;

@@ -7,7 +7,7 @@ import type { ImageFacts } from '../../api/image-facts.ts';
 import type { Blobs } from '../blobs.ts';
 
 /** Raise it when `ImageFacts` changes, or when an image that was refused may now pass. All are then examined again. */
-const VERSION = 3;
+const VERSION = 4;
 
 export type Finding = { facts: ImageFacts } | { fault: string };
 

@@ -1,7 +1,7 @@
 /** Reads a disk's partition table, and tells what a partition holds. */
 import { crc32 } from 'node:zlib';
 import { STAMP_OFFSET, STAMP_PREFIX } from '../../api/image.ts';
-import { BIOS_BOOT_TYPE, type ImageFacts, type ImagePartition } from '../../api/image-facts.ts';
+import { BIOS_BOOT_TYPE, type ImageFacts, type ImagePartition, mbrPartUuid } from '../../api/image-facts.ts';
 import { LIMITS } from '../../api/limits.ts';
 import { BadImage } from './bad-image.ts';
 import { isExt4 } from './ext4.ts';
@@ -44,6 +44,8 @@ export interface Table {
   entries: Entry[];
 }
 
+const diskIdOf = (mbr: Buffer): string => mbr.readUInt32LE(440).toString(16).padStart(8, '0');
+
 /** The four entries of an MBR, or of an extended partition's link, whose offsets count from `baseBytes`. */
 function mbrEntries(sector: Buffer, baseBytes = 0): Entry[] {
   const slots = [446, 462, 478, 494].map((at) => sector.subarray(at, at + 16));
@@ -54,6 +56,7 @@ function mbrEntries(sector: Buffer, baseBytes = 0): Entry[] {
       offsetBytes: baseBytes + slot.readUInt32LE(8) * SECTOR,
       sizeBytes: slot.readUInt32LE(12) * SECTOR,
       type: `0x${slot.toString('hex', 4, 5)}`,
+      uuid: mbrPartUuid(diskIdOf(sector), index + 1),
       isActive: slot[0] === 0x80,
     }))
     .filter(({ type, offsetBytes, sizeBytes }) => type !== '0x00' && offsetBytes > 0 && sizeBytes > 0);
@@ -87,6 +90,7 @@ function gptEntries(head: Buffer): Entry[] {
       offsetBytes: first * SECTOR,
       sizeBytes: (last + 1 - first) * SECTOR,
       type: guidOf(entry.subarray(0, 16)),
+      uuid: guidOf(entry.subarray(16, 32)),
       isActive: Boolean(entry.readUInt8(48) & 4),
     };
   }).filter(({ type, sizeBytes }) => /[^0-]/.test(type) && sizeBytes > 0);
@@ -125,7 +129,8 @@ export function checkWhole(entries: Entry[], diskBytes: number): void {
 
 /** The whole table, with an MBR's logical partitions in place of the extended one. */
 export async function readTable(read: ReadAt, diskBytes: number): Promise<Table> {
-  const { kind, entries: primary } = tableOf(await read(0, MIB));
+  const head = await read(0, MIB);
+  const { kind, entries: primary } = tableOf(head);
   const isExtended = ({ type }: Entry): boolean => EXTENDED_TYPES.includes(type);
   const entries = primary.filter((entry) => !isExtended(entry));
   const extended = primary.find(isExtended);
@@ -133,7 +138,7 @@ export async function readTable(read: ReadAt, diskBytes: number): Promise<Table>
   for (let [link, number] = [extended, 5]; link && links < LIMITS.imagePartitions; links++) {
     const sector = await read(link.offsetBytes, SECTOR);
     const logical = mbrEntries(sector, link.offsetBytes).find((entry) => !isExtended(entry));
-    if (logical) entries.push({ ...logical, number: number++ });
+    if (logical) entries.push({ ...logical, uuid: mbrPartUuid(diskIdOf(head), number), number: number++ });
     link = mbrEntries(sector, extended?.offsetBytes).find(isExtended);
   }
   if (links === LIMITS.imagePartitions || entries.length > LIMITS.imagePartitions)

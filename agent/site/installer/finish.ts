@@ -11,16 +11,17 @@ import { HOSTS, requestedFiles, ROOT_TRAITS, rootFiles, SYSTEMD } from '../plan/
 import { AGENT_FOLDER, agentServiceFiles } from './agent-service.ts';
 import { type AgentClock, setClock } from './clock.ts';
 import { grow } from './growth.ts';
-import { hasTwin, isRenewable, NAMING_FILES, renamed, renew } from './identifiers.ts';
+import { FIXED_UUIDS, hasTwin, isRenewable, NAMING_FILES, renamed, renew } from './identifiers.ts';
 import { FSTAB, type Mount, mountOf, mountsOf, onAnyPartition, pathsOf } from './mounts.ts';
 import { NODE_FOLDER, type NodeService, nodeServiceFiles } from './node-service.ts';
 import { type Partition, type PartitionsReport, printable } from './report.ts';
-import { bootFilesStep, restartingOnFailure, sbatFault, sealSteps } from './slots.ts';
+import { bootFilesStep, HELD_SHIM, restartingOnFailure, sbatFault, sealSteps } from './slots.ts';
 import type { Step } from './steps.ts';
 
 /** What marks a root file system. */
 const PASSWD = '/etc/passwd';
 const SSH_KEYGEN = '/usr/bin/ssh-keygen';
+const UNATTENDED_UPGRADE = '/usr/bin/unattended-upgrade';
 const GRUB_INSTALL = ['/usr/sbin/grub-install', '/usr/sbin/grub2-install'];
 const GRUB_CORE = ['/boot/grub/i386-pc/core.img', '/boot/grub2/i386-pc/core.img'];
 
@@ -31,7 +32,7 @@ export function lookStep(arch: Arch): Step {
   const { suffix } = EFI[arch];
   // By preference. The default loader comes last: shim's puts an entry of its own before the network.
   const loaders = [`/EFI/*/shim${suffix}.efi`, `/EFI/*/grub${suffix}.efi`, defaultLoader(arch)];
-  const paths = [PASSWD, SSH_KEYGEN, ...GRUB_INSTALL, ...GRUB_CORE, ...ROOT_TRAITS];
+  const paths = [PASSWD, SSH_KEYGEN, UNATTENDED_UPGRADE, ...GRUB_INSTALL, ...GRUB_CORE, ...ROOT_TRAITS];
   const texts = onAnyPartition([HOSTS, ...NAMING_FILES]).map((pattern) => `text:${pattern}`);
   return ['look', ...onAnyPartition(paths), ...loaders, ...texts];
 }
@@ -140,6 +141,7 @@ function rootSteps(subject: Job, report: PartitionsReport, root: Partition): Fin
     ...grubSteps(report, has),
     ['progress', 'writing its files'],
     ...(has.includes(SSH_KEYGEN) ? [['host_keys'] satisfies Step] : []),
+    ...(has.includes(UNATTENDED_UPGRADE) ? [fileStep(plan, HELD_SHIM)] : []),
     ...files.map((file) => fileStep(plan, file)),
     ...(install ? [] : [['carry', '/etc/machine-id'] satisfies Step]),
     ...(hasSystemd ? serviceSteps : []),
@@ -161,7 +163,7 @@ function imageSteps(subject: Job, report: PartitionsReport): Finish | string {
     return `the image has ${another ? 'more than one' : 'no'} root file system to write the PXE's files into: that is ext4 or xfs with ${PASSWD}, and its partitions are ${found}`;
   }
   if (partitions.some((one) => hasTwin(one) && !(root && isRenewable(one))))
-    return "another disk of its box has the same UUIDs, and pxelet cannot change this image's, so either system might start: erase or remove the other disk";
+    return `another disk of its box has the same UUIDs, and ${FIXED_UUIDS}`;
   return root ? rootSteps(subject, report, root) : { steps: [], notes: [] };
 }
 

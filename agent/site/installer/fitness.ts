@@ -1,10 +1,13 @@
 /** Whether an image would start on a box, and find its disk and its network there. */
+import { describeDisk } from '../../api/hardware.ts';
 import { type ImageFacts, moduleName, NIC_FIRMWARE, rootOf } from '../../api/image-facts.ts';
 import { archOf } from '../../api/plan.ts';
 import type { PxeSpec } from '../../api/pxe.ts';
 import { digest } from '../../lib/json.ts';
 import type { Mac } from '../../lib/mac.ts';
 import { firmwaresOfImage, imageFault } from '../plan/image.ts';
+import { identityOf } from './disks.ts';
+import { FIXED_UUIDS, RENEWABLE } from './identifiers.ts';
 import type { HardwareReport, ReportedDisk } from './report.ts';
 
 /** Why an image cannot go onto a disk. With an id, `pxelet confirm` overrules that. */
@@ -14,7 +17,7 @@ export interface Misfit {
 }
 
 export interface Target {
-  report: Pick<HardwareReport, 'firmware' | 'nics'>;
+  report: Pick<HardwareReport, 'firmware' | 'nics' | 'disks'>;
   /** The disk that would be written. */
   disk: ReportedDisk;
   /** The MAC that the box has booted by. */
@@ -57,4 +60,17 @@ export function misfitsOf(facts: ImageFacts, spec: PxeSpec, { report, disk, mac 
   // The id leaves out the disk's path, which can change from boot to boot.
   const reason = `its image's kernel ${kernel.version} lacks ${all.join(', and ')}`;
   return [{ reason, id: `drivers ${digest(reason.replace(disk.path, '')).slice(0, 12)}` }];
+}
+
+/** `finishSteps` would refuse such a copy too, but only after the disk is written. */
+export function copiesOf({ partitions, roots }: ImageFacts, { report, disk }: Target): Misfit[] {
+  const mayHaveRoot = roots.length === 1 || partitions.some(({ unreadable }) => unreadable);
+  const fixed = partitions.filter(({ content }) => !mayHaveRoot || (content && !RENEWABLE.test(content)));
+  // A person may overrule this, since the partition may have been formatted anew.
+  return report.disks
+    .filter((other) => other.path !== disk.path && fixed.some(({ uuid }) => other.partUuids.includes(uuid)))
+    .map((other) => ({
+      id: `copy ${identityOf(other)}`,
+      reason: `${describeDisk(other)} has the same UUIDs as its image, and ${FIXED_UUIDS}`,
+    }));
 }

@@ -1,6 +1,7 @@
 /** Gives the disk's free space to the root file system, or to the one that is to hold k3s's data. */
+import { mbrPartUuid } from '../../api/image-facts.ts';
 import { formatSize } from '../../lib/units.ts';
-import { isInMbr, mbrPartUuid } from './identifiers.ts';
+import { isInMbr } from './identifiers.ts';
 import { type Mount, mountOf } from './mounts.ts';
 import type { Partition } from './report.ts';
 import type { Step } from './steps.ts';

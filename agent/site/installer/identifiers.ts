@@ -3,6 +3,7 @@
  * UUIDs and labels, and GRUB, the kernel and systemd each take whichever they see first.
  */
 import { randomBytes, randomUUID } from 'node:crypto';
+import { mbrPartUuid } from '../../api/image-facts.ts';
 import { fieldsOf, FIRST_DISK, FSTAB, partitionOf } from './mounts.ts';
 import type { Partition } from './report.ts';
 import type { Step } from './steps.ts';
@@ -23,14 +24,16 @@ export const NAMING_FILES = [
 export const hasTwin = ({ shared }: Partition): boolean =>
   shared.includes('UUID') || shared.includes('PARTUUID');
 
-/** Whether the installer has a tool that changes its UUID. */
-export const isRenewable = ({ shared, type }: Partition): boolean =>
-  !shared.includes('UUID') || /^(ext[234]|xfs|vfat|swap)$/.test(type);
+/** The installer has a tool that changes the UUID of each of these. */
+export const RENEWABLE = /^(ext[234]|xfs|vfat|swap)$/;
 
-/** An MBR has one number for the disk, from which the PARTUUIDs follow. */
+export const isRenewable = ({ shared, type }: Partition): boolean =>
+  !shared.includes('UUID') || RENEWABLE.test(type);
+
+export const FIXED_UUIDS =
+  "pxelet cannot change this image's, so either system might start: erase or remove the other disk";
+
 export const isInMbr = ({ names }: Partition): boolean => /^[0-9a-f]{8}-[0-9a-f]{2}$/.test(names.PARTUUID);
-export const mbrPartUuid = (diskId: string, number: number): string =>
-  `${diskId.slice(0, 8)}-${number.toString(16).padStart(2, '0')}`;
 
 const hex = (bytes: number): string => randomBytes(bytes).toString('hex');
 

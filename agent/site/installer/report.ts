@@ -27,6 +27,7 @@ export interface ReportedDisk extends Disk {
   erased?: 'secure-discard' | 'discard' | 'zeros' | 'failed';
   /** The kernel modules that drive it and its controller in the installer, such as sd_mod and ahci. */
   drivers: string[];
+  partUuids: string[];
 }
 
 export interface ReportedNic {
@@ -143,12 +144,13 @@ function readDisk(name: string, section: Section): ReportedDisk {
   const found = parseStamp(line ?? '');
   // Whoever erased the partition table has erased the install.
   const stamp = found === 'unreadable' || (found?.finished && !table) ? undefined : found;
+  const partitions = sectionsOf(section, 'partition').map(([, partition]) => partition);
   const contents = [
     line === undefined ? 'unreadable' : '',
     stamp?.finished ? `the install of ${stamp.machine}` : '',
     table,
     signature(section),
-    ...sectionsOf(section, 'partition').map(([, partition]) => signature(partition)),
+    ...partitions.map(signature),
   ];
   return {
     path: `/dev/${name}`,
@@ -170,6 +172,7 @@ function readDisk(name: string, section: Section): ReportedDisk {
       (how) => how === textOf(section, 'erased'),
     ),
     drivers: driversOf(section),
+    partUuids: partitions.map((partition) => textOf(partition, NAME_KEYS.PARTUUID)),
   };
 }
 
@@ -200,7 +203,9 @@ export function readHardware(body: string): HardwareReport {
     cores: numberOf(lines, 'cores'),
     memoryBytes: numberOf(lines, 'memoryKiB') * 1024,
     nics: nics.map(({ name, mac }) => ({ name, mac })),
-    disks: disks.map(({ sectorSize, usable, stamp, strangeStamp, erased, drivers, ...disk }) => disk),
+    disks: disks.map(
+      ({ sectorSize, usable, stamp, strangeStamp, erased, drivers, partUuids, ...disk }) => disk,
+    ),
   };
   return {
     boot: textOf(lines, 'boot'),

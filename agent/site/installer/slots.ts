@@ -2,6 +2,7 @@
 import { initrdField, type Plan } from '../../api/plan.ts';
 import { type Arch, EFI } from '../../api/platform.ts';
 import { digest } from '../../lib/json.ts';
+import { file } from '../plan/render/k3s.ts';
 import type { Partition, PartitionsReport } from './report.ts';
 import type { Step } from './steps.ts';
 
@@ -79,3 +80,9 @@ export function sbatFault({ sbat: inUse, partitions }: PartitionsReport): string
     `the image's shim would revoke ${name} of generation ${generation}, which this machine needs to start or to fall back: upgrade the package pxelet-installer, and go by way of an older image if that does not help`
   );
 }
+
+/** A shim that apt installs would escape that check, and could revoke the loaders that the agent serves too. */
+export const HELD_SHIM = file(
+  '/etc/apt/apt.conf.d/99pxelet',
+  '// A newer shim can revoke the loaders that this node starts by.\nUnattended-Upgrade::Package-Blacklist { "shim"; };\n',
+);

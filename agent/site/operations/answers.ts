@@ -13,7 +13,7 @@ import { type AgentKey, jobProof, nodeToken } from '../installer/agent-keys.ts';
 import type { AgentClock } from '../installer/clock.ts';
 import { type Finish, finishSteps, type Job } from '../installer/finish.ts';
 import { hintsOf, unfitness } from '../installer/disks.ts';
-import { type Misfit, misfitsOf, type Target } from '../installer/fitness.ts';
+import { copiesOf, type Misfit, misfitsOf, type Target } from '../installer/fitness.ts';
 import { BadReport, type HardwareReport, readHardware, readPartitions } from '../installer/report.ts';
 import { lackOfRoom } from '../installer/room.ts';
 import { saying, type Step } from '../installer/steps.ts';
@@ -167,7 +167,7 @@ function faultsOf(site: InstallerSite, ticket: Ticket, link: Link, target: Targe
     return [{ reason: `it cannot have the layout AB: ${layout.reason}` }];
   try {
     const cramped = lackOfRoom(finding.facts, subjectOf(site, ticket, link), layout, target.disk.sizeBytes);
-    return [...misfitsOf(finding.facts, spec, target), ...cramped];
+    return [...misfitsOf(finding.facts, spec, target), ...cramped, ...copiesOf(finding.facts, target)];
   } catch (error) {
     if (!(error instanceof PlanError)) throw error;
     return [{ reason: `its files do not render with its hardware: ${error.message}` }];

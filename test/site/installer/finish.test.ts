@@ -1,8 +1,12 @@
 /** What the installer is told to do with a written image, over real HTTP and with no guest. */
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
 import { parse } from 'yaml';
 import { LIMITS } from '../../../agent/api/limits.ts';
+import { tempDir } from '../../lab/cleanup.ts';
+import { local } from '../../lab/process.ts';
 import { download } from '../firmware.ts';
 import { machine, macOf } from '../lone-agent.ts';
 import { applyImage, boxOf, ROOT, startImageSite } from './box.ts';
@@ -311,4 +315,15 @@ test('files can be links, and one that is neither a file nor a link is refused',
     [{ link: '' }, 'the path that the link leads to'],
   ] as const)
     await expect(withFile(file), message).rejects.toThrow(message);
+});
+
+test("unattended-upgrades leaves shim alone, and keeps the image's own list", async () => {
+  const PATH = '/etc/apt/apt.conf.d/99pxelet';
+  expect((await finish([root()])).files).not.toHaveProperty([PATH]);
+  const { files } = await finish([root({}, { has: [...ROOT, '/usr/bin/unattended-upgrade'] })]);
+  const config = join(tempDir('apt'), 'apt.conf');
+  const LIST = 'Unattended-Upgrade::Package-Blacklist';
+  writeFileSync(config, `#clear ${LIST};\n${LIST} { "linux-"; };\n${files[PATH]}`);
+  const values = await local.run(['apt-config', '-c', config, 'dump', '--no-empty', '--format=%v ', LIST]);
+  expect(values).toBe('linux- shim ');
 });

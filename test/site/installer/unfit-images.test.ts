@@ -1,15 +1,19 @@
 /** A box that an image does not fit, over real HTTP and with no guest. */
-import { writeFileSync } from 'node:fs';
+import { truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { local } from '../../lab/process.ts';
 import {
+  fileSystem,
   FOR_SLOTS,
   K3S_MODULES,
   KERNEL,
   kernelFiles,
   type SmallImage,
   smallImage,
+  writeInto,
 } from '../../lab/small-image.ts';
+import { tool } from '../../lab/tools.ts';
 import { machine, type TestSite } from '../lone-agent.ts';
 import { applyImage, boxOf, disk, startImageSite } from './box.ts';
 
@@ -117,4 +121,36 @@ test('nothing is written before the image has been examined', async () => {
   expect(await boxOf(site).next()).toBe('wait its image is being examined');
   assets.finding = finding;
   expect(await boxOf(site).next()).toBe('job sda');
+});
+
+/** Its only file system is no root, and lies in a logical partition. */
+async function mbrImage(file: string) {
+  writeFileSync(file, Buffer.from([0xeb, 0xfe]));
+  truncateSync(file, 8 * 2 ** 20);
+  await local.run([tool('sfdisk'), '--quiet', file], { stdin: 'label-id: 0x00c0ffee\n1MiB,,E\n2MiB,4MiB\n' });
+  await writeInto(file, 2 * 2 ** 20, await fileSystem('ext4', {}, [], 4));
+}
+
+test.each([
+  [
+    'LVM',
+    (file: string) => smallImage(file, { root: 'lvm' }),
+    /^wait .*sdb.* has the same UUIDs as its image/,
+  ],
+  ['an MBR and no root', mbrImage, /^wait .*sdb.* has the same UUIDs as its image/],
+  ['an ext4 root', smallImage, /^job /],
+])('an image with %s, beside a disk that holds a copy of it', async (_, make, outcome) => {
+  const site = await startImageSite();
+  const file = join(site.assetDir, 'copied.img');
+  await make(file);
+  await applyImage(site, {}, { source: { path: 'copied.img' }, disk: { serial: 'A' } });
+  const { partitions } = JSON.parse(await local.run([tool('sfdisk'), '--json', file])).partitiontable;
+  const copy = (name: string) =>
+    partitions.map(
+      ({ uuid = '00c0ffee-05' }, at) =>
+        `disk.${name}.partition.${name}${at + 1}.PART_ENTRY_UUID=${uuid.toLowerCase()}`,
+    );
+  const box = boxOf(site, { sda: disk({ serial: 'A' }), sdb: disk({ serial: 'B' }) });
+  expect(await answer(box, ...copy('sda'), ...copy('sdb'))).toMatch(outcome);
+  expect(await answer(box, ...copy('sda'))).toMatch(/^job /);
 });
