@@ -5,7 +5,7 @@ import { messageOf } from '../lib/errors.ts';
 import { isPowerError, PowerError } from '../power/drivers/driver.ts';
 import { SERVICE_SILENT, type Switches } from '../power/switches.ts';
 import { liveNodeOf } from '../site/boxes/health.ts';
-import { activeOf } from '../site/boxes/identity.ts';
+import { seatOfBox } from '../site/boxes/identity.ts';
 import type { Seat } from '../site/boxes/view.ts';
 import { commitEdits } from '../site/edits/edits.ts';
 import { factsOf } from '../site/edits/facts.ts';
@@ -52,8 +52,7 @@ export function createEffects(
 
   function seatOf(id: string): Seat | undefined {
     const box = store.boxes.get(id);
-    const active = box && activeOf(view, box);
-    return active && { active, box };
+    return box && seatOfBox(view, box);
   }
 
   function isOwn(seat: Seat): boolean {

@@ -23,7 +23,7 @@ import type { Proposal } from '../../site/edits/proposal.ts';
 import { settleConflicts } from '../../site/edits/resolve.ts';
 import { cancelRetirement, retire } from '../../site/edits/retire.ts';
 import { conflictStatus } from '../../site/merge/conflicts.ts';
-import { isLifted } from '../../site/operations/gate.ts';
+import { isLifted } from '../../site/operations/holds.ts';
 import { recordsStatus } from '../../site/status/machine.ts';
 import { nameUser } from '../../site/operations/operation-log.ts';
 import type { Site } from '../../site/site.ts';

@@ -2,7 +2,7 @@
 import { randomUUID } from 'node:crypto';
 import { union } from '../../lib/collections.ts';
 import { type Mac, sharesMac } from '../../lib/mac.ts';
-import { type Box, type Ledger, uuidTerm } from '../store/ledger.ts';
+import { type Box, type Ledger, requestsOf, uuidTerm } from '../store/ledger.ts';
 import type { ActiveMachine } from './machine-index.ts';
 import type { Seat, View } from './view.ts';
 
@@ -100,12 +100,13 @@ export function withUuid(box: Box, uuid: string): Box {
 }
 
 /** A box that was taken for a new one has turned out to be an installed one that no entry names. */
-export function mergeBoxes({ boxes, requests, operations }: Ledger, installed: Box, twin: Box): void {
+export function mergeBoxes(ledger: Ledger, installed: Box, twin: Box): void {
+  const { boxes, requests, operations } = ledger;
   const { machine, entry } = twin;
   boxes.delete(twin.id);
   operations.delete(twin.id);
   boxes.put({ ...installed, machine, entry, macs: union(installed.macs, twin.macs) });
-  for (const request of requests.with(`box ${twin.id}`)) requests.put({ ...request, box: installed.id });
+  for (const request of requestsOf(ledger, twin)) requests.put({ ...request, box: installed.id });
 }
 
 /**
@@ -130,7 +131,7 @@ export function matchEntries<T extends Identity>(
       boxes.put({ ...rest, macs: rest.macs.filter((mac) => !macs.includes(mac)) });
       const split = { ...newBox({ name: entry.name, macs }), ...doubt };
       boxes.put(split);
-      for (const request of requests.with(`box ${box.id}`))
+      for (const request of requestsOf(ledger, box))
         if ('macs' in request && request.macs.every((mac) => macs.includes(mac)))
           requests.put({ ...request, box: split.id });
     }
@@ -139,8 +140,7 @@ export function matchEntries<T extends Identity>(
   function match(entry: T): Box {
     const before = boxes.with(entry.name).find((box) => box.entry);
     const found = boxesWith(ledger, entry.macs);
-    const counts = (box: Box): boolean =>
-      box.system !== undefined || requests.with(`box ${box.id}`).length > 0;
+    const counts = (box: Box): boolean => box.system !== undefined || requestsOf(ledger, box).length > 0;
     const known = found.filter(counts);
     const isKept = before?.system && listers(before).length === 0 && keepsBox(entry, before);
     const box =

@@ -4,7 +4,7 @@ import { LIMITS } from '../../api/limits.ts';
 import { boxRecord, type InstallRecord, installRecord, type MachineStatus } from '../../api/machine.ts';
 import { union } from '../../lib/collections.ts';
 import { sharesMac } from '../../lib/mac.ts';
-import type { Box, Ledger, System } from '../store/ledger.ts';
+import { type Box, type Ledger, requestsOf, type System } from '../store/ledger.ts';
 import { boxesWith, boxOf, formerBoxes, type Identity, newBox } from './identity.ts';
 
 export type Records = Pick<MachineStatus, 'install' | 'box'>;
@@ -40,9 +40,7 @@ export function recordsOf(ledger: Ledger, entry: Identity): Records {
   const { node, restarted, ended = [] } = box ?? {};
   // To a new store, an entry of which no install was asked would look like a new one.
   const isUnasked =
-    box?.entry?.once &&
-    !box.system &&
-    !ledger.requests.with(`box ${box.id}`).some(({ kind }) => kind === 'Install');
+    box?.entry?.once && !box.system && !requestsOf(ledger, box).some(({ kind }) => kind === 'Install');
   const declined = box?.declined ?? (isUnasked ? box.entry?.reinstall : undefined);
   const isNotable = node ?? declined ?? (restarted || ended.length > 0 || undefined);
   return {

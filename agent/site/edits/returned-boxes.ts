@@ -5,7 +5,7 @@ import type { Mac } from '../../lib/mac.ts';
 import { isFinished } from '../boxes/health.ts';
 import { activeOf, boxesWith } from '../boxes/identity.ts';
 import { type BoxRecord, boxesInRow } from '../boxes/records.ts';
-import { lossOf } from '../operations/gate.ts';
+import { lossOf } from '../operations/losses.ts';
 import { waitsOf } from '../operations/waits.ts';
 import { isRetirement, openWipe, wipeOf } from '../requests/requests.ts';
 import type { Site } from '../site.ts';

@@ -9,7 +9,7 @@ import { machineEntries, type MachineEntry, type RawSpec, upgradeCounter } from 
 import { boxOf, formerBoxes, seatOf } from '../boxes/identity.ts';
 import { describeTarget } from '../installer/disks.ts';
 import { getField } from '../merge/fields.ts';
-import { dataOf, unkeptOf } from '../operations/gate.ts';
+import { dataOf, unkeptOf } from '../operations/losses.ts';
 import { review } from '../requests/counters.ts';
 import { upgradeOf, wipeOf } from '../requests/requests.ts';
 import { type Ledger, scratchLedger } from '../store/ledger.ts';

@@ -17,7 +17,8 @@ import { isUpgrade } from '../requests/requests.ts';
 import type { Grant } from '../store/ledger.ts';
 import type { Core } from './core.ts';
 import { decide, holdsIn, LEAVING, wipeFor, type Wiping } from './decision.ts';
-import { isLifted, lasting, NO_LEASE, NO_QUORUM, passing, UNKNOWN_QUORUM } from './gate.ts';
+import { NO_LEASE, NO_QUORUM, UNKNOWN_QUORUM } from './gate.ts';
+import { isLifted, lasting, passing } from './holds.ts';
 import { memberToRemove } from './servers.ts';
 
 export type Admission =

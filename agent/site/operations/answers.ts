@@ -27,7 +27,7 @@ import type { System } from '../store/ledger.ts';
 import type { Store } from '../store/store.ts';
 import { admit } from './admission.ts';
 import { phaseOf } from './decision.ts';
-import { recordAheadOfClock } from './gate.ts';
+import { recordAheadOfClock } from './turns.ts';
 import type { Machines } from './machines.ts';
 import type { Ticket } from './tickets.ts';
 

@@ -18,7 +18,7 @@ import type { Signs, View } from '../boxes/view.ts';
 import { review } from '../requests/counters.ts';
 import { createFences, type Fences } from '../requests/fences.ts';
 import { type Asker, inheritWipe } from '../requests/requests.ts';
-import type { Box, Ledger, System } from '../store/ledger.ts';
+import { type Box, type Ledger, requestsOf, type System } from '../store/ledger.ts';
 import { isInTime } from './decision.ts';
 import { STILL_UP_MS } from './restart-steps.ts';
 import { record, step } from './step.ts';
@@ -163,11 +163,11 @@ export function createCore(parts: CoreParts): Core {
     return undefined;
   }
 
-  const isBusy = ({ id, system, marks, repairs }: Box): boolean =>
-    ledger.operations.get(id) !== undefined ||
-    ledger.requests.with(`box ${id}`).length > 0 ||
-    hasTimeout(system) ||
-    (marks ?? repairs ?? signs.get(id)?.downSinceMs) !== undefined;
+  const isBusy = (box: Box): boolean =>
+    ledger.operations.get(box.id) !== undefined ||
+    requestsOf(ledger, box).length > 0 ||
+    hasTimeout(box.system) ||
+    (box.marks ?? box.repairs ?? signs.get(box.id)?.downSinceMs) !== undefined;
 
   /** Notes since when each machine is down, and puts each change of its health on the timeline. */
   function scanHealth(): void {

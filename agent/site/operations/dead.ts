@@ -3,6 +3,7 @@ import { formatDuration } from '../../lib/units.ts';
 import { downMs, healthOf, isServiceListening, liveNodeOf } from '../boxes/health.ts';
 import { seatsOf } from '../boxes/identity.ts';
 import { remembered, type Seat, type View } from '../boxes/view.ts';
+import { requestsOf } from '../store/ledger.ts';
 
 /** A node that is merely restarting is back sooner than this. */
 export const DEAD_MS = 5 * 60_000;
@@ -27,7 +28,7 @@ export function whyNotDead(view: View, seat: Seat): string | undefined {
 function awaitsRepair(view: View, { active: { plan, machine }, box }: Seat): boolean {
   const hasAttempts = (box.repairs ?? 0) < (plan.spec.repair?.attempts ?? 0);
   const isHindered = view.signsOf(box).obstacle ?? view.ledger.operations.get(box.id)?.halt;
-  const isAsked = view.ledger.requests.with(`box ${box.id}`).length > 0;
+  const isAsked = requestsOf(view.ledger, box).length > 0;
   return hasAttempts && machine.power !== undefined && !isHindered && !isAsked;
 }
 

@@ -13,17 +13,14 @@ import { DEAD_MS } from './dead.ts';
 import {
   holdsOf,
   INHERITED,
-  isLifted,
   isLiveNode,
   K3S_AWAY,
-  lasting,
   NO_LEASE,
   NO_QUORUM,
-  operationFor,
-  passing,
   UNKNOWN_QUORUM,
   UNWRITABLE,
 } from './gate.ts';
+import { isLifted, lasting, operationFor, passing } from './holds.ts';
 import { memberToRemove, standingOf } from './servers.ts';
 
 export type Decision =

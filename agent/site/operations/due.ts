@@ -21,7 +21,8 @@ import {
   NO_DRAIN,
   pendingWipe,
 } from './decision.ts';
-import { findingOf, holdsOf, isLifted, isLiveNode, OUTDATED, passing, type Subject } from './gate.ts';
+import { findingOf, holdsOf, isLiveNode, OUTDATED } from './gate.ts';
+import { isLifted, passing, type Subject } from './holds.ts';
 import { memberToRemove } from './servers.ts';
 import { beginAt, type EventOf, goTo, type Transition } from './transition.ts';
 import { isStaged } from './upgrades.ts';

@@ -4,69 +4,25 @@
  */
 import type { Hold } from '../../api/machine.ts';
 import { imageId } from '../../api/plan.ts';
-import { isOpen, nextOpening } from '../../api/window.ts';
 import { digest } from '../../lib/json.ts';
 import { counted, listed } from '../../lib/words.ts';
-import { isAwaited, isFinished, isInService, isTakenOut, liveNodeOf, mayRun } from '../boxes/health.ts';
-import { boxesWith, formerBoxes, seatsOf, twinOf } from '../boxes/identity.ts';
-import {
-  hasSeenVolumes,
-  hostOf,
-  nodeNamed,
-  nodeOf,
-  rivalOf,
-  strayNodesOf,
-  volumesOn,
-} from '../boxes/nodes.ts';
-import { remembered, type Seat, type View } from '../boxes/view.ts';
-import { furtherKept } from '../plan/layout.ts';
+import { isFinished, isInService, liveNodeOf, mayRun } from '../boxes/health.ts';
+import { boxesWith, twinOf } from '../boxes/identity.ts';
+import { hasSeenVolumes, hostOf, nodeNamed, nodeOf, rivalOf } from '../boxes/nodes.ts';
+import type { Seat, View } from '../boxes/view.ts';
 import { isInEffect } from '../requests/counters.ts';
-import { isRetirement, isUpgrade, isWipe, requestsOf, wipeOf } from '../requests/requests.ts';
-import type { Operation, Request, UpgradeRequest, WipeRequest } from '../store/ledger.ts';
+import { isRetirement, isUpgrade, isWipe } from '../requests/requests.ts';
+import type { Request, WipeRequest } from '../store/ledger.ts';
 import { whyNotDead } from './dead.ts';
-import { foundsCluster, serverAway, serverSeats, standingOf, versionFault } from './servers.ts';
-import { datastoreMinor, FAILURE, failureOf, isOneWay, snapshotOf, wantedBy } from './upgrades.ts';
-
-/** A request, with the machine and the box that it is for. */
-export interface Subject extends Seat {
-  request: Request;
-}
-
-/** The box's operation, if that carries out this request. */
-export function operationFor({ ledger }: View, { box, request }: Subject): Operation | undefined {
-  const operation = ledger.operations.get(box.id);
-  return operation?.request.id === request.id ? operation : undefined;
-}
-
-type Rule = (view: View, subject: Subject) => Hold | undefined | false;
+import { changesSystem, halted, isLifted, lasting, passing, type Rule, type Subject } from './holds.ts';
+import { atWorst, lossOf } from './losses.ts';
+import { foundsCluster, serverAway, standingOf, versionFault } from './servers.ts';
+import { halt, serversFirst, turn, window } from './turns.ts';
+import { datastoreMinor, FAILURE, failureOf, snapshotOf, wantedBy } from './upgrades.ts';
 
 export const UNWRITABLE = 'the store cannot be written, so an install could not be recorded';
 export const K3S_AWAY = 'k3s is unreachable, or the agent lacks the right to watch Nodes';
 export const OUTDATED = "its PXE's newest revision is not in effect yet";
-/** A time server may set the clock back a little. */
-const CLOCK_SLACK_MS = 10 * 60_000;
-
-/** A hold that can end by itself. */
-export const passing = (rule: Hold['rule'], id: string | undefined, message: string): Hold => ({
-  ...{ rule, id, message },
-  passing: true,
-});
-
-/** A hold that needs a person. With an id, its message says how to lift it. */
-export function lasting(rule: Hold['rule'], id: string | undefined, why: string, { active }: Seat): Hold {
-  const message = id ? `${why}: "pxelet confirm ${active.machine.name}" goes ahead anyway` : why;
-  return { rule, id, message, passing: false };
-}
-
-export const OWN_RESTART = passing(
-  'Turn',
-  'own restart',
-  'an earlier restart of this machine must end first',
-);
-
-const changesSystem = <T extends Pick<Request, 'kind'>>(
-  request: T,
-): request is T & (WipeRequest | UpgradeRequest) => request.kind === 'Upgrade' || isWipe(request);
 
 const plan: Rule = (view, subject) => {
   const { active, box, request } = subject;
@@ -164,52 +120,6 @@ const name: Rule = (view, subject) => {
   if (!host || host.id === box.id || !host.entry) return undefined;
   return lasting('Unverified', 'name', `the Node of its name runs on the box of ${host.machine}`, subject);
 };
-
-/** If the box may be an installed one seen through another NIC, that one's data is at risk. */
-function atWorst<T extends Seat>({ ledger }: View, seat: T): T {
-  const box = twinOf(ledger, seat.box);
-  return box ? { ...seat, box } : seat;
-}
-
-/** What a wipe of the machine would lose, in words. */
-export function dataOf(view: View, listedSeat: Seat): string[] {
-  if (view.reportedData) return view.reportedData.get(listedSeat.active.machine.name) ?? [];
-  const seat = atWorst(view, listedSeat);
-  const isListedServer = seat.active.machine.role === 'server';
-  const isOnlyServer = standingOf(view, seat, true).is === 'only server';
-  return [
-    ...(isOnlyServer ? ['the cluster, whose only k3s server it is'] : []),
-    ...volumesOn(view, seat.box),
-    ...strayNodesOf(view, seat.box)
-      .filter(({ name, server }) => (server && isListedServer) || view.ledger.volumes.with(name).length > 0)
-      .map(({ name }) => `the data of the Node ${name}, if that runs on this box`),
-  ];
-}
-
-/** cloud-init takes each new system for a new machine. Only its own `disk_setup` can be turned off. */
-const FORMATS_DISKS =
-  /\b(mkfs|mke2fs|wipefs|sgdisk|sfdisk|parted|pvcreate|luksFormat|blkdiscard|zpool create)\b/;
-
-/** The volumes that an upgrade in place would leave behind in the old slot. */
-export function unkeptVolumes(view: View, { active: { plan, machine }, box }: Seat): string[] {
-  if (view.reportedUnkept) return view.reportedUnkept.get(machine.name) ?? [];
-  const kept = [...(box.system?.kept ?? []), ...furtherKept(plan.spec, machine)];
-  return volumesOn(view, box, kept).map((volume) => `${volume}, which is outside image.keep`);
-}
-
-/** What an upgrade in place would lose. */
-export function unkeptOf(view: View, seat: Seat): string[] {
-  const [command] = FORMATS_DISKS.exec(seat.active.plan.spec.image?.cloudInit ?? '') ?? [];
-  return [
-    ...unkeptVolumes(view, seat),
-    ...(command ? [`what "${command}" in cloudInit overwrites when it runs again`] : []),
-  ];
-}
-
-export function lossOf(view: View, subject: Subject): string[] {
-  if (subject.request.kind === 'Upgrade') return unkeptOf(view, subject);
-  return isWipe(subject.request) ? dataOf(view, subject) : [];
-}
 
 const NOUNS: Partial<Record<Request['kind'], string>> = { Install: 'install', Upgrade: 'upgrade' };
 
@@ -310,168 +220,10 @@ const means: Rule = (view, subject) => {
   return !!why && lasting('Disk', undefined, message, subject);
 };
 
-const halted = (id: string, message: string): Hold => ({ rule: 'Halt', id, message, passing: false });
-
 /** A system that has failed is not tried again until someone asks. */
 const failure: Rule = (view, { box, request }) => {
   const failed = request.kind === 'Upgrade' && failureOf(view, box);
   return failed && halted(`${FAILURE} ${failed.attempt}`, `its upgrade is halted: ${failed.reason}`);
-};
-
-interface Tally {
-  /** Why each machine halts the others. */
-  halts: Map<string, string>;
-  /** Out of service by the agent's doing. */
-  taken: string[];
-  /** Out of service for any reason. */
-  down: string[];
-  /** The installer has found something against their wipe, and has sent them back to their disks. */
-  sentBack: Seat[];
-}
-
-/** Whether the machine has been in service, and is not now. */
-function isMissed(view: View, seat: Seat): boolean {
-  const { active, box } = seat;
-  const { name } = active.machine;
-  if (isInService(view, seat)) return false;
-  if (active.plan.spec.policy === 'Always') return view.hasBooted(name);
-  const { phase, oldNode, attempts } = box.system ?? {};
-  if (phase) return phase === 'Ready' || oldNode !== undefined || attempts === 0;
-  // Its box is being replaced.
-  return formerBoxes(view.ledger, name).some((former) => former.node && !nodeOf(view, former)?.ready);
-}
-
-function tallyOf(view: View, pxe: string): Tally {
-  const tally: Tally = { halts: new Map(), taken: [], down: [], sentBack: [] };
-  for (const seat of seatsOf(view, view.index.byPxe.get(pxe))) {
-    const { name } = seat.active.machine;
-    const { system } = seat.box;
-    const operation = view.ledger.operations.get(seat.box.id);
-    const awaited = isAwaited(view, seat);
-    // Whatever kept one machine from its new image would probably keep the next too.
-    if (operation?.halt && operation.takesDown && changesSystem(operation.request))
-      tally.halts.set(name, `restarts are halted at ${name}`);
-    if (system?.phase === 'Failed' && operation?.step !== 'erase' && operation?.step !== 'unlist')
-      tally.halts.set(name, `reinstalls are halted, because ${name} has failed`);
-    if (awaited && system?.neverJoined && system.attempts > 0)
-      tally.halts.set(name, `reinstalls are halted, because ${name} has not joined`);
-
-    if (failureOf(view, seat.box)?.wasTried)
-      tally.halts.set(name, `upgrades are halted, because ${name} has fallen back`);
-
-    const isTaken = isTakenOut(view, seat);
-    if (isTaken) tally.taken.push(name);
-    if (isTaken || operation?.halt?.isDown || isMissed(view, seat)) tally.down.push(name);
-    else if (system?.service && wipeOf(view.ledger, seat.box)?.found?.isWhole) tally.sentBack.push(seat);
-  }
-  return tally;
-}
-
-const tallyFor = (view: View, { active: { plan } }: Seat): Tally =>
-  remembered(view, `tally ${plan.name}`, () => tallyOf(view, plan.name));
-
-/** Whether an operation is past turning back: its box has left the cluster, or has been told to restart. */
-function hasBegun({ ledger }: View, { step, halt, managed, node, sent, taken }: Operation): boolean {
-  if (halt || step === 'drain') return false;
-  if (step === 'trial') return taken === true;
-  if (step !== 'restart' || !managed) return true;
-  return node ? sent > 0 || ledger.nodes.get(node.name)?.uid !== node.uid : taken === true;
-}
-
-/** Whether the request takes down a system that works, or might. */
-function takesTurn(view: View, subject: Subject): boolean {
-  const { box, request } = subject;
-  const operation = operationFor(view, subject);
-  if (operation && hasBegun(view, operation)) return false;
-  if (changesSystem(request)) return box.system !== undefined;
-  return request.kind === 'Restart' && isInService(view, subject);
-}
-
-/** Whether the box's last install has failed or is unfinished. Reinstalling it takes nothing more down, and ends a halt. */
-function isBroken(view: View, seat: Seat): boolean {
-  const { phase, neverJoined, replaced } = seat.box.system ?? {};
-  if (phase === 'Failed' || phase === 'Installing') return true;
-  return isAwaited(view, seat) && !!(neverJoined ?? replaced);
-}
-
-/** An install that has not reported may have finished all the same. */
-const isKnownBroken = (view: View, seat: Seat): boolean =>
-  isBroken(view, seat) && (isFinished(seat.box.system) || !mayRun(seat.box.system));
-
-/** Each halt needs a confirmation of its own. */
-export const ownHaltId = ({ sinceMs }: Operation): string => `own halt ${sinceMs}`;
-
-const halt: Rule = (view, subject) => {
-  const own = view.ledger.operations.get(subject.box.id);
-  if (own?.halt) return halted(ownHaltId(own), `its restart is halted: ${own.halt.reason}`);
-  if (!takesTurn(view, subject) || isBroken(view, subject)) return undefined;
-  // A wipe takes the place of the machine's own upgrade that has failed.
-  const spared = isWipe(subject.request) && subject.active.machine.name;
-  const [name, message] = [...tallyFor(view, subject).halts].find(([other]) => other !== spared) ?? [];
-  return message !== undefined && halted(`halt ${name}`, message);
-};
-
-/** The time of the store's last record, if the agent's clock is earlier. */
-export function recordAheadOfClock({ nowMs, ledger }: View): number | undefined {
-  const latest = Number(ledger.facts.get('latestMs') ?? 0);
-  return nowMs < latest - CLOCK_SLACK_MS ? latest : undefined;
-}
-
-const window: Rule = (view, subject) => {
-  const { window } = subject.active.plan.spec.install;
-  if (!window || !takesTurn(view, subject)) return undefined;
-  const [now, latest] = [view.nowMs, recordAheadOfClock(view)];
-  const time = (ms: number): string => new Date(ms).toISOString();
-  if (latest !== undefined) {
-    const why = `the agent's clock is earlier than its last record, of ${time(latest)}, so no install window opens`;
-    return lasting('Clock', 'window', why, subject);
-  }
-  if (isOpen(window, now)) return undefined;
-  const opening = nextOpening(window, now);
-  const until = opening ? ` until ${time(opening)}` : '';
-  return passing('Window', 'window', `the install window is closed${until}`);
-};
-
-/** Whether the node service has yet to report after the box's last network boot. */
-function isStarting(view: View, { active, box }: Seat): boolean {
-  const { netboot, service } = view.signsOf(box);
-  if (!netboot || netboot.atMs <= (service?.atMs ?? -1)) return false;
-  return view.runningMs - netboot.atMs < active.plan.spec.install.joinTimeout;
-}
-
-const turn: Rule = (view, subject) => {
-  const { active, box, request } = subject;
-  const operation = view.ledger.operations.get(box.id);
-  if (isWipe(request) && operation && !isWipe(operation.request) && operation.step !== 'halted')
-    return OWN_RESTART;
-  if (!takesTurn(view, subject) || isKnownBroken(view, subject)) return undefined;
-  const { maxUnavailable } = active.plan.spec.install;
-  const { taken, down, sentBack } = tallyFor(view, subject);
-  const starting = sentBack.filter((seat) => isStarting(view, seat)).map((seat) => seat.active.machine.name);
-  // Machines that are all down would otherwise wait for each other.
-  const away = (isInService(view, subject) ? [...down, ...starting] : taken).filter(
-    (other) => other !== active.machine.name,
-  );
-  const why = `maxUnavailable is ${maxUnavailable}, and ${away[0]} is not back yet`;
-  return away.length >= maxUnavailable && passing('Turn', 'turn', why);
-};
-
-const serversFirst: Rule = (view, subject) => {
-  if (!isUpgrade(subject.request) || !takesTurn(view, subject) || isKnownBroken(view, subject))
-    return undefined;
-  const servers = serverSeats(view);
-  if (servers.some(({ box }) => box.id === subject.box.id)) return undefined;
-  const isUpgrading = ({ box }: Seat): boolean =>
-    [...requestsOf(view.ledger, box), view.ledger.operations.get(box.id)?.request].some(isUpgrade);
-  // A lone agent cannot restart its own host, so that is waited for only where the versions' order needs it.
-  const counts = (seat: Seat): boolean =>
-    !nodeOf(view, seat.box)?.own ||
-    seat.active.plan.spec.agent !== undefined ||
-    seat.box.system?.layout !== 'AB' ||
-    isOneWay(seat);
-  const server = servers.filter(counts).find(isUpgrading)?.active.machine.name;
-  const why = `servers are upgraded first, and ${server} is not done`;
-  return !!server && passing('Turn', 'servers first', why);
 };
 
 const dead: Rule = (view, subject) => {
@@ -487,9 +239,6 @@ export const RULES: Record<string, Rule> = {
   ...{ plan, sameBox, fence, inherited, lease, twin, name, data, unseenData, quorum, version, disk },
   ...{ means, failure, halt, window, turn, serversFirst, dead },
 };
-
-export const isLifted = ({ confirmed }: Request, id: string | undefined): boolean =>
-  id !== undefined && confirmed?.includes(id) === true;
 
 /** All that holds the request back, less what `pxelet confirm` has lifted. */
 export function holdsOf(view: View, subject: Subject): Hold[] {

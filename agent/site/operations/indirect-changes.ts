@@ -8,7 +8,7 @@ import type { MachineIndex } from '../boxes/machine-index.ts';
 import type { Seat } from '../boxes/view.ts';
 import { wipeOf } from '../requests/requests.ts';
 import type { Core } from './core.ts';
-import { dataOf } from './gate.ts';
+import { dataOf } from './losses.ts';
 import { waitsOf } from './waits.ts';
 
 export function watchIndirectChanges(core: Core): { look(): void; on: Emitter<string>['on'] } {

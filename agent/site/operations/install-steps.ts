@@ -8,10 +8,10 @@ import { nodeOf, oldNodesOf } from '../boxes/nodes.ts';
 import { headline } from '../boxes/timeline.ts';
 import type { Seat, View } from '../boxes/view.ts';
 import { settingsId } from '../plan/settings.ts';
-import { requestsOf, restartOf } from '../requests/requests.ts';
-import type { Box, Grant, System } from '../store/ledger.ts';
+import { restartOf } from '../requests/requests.ts';
+import { type Box, type Grant, requestsOf, type System } from '../store/ledger.ts';
 import { isInTime, type Wiping } from './decision.ts';
-import { operationFor } from './gate.ts';
+import { operationFor } from './holds.ts';
 import { foundsCluster, wasFounded } from './servers.ts';
 import { beginAt, type EventOf, type Transition } from './transition.ts';
 

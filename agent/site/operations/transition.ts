@@ -4,8 +4,16 @@ import type { Mac } from '../../lib/mac.ts';
 import type { Seat, View } from '../boxes/view.ts';
 import type { ReportedDisk } from '../installer/report.ts';
 import type { Layout } from '../plan/layout.ts';
-import { requestsOf } from '../requests/requests.ts';
-import type { Box, Grant, Operation, Request, Slots, System, WipeRequest } from '../store/ledger.ts';
+import {
+  type Box,
+  type Grant,
+  type Operation,
+  type Request,
+  requestsOf,
+  type Slots,
+  type System,
+  type WipeRequest,
+} from '../store/ledger.ts';
 import type { StepKind } from '../store/steps.ts';
 
 /** What the agent is to do in the world. Each is answered by an event, and only `switch` must not be done twice. */

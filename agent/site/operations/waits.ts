@@ -3,10 +3,14 @@ import type { Hold } from '../../api/machine.ts';
 import { union } from '../../lib/collections.ts';
 import type { Seat, View } from '../boxes/view.ts';
 import { whyNotRestarted } from '../requests/counters.ts';
-import { requestsOf, upgradeOf } from '../requests/requests.ts';
+import { upgradeOf } from '../requests/requests.ts';
+import { requestsOf } from '../store/ledger.ts';
 import { decide, type Decision, holdsIn, pendingWipe, wipeFor } from './decision.ts';
 import { dueRestart, dueUpgrade, IN_USE, MAY_BE_IN_USE } from './due.ts';
-import { findingOf, isLifted, lasting, lossOf, OWN_RESTART, passing } from './gate.ts';
+import { findingOf } from './gate.ts';
+import { isLifted, lasting, passing } from './holds.ts';
+import { lossOf } from './losses.ts';
+import { OWN_RESTART } from './turns.ts';
 import { stuckBehind } from './restart-steps.ts';
 
 /** The holds of the machine's next boot, of its installer and of its restart. The one to show comes first. */

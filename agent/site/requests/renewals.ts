@@ -5,7 +5,8 @@
 import { isFinished, liveNodeOf } from '../boxes/health.ts';
 import { newId } from '../boxes/identity.ts';
 import type { Seat, View } from '../boxes/view.ts';
-import { endRequest, requestsOf, restartOf } from './requests.ts';
+import { requestsOf } from '../store/ledger.ts';
+import { endRequest, restartOf } from './requests.ts';
 
 const DAY_MS = 86_400_000;
 const RESTART_MS = 60 * DAY_MS;

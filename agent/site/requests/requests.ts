@@ -4,7 +4,15 @@ import { sharesMac } from '../../lib/mac.ts';
 import { hasSlots } from '../boxes/health.ts';
 import { boxOf, newBox, newId } from '../boxes/identity.ts';
 import { withEnded } from '../boxes/records.ts';
-import type { Box, Ledger, Request, RestartRequest, UpgradeRequest, WipeRequest } from '../store/ledger.ts';
+import {
+  type Box,
+  type Ledger,
+  type Request,
+  requestsOf,
+  type RestartRequest,
+  type UpgradeRequest,
+  type WipeRequest,
+} from '../store/ledger.ts';
 
 /** Who asks, and when. */
 export type Asker = Pick<WipeRequest, 'by' | 'at' | 'inherited' | 'command'>;
@@ -18,9 +26,6 @@ export const isRetirement = ({ kind }: Pick<Request, 'kind'>): boolean =>
 /** In place or by a reinstall. */
 export const isUpgrade = (request: { id: string; upgrade?: number } | undefined): boolean =>
   request?.upgrade !== undefined;
-
-export const requestsOf = ({ requests }: Ledger, box: Box): readonly Request[] =>
-  requests.with(`box ${box.id}`);
 
 export const wipeOf = (ledger: Ledger, box: Box): WipeRequest | undefined =>
   requestsOf(ledger, box).find(isWipe);

@@ -17,16 +17,17 @@ import { headline } from '../boxes/timeline.ts';
 import type { Seat, View } from '../boxes/view.ts';
 import { describeTarget } from '../installer/disks.ts';
 import { decide, phaseOf } from '../operations/decision.ts';
-import { dataOf, unkeptVolumes } from '../operations/gate.ts';
+import { dataOf, unkeptVolumes } from '../operations/losses.ts';
 import type { Machines } from '../operations/machines.ts';
 import { FAILURE, failureOf, wantedBy } from '../operations/upgrades.ts';
 import { waitsOf } from '../operations/waits.ts';
 import { mayShareReport } from '../plan/quotes.ts';
 import { refOf } from '../plan/settings.ts';
-import { isRetirement, orderOf, requestsOf, wipeOf, wipeOfMachine } from '../requests/requests.ts';
+import { isRetirement, orderOf, wipeOf, wipeOfMachine } from '../requests/requests.ts';
 import type { Step } from '../store/steps.ts';
 import type { Store } from '../store/store.ts';
 import { shownHealth, warningsOf } from '../operations/warnings.ts';
+import { requestsOf } from '../store/ledger.ts';
 
 interface Source {
   machines: Machines;

@@ -202,6 +202,9 @@ type Name = keyof Rows;
 /** The last two groups of a UUID, which are the same in either byte order. */
 export const uuidTerm = (uuid: string): string => `uuid ${uuid.slice(-17)}`;
 
+export const requestsOf = ({ requests }: Ledger, { id }: Box): readonly Request[] =>
+  requests.with(`box ${id}`);
+
 const SCHEMAS: { [N in Name]: Schema<Rows[N]> } = {
   boxes: {
     key: ({ id }) => id,
