@@ -1,20 +1,18 @@
 import { basename } from 'node:path/posix';
-import type { Asset, StoredFile } from '../api/asset.ts';
 import type { Link } from '../api/link.ts';
 import { ARCHES } from '../api/platform.ts';
 import { IN_PIECES } from '../assets/pieces.ts';
 import { messageOf } from '../lib/errors.ts';
 import type { Ipv4 } from '../lib/ipv4.ts';
 import type { Mac } from '../lib/mac.ts';
-import { isToInspect, type Adopt, subjectOf } from '../site/operations/answers.ts';
+import { type Adopt, isToInspect, subjectOf } from '../site/operations/answers.ts';
 import type { ActiveMachine } from '../site/boxes/machine-index.ts';
 import type { Ticket } from '../site/operations/tickets.ts';
 import { seatOf } from '../site/boxes/identity.ts';
 import { BIOS_DISK_FINDER, biosDiskFinder } from '../site/plan/render/bios-disk.ts';
-import { K3S_INSTALL_SCRIPT } from '../site/plan/render/k3s.ts';
-import { renderFile, renderK3sInstall, renderScripts } from '../site/plan/render/machine.ts';
+import { renderScripts } from '../site/plan/render/machine.ts';
 import { type BootPath, hideTokens, parseBootPath, RESTART_POLL } from '../site/plan/render/paths.ts';
-import { archOf, imageFiles, imageId, namedAssetField, type Plan, redact } from '../api/plan.ts';
+import { archOf, imageId, type Plan, redact } from '../api/plan.ts';
 import { hasSecrets, withPrivateQuote } from '../site/plan/quotes.ts';
 import type { BootFile, BootSite, FileBoot, FileRequest } from './contract.ts';
 import { installerAsset, installerScripts, installerSource } from './installer.ts';
@@ -22,6 +20,7 @@ import { jobOf } from './jobs.ts';
 import type { BootMethod, BootSource } from './methods/method.ts';
 import { BOOT_METHODS, firstAnswer } from './methods/methods.ts';
 import { takeReports } from './reports.ts';
+import { grantedFile, imageFile, k3sFile, stored } from './ticket-files.ts';
 import { withIpxeOnVlans } from './uefi-vlan.ts';
 
 type Under<T extends BootPath['under']> = Extract<BootPath, { under: T }>;
@@ -30,21 +29,10 @@ const LOADER_NAME = /\.(efi|k*pxe|0)$/;
 
 const unrecorded = (): void => undefined;
 
-/** A probe is not recorded, so a whole image sent to one could wipe a disk without counting as an attempt. */
-function withheld(): never {
-  throw new Error('a probe does not get the end of an image');
-}
-
 /** Answers TFTP and HTTP. */
 export function fileBoot(site: BootSite, hooks?: { adopt: Adopt }): FileBoot {
   const { machines } = site;
   const { timeline, stalls, deliveries, clients } = machines;
-
-  function stored(asset: Asset): StoredFile {
-    const file = site.assets.file(asset);
-    if (!file) throw new Error(`${asset.name} is no longer in the asset store`);
-    return file;
-  }
 
   /** What tells the disk that pxelet's installer last wrote from the box's other disks. */
   function installedAt(active: ActiveMachine): string | undefined {
@@ -108,7 +96,7 @@ export function fileBoot(site: BootSite, hooks?: { adopt: Adopt }): FileBoot {
       stalls.expect(machine.name, { after: 'installer' });
       timeline.add(machine.name, 'fetched', `fetched the installer's ${asset.name}`);
     };
-    return { content: stored(asset), beforeLastByte: sent };
+    return { content: stored(site, asset), beforeLastByte: sent };
   }
 
   /** For a box that no PXE lists. */
@@ -121,7 +109,7 @@ export function fileBoot(site: BootSite, hooks?: { adopt: Adopt }): FileBoot {
     const text =
       BOOT_METHODS.some(({ script }) => script === file) &&
       installerScripts(site, mac, link, arch, 'auto')[file];
-    const content = text ? Buffer.from(text) : asset && stored(asset);
+    const content = text ? Buffer.from(text) : asset && stored(site, asset);
     return content && { content, beforeLastByte: unrecorded };
   }
 
@@ -135,26 +123,7 @@ export function fileBoot(site: BootSite, hooks?: { adopt: Adopt }): FileBoot {
       });
       timeline.add(machine.name, 'loader', `fetched ${file}`);
     };
-    return asset && { content: stored(asset), beforeLastByte: sent };
-  }
-
-  function imageFile(ticket: Ticket, [image, name]: string[], probe = false): BootFile | undefined {
-    const file = imageFiles(ticket.plan.spec).find((candidate) => candidate.name === name);
-    const asset = file && image === imageId(ticket.plan.assets) && ticket.plan.assets[file.field];
-    if (!asset || deliveries.blockedReason(ticket)) return undefined;
-    if (probe) return { content: stored(asset), beforeLastByte: withheld };
-    stalls.clear(ticket.active.machine.name);
-    return {
-      content: stored(asset),
-      beforeLastByte: () => deliveries.commit(ticket, file.name),
-      share: deliveries.writes(ticket) ? site.store.share : undefined,
-    };
-  }
-
-  function k3sFile({ plan, active }: Ticket, field: string): BootFile | undefined {
-    const asset = /^(k3s|agent)\./.test(field) ? plan.assets[field] : undefined;
-    const fetched = (): void => timeline.add(active.machine.name, 'fetched', `fetched ${asset?.name}`);
-    return asset && { content: stored(asset), beforeLastByte: fetched };
+    return asset && { content: stored(site, asset), beforeLastByte: sent };
   }
 
   /** The installer's own files, and the pieces of a disk image. They hold no token, and a machine checks their digests. */
@@ -165,36 +134,6 @@ export function fileBoot(site: BootSite, hooks?: { adopt: Adopt }): FileBoot {
     const isPublic = asset && (piece === undefined || asset.name.endsWith(IN_PIECES));
     const content = isPublic ? site.assets.file(asset, piece) : undefined;
     return content && { content, beforeLastByte: unrecorded };
-  }
-
-  function granted(ticket: Ticket, { area, rest }: Under<'token'>, link: Link): BootFile | undefined {
-    const fetched = (what: string) => () =>
-      timeline.add(ticket.active.machine.name, 'fetched', `fetched ${what}`);
-    if (area === 'boot' && rest.length === 2) return imageFile(ticket, rest);
-    if (area === 'files') {
-      const text = renderFile(subjectOf(site, ticket, link), rest.join('/'));
-      return text === undefined
-        ? undefined
-        : { content: Buffer.from(text), beforeLastByte: fetched(rest.join('/')) };
-    }
-    if (area === 'k3s' && ticket.plan.spec.k3s?.binary && !ticket.plan.spec.image) {
-      const name = rest.join('/');
-      if (name === K3S_INSTALL_SCRIPT) {
-        const content = Buffer.from(renderK3sInstall(subjectOf(site, ticket, link)));
-        return { content, beforeLastByte: fetched('the script that installs k3s') };
-      }
-      return k3sFile(ticket, name);
-    }
-    const [key = '', ...segments] = rest;
-    const asset = area === 'assets' ? ticket.plan.assets[namedAssetField(key)] : undefined;
-    if (!asset?.folder) {
-      return asset?.name === segments.join('/')
-        ? { content: stored(asset), beforeLastByte: fetched(asset.name) }
-        : undefined;
-    }
-    // An installer fetches thousands of files from a package mirror. The same text makes them one timeline step.
-    const content = site.assets.file(asset, segments.join('/'));
-    return content && { content, beforeLastByte: fetched(`from the folder ${key}`) };
   }
 
   /** Puts a missing or failing file on the machine's timeline. A path may come from a template of the `plan`. */
@@ -240,7 +179,7 @@ export function fileBoot(site: BootSite, hooks?: { adopt: Adopt }): FileBoot {
       return undefined;
     }
     const shown = [asked.area, ...asked.rest.slice(asked.area === 'job' ? 1 : 0)].join('/');
-    return traced(name, shown, () => granted(ticket, asked, link), ticket.plan);
+    return traced(name, shown, () => grantedFile(site, ticket, asked, link), ticket.plan);
   }
 
   function underMac(asked: Under<'mac'>, { link, client }: FileRequest): BootFile | undefined {
@@ -276,7 +215,7 @@ export function fileBoot(site: BootSite, hooks?: { adopt: Adopt }): FileBoot {
       if (job) {
         const { ticket, area, rest } = job;
         const open = (): BootFile | undefined =>
-          area === 'k3s' ? k3sFile(ticket, rest.join('/')) : undefined;
+          area === 'k3s' ? k3sFile(site, ticket, rest.join('/')) : undefined;
         return traced(ticket.active.machine.name, [area, ...rest].join('/'), open, ticket.plan);
       }
       if (asked.under === 'node') return undefined;
@@ -289,7 +228,7 @@ export function fileBoot(site: BootSite, hooks?: { adopt: Adopt }): FileBoot {
       }
       if (asked.under === 'probed-image') {
         const ticket = machines.redeem(asked.name, asked.token);
-        return ticket && imageFile(ticket, asked.rest, true);
+        return ticket && imageFile(site, ticket, asked.rest, true);
       }
       if (asked.under === 'token') return underToken(asked, link);
       const { host } = site.networks.factsOf(link);
