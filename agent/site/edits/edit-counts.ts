@@ -15,8 +15,11 @@ import type { Store } from '../store/store.ts';
 export type Edits = Record<string, number>;
 /** One edit, as `TERM NUMBER`. A value from before failover has none. */
 export type Dot = string | undefined;
-/** `power`: whether `pxelet power off` keeps a machine off. Its dot ends in `on` or `off`. */
-export type Kind = 'pxes' | 'secrets' | 'power';
+/**
+ * A Secret's copy from the hub is counted apart from the site's value, since neither replaces the other.
+ * `power`: whether `pxelet power off` keeps a machine off. Its dot ends in `on` or `off`.
+ */
+export type Kind = 'pxes' | 'secrets' | 'hubSecrets' | 'power';
 
 /** The last edit of one of a PXE's extras, which may have removed it. */
 export interface ExtraEdit {
@@ -84,16 +87,17 @@ export function countEdits(store: Store, signal: AbortSignal): void {
     names.flatMap((name) => store.pxes.get(name) ?? []).filter(({ deleted }) => !deleted);
   const isKeptOff = (name: string): boolean => store.boxes.with(name).some(({ keptOff }) => keptOff);
 
-  store.onCommit(({ pxes, pins, secrets, machines }) => {
+  store.onCommit(({ pxes, pins, secrets, ownSecrets, hubSecrets, machines }) => {
     const edited = [...pxes].filter((name) => store.pxes.sourceOf(name) === 'site');
     const switched = [...machines].filter((name) => isKeptOff(name) !== isOff(dotOf(store, 'power', name)));
-    if (edited.length + switched.length + pins.size + secrets.size > 0)
+    if (edited.length + switched.length + pins.size + ownSecrets.size + hubSecrets.size > 0)
       store.transaction(() => {
         const number = (editsOf(store)[term] ?? 0) + 1;
         const dot = `${term} ${number}`;
         addEdits(store, { [term]: number });
         for (const name of edited) store.facts.set(`edited.pxes.${name}`, dot);
-        for (const name of secrets) store.facts.set(`edited.secrets.${name}`, dot);
+        for (const name of ownSecrets) store.facts.set(`edited.secrets.${name}`, dot);
+        for (const name of hubSecrets) store.facts.set(`edited.hubSecrets.${name}`, dot);
         for (const name of switched)
           store.facts.set(`edited.power.${name}`, `${dot} ${isKeptOff(name) ? 'off' : 'on'}`);
         for (const pxe of living([...edited, ...pins])) markExtras(store, pxe, dot);

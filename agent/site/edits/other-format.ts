@@ -54,6 +54,14 @@ function carryEdits(snapshot: Buffer, store: Store, clock: Clock, log: Log): voi
       if (!deleted) store.pxes.save(name, spec, 'site', metadata);
       else if (known) store.pxes.bury(name, spec, 'site');
     }
+    for (const name of store.secrets.names()) {
+      const [was, now] = [store.secrets, secrets].map((each) => each.originOf(name)?.source);
+      const isGone = now === undefined || (now === 'hub' && was !== 'hub');
+      // A store that was emptied during the trial lacks the Secret too, but has never had its values.
+      const values = Object.values(store.secrets.get(name) ?? {});
+      if (isGone && values.every((value) => secrets.formerValues().includes(value)))
+        store.secrets.delete(name);
+    }
     for (const name of secrets.names()) {
       const data = secrets.originOf(name)?.source === 'site' && secrets.get(name);
       if (data && !same(data, store.secrets.get(name))) store.secrets.saveLocal(name, data);

@@ -49,6 +49,8 @@ interface HeldPxe extends Pick<StoredPxe, 'name' | 'spec' | 'deleted'> {
 interface HeldSecret {
   name: string;
   dot: Dot;
+  /** When the hub's copy was last read or deleted. */
+  hubDot?: Dot;
   /** Of the value in use. A peer still has its own, and the hub's is in use only where the site has none. */
   source: SecretOrigin['source'];
   data?: Record<string, string>;
@@ -81,6 +83,7 @@ const mergedInto = ({ facts }: Store, name: string): MergedRevision[] =>
 
 export function holdingsOf(store: Store): Holdings {
   const { pxes, secrets, rivals } = store;
+  const editedSecrets = [...editedNames(store, 'secrets'), ...editedNames(store, 'hubSecrets')];
   return {
     ...heldBoxes(store),
     origin: originOf(store),
@@ -95,9 +98,10 @@ export function holdingsOf(store: Store): Holdings {
       extraEdits: extraEditsOf(store, pxe.name),
       rivals: rivals.of('pxes', pxe.name),
     })),
-    secrets: [...new Set([...secrets.names(), ...editedNames(store, 'secrets')])].map((name) => ({
+    secrets: [...new Set([...secrets.names(), ...editedSecrets])].map((name) => ({
       name,
       dot: dotOf(store, 'secrets', name),
+      hubDot: dotOf(store, 'hubSecrets', name),
       source: secrets.originOf(name)?.source ?? 'site',
       data: secrets.get(name),
       rivals: rivals.of('secrets', name),
@@ -146,9 +150,7 @@ export function mergeHoldings(site: Merger, theirs: Holdings): string[] {
   const comparison = compare(store, theirs);
   const { isNews, isLater } = comparison;
   const pxes = theirs.pxes.filter(({ name, dot }) => isNews(dot, dotOf(store, 'pxes', name)));
-  const secrets = theirs.secrets.filter(
-    ({ name, dot, source }) => source !== 'cluster' && isNews(dot, dotOf(store, 'secrets', name)),
-  );
+  const secrets = theirs.secrets.filter(({ name, dot }) => isNews(dot, dotOf(store, 'secrets', name)));
   // A peer's edit comes from that peer again, but its files would have to be downloaded.
   const needsAssets = ({ name, history, extraEdits }: HeldPxe): boolean =>
     !store.pxes.history(name).some((revision) => idOf(revision) === history.at(-1)) ||
@@ -162,6 +164,7 @@ export function mergeHoldings(site: Merger, theirs: Holdings): string[] {
       for (const kind of ['pxes', 'secrets'] as const)
         for (const { name, rivals } of theirs[kind]) mergeRivals(store, kind, name, rivals, theirs.edits);
       for (const secret of secrets) mergeSecret(comparison, secret);
+      for (const secret of theirs.secrets) mergeHubCopy(comparison, secret);
       store.secrets.addFormerValues(unknownSecrets(store, theirs));
       if (theirs.pxes.some(needsAssets)) mergeAssets(store, theirs);
       for (const pxe of pxes) mergePxe(comparison, pxe);
@@ -197,14 +200,29 @@ function mergeRivals(store: Store, kind: RivalKind, name: string, theirs: Rival[
   store.rivals.set(kind, name, withRivals(open, unseen));
 }
 
-/** A deletion loses against a value that it had not seen. */
+/** Merges the value from the site or the cluster. A deletion loses against a value that it had not seen. */
 function mergeSecret({ store, isLater, contest }: Comparison, theirs: HeldSecret): void {
-  const [{ name }, data] = [theirs, theirs.source === 'site' ? theirs.data : undefined];
-  const ours = store.secrets.get(name);
-  if (ours && !isLater(dotOf(store, 'secrets', name))) {
+  const [{ name, dot }, data] = [theirs, theirs.source === 'hub' ? undefined : theirs.data];
+  const source = store.secrets.originOf(name)?.source;
+  const ours = source === 'hub' ? undefined : store.secrets.get(name);
+  const hasSeenOurs = isLater(dotOf(store, 'secrets', name));
+  // The cluster's value comes from the cluster again, but would not replace the site's by itself.
+  if (theirs.source === 'cluster' && !(source === 'site' && hasSeenOurs)) return;
+  if (ours && !hasSeenOurs) {
     if (data && !same(data, ours)) contest('secrets', name, [{ path: ['secrets', name], theirs: data }]);
-  } else if (data) store.secrets.saveLocal(name, data);
-  else if (store.secrets.originOf(name)?.source === 'site') store.secrets.delete(name);
+    return;
+  }
+  if (data) store.secrets.saveLocal(name, data);
+  else if (ours) store.secrets.delete(name);
+  // It stays their edit, so that an agent which has seen it there can replace or delete it here.
+  if (dot) store.afterCommit(() => store.facts.set(`edited.secrets.${name}`, dot));
+}
+
+/** Only a deletion is merged, since a new version comes from the hub again. */
+function mergeHubCopy({ store, isNews, isLater }: Comparison, { name, hubDot, data }: HeldSecret): void {
+  const ours = dotOf(store, 'hubSecrets', name);
+  const isDeleted = !data && isNews(hubDot, ours) && isLater(ours);
+  if (isDeleted && store.secrets.originOf(name)?.source === 'hub') store.secrets.delete(name);
 }
 
 /** The other agent may have given these values to a node, whose journal may quote them. */

@@ -18,7 +18,7 @@ export type Fact =
   | 'shares'
   /** Under failover: how many edits of each agent's terms this store has, and which one last changed each thing. */
   | 'edits'
-  | `edited.${'pxes' | 'secrets' | 'extras' | 'power'}.${string}`
+  | `edited.${'pxes' | 'secrets' | 'hubSecrets' | 'extras' | 'power'}.${string}`
   /** Under failover: the last revisions of a PXE that were merged in from other agents. */
   | `merged.${string}`
   /** Under failover: other agents' values that are in conflict with this store's. */

@@ -90,6 +90,13 @@ export function secretStore(db: Database, transactions: Transactions, facts: Fac
     addFormerValues(Object.values(parse(before) ?? {}).filter((value) => !staying.includes(value)));
   }
 
+  function announce(layer: 'ownSecrets' | 'hubSecrets', name: string): void {
+    transactions.run(() => {
+      transactions.announce(layer, name);
+      transactions.announce('secrets', name);
+    });
+  }
+
   function update(name: string, change: Partial<Row>): boolean {
     const before = rowOf(name);
     const after = { ...before, ...change };
@@ -99,7 +106,8 @@ export function secretStore(db: Database, transactions: Transactions, facts: Fac
       `INSERT OR REPLACE INTO secrets (name, ${COLUMNS.join()}) VALUES (:name, :${COLUMNS.join(', :')})`,
     ).run({ name, ...after });
     const changed = digestOf(before.data) !== digestOf(after.data);
-    if (changed || before.cluster_data !== after.cluster_data) transactions.announce('secrets', name);
+    if (changed) announce('ownSecrets', name);
+    else if (before.cluster_data !== after.cluster_data) transactions.announce('secrets', name);
     return changed;
   }
 
@@ -126,7 +134,7 @@ export function secretStore(db: Database, transactions: Transactions, facts: Fac
       keepReplaced(fromHub.get(name)?.data ?? null, JSON.stringify(copy.data));
       const texts = [copy.data, [...seen, id].slice(-VERSIONS_KEPT)].map((value) => JSON.stringify(value));
       db.prepare('INSERT OR REPLACE INTO hub_secrets VALUES (?, ?, ?, ?)').run(name, copy.version, ...texts);
-      transactions.announce('secrets', name);
+      announce('hubSecrets', name);
     },
     saveLocal(name, given) {
       const data = JSON.stringify(given);
@@ -154,13 +162,13 @@ export function secretStore(db: Database, transactions: Transactions, facts: Fac
       if (theirs !== null) update(name, take === 'cluster' ? agreedOn(theirs) : { cluster_data: null });
     },
     delete(name) {
+      if (inUse(name) === null) return false;
       keepReplaced(inUse(name), null);
       // The site's own goes first, which lets the hub's copy through.
-      const found = ['secrets', 'hub_secrets'].some(
-        (table) => db.prepare(`DELETE FROM ${table} WHERE name = ? AND data NOT NULL`).run(name).changes > 0,
-      );
-      transactions.announce('secrets', name);
-      return found;
+      const isOwn = rowOf(name).data !== null;
+      db.prepare(`DELETE FROM ${isOwn ? 'secrets' : 'hub_secrets'} WHERE name = ?`).run(name);
+      announce(isOwn ? 'ownSecrets' : 'hubSecrets', name);
+      return true;
     },
   };
 }

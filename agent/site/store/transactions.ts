@@ -9,6 +9,9 @@ export interface Changes {
   /** PXEs whose pins changed. */
   pins: Set<string>;
   secrets: Set<string>;
+  /** Of those: the ones whose value from the site or the cluster changed, and the ones whose copy from the hub did. */
+  ownSecrets: Set<string>;
+  hubSecrets: Set<string>;
   /** Machines whose box, request, operation or Node changed. */
   machines: Set<string>;
   facts: Set<string>;
@@ -36,6 +39,8 @@ const noChanges = (): Changes => ({
   pxes: new Set(),
   pins: new Set(),
   secrets: new Set(),
+  ownSecrets: new Set(),
+  hubSecrets: new Set(),
   machines: new Set(),
   facts: new Set(),
 });

@@ -39,12 +39,13 @@ test('after a fallback the older agent has the edits and installs of the trial, 
   const site = await startImageSite();
   const { stateDir } = site;
   const boxes = [1, 2].map((n) => boxOf(site, { sda: disk() }, macOf(n)));
-  await site.apply(imagePxe());
+  await site.apply(secret('old', { pin: '0000' }), imagePxe());
   await site.site().planner.settled();
   await boxes[0].install();
   await site.restart(() => writeFileSync(olderStorePath(stateDir), readSnapshot(storePath(stateDir))!));
 
   const machines = [machine(1, { reinstall: 1 }), machine(2)];
+  site.ask().deleteSecret('old');
   await site.apply(secret('till', { pin: '1234' }), imagePxe({ machines, secrets: ['till'] }));
   await site.site().planner.settled();
   for (const box of boxes) await box.install();
@@ -55,6 +56,7 @@ test('after a fallback the older agent has the edits and installs of the trial, 
 
   expect(site.ask().pxes()[0].spec.machines).toEqual(machines);
   expect(site.site().store.secrets.get('till')).toEqual({ pin: '1234' });
+  expect(site.site().store.secrets.get('old')).toBeUndefined();
   for (const box of boxes) expect(await box.next()).toMatch(/^restart /);
   expect(setAsideFolders(stateDir, 'replaced')).toHaveLength(1);
 });
