@@ -1,4 +1,5 @@
 /** `pxelet confirm`: a person lifts what holds a request back. */
+import { isDeepStrictEqual as same } from 'node:util';
 import type { Hold } from '../../api/machine.ts';
 import { machineEntries, type MachineEntry, type RawSpec } from '../../api/spec.ts';
 import { groupBy } from '../../lib/collections.ts';
@@ -7,6 +8,7 @@ import type { Seat } from '../boxes/view.ts';
 import { isCaution, lift, liftable, waitsOf } from '../operations/waits.ts';
 import { askFirstInstall } from '../requests/commands.ts';
 import type { Site } from '../site.ts';
+import { unservedMachine } from '../status/unserved.ts';
 import type { StoredPxe } from '../store/pxes.ts';
 import { boxesToConfirm, confirmAdoption, confirmedBox } from './confirm-adoption.ts';
 import { commitEdits, requirePxe } from './edits.ts';
@@ -71,8 +73,7 @@ async function confirmIn(site: Site, pxe: StoredPxe, choices: Map<string, Choice
     seatsOf(view, machines.index().byPxe.get(pxe.name)).filter(({ active }) =>
       choices.has(active.machine.name),
     );
-  // A machine without an install that only one side lists is a conflict. Confirming it keeps it.
-  const oneSided = site
+  const ofEntries = site
     .conflicts(pxe)
     .filter(
       ({ path: [field, name = '', rest] }) =>
@@ -81,6 +82,12 @@ async function confirmIn(site: Site, pxe: StoredPxe, choices: Map<string, Choice
         choices.has(name) &&
         formerBoxes(store, name).length === 0,
     );
+  // A machine without an install that only one side lists is a conflict. Confirming it keeps it.
+  const oneSided = [...groupBy(ofEntries, ({ path }) => path[1]).values()].flatMap((sides) => {
+    const entries = sides.flatMap(({ ours, theirs }) => [ours, theirs]).filter(Boolean);
+    // Only `pxelet resolve` chooses between two entries.
+    return entries.every((entry) => same(entry, entries[0])) ? sides : [];
+  });
   const [settled] = oneSided.length
     ? await settleConflicts(site, pxe, oneSided, ({ ours }) => ours === undefined)
     : [];
@@ -108,6 +115,12 @@ async function confirmIn(site: Site, pxe: StoredPxe, choices: Map<string, Choice
       .slice(0, 1)
       .map(({ message }) => ({ machine: seat.active.machine.name, reason: message })),
   );
+  for (const machine of choices.keys()) {
+    const { listed, byName } = machines.index();
+    const reason =
+      !listed.has(machine) && !byName.has(machine) && unservedMachine(site, machine)?.status.waiting;
+    if (reason) waits.push({ machine, reason });
+  }
   return results.map((result) => ({
     ...{ ...result, change: settled?.change ?? result.change, waits },
     ...(notes.length > 0 && { notes }),

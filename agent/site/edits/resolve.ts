@@ -35,26 +35,21 @@ export function resolve(
   field?: string,
 ): Promise<EditResult[]> {
   const pxe = requirePxe(site, name);
-  return settleConflicts(
-    site,
-    pxe,
-    chooseConflicts(name, site.conflicts(pxe), take, field),
-    () => take !== 'site',
-  );
+  const named = chooseConflicts(name, site.conflicts(pxe), take, field);
+  // The peers' values are taken, or else one agent's. Those of further agents stay in conflict with the result.
+  const chosen = named.filter(({ rival }) => take === 'site' || rival?.merge === named[0]?.rival?.merge);
+  return settleConflicts(site, pxe, chosen, () => take !== 'site');
 }
 
 /** Choosing a side asks for no install, so an order that follows from it still waits for unread peers. */
 export function settleConflicts(
   site: Site,
   pxe: StoredPxe,
-  named: PeerConflict[],
+  chosen: PeerConflict[],
   takesPeer: (conflict: PeerConflict) => boolean,
 ): Promise<EditResult[]> {
   const { store } = site;
   const { name } = pxe;
-  // The peers' values are taken, or else one agent's. Those of further agents stay in conflict with the result.
-  const side = named.find(takesPeer)?.rival?.merge;
-  const chosen = named.filter((conflict) => !takesPeer(conflict) || conflict.rival?.merge === side);
   const taken = chosen.filter((conflict) => !secretOf(conflict) && takesPeer(conflict));
   const withTaken = (fields: RawSpec, conflicts: PeerConflict[]): RawSpec =>
     conflicts.reduce((result, { path, theirs }) => setField(result, path, theirs), fields);

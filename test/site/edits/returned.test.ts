@@ -133,6 +133,63 @@ test("the deletion of the site's own Secret is carried when it uncovers the hub'
   expect(other.rivals.of('secrets', 'login')).toEqual([]);
 });
 
+// `site=x` is `pxelet apply`. `hub=x` and `cluster=x` are reads of a new version at that peer.
+function play(agent: ReturnType<typeof agentOn>, steps: string) {
+  for (const [step, password] of steps.split(' ').map((each) => each.split('='))) {
+    const copy = { version: password, data: { password } };
+    if (step === 'site') agent.secrets.saveLocal('login', copy.data);
+    if (step === 'hub') agent.secrets.saveFromHub('login', copy);
+    if (step === 'cluster') agent.secrets.saveFromCluster('login', copy);
+    if (step === 'delete') agent.secrets.delete('login');
+  }
+  return agent;
+}
+
+test.each([
+  ['site=a', 'delete', 'hub=b', 'b'],
+  ['hub=a site=b', 'delete', 'hub=c', 'c'],
+  ['hub=a site=b', 'site=c', 'hub=d', 'c'],
+  ['hub=a', 'site=b', 'hub=c', 'b'],
+  ['hub=a', 'delete', 'hub=b', 'b'],
+  ['hub=a', 'delete', '', undefined],
+  ['hub=a site=b', 'delete delete', '', undefined],
+  ['cluster=a', 'delete', '', undefined],
+  ['cluster=a', 'delete', 'cluster=b', 'b'],
+  ['cluster=a site=b', 'delete cluster=a', '', 'a'],
+])(
+  'a Secret with the history "%s", then "%s" on one agent and "%s" on the other, ends as on a single agent',
+  (shared, edit, read, password) => {
+    const single = play(agentOn(), `${shared} ${edit} ${read}`);
+    expect(single.secrets.get('login')?.password).toBe(password);
+    for (const role of ['returns', 'is active']) {
+      const editor = play(agentOn(), shared);
+      const reader = play(editor.copy(), read);
+      play(editor, edit);
+      const [active, returned] = role === 'returns' ? [reader, editor] : [editor, reader];
+      active.merge(returned);
+      // A peer's version comes from that peer again.
+      if (active === editor) play(active, read);
+      expect(
+        [active.secrets.get('login'), active.secrets.originOf('login'), active.rivals.of('secrets', 'login')],
+        `the editor ${role}`,
+      ).toEqual([single.secrets.get('login'), single.secrets.originOf('login'), []]);
+    }
+  },
+);
+
+test("a Secret's deletion is carried past a conflict with the cluster that began meanwhile", () => {
+  const [dead, active] = twoAgents();
+  play(active, 'cluster=a').merge(play(dead, 'delete'));
+  expect(play(active, 'cluster=a').secrets.get('login')).toEqual({ password: 'a' });
+});
+
+test("a Secret's deletion is carried if the active agent has the deleted value from a merge", () => {
+  const [author, active] = twoAgents();
+  active.merge(play(author, 'site=a'));
+  active.merge(play(author, 'delete'));
+  expect(active.secrets.names()).toEqual([]);
+});
+
 test('a conflict outlasts a further merge, and stays settled whichever store has settled it', () => {
   const [first, second] = twoAgents();
   const third = second.copy();
@@ -284,6 +341,41 @@ test.each([
     ]);
   },
 );
+
+/** The active agent removes node-2 and node-3, and each of the others gives one of them a var meanwhile. */
+async function withDisputedMachines(...edited: number[]) {
+  const listing = (at: number, vars = {}) =>
+    pxe({ machines: [1, 2, 3].map((n) => machine(n, n === at ? { vars } : {})) });
+  const active = await startSite(WITH_CLUSTER, counting);
+  await active.apply(listing(0));
+  const others = await Promise.all(edited.map((_, at) => standbyOf(active, `agent-${at}`)));
+  await active.apply(pxe());
+  for (const [at, other] of others.entries()) {
+    await other.apply(listing(edited[at], { by: `agent-${at}` }));
+    await mergeInto(active, other);
+  }
+  return active;
+}
+
+test('one "confirm" keeps the machines that two returned agents list', async () => {
+  const active = await withDisputedMachines(2, 3);
+  await active.ask().confirm(['node-2', 'node-3']);
+  expect([active.ask().pxes()[0].spec.machines, active.ask().conflicts()]).toMatchObject([
+    [machine(1), machine(2), machine(3)],
+    [],
+  ]);
+});
+
+test('"confirm" drops neither of two entries for one machine, and says that it is in conflict', async () => {
+  const active = await withDisputedMachines(2, 2);
+  const [{ waits }] = await active.ask().confirm(['node-2']);
+  expect(waits).toEqual([{ machine: 'node-2', reason: expect.stringContaining('pxelet get conflicts') }]);
+  expect(active.ask().conflicts()).toHaveLength(2);
+
+  await active.ask().resolve('workers', 'cluster');
+  await active.ask().confirm(['node-2']);
+  expect(active.ask().conflicts()).toMatchObject([{ peerValue: expect.stringContaining('agent-1') }]);
+});
 
 test('a rollback to the earlier file at a path is carried', async () => {
   const active = await startSite({}, counting);
