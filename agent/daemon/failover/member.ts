@@ -158,7 +158,7 @@ export async function startMember(initial: Config, log: Log, options: StartOptio
       ? {
           ...{ agent: identity, namespace, hasLease: holdsLease() },
           generation: generationOf(situation().store.epochs),
-          pin: active?.agent && active.term?.pin,
+          pin: active?.agent && active.term?.pin(),
         }
       : undefined;
   await Promise.all([

@@ -32,8 +32,8 @@ interface Parts {
 }
 
 export interface Standbys {
-  /** From now on commits wait for it, because it is about to get a copy with the present epoch. */
-  join(agent: string): void;
+  /** From now on commits wait for it, because it is about to get a copy with the present epoch. Not if `admit` throws. */
+  join(agent: string, admit?: () => void): void;
   /** It has this version, and asks for the next. Throws if it has been dropped. */
   asks(agent: string, version: number, assets: string | undefined): void;
   answered(agent: string, bytes: number): void;
@@ -67,11 +67,13 @@ export function createStandbys(parts: Parts): Standbys {
   const allHave = (wanted: number): boolean =>
     [...standbys.values()].every(({ version }) => version >= wanted);
   const isNamed = (): boolean => epoch === undefined || epoch.id === parts.leaseEpoch();
+  const inStep = (): string[] => [...standbys].flatMap(([agent, { version }]) => (version >= 0 ? agent : []));
 
   return {
-    join(agent) {
+    join(agent, admit) {
       if (standbys.size >= LIMITS.standbys && !standbys.has(agent))
         throw new Error(`an agent has at most ${LIMITS.standbys} standbys`);
+      admit?.();
       standbys.set(agent, { version: -1, dueMs: clock.monotonic() + ACK_MS });
     },
     asks(agent, version, assets) {
@@ -93,8 +95,7 @@ export function createStandbys(parts: Parts): Standbys {
     },
     epochDue: () => (epoch && !isNamed() && allHave(epoch.version) ? epoch.id : undefined),
     have: (version, holdsLease) => allHave(version) && (!holdsLease || (!hasDropped && isNamed())),
-    inStep: () => [...standbys].flatMap(([agent, { version }]) => (version >= 0 ? agent : [])),
-    ready: (assets) =>
-      [...standbys].flatMap(([agent, one]) => (one.version >= 0 && one.assets === assets ? agent : [])),
+    inStep,
+    ready: (assets) => inStep().filter((agent) => standbys.get(agent)?.assets === assets),
   };
 }

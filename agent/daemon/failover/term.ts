@@ -6,7 +6,7 @@ import type { Concern } from '../../api/verdict.ts';
 import { openBlobs } from '../../assets/blobs.ts';
 import { systemClock as clock } from '../../lib/clock.ts';
 import { createEmitter, nextEvent } from '../../lib/emitter.ts';
-import { messageOf } from '../../lib/errors.ts';
+import { isDiskFault, messageOf } from '../../lib/errors.ts';
 import { isSameJson } from '../../lib/json.ts';
 import type { Log } from '../../lib/log.ts';
 import type { LeaseKeeper } from '../../peers/cluster/lease-keeper.ts';
@@ -34,6 +34,7 @@ export const CONTROL = '/control';
 const LOOK_MS = 250;
 /** How long a standby is waited for after it was last ready. */
 const CATCH_UP_MS = 60_000;
+const UNWRITABLE = 'the active agent cannot write its store';
 
 /** What a standby sends before its first copy. */
 export interface Joining extends Holdings {
@@ -44,7 +45,7 @@ export interface Joining extends Holdings {
 export interface ActiveTerm extends Term {
   store: Store;
   /** Names the key that standbys are to use. */
-  pin: string | undefined;
+  pin(): string | undefined;
   /** False if the Lease names an epoch that the store lacks. */
   isCurrent(): boolean;
   epochDue(): string | undefined;
@@ -80,14 +81,16 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
   /** The epoch that the store was fenced for. */
   const forgiven = parts.isFenced ? [leaseEpoch() ?? []].flat() : [];
   let [hub, hubVersion] = [readHubFiles(config), 0];
-  let isWritable = true;
+  let [isWritable, isRecorded] = [true, false];
+  let pin: string | undefined;
+  /** DHCP reads it for each new client, so `advance` keeps it up to date. */
+  let allInStep = share.others().length === 0;
   let successorSeenMs = serversOf(store).length > 1 ? clock.monotonic() : -Infinity;
 
-  function writing<T>(work: () => T): T | undefined {
+  function writing(work: () => void): void {
     try {
-      const result = work();
+      work();
       isWritable = true;
-      return result;
     } catch (error) {
       if (isWritable)
         log.error(
@@ -95,7 +98,6 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
           'cannot write the store, so this agent acts as if it had no Lease',
         );
       isWritable = false;
-      return undefined;
     }
   }
 
@@ -107,6 +109,7 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
   const standbys = createStandbys({
     ...{ clock, version, leaseEpoch },
     beginEpoch() {
+      if (!isRecorded) recordTerm();
       const generation = generationOf([...epochsOf(store), leaseEpoch() ?? '']) + 1;
       const id = `${generation}-${randomBytes(8).toString('hex')}`;
       facts.set('epochs', [leaseEpoch() ?? [], id].flat().join(' '));
@@ -116,14 +119,18 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
 
   countEdits(store, signal);
   keeper.onRound(news.emit, signal);
-  const pin = writing(() =>
+  writing(recordTerm);
+
+  function recordTerm(): void {
+    // First, since an agent whose disk takes no writes needs a standby to hand over to.
+    pin = createAgentKeys(facts).current().pin;
     store.transaction(() => {
       facts.set('servedBy', identity);
       noteExtras(store);
       facts.set('displacedBy.cluster', undefined);
-      return createAgentKeys(facts).current().pin;
-    }),
-  );
+    });
+    isRecorded = true;
+  }
 
   function hostsAway(): string[] {
     const present = standbys.inStep().map(hostOf);
@@ -139,9 +146,13 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
   }
 
   function advance(): void {
-    const dropped = writing(() => standbys.review(hasLease())) ?? [];
-    for (const agent of dropped)
-      log.warn({ standby: hostOf(agent) }, 'a standby has timed out, and is dropped until it joins again');
+    writing(() => {
+      for (const agent of standbys.review(hasLease()))
+        log.warn({ standby: hostOf(agent) }, 'a standby has timed out, and is dropped until it joins again');
+      if (hasLease() && standbys.have(version(), true) && hostsAway().length === 0)
+        share.rebalance(standbys.inStep().map(hostOf));
+    });
+    allInStep = hostsAway().length === 0;
     if (holdsLease() && standbys.epochDue()) keeper.wake();
     news.emit();
   }
@@ -168,11 +179,11 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
     const merged = mergeHoldings(site, holdings);
     await repeatForget(site, holdings);
     // The first copy replaces the standby's store, which may be the only one with these leases.
-    if (!(await learnLeases?.(holdings.leases))) throw new Error('the active agent cannot write its store');
+    if (!(await learnLeases?.(holdings.leases))) throw new Error(UNWRITABLE);
     if (format < STORE_VERSION)
       throw new Error('the active agent runs a newer pxelet, whose store this one cannot open');
-    standbys.join(agent);
-    share.admit(hostOf(agent), holdings.shares);
+    standbys.join(agent, () => share.admit(hostOf(agent), holdings.shares));
+    allInStep = false;
     log.info({ standby: hostOf(agent), merged: merged.slice(0, 20) }, 'a standby has joined');
   }
 
@@ -213,13 +224,14 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
   }
 
   return {
-    ...{ store, pin, holdsLease, replicated, successors, concerns },
+    ...{ store, holdsLease, replicated, successors, concerns },
+    pin: () => pin,
     expectsSuccessor: () => clock.monotonic() - successorSeenMs < CATCH_UP_MS,
     handOver: parts.handOver,
     withShared: () => config,
     dhcp: {
       replicated,
-      allInStep: () => hostsAway().length === 0,
+      allInStep: () => allInStep,
       isOwn: (address) => share.has(address),
       onOthersLeases: (learn) => void (learnLeases = learn),
     },
@@ -240,9 +252,12 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
       return (request, response) => {
         if (request.url?.startsWith(`${CONTROL}/`))
           return control(Object.assign(request, { url: request.url.slice(CONTROL.length) }), response);
-        answer(agent, request, response).catch((error: unknown) =>
-          response.headersSent ? response.destroy() : response.writeHead(409).end(messageOf(error)),
-        );
+        answer(agent, request, response).catch((error: unknown) => {
+          // The standby shows this, and must not seem to speak of its own disk.
+          const why = isDiskFault(error) ? `${UNWRITABLE} (${messageOf(error)})` : messageOf(error);
+          if (response.headersSent) response.destroy();
+          else response.writeHead(409).end(why);
+        });
       };
     },
   };

@@ -189,6 +189,60 @@ test('an agent that takes over with an old store learns who was given a part of 
   expect(owners.map(({ length }) => length)).toEqual(Array(32).fill(1));
 });
 
+test('no two stores claim a part, wherever the evening out of the shares is cut short', () => {
+  let moved = 0;
+  for (let seed = 1; seed <= 40; seed++) {
+    const dice = createDice(seed);
+    const agents = [...'abcdefgh'].map((host) => ({ host, facts: scratchLedger().facts }));
+    let [active] = agents;
+    let standbys: typeof agents = [];
+    const share = () => ownShare(active.facts, active.host);
+    const copyTo = ({ facts }: typeof active) => facts.set('shares', active.facts.get('shares'));
+    const hasCopy = ({ facts }: typeof active) => facts.get('shares') === active.facts.get('shares');
+
+    function join(agent: typeof active) {
+      if (agent === active || standbys.includes(agent)) return;
+      share().admit(agent.host, sharesOf(agent.facts));
+      standbys.push(agent);
+    }
+    function rebalance() {
+      const hosts = standbys.map(({ host }) => host);
+      const isWhole = share()
+        .others()
+        .every((host) => hosts.includes(host));
+      if (!isWhole || !standbys.every(hasCopy)) return;
+      share().rebalance(hosts);
+      if (!standbys.every(hasCopy)) moved++;
+    }
+    function cutPower() {
+      [active, standbys] = [dice.pick(agents.filter(({ facts }) => facts.get('shares'))), []];
+    }
+
+    join(agents[1]);
+    for (let step = 0; step < 60; step++) {
+      if (dice.chance(0.2)) cutPower();
+      for (const agent of agents) if (dice.chance(0.5)) join(agent);
+      for (const agent of standbys) if (dice.chance(0.8)) copyTo(agent);
+      rebalance();
+      const claimed = agents.flatMap(({ host, facts }) =>
+        sharesOf(facts).flatMap(([owner], part) => (owner === host ? part : [])),
+      );
+      if (new Set(claimed).size < claimed.length) expect.fail(`seed ${seed}, step ${step}`);
+    }
+  }
+  expect(moved).toBeGreaterThan(100);
+});
+
+test('a part that its owner gave away without knowing that it was vacant stays given', () => {
+  const [ofA, ofB] = [scratchLedger().facts, scratchLedger().facts];
+  ofB.set('shares', JSON.stringify(Array(32).fill(['b', 0])));
+  ownShare(ofB, 'b').admit('c', []);
+  const given = sharesOf(ofB);
+  ofA.set('shares', JSON.stringify(given.map(([host, moves]) => [host === 'c' ? '' : host, moves])));
+  ownShare(ofA, 'a').admit('b', given);
+  expect(sharesOf(ofA)).toEqual(given);
+});
+
 test('the share of a host is taken over once it has been gone for the whole wait', () => {
   const share = ownShare(scratchLedger().facts, 'a');
   for (const host of ['b', 'c']) share.admit(host, []);
