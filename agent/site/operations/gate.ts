@@ -398,8 +398,13 @@ function isBroken(view: View, seat: Seat): boolean {
 const isKnownBroken = (view: View, seat: Seat): boolean =>
   isBroken(view, seat) && (isFinished(seat.box.system) || !mayRun(seat.box.system));
 
+const OWN_HALT = 'own halt';
+
 /** Each halt needs a confirmation of its own. */
-export const ownHaltId = ({ sinceMs }: Operation): string => `own halt ${sinceMs}`;
+export const ownHaltId = ({ sinceMs }: Operation): string => `${OWN_HALT} ${sinceMs}`;
+
+/** The rule Halt also holds a machine for another's halt, so only the id tells the two apart. */
+export const isOwnHalt = ({ id = '' }: Hold): boolean => id.startsWith(OWN_HALT);
 
 const halt: Rule = (view, subject) => {
   const own = view.ledger.operations.get(subject.box.id);
