@@ -28,6 +28,7 @@ import { chooseConflicts } from '../../site/edits/resolve.ts';
 import { retire } from '../../site/edits/retire.ts';
 import { pendingWipes, upgradesIn, type Wipe, wipesOfMachines } from '../../site/edits/wipes.ts';
 import { fieldPath, setField } from '../../site/merge/fields.ts';
+import { isOwnHalt } from '../../site/operations/gate.ts';
 import type { PxeView } from '../../site/status/views.ts';
 import { hubEditor } from './editor.ts';
 import { type Calls, readsOf } from './reads.ts';
@@ -103,7 +104,7 @@ function editsOf(client: KubeClient, copy: SiteCopy, user: string): Edits {
       const { holds = [] } = statusOf(machine) ?? {};
       // From the hub, only a higher counter retries a halted install, so its pending request is ignored.
       const { requests } = facts.view.ledger;
-      if (holds.some(({ rule, id }) => rule === 'Disk' || id?.startsWith('own halt')))
+      if (holds.some((hold) => hold.rule === 'Disk' || isOwnHalt(hold)))
         for (const { id } of requests.with(machine)) requests.delete(id);
       return onSite.reinstall(machine);
     },

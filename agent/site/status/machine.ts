@@ -17,13 +17,13 @@ import { headline } from '../boxes/timeline.ts';
 import type { Seat, View } from '../boxes/view.ts';
 import { describeTarget } from '../installer/disks.ts';
 import { decide, phaseOf } from '../operations/decision.ts';
-import { dataOf, unkeptVolumes } from '../operations/gate.ts';
+import { dataOf, isOwnHalt, unkeptVolumes } from '../operations/gate.ts';
 import type { Machines } from '../operations/machines.ts';
 import { FAILURE, failureOf, wantedBy } from '../operations/upgrades.ts';
 import { waitsOf } from '../operations/waits.ts';
 import { mayShareReport } from '../plan/quotes.ts';
 import { refOf } from '../plan/settings.ts';
-import { isRetirement, orderOf, requestsOf, wipeOf, wipeOfMachine } from '../requests/requests.ts';
+import { isRetirement, orderOf, requestsOf, upgradeOf, wipeOf, wipeOfMachine } from '../requests/requests.ts';
 import type { Step } from '../store/steps.ts';
 import type { Store } from '../store/store.ts';
 import { shownHealth, warningsOf } from '../operations/warnings.ts';
@@ -52,6 +52,13 @@ const INSTALLED: Record<Phase, Finding> = {
 
 function summarize({ at, kind, message }: Step): NonNullable<MachineStatus['lastStep']> {
   return { at: new Date(at).toISOString(), kind, message: headline(message) };
+}
+
+/** A cancellation adds no step, so the last step of a cancelled upgrade would read as if that went on. */
+function lastStepOf(store: Store, { box }: Seat, step: Step): MachineStatus['lastStep'] {
+  const summary = summarize(step);
+  const isCancelled = step.kind === 'upgrading' && !upgradeOf(store, box);
+  return isCancelled ? { ...summary, message: `${summary.message}, but the upgrade was cancelled` } : summary;
 }
 
 /** The parts of a status that a lost store is refilled from. */
@@ -126,7 +133,7 @@ export function machineStatus(source: Source, active: ActiveMachine): MachineSta
   const holds: Hold[] = waitsOf(view, seat, decision);
   const [stall, step] = [machines.stalls.of(name, boot !== 'disk'), machines.timeline.last(name)];
   const wipe = boot === 'disk' ? askedWipe(store, seat) : undefined;
-  const hold = holds.find(({ id = '' }) => !id.startsWith('own halt') && !id.startsWith(FAILURE));
+  const hold = holds.find((each) => !isOwnHalt(each) && !each.id?.startsWith(FAILURE));
   const halted = failure?.reason ?? operation?.halt?.reason;
   return {
     phase,
@@ -154,7 +161,7 @@ export function machineStatus(source: Source, active: ActiveMachine): MachineSta
     halted,
     hardware: store.hardware.of(macs),
     stall,
-    lastStep: step && summarize(step),
+    lastStep: step && lastStepOf(store, seat, step),
     ...((phase === 'Failed' || stall || failure) && diagnosisOf(source, seat)),
     ...recordsStatus(store, active.machine),
   };
