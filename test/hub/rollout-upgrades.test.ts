@@ -6,9 +6,9 @@ import { readSite } from '../../agent/hub/remote/site-copy.ts';
 import { listSites } from '../../agent/hub/sites.ts';
 import { eventually } from '../lab/eventually.ts';
 import { freePort } from '../lab/process.ts';
-import { SSH_KEY } from '../site/lone-agent.ts';
+import { machine, SSH_KEY } from '../site/lone-agent.ts';
 import { type LocalHub, notice, startLocalHub } from './sites-in-process.ts';
-import { imageOf, startSlotFleet } from './slot-sites.ts';
+import { addSlotSite, imageOf, rolloutOf, startSlotFleet } from './slot-sites.ts';
 
 const KEYS = '/root/.ssh/authorized_keys';
 const WITH_KEY = { sshKeys: [SSH_KEY] };
@@ -63,6 +63,25 @@ test('a new key goes wave by wave with no wipe, a fallback halts it, and undo us
   });
   expect([canary.files()[KEYS], later.files()[KEYS]]).toEqual([undefined, undefined]);
   expect([canary.staged.length, later.staged.length]).toEqual(staged);
+});
+
+test('undo names no server that has only staged the revision, and its status says that the upgrade was cancelled', async () => {
+  const site = await addSlotSite(hub, 'staged-1', 'staged', 'canary', ['AB'], {
+    machines: [machine(1, { role: 'server', address: '198.51.100.11' })],
+    k3s: { binary: { path: 'k3s' } },
+    agent: { package: { path: 'agent.tar' } },
+    install: { window: { start: '0 0 29 2 *', duration: '1m' } },
+  });
+  const reported = () => readSite(hub.admin, site.name);
+  const says = (pattern: RegExp) =>
+    eventually(async () => expect((await reported()).machines[0].status.lastStep!.message).toMatch(pattern));
+  // The rollout notes the image that it replaces, so the hub must know that first.
+  await eventually(async () => expect((await reported()).pxes[0].status.image.wanted).toBeDefined());
+  await rolloutOf(hub, 'staged').roll(imageOf('v2', WITH_KEY));
+  await says(/^has staged the system \w+$/);
+
+  expect(await undoRollout(hub.admin, 'staged')).toMatchObject({ wipes: [], upgrades: [] });
+  await says(/^has staged the system \w+, but the upgrade was cancelled$/);
 });
 
 test('settings wipe no Plain machine, not even one that was spared an image, and each preview tells the layouts apart', async () => {

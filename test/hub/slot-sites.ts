@@ -1,8 +1,10 @@
 /** Sites of a hub whose machines pxelet's installer has written, and whose node services are played over real TLS. */
+import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished } from 'vitest';
 import { ROLLOUTS } from '../../agent/api/rollout.ts';
+import { packAgent } from '../../agent/assets/agent-package.ts';
 import { enrollSite } from '../../agent/hub/enroll.ts';
 import { hubAdapter } from '../../agent/peers/hub/adapter.ts';
 import { runPeer } from '../../agent/peers/peer.ts';
@@ -28,6 +30,9 @@ let images: Promise<string> | undefined;
 async function makeImages() {
   const folder = tempDir('images');
   for (const image of ['v1', 'v2']) await smallImage(join(folder, image), FOR_SLOTS);
+  const k3s = join(folder, 'k3s');
+  await writeFile(k3s, '#!/bin/sh\n');
+  await writeFile(join(folder, 'agent.tar'), packAgent([['pxelet-installer/amd64/initrd', k3s]]));
   return folder;
 }
 
@@ -50,7 +55,15 @@ function playNode(...of: Parameters<typeof nodeOf>) {
   return node;
 }
 
-async function addSite(hub: LocalHub, name: string, fleet: string, ring: string, layouts: Layout[]) {
+/** `own` is laid over the site's PXE. */
+export async function addSlotSite(
+  hub: LocalHub,
+  name: string,
+  fleet: string,
+  ring: string,
+  layouts: Layout[],
+  own = {},
+) {
   await enrollSite(hub.admin, name, { fleet, ring });
   const assetDirs = [await (images ??= makeImages())];
   const config = {
@@ -64,7 +77,7 @@ async function addSite(hub: LocalHub, name: string, fleet: string, ring: string,
   });
   onTestFinished(agent.stop);
   const machines = layouts.map((_, index) => machine(index + 1));
-  await agent.apply({ ...pxe({}, fleet), spec: { ...imageOf('v1'), machines } });
+  await agent.apply({ ...pxe({}, fleet), spec: { ...imageOf('v1'), machines, ...own } });
   await eventually(() => expect(agent.ready(fleet).status).toBe('True'));
 
   const reach = { port: agent.port, efi: true };
@@ -76,11 +89,8 @@ async function addSite(hub: LocalHub, name: string, fleet: string, ring: string,
   return { ...agent, name, nodes, spec: () => agent.site().store.pxes.get(fleet)!.spec };
 }
 
-/** A site for each list of layouts, and their rollout, which is complete with the image v1. The first site is the canary. */
-export async function startSlotFleet(hub: LocalHub, name: string, ...layouts: Layout[][]) {
-  const sites = await Promise.all(
-    layouts.map((ofSite, n) => addSite(hub, `${name}-${n + 1}`, name, n ? 'rest' : 'canary', ofSite)),
-  );
+/** Runs the controller for the rollout `name`, which `roll` creates. */
+export function rolloutOf(hub: LocalHub, name: string) {
   const base = { sites: { matchLabels: { fleet: name } }, upgrade: true, waves: [CANARY, { percent: 100 }] };
   const roll = (template: object, more = {}) =>
     hub.admin.apply({ ...ROLLOUTS, metadata: { name }, spec: { ...base, template, ...more } });
@@ -91,6 +101,15 @@ export async function startSlotFleet(hub: LocalHub, name: string, ...layouts: La
     });
   onTestFinished(async () => void (await hub.admin.delete({ ...ROLLOUTS, name })));
   hub.control();
+  return { roll, until };
+}
+
+/** A site for each list of layouts, and their rollout, which is complete with the image v1. The first site is the canary. */
+export async function startSlotFleet(hub: LocalHub, name: string, ...layouts: Layout[][]) {
+  const sites = await Promise.all(
+    layouts.map((ofSite, n) => addSlotSite(hub, `${name}-${n + 1}`, name, n ? 'rest' : 'canary', ofSite)),
+  );
+  const { roll, until } = rolloutOf(hub, name);
   await roll(imageOf('v1'));
   await until({ phase: 'Complete', sites: { done: sites.length } });
   return { sites, roll, until };

@@ -1,12 +1,15 @@
 /** Tells which machines the undo of a rollout would wipe or upgrade in place, by the rollout's own writes and each site's own rule. */
+import { isDeepStrictEqual as same } from 'node:util';
 import pLimit from 'p-limit';
 import type { KubeObject } from '../../api/object.ts';
+import { AGENT_FIELD } from '../../api/plan.ts';
 import { type RolloutSpec, selects } from '../../api/rollout.ts';
 import { type RawSpec, upgradeCounter } from '../../api/spec.ts';
 import type { PxeStatus } from '../../api/status.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { NAMESPACES, PXES } from '../../kube/kinds.ts';
 import { type InPlace, previewChange, type Wipe } from '../../site/edits/wipes.ts';
+import { getField } from '../../site/merge/fields.ts';
 import { machineReport } from '../reports.ts';
 import type { Undo } from '../rollout/history.ts';
 import { isRaised, markReport } from '../rollout/mark.ts';
@@ -72,7 +75,8 @@ function previewAt(copy: SiteCopy, name: string, { spec, image, onlyFor, owesSet
   const upgrade = Math.max(upgradeCounter(stored), ...reports.map((report) => report.upgrade)) + 1;
   const { wipes, upgrades = [] } = previewChange(reportedFacts(copy), name, { ...spec, upgrade });
   const installs = new Map(machines.map(({ metadata, status }) => [metadata.name, status.install]));
-  const settings = settingsOf(spec);
+  const keepsAgent = same(getField(spec, ['agent', 'package']), getField(stored, ['agent', 'package']));
+  const settings = settingsOf(spec, keepsAgent ? machines[0]?.spec.assets?.[AGENT_FIELD] : undefined);
   const lacksImage = ({ machine }: InPlace): boolean => !image || installs.get(machine)?.image !== image;
   const lacksSystem = (one: InPlace): boolean =>
     lacksImage(one) || installs.get(one.machine)?.settings !== settings.get(one.machine)?.settings;
