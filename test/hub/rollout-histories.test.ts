@@ -1,5 +1,6 @@
 /** Histories in which a rollout must not wipe a disk, pass a wave or wait for ever. The API server and the agents are real. */
 import { beforeAll, expect, onTestFinished, test } from 'vitest';
+import { ROLLOUTS, rolloutSpec } from '../../agent/api/rollout.ts';
 import { createEffects } from '../../agent/daemon/effects.ts';
 import { resumeRollout, undoRollout } from '../../agent/hub/rollout/actions.ts';
 import { createSwitches } from '../../agent/power/switches.ts';
@@ -53,6 +54,39 @@ test('undo disarms the second wave at once, while the canary has yet to go back'
   expect([imagesAt(sites), later.boot()]).toEqual([['v1', 'v1'], false]);
   await until({ phase: 'Complete', sites: { done: 2 } });
   expect(wipesAt(sites)).toEqual(['v1,v2,v1', 'v1']);
+});
+
+test.each([
+  ['client', []],
+  ['server', ['--server-side', '--force-conflicts']],
+])('after an undo, a %s-side "kubectl apply" keeps nothing that the file lacks', async (side, flags) => {
+  const name = `${side}-side`;
+  const { until } = await startFleet(hub, name, 1);
+  const sites = { matchLabels: { fleet: name } };
+  const apply = (spec: object) =>
+    hub.api.kubectl(
+      ['apply', ...flags, '-f', '-'],
+      JSON.stringify({ ...ROLLOUTS, metadata: { name }, spec: { sites, ...spec } }),
+    );
+  const stored = async () => (await hub.admin.get({ ...ROLLOUTS, name }))!.spec;
+  const fromUrl = (digit: string) => ({
+    template: { boot: { kernel: { url: 'http://127.0.0.1:1/kernel', sha256: digit.repeat(64) } } },
+  });
+  const first = {
+    template: { boot: bootOf('v1'), vars: { colour: 'red' } },
+    overrides: [{ sites, spec: { vars: { size: 'large' } } }],
+    upgrade: true,
+  };
+  const stop = hub.control();
+  await apply(first);
+  await until({ phase: 'Complete' });
+  await stop();
+
+  await apply(fromUrl('2'));
+  await undo(name);
+  expect(await stored()).toMatchObject(first);
+  await apply(fromUrl('3'));
+  expect(rolloutSpec.parse(await stored())).toEqual(rolloutSpec.parse({ sites, ...fromUrl('3') }));
 });
 
 test('a halt and another image disarm every site, also one that has left the selector, and resume asks again', async () => {

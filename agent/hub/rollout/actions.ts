@@ -4,6 +4,8 @@ import { type KubeObject, refOf } from '../../api/object.ts';
 import { ROLLOUTS, rolloutSpec, type RolloutStatus } from '../../api/rollout.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { isStatus } from '../../kube/errors.ts';
+import { type Operation, pointer } from '../../kube/json-patch.ts';
+import { isRecord, parseJson } from '../../lib/json.ts';
 import type { Preview } from '../remote/undo-preview.ts';
 import { planResume, planUndo, type Undo } from './history.ts';
 
@@ -55,6 +57,21 @@ export async function resumeRollout(
   return outcome;
 }
 
+const LAST_APPLIED = 'kubectl.kubernetes.io/last-applied-configuration';
+
+/**
+ * `kubectl apply` removes only the fields that it has applied before, so it would keep the restored ones beside those of
+ * the next edit. This records them as applied. A server-side apply by kubectl then takes them over too.
+ */
+function recordAsApplied({ metadata: { name, annotations } }: Rollout, restored: object): Operation {
+  const last = parseJson(annotations?.[LAST_APPLIED]);
+  const applied = isRecord(last) ? last : { ...ROLLOUTS, metadata: { name }, spec: {} };
+  const value = JSON.stringify({ ...applied, spec: { ...(applied.spec as object), ...restored } });
+  return annotations
+    ? { op: 'add', path: pointer('/metadata/annotations', LAST_APPLIED), value }
+    : { op: 'add', path: '/metadata/annotations', value: { [LAST_APPLIED]: value } };
+}
+
 export async function undoRollout(
   client: KubeClient,
   name: string,
@@ -85,6 +102,7 @@ export async function undoRollout(
   await client.patch(refOf(rollout), [
     { op: 'test', path: '/metadata/generation', value: generation },
     { op: 'replace', path: '/spec', value: spec },
+    recordAsApplied(fresh, earlier),
   ]);
   return { revision, ...preview };
 }
