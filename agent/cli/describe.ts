@@ -7,7 +7,7 @@ import { parseMac } from '../lib/mac.ts';
 import { formatSize } from '../lib/units.ts';
 import { type Caller, callerOf, getPxe } from './shared/client.ts';
 import { examples } from './shared/options.ts';
-import { type Cell, print, table, time } from './shared/output.ts';
+import { type Cell, print, stateOf, table, time } from './shared/output.ts';
 
 export function describeCommand(parent: Command): void {
   parent
@@ -56,7 +56,7 @@ async function describeMachine(client: Caller, name: string): Promise<void> {
   if (box) {
     fields({
       MAC: box.mac,
-      Phase: 'Discovered',
+      State: 'Discovered',
       Firmware: `${box.arch}, ${box.firmware}`,
       ...(box.adoption && { Waiting: describeAdoption(box.mac, box.adoption) }),
     });
@@ -75,7 +75,7 @@ async function describeMachine(client: Caller, name: string): Promise<void> {
     PXE: spec.image ? `${spec.pxe} (policy ${spec.policy}, ${spec.arch}, image ${spec.image})` : spec.pxe,
     MACs: spec.macs.join(', '),
     Address: spec.address,
-    Phase: status.phase,
+    State: stateOf(status),
     'Next boot': status.nextBoot,
     Healthy: health && `${health.status}: ${health.message}`,
     'Up to date': current && `${current.status}: ${current.message}`,
@@ -165,6 +165,6 @@ async function describePxe(client: Caller, name: string): Promise<void> {
   );
   section(
     'Machines',
-    machines.map(({ metadata, status }) => [metadata.name, status.phase, summaryOf(status) ?? '']),
+    machines.map(({ metadata, status }) => [metadata.name, stateOf(status), summaryOf(status) ?? '']),
   );
 }

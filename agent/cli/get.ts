@@ -7,7 +7,18 @@ import type { Operations } from '../daemon/admin/operations.ts';
 import { formatDuration } from '../lib/units.ts';
 import { type Caller, callerOf } from './shared/client.ts';
 import { examples, type Format, outputOption } from './shared/options.ts';
-import { age, type Cell, print, printAs, printList, size, table, time, warn } from './shared/output.ts';
+import {
+  age,
+  type Cell,
+  print,
+  printAs,
+  printList,
+  size,
+  stateOf,
+  table,
+  time,
+  warn,
+} from './shared/output.ts';
 import { percentOf } from './shared/progress.ts';
 
 type Kind =
@@ -40,7 +51,7 @@ const COLUMNS: { [K in Kind]: Record<string, (item: Item<K>) => Cell> } = {
     PXE: ({ spec }) => spec.pxe,
     MAC: ({ spec }) => spec.macs.join(','),
     ADDRESS: ({ spec }) => spec.address,
-    PHASE: ({ status }) => status.phase,
+    STATE: ({ status }) => stateOf(status),
     'UP TO DATE': ({ status }) => upToDateOf(status)?.status,
     STATUS: ({ status }) => summaryOf(status)?.slice(0, 240),
   },

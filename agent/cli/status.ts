@@ -7,7 +7,16 @@ import type { PeerView } from '../site/status/views.ts';
 import type { ReportedStatus } from '../hub/remote/reads.ts';
 import { callerOf } from './shared/client.ts';
 import { examples, type Format, outputOption } from './shared/options.ts';
-import { age, type Cell, describeCounts, print, printAs, table, time } from './shared/output.ts';
+import {
+  age,
+  type Cell,
+  describeCounts,
+  describeMachineCounts,
+  print,
+  printAs,
+  table,
+  time,
+} from './shared/output.ts';
 
 export function statusCommand(parent: Command): void {
   parent
@@ -58,10 +67,10 @@ function describe(status: AgentStatus | ReportedStatus): string {
     `  ${sentenceOf(concern)}`,
     ...(concern.fix ? [`    -> ${concern.fix}`] : []),
   ]);
-  const pxes = status.pxes.flatMap(({ name, machines: { total, ...phases }, conditions, ...pxe }) => [
+  const pxes = status.pxes.flatMap(({ name, machines, conditions, ...pxe }) => [
     [
       name,
-      `${'revision' in pxe ? `revision ${String(pxe.revision)}, ` : ''}${counted(total, 'machine')}${total ? `: ${describeCounts(phases)}` : ''}`,
+      `${'revision' in pxe ? `revision ${String(pxe.revision)}, ` : ''}${counted(machines.total, 'machine')}${machines.total ? `: ${describeMachineCounts(machines)}` : ''}`,
     ],
     ...conditions
       .filter((each) => each.status === 'False')

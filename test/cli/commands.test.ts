@@ -195,7 +195,7 @@ test('events follows a boot, describe tells it, and status counts a malformed pa
   await host.run(['curl', '-fsS', `http://127.0.0.1:${agent.httpPort}/525400abcd01/boot.ipxe`]);
   await eventually(() => expect(events.output()).toMatch(/node-1 +script +fetched boot.ipxe/));
   expect(await agent.cli(['describe', 'machine', '52-54-00-ab-cd-01'])).toMatch(
-    /Phase: +Pending[^]*Timeline:\n.*script/,
+    /State: +Pending[^]*Timeline:\n.*script/,
   );
   await host.run(['bash', '-c', 'printf x >/dev/udp/127.0.0.1/69']);
   await eventually(async () => expect(await agent.cli(['status'])).toMatch(/tftp +1 malformed/));

@@ -127,6 +127,13 @@ test("a Node's own message, its disk pressure and the agent's slow clock are nam
   const sites = await local.run([...PXELET, 'hub', 'sites', '-o', 'json', '--kubeconfig', users.alice]);
   for (const text of [await at('status'), doctor.stdout, sites, sitePage, await agent.cli(['status'])])
     for (const cause of causes) expect(text).toContain(cause);
+  // Its phase is still Ready.
+  for (const view of ['get machines', 'describe machine node-1', 'describe pxe workers', 'status'])
+    await eventually(async () => {
+      const text = await at(view);
+      expect(text).toMatch(/ Unhealthy\b|1 installed, 1 unhealthy/);
+      expect(text).not.toMatch(/(node-1 .*|State:) {2}Ready\b|1 ready/);
+    });
   expect(doctor).toMatchObject({
     code: 1,
     stdout: expect.stringMatching(/^FAULT +clock .*\n +-> set the clock/m),

@@ -9,7 +9,7 @@ import { listSites, type SiteSummary } from '../../hub/sites.ts';
 import { formatDuration } from '../../lib/units.ts';
 import { hubClock, type HubOptions, kubeconfigOption, withHub } from '../shared/hub.ts';
 import { examples, type Format, outputOption } from '../shared/options.ts';
-import { type Cell, describeCounts, print, printList, size, table, warn } from '../shared/output.ts';
+import { type Cell, describeMachineCounts, print, printList, size, table, warn } from '../shared/output.ts';
 import { SYSTEM_HEADINGS, systemRow } from './systems.ts';
 
 type Fleet = FleetStatus & { name: string };
@@ -66,8 +66,8 @@ function describe(fleets: Fleet[]): string {
       ? [table([['PXE', ...headings], ...rows]) + (omitted ? `\nand ${omitted} more` : '')]
       : [];
   }
-  const phases = ({ total, ...counts }: Fleet['machines']): string =>
-    [total, describeCounts(counts)].filter((part) => part !== '').join(': ');
+  const phases = (counts: Fleet['machines']): string =>
+    [counts.total, describeMachineCounts(counts)].filter((part) => part !== '').join(': ');
 
   return [
     section(['SITES', 'CONNECTED', 'SILENT', 'CONFLICT', 'FAILING', 'MACHINES'], ({ sites, machines }) => [

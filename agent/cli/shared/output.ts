@@ -1,3 +1,6 @@
+import type { MachineStatus } from '../../api/machine.ts';
+import type { PxeStatus } from '../../api/status.ts';
+import { troubleOf } from '../../api/verdict.ts';
 import { isoSeconds } from '../../lib/clock.ts';
 import { toYaml } from '../../lib/input/documents.ts';
 import { formatDuration } from '../../lib/units.ts';
@@ -33,6 +36,15 @@ export const describeCounts = (counts: Record<string, number | undefined>): stri
   Object.entries(counts)
     .flatMap(([key, count]) => (count ? `${count} ${key}` : []))
     .join(', ');
+
+/** A machine that goes down keeps the phase Ready. So its trouble is shown in place of the phase, as on the pages. */
+export const stateOf = (status: MachineStatus): string => troubleOf(status)?.state ?? status.phase;
+
+/** For the same reason, the phase Ready counts as installed while any machine is unhealthy. */
+export function describeMachineCounts({ total, ...counts }: PxeStatus['machines']): string {
+  const { installed, ready, unhealthy } = counts;
+  return describeCounts(unhealthy ? { ...counts, installed: installed + ready, ready: 0 } : counts);
+}
 
 export function table(rows: Cell[][], indent = ''): string {
   const texts = rows.map((row) => row.map((cell) => String(cell ?? '-').replace(/\s+/g, ' ')));
