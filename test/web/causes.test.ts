@@ -58,7 +58,7 @@ test('a machine that waits for a disk hint needs a person', async () => {
   await agent.serving();
   const second = { 'disk.sda.sectors': 1_000_215_216, 'disk.sda.sectorSize': 512, 'disk.sda.stamp': '' };
   await boxes.reportHardware(macOf(3), 'PC-3', second);
-  await says('#headline', /needs a look[^]*1 machine waiting for a person: node-3 \(.*disk/);
+  await says('#headline', /needs attention[^]*1 machine waiting for a person: node-3 \(.*disk/);
 });
 
 test('a machine that is refused a boot needs a person', async () => {

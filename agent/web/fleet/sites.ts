@@ -45,20 +45,20 @@ const MAX_CONCERNS = 3;
 /** In the order of the list. A silent site usually has only lost its uplink, so it comes after the known faults. */
 const STATES = {
   'May not boot': 'bad',
-  'Needs a look': 'warn',
+  'Needs attention': 'warn',
   Silent: 'warn',
   Changing: 'busy',
   'Not set up': 'idle',
-  Well: 'good',
+  Healthy: 'good',
 } satisfies Record<string, Tone>;
 type State = keyof typeof STATES;
 
 const BY_LEVEL: Record<Verdict['level'], State> = {
   outage: 'May not boot',
-  fault: 'Needs a look',
-  warning: 'Needs a look',
+  fault: 'Needs attention',
+  warning: 'Needs attention',
   notice: 'Changing',
-  well: 'Well',
+  well: 'Healthy',
 };
 
 const stateOf = ({ connected, lastSeen, verdict }: SiteRow): State =>
@@ -103,14 +103,14 @@ function siteRow(site: SiteRow, matched: Content, now: number): Markup {
 
 function headline(sites: SiteRow[], rollouts: RolloutRow[]): { title: string; main: Markup } {
   const count = (state: State): number => sites.filter((site) => stateOf(site) === state).length;
-  const [down, ill] = [count('May not boot'), count('Needs a look')];
+  const [down, ill] = [count('May not boot'), count('Needs attention')];
   const [silent, changing] = [count('Silent'), count('Changing')];
   const halted = rollouts.filter(({ phase }) => phase === 'Halted' || phase === 'Invalid');
   const troubled = down + ill + silent;
   function verdict(): [Tone, string] {
     const share = `${figure(troubled)} of ${counted(sites.length, 'site')}`;
-    if (troubled) return [down ? 'bad' : 'warn', `${share} ${troubled === 1 ? 'needs' : 'need'} a look`];
-    if (halted.length) return ['warn', 'A rollout needs a look'];
+    if (troubled) return [down ? 'bad' : 'warn', `${share} ${troubled === 1 ? 'needs' : 'need'} attention`];
+    if (halted.length) return ['warn', 'A rollout needs attention'];
     if (changing) return ['busy', 'Changes are under way'];
     return sites.length ? ['good', 'All is well'] : ['idle', 'No site yet'];
   }
@@ -120,7 +120,7 @@ function headline(sites: SiteRow[], rollouts: RolloutRow[]): { title: string; ma
     markup`<li class="${STATES[state]}"><b><a href="${linkTo({ state })}">${counted(sites, 'site')} ${what}</a></b></li>`;
   const lines = [
     line('May not boot', down, 'where machines may not boot'),
-    line('Needs a look', ill, 'serving, with a problem'),
+    line('Needs attention', ill, 'serving, with a problem'),
     line('Silent', silent, 'silent'),
     halted.map(
       ({ name, message }) =>

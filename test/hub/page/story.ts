@@ -49,8 +49,8 @@ export function helpdeskStory(size: number) {
     page.on('console', (message) => complaints.push(message.text()));
     await says(page, '#headline', new RegExp(`All is well[^]*at ${figure(size)} sites`));
     await world.setNode('node-2', 'Unknown', `Kubelet stopped posting node status. ${MARKUP}`);
-    await says(page, '#headline h1', `1 of ${figure(size)} sites needs a look`);
-    await says(page, '#rows > :first-child', /store-0042[^]*Needs a look[^]*node-2[^]*not Ready/);
+    await says(page, '#headline h1', `1 of ${figure(size)} sites needs attention`);
+    await says(page, '#rows > :first-child', /store-0042[^]*Needs attention[^]*node-2[^]*not Ready/);
     expect(await page.locator('#rows > *').count()).toBe(15);
 
     const finds = async (typed: string, match: string) => {
