@@ -36,8 +36,8 @@ export interface Verdict {
 
 const TITLES: Record<Verdict['level'], string> = {
   outage: 'Machines may not boot',
-  fault: 'Serving, but needs a look',
-  warning: 'Serving, but needs a look',
+  fault: 'Serving, but needs attention',
+  warning: 'Serving, but needs attention',
   notice: 'Changes are under way',
   well: 'All is well',
 };

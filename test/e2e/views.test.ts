@@ -12,7 +12,7 @@ import { local } from '../lab/process.ts';
 import { machine, macOf, pxe } from '../site/lone-agent.ts';
 
 const SITE = 'store-1';
-const LOOK = 'Serving, but needs a look';
+const LOOK = 'Serving, but needs attention';
 const REQUESTS = ['1 machine waiting for a person', '1 machine to be wiped at the next network boot'];
 /** All but those that listen on the wire or look into files. */
 const CHECKS = ['config', 'agent', 'interfaces', 'pxes', 'machines', 'disk', 'store'];
@@ -115,7 +115,7 @@ test('an armed machine and one that is held back, which each list names too', as
   const waits = /node-2\b.*its install was asked for the box 52:54:00:00:00:02/;
   expect(await agent.apply(workers([machine(1), machine(2), running]))).toMatch(wiped);
   expect(await agent.apply(workers([machine(1), machine(2, { macs: [macOf(9)] }), running]))).toMatch(waits);
-  expect((await expectVerdict('Serving, but needs a look', REQUESTS)).code).toBe(0);
+  expect((await expectVerdict('Serving, but needs attention', REQUESTS)).code).toBe(0);
 
   const lists = [
     () => agent.cli(['get', 'machines']),

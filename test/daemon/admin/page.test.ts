@@ -115,7 +115,7 @@ describe('a site of 200 machines', () => {
       ],
     });
     agent.process().signal('SIGHUP');
-    await says('#headline', /needs a look[^]*no PXE[^]*pxelet apply -f FILE/);
+    await says('#headline', /needs attention[^]*no PXE[^]*pxelet apply -f FILE/);
 
     writeFileSync(join(agent.assetDir, 'kernel'), 'kernel');
     const machines = Array.from({ length: 200 }, (_, n) => machine(200 - n, { installed: true }));

@@ -91,7 +91,7 @@ test('replace a box', async () => {
   );
   await soon(store.boot);
   await soon(async () => (await store.atHub.machine()).status.install.attempts === 1);
-  expect((await pxelet('describe machine node-1 --site store-12')).stdout).toMatch(/Phase: +Installed/);
+  expect((await pxelet('describe machine node-1 --site store-12')).stdout).toMatch(/State: +Installed/);
 });
 
 test('upgrade a fleet', async () => {
