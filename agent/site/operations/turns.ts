@@ -1,4 +1,5 @@
 /** The gate's rules on when a working machine may go down: halts, the window, `maxUnavailable`, and servers first. */
+import type { Hold } from '../../api/machine.ts';
 import { isOpen, nextOpening } from '../../api/window.ts';
 import { isAwaited, isFinished, isInService, isTakenOut, mayRun } from '../boxes/health.ts';
 import { formerBoxes, seatsOf } from '../boxes/identity.ts';
@@ -96,8 +97,13 @@ function isBroken(view: View, seat: Seat): boolean {
 const isKnownBroken = (view: View, seat: Seat): boolean =>
   isBroken(view, seat) && (isFinished(seat.box.system) || !mayRun(seat.box.system));
 
+const OWN_HALT = 'own halt';
+
 /** Each halt needs a confirmation of its own. */
-export const ownHaltId = ({ sinceMs }: Operation): string => `own halt ${sinceMs}`;
+export const ownHaltId = ({ sinceMs }: Operation): string => `${OWN_HALT} ${sinceMs}`;
+
+/** The rule Halt also holds a machine for another's halt, so only the id tells the two apart. */
+export const isOwnHalt = ({ id = '' }: Hold): boolean => id.startsWith(OWN_HALT);
 
 export const halt: Rule = (view, subject) => {
   const own = view.ledger.operations.get(subject.box.id);
