@@ -1,6 +1,7 @@
 /** One short history for each kind of fault that the model has found. The oracle judges these too. */
 import { expect, onTestFinished, test } from 'vitest';
 import { RULES } from '../../agent/site/operations/gate.ts';
+import { foundsCluster } from '../../agent/site/operations/servers.ts';
 import { waitsOf } from '../../agent/site/operations/waits.ts';
 import { runDaemon } from './effects.ts';
 import { FAULTS } from './faults.ts';
@@ -456,4 +457,183 @@ test('a history fails without the rule unseenData', () => {
   onTestFinished(() => void (RULES.unseenData = unseenData));
   RULES.unseenData = () => undefined;
   expect(play).toThrow('loses the volume');
+});
+
+const systemOf = (site: ReturnType<typeof siteWith>, name: string) => site.agent.seatOf(name)!.box.system!;
+
+test('a standby that missed a reinstall does not resume its own unfinished install over it', () => {
+  const site = siteWith({ failover: true, hub: true }, 1);
+  const { agent, world, boxes } = site;
+  agent.backUp();
+  site.run();
+  reinstall(world, site.entry('a'));
+  reboot(world, boxes[0]);
+  site.run();
+  const installed = site.installs(boxes[0]);
+  agent.failOverBehind();
+  // Its store is of before the Lease, so the box is told to come back to the installer.
+  world.cut.cluster = true;
+  reboot(world, boxes[0]);
+  site.run();
+  expect([site.installs(boxes[0]), boxes[0].state]).toEqual([installed, 'running']);
+  expect(systemOf(site, 'a')).toMatchObject({ phase: expect.stringMatching(/Installed|Ready/), serial: 2 });
+});
+
+test('a box whose failed install never wrote goes back to its old system, and then waits for its turn', () => {
+  const site = siteWith({ k3s: 'none', workers: 2 });
+  const { agent, world, boxes } = site;
+  reinstall(world, site.entry('a'));
+  const { id } = agent.seatOf('a')!.box;
+  const target = { boot: 'lost', path: '/dev/sda', identity: 'lost' };
+  agent.core!.dispatch(id, { is: 'install', seed: 'lost', token: 'lost', target, stampedSerial: 1 });
+  agent.core!.dispatch(id, { is: 'failed', failure: 'its job was lost' });
+  boxes[0].state = 'installer';
+  site.run();
+  expect(boxes[0].state).toBe('running');
+
+  reinstall(world, site.entry('b'));
+  confirm(world, site.entry('b'));
+  reboot(world, boxes[1]);
+  reinstall(world, site.entry('a'));
+  expect(site.waits('a')).toContain('b is not back yet');
+});
+
+test('under spec.boot, a box whose entry was given another box is still known by its UUID after that install', () => {
+  const site = siteWith({ installer: 'boot', k3s: 'none' });
+  const { world } = site;
+  const [old, other] = [site.boxes[0], newBox(world)];
+  site.edit('a', { macs: [other.macs[0]] });
+  reinstall(world, site.entry('a'));
+  reboot(world, other);
+  site.run();
+  site.add('b', old.macs[1]);
+  reboot(world, old);
+  expect(site.waits('b')).toContain('its box has the UUID of a');
+});
+
+test("an inherited request for a machine's old box ends when its new box is asked for", () => {
+  const site = siteWith({ hub: true }, 0);
+  const { agent, world } = site;
+  agent.sync('hub');
+  world.cut.cluster = true;
+  site.boxes[0].state = 'off';
+  site.loseStore();
+  const spare = newBox(world);
+  change(world, site.entry('a'), { macs: [spare.macs[0]], reinstall: 1 }, 'command');
+  reboot(world, spare);
+  site.run();
+  expect([site.waits('a'), spare.state]).toEqual(['', 'running']);
+});
+
+test('confirm ends an inherited request that no file asks for, though a peer stays unread', () => {
+  const site = siteWith({ hub: true });
+  const { agent, world } = site;
+  reinstall(world, site.entry('a'));
+  agent.sync('hub');
+  world.cut.cluster = true;
+  site.loseStore();
+  site.edit('a', { reinstall: 0 });
+  expect(site.waits('a')).toContain('still unread');
+  confirm(world, site.entry('a'));
+  expect(site.waits('a')).toBe('');
+});
+
+test.each([true, false])(
+  'an upgrade that is asked after a restore happens, though a peer has used its counter (slots: %s)',
+  (slots) => {
+    const site = siteWith({ slots, restart: true });
+    const { agent, world } = site;
+    agent.backUp();
+    upgradeTo(site, 'first');
+    agent.sync('cluster');
+    agent.restore(false);
+    agent.start();
+    upgradeTo(site, 'patched');
+    site.run(10);
+    expect(systemOn(world.boxes[0])!.image).toBe('patched');
+  },
+);
+
+test('an upgrade in place outlasts the cancellation of a reinstall that was pending when it was asked', () => {
+  const site = siteWith({ slots: true });
+  reinstall(site.world, site.entry('a'));
+  upgradeTo(site, 'patched');
+  site.edit('a', { reinstall: 0 });
+  site.run(8);
+  expect(site.events).toContain('an upgrade in place is committed: image');
+});
+
+test("a worker that has a server's old name is not upgraded ahead of that server", () => {
+  const site = siteWith({ slots: true, servers: 1 });
+  site.edit('a');
+  site.edit('b', { name: 'a' });
+  upgradeTo(site, 'next minor');
+  site.run();
+  expect(site.waits('a')).toContain('is ahead of the servers');
+});
+
+test("a server that gets its retired founder's name joins the others", () => {
+  const site = siteWith({ k3s: 'unseen', servers: 3, workers: 0 });
+  const { agent, world } = site;
+  retire(world, site.entry('a'), false);
+  confirm(world, site.entry('a'));
+  site.run();
+  site.edit('b', { name: 'a', k3s: { 'cluster-init': true } });
+  expect(foundsCluster(agent.core!.view, agent.seatOf('a')!)).toBe(false);
+});
+
+test("a founder's replacement waits if another server is installed and no record has a cluster", () => {
+  const site = siteWith({ k3s: 'unseen', servers: 2, workers: 0 }, 0);
+  site.boxes[0].state = 'off';
+  site.run();
+  change(site.world, site.entry('a'), { macs: [newBox(site.world).macs[0]], reinstall: 1 }, 'command');
+  expect(site.waits('a')).toContain('it would found a new cluster, but the server b is installed');
+});
+
+test("a peer's record does not undo a retirement", () => {
+  const site = siteWith({ hub: true });
+  const { agent, world } = site;
+  agent.sync('hub');
+  agent.backUp();
+  world.cut.hub = true;
+  agent.restore(false);
+  agent.start();
+  agent.sync('cluster');
+  retire(world, site.entry('a'), false);
+  site.run(1);
+  world.cut.hub = false;
+  agent.sync('hub');
+  expect(agent.store.ledger.boxes.all()[0].system!.reason).toContain('it was retired');
+});
+
+test('a retirement that began while k3s was away drains the Node that it finds then', () => {
+  const site = siteWith({ workers: 0, servers: 1 });
+  const { world } = site;
+  const box = newBox(world);
+  world.cut.cluster = true;
+  site.add('b', box.macs[0]);
+  reboot(world, box);
+  site.run();
+  retire(world, site.entry('b'), false);
+  confirm(world, site.entry('b'));
+  runDaemon(world);
+  world.cut.cluster = false;
+  site.run();
+  expect(site.events).toContain('a system is retired');
+});
+
+test("a Node that a replaced box has taken back is not the new box's, though their UUIDs are dummies", () => {
+  const site = siteWith({}, 0);
+  const { world } = site;
+  const [old, spare] = [site.boxes[0], newBox(world)];
+  old.uuid = spare.uuid = DUMMY_UUID;
+  site.run();
+  change(world, site.entry('a'), { macs: [spare.macs[0]], reinstall: 1 }, 'command');
+  reboot(world, spare);
+  site.run(1);
+  spare.state = 'off';
+  reboot(world, old);
+  site.run(1);
+  expect(site.agent.seatOf('a')!.box.node).toBeUndefined();
+  expect(site.agent.store.ledger.boxes.with(old.macs[0])[0].node).toMatchObject({ name: 'a' });
 });

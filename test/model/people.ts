@@ -104,6 +104,7 @@ export function confirm(world: World, entry: Entry) {
     restoreSnapshot(world, boxOf(world, seat.active.machine));
   lift(view, seat, shown);
   askFirstInstall(view.ledger, { ...entry, installed: false } as never, askerOf('site'));
+  if (view.fence) agent.serve();
 }
 
 /** The box is back at its firmware before the cluster has noticed. */
@@ -159,7 +160,7 @@ export function upgrade(world: World, entry: Entry, to: (pxe: Pxe) => Partial<Om
   const pxe = pxeOf(agent.pxes, boxOf(world, entry))!;
   const { image = pxe.image, settings = pxe.settings } = to(pxe);
   const value = Math.max(pxe.upgrade + 1, ...pxe.machines.map((one) => next(world, one).upgrade));
-  apply(world, withPxe(world, pxe, { image, settings, upgrade: value }));
+  apply(world, withPxe(world, pxe, { image, settings, upgrade: value }), 'command');
   for (const box of pxe.machines.map((one) => boxOf(world, one))) {
     const system = systemOn(box);
     const { good } = system?.slots ?? {};

@@ -17,6 +17,8 @@ export function nodeOf(view: View, { node }: Box): KnownNode | undefined {
 /** The box that a Node runs on, if it is one of the site's. */
 export function hostOf(ledger: Ledger, node: KnownNode): Box | undefined {
   const named = ledger.boxes.with(`host ${node.name}`).filter(({ system }) => system?.oldNode !== node.uid);
+  const running = node.bootId && named.find(({ system }) => system?.boot === node.bootId);
+  if (running) return running;
   const replaced = ledger.boxes.with(node.name).filter(({ system, entry }) => !system && !entry);
   const [proven, another] = [...named, ...replaced].filter(({ uuid }) => isSameUuid(uuid, node.uuid));
   // A Node passes to another box only if that one's kubelet takes it over.
@@ -42,7 +44,8 @@ export function hostOf(ledger: Ledger, node: KnownNode): Box | undefined {
 /** Another listed box that may run this one's Node: it was installed under the same name, and no UUID tells them apart. */
 export function rivalOf(view: View, box: Box): Box | undefined {
   const node = nodeOf(view, box);
-  if (!node || isSameUuid(box.uuid, node.uuid)) return undefined;
+  if (!node || isSameUuid(box.uuid, node.uuid) || (node.bootId && node.bootId === box.system?.boot))
+    return undefined;
   const mayHost = ({ id, entry, system, uuid }: Box): boolean =>
     id !== box.id &&
     !!entry &&
@@ -72,7 +75,9 @@ export function bindNodes(ledger: Ledger, nodes: readonly KnownNode[]): void {
  */
 export function oldNodesOf(view: View, box: Box, name: string): KnownNode[] {
   const [own, namesake] = [nodeOf(view, box), nodeNamed(view, name)];
-  const isFree = namesake && namesake !== own && !hostOf(view.ledger, namesake)?.entry;
+  const { ledger } = view;
+  const isFree =
+    namesake && namesake !== own && (ledger.removals.get(namesake.uid) ?? !hostOf(ledger, namesake)?.entry);
   return [own, isFree ? namesake : undefined].filter((node) => node !== undefined);
 }
 

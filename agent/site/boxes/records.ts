@@ -20,6 +20,7 @@ const shared = ({
   sinceMs,
   grant,
   service,
+  boot,
   neverJoined,
   isBroken,
   imageBefore,

@@ -6,7 +6,7 @@ import { installRecord, timestamp } from '../../api/machine.ts';
 import { reinstallCounter } from '../../api/pxe.ts';
 import { dnsName, mac } from '../../api/values.ts';
 import { type Mac, sharesMac } from '../../lib/mac.ts';
-import type { Box, Ledger } from '../store/ledger.ts';
+import type { Box, Ledger, System } from '../store/ledger.ts';
 import type { BoxRecord } from './records.ts';
 
 /** Not strict, so that a later version may add to it. */
@@ -69,7 +69,10 @@ export function isOwnStamp(ledger: Ledger, box: Box, nics: Mac[], sites: string[
 }
 
 /** What a finished stamp says of its box. */
-export function recordOfStamp(box: Box, { machine, macs, finished, site, ended, ...rest }: Stamp): BoxRecord {
+export function recordOfStamp(
+  box: Box,
+  { machine, macs, finished, site, ended, ...rest }: Stamp,
+): BoxRecord & { system: System } {
   const system = { ...rest, hostname: machine, phase: 'Installed', attempts: 1 } as const;
   return { machine: box.machine, macs: box.macs, system, ended };
 }

@@ -110,6 +110,8 @@ async function confirmIn(site: Site, pxe: StoredPxe, choices: Map<string, Choice
 
   const edit = { name: pxe.name, spec: requirePxe(site, pxe.name).spec };
   const results = await commitEdits(site, [edit], { record: vouch, wipes: confirmedWipes(choices) });
+  // A request that only an unread peer might still have asked for ends now.
+  if (view.fence) machines.serve(view.index);
   const waits = seats().flatMap((seat) =>
     waitsOf(view, seat)
       .slice(0, 1)

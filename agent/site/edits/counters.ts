@@ -97,6 +97,7 @@ export function upgrade(facts: Facts, name: string): Proposal {
   const next = machineEntries(spec).map((entry) => nextCounters(facts.view.ledger, entry).upgrade);
   return {
     edits: [{ name, spec: { ...spec, upgrade: Math.max(upgradeCounter(spec) + 1, ...next) } }],
+    authority: 'command',
     wipes: pendingWipes,
   };
 }

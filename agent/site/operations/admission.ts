@@ -52,25 +52,38 @@ const targetOf = ({ boot }: HardwareReport, disk: ReportedDisk): Grant['target']
   identity: identityOf(disk),
 });
 
+/** An install is done when its finished stamp has been read back from the disk. It may be one that no record has. */
+function takeStamp(core: Core, active: ActiveMachine, stamp: Stamp): void {
+  const { box } = seatOf(core.view, active);
+  const { phase, grant } = box.system ?? {};
+  const [isNews, record] = [!isStampOf(box, stamp), recordOfStamp(box, stamp)];
+  if (!isNews && phase === 'Installing' && grant) return void core.dispatch(box.id, { is: 'installed' });
+  // This store is out of date, and another attempt would wipe that system.
+  if (isNews && stamp.serial > (grant?.stampedSerial ?? Infinity))
+    core.dispatch(box.id, { is: 'overtaken', by: record.system });
+  core.learn([record]);
+  // An install that never got its steps has left the old system as it was.
+  const seat = seatOf(core.view, active);
+  if (seat.box.system?.isBroken && decide(core.view, seat).boot !== 'retry')
+    core.dispatch(box.id, { is: 'found whole' });
+}
+
 export function admit(core: Core, arrival: Arrival): Admission {
   const { view } = core;
   const { active, report, sites } = arrival;
   // A NIC may have moved to another box, so the disk must bear a stamp too.
   if (report.disks.some(({ stamp }) => stamp)) core.sawNics(seatOf(view, active).box, report.macs);
-  let seat = seatOf(view, active);
-  const { box } = seat;
+  const { box } = seatOf(view, active);
   const isOwn = (stamp: Stamp | undefined): stamp is Stamp =>
     stamp !== undefined && isOwnStamp(view.ledger, box, report.macs, sites, stamp);
   const [own] = report.disks
     .filter(({ stamp }) => isOwn(stamp))
     .sort((a, b) => (b.stamp?.serial ?? 0) - (a.stamp?.serial ?? 0));
 
-  // An install is done when its finished stamp has been read back from the disk. It may be one that no record has.
-  const isNews = own?.stamp?.finished && !isStampOf(box, own.stamp);
-  if (own?.stamp?.finished && !isNews && box.system?.phase === 'Installing' && box.system.grant)
-    core.dispatch(box.id, { is: 'installed' });
-  else if (own?.stamp?.finished && box.id) core.learn([recordOfStamp(box, own.stamp)]);
-  seat = seatOf(view, active);
+  const whole = own?.stamp?.finished ? own.stamp : undefined;
+  const isNews = whole && !isStampOf(box, whole);
+  if (whole && box.id) takeStamp(core, active, whole);
+  const seat = seatOf(view, active);
 
   const decision = decide(view, seat);
   if (decision.boot === 'retry') return resume(core, seat, report, decision.grant);
@@ -85,7 +98,7 @@ export function admit(core: Core, arrival: Arrival): Admission {
 
   if (isNews && !box.system && !wipeFor(view, seat)) return restart('its disk holds its install already');
   const { phase, reason } = seat.box.system ?? {};
-  const failure = phase === 'Failed' ? `its install failed: ${reason}. ` : '';
+  const failure = phase === 'Failed' && !whole ? `its install failed: ${reason}. ` : '';
   // A box with nothing to start stays, so that its install can begin without anyone going to it.
   const stays = failure || (decision.holds.length > 0 && isBlank(report.hardware));
   return stays ? wait(failure + decision.reason) : restart(decision.reason);
@@ -186,7 +199,11 @@ function start(core: Core, subject: Wiping, arrival: Arrival, holds: Hold[], own
 
   if (awaitsLeave(core, subject)) return wait(LEAVING);
   const target = targetOf(report, disk);
-  core.dispatch(box.id, { is: 'install', ...arrival.keys(), target, nics: report.macs });
+  const stampedSerial = Math.max(
+    0,
+    ...report.disks.map(({ stamp }) => (stamp?.finished && stamp.uid === own?.stamp?.uid ? stamp.serial : 0)),
+  );
+  core.dispatch(box.id, { is: 'install', ...arrival.keys(), target, stampedSerial, nics: report.macs });
   return { to: 'write', disk };
 }
 

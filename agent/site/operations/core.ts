@@ -157,6 +157,8 @@ export function createCore(parts: CoreParts): Core {
       if (!box) return undefined;
       const [version, transition] = [ledger.version(), step(view, box, event)];
       record(ledger, box, transition);
+      const node = transition.box?.system?.boot !== box.system?.boot && nodes.get(box.system?.hostname ?? '');
+      if (node && event.is === 'service reported') bindNodes(ledger, [node]);
       if (transition.note) note(box.machine, ...transition.note);
       if (transition.effect ?? ledger.version() === version) return transition.effect;
     }

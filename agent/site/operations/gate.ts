@@ -16,7 +16,7 @@ import type { Request, WipeRequest } from '../store/ledger.ts';
 import { whyNotDead } from './dead.ts';
 import { changesSystem, halted, isLifted, lasting, passing, type Rule, type Subject } from './holds.ts';
 import { atWorst, lossOf } from './losses.ts';
-import { foundsCluster, serverAway, standingOf, versionFault } from './servers.ts';
+import { foundsCluster, installedServer, serverAway, standingOf, versionFault } from './servers.ts';
 import { halt, serversFirst, turn, window } from './turns.ts';
 import { datastoreMinor, FAILURE, failureOf, snapshotOf, wantedBy } from './upgrades.ts';
 
@@ -49,12 +49,14 @@ const sameBox: Rule = ({ ledger }, subject) => {
 
 const fence: Rule = (view, subject) => {
   const { request, box } = subject;
-  if (!view.fence) return undefined;
-  // A server that takes another's place may have had a cluster, of which only the unread peer knows.
+  // A server that takes another's place may have had a cluster, of which only an unread peer or a lost store knew.
   const replaces = isWipe(request) && request.cause !== 'NewEntry' && !box.system;
-  if (replaces && foundsCluster(view, subject))
-    return lasting('Unverified', 'fence', `it would found a new cluster, but ${view.fence}`, subject);
-  return request.inherited && lasting('Unverified', 'fence', view.fence, subject);
+  if (replaces && foundsCluster(view, subject)) {
+    const other = installedServer(view, subject);
+    const doubt = view.fence ?? (other && `the server ${other} is installed, and may belong to one`);
+    if (doubt) return lasting('Unverified', 'fence', `it would found a new cluster, but ${doubt}`, subject);
+  }
+  return !!view.fence && request.inherited && lasting('Unverified', 'fence', view.fence, subject);
 };
 
 /** The request may have been cancelled, or carried out, by a store that is lost. A blank disk is installed anyway. */
@@ -183,7 +185,8 @@ const version: Rule = (view, subject) => {
   const fault =
     steps > 1
       ? `k3s ${k3sVersion} skips a minor version: its datastore is of v1.${own}`
-      : (box.system !== undefined || active.machine.role === 'server') && versionFault(view, subject);
+      : (box.system !== undefined || active.machine.role === 'server') &&
+        versionFault(view, subject, isWipe(request));
   return !!fault && lasting('Version', `version ${k3sVersion}`, fault, subject);
 };
 

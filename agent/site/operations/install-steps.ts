@@ -2,7 +2,7 @@
 import { contentId, imageId } from '../../api/plan.ts';
 import { union } from '../../lib/collections.ts';
 import { formatDuration } from '../../lib/units.ts';
-import { downMs, isAwaited } from '../boxes/health.ts';
+import { downMs, isAwaited, isFinished } from '../boxes/health.ts';
 import { formerBoxes } from '../boxes/identity.ts';
 import { nodeOf, oldNodesOf } from '../boxes/nodes.ts';
 import { headline } from '../boxes/timeline.ts';
@@ -12,7 +12,7 @@ import { restartOf } from '../requests/requests.ts';
 import { type Box, type Grant, requestsOf, type System } from '../store/ledger.ts';
 import { isInTime, type Wiping } from './decision.ts';
 import { operationFor } from './holds.ts';
-import { foundsCluster, wasFounded } from './servers.ts';
+import { foundsCluster, hasFounder, wasFounded } from './servers.ts';
 import { beginAt, type EventOf, type Transition } from './transition.ts';
 
 const began = (target: Grant['target']): string =>
@@ -22,14 +22,25 @@ export const withSystem = (box: Box, change: Partial<System>): Transition => ({
   box: { ...box, system: box.system && { ...box.system, ...change } },
 });
 
+/**
+ * An entry has got new MACs, and they have shown another UUID. Under `spec.boot` no stamp protects the box that has the
+ * old ones, so it keeps a record of its own.
+ */
+function formerBoxOf({ active, box, request }: Wiping): Box | undefined {
+  const { machine, formerUuid: uuid, system } = box;
+  const macs = box.macs.filter((mac) => !active.machine.macs.includes(mac));
+  if (!uuid || !system || macs[0] !== box.macs[0] || active.plan.spec.image) return undefined;
+  return { id: request.id, machine, macs, uuid, system: { ...system, grant: undefined }, ended: [] };
+}
+
 /** Spends the request. */
 export function beginInstall(view: View, subject: Wiping, event: EventOf<'install'>): Transition {
   const { ledger } = view;
   const { active, box, request } = subject;
   const { plan, planId, machine } = active;
   const { name } = machine;
-  const { seed, token, target, handover, nics = [] } = event;
-  const before = box.system;
+  const { seed, token, target, stampedSerial, handover, nics = [] } = event;
+  const [before, former] = [box.system, formerBoxOf(subject)];
   const namesakes = [box, ...formerBoxes(ledger, name), ...ledger.boxes.with(`host ${name}`)];
   const replaces = request.cause !== 'NewEntry';
   const oldNodes = replaces ? oldNodesOf(view, box, name) : [];
@@ -37,7 +48,7 @@ export function beginInstall(view: View, subject: Wiping, event: EventOf<'instal
   const role = plan.spec.k3s?.binary && (machine.role ?? 'agent');
   const founds = foundsCluster(view, subject);
   const system: System = {
-    uid: before?.uid ?? request.id,
+    uid: before && !former ? before.uid : request.id,
     hostname: name,
     reinstall: Math.max(active.reinstall, before?.reinstall ?? 0),
     upgrade: Math.max(plan.spec.upgrade, before?.upgrade ?? 0) || undefined,
@@ -62,6 +73,7 @@ export function beginInstall(view: View, subject: Wiping, event: EventOf<'instal
     grant: {
       ...{ token, plan: planId, machine: name, macs: machine.macs, installed: active.installed },
       ...{ timeoutMs, attempts, reinstall: request.reinstall, replaces, founds, target, handover },
+      stampedSerial,
       upgrade: request.upgrade,
       needsNoLease: view.lacksLease || undefined,
     },
@@ -74,10 +86,14 @@ export function beginInstall(view: View, subject: Wiping, event: EventOf<'instal
     box: {
       ...{ ...box, system, node: undefined, splitFrom: undefined, formerUuid: undefined },
       // The box is known again by whichever of its NICs someone lists.
-      macs: [...box.macs, ...nics.filter((mac) => ledger.boxes.with(mac).length === 0)],
+      macs: [
+        ...box.macs.filter((mac) => !former?.macs.includes(mac)),
+        ...nics.filter((mac) => ledger.boxes.with(mac).length === 0),
+      ],
       marks: oldNodes.find(({ marks }) => marks)?.marks ?? box.marks,
       restarted: restart?.restart ?? box.restarted,
     },
+    former,
     // The install is a restart and an upgrade too.
     ends: union([request], requestsOf(ledger, box)),
     removes: oldNodes.map(({ name, uid }) => ({ name, uid })),
@@ -100,6 +116,16 @@ export function retryInstall(box: Box, { target, handover }: EventOf<'retry'>): 
   return {
     ...withSystem(box, { ...again, phase: 'Installing' }),
     note: ['installing', `${began(target)} ${count}`],
+  };
+}
+
+/** The counters that the install has used stay used. */
+export function giveWay(box: Box, { by }: EventOf<'overtaken'>): Transition {
+  const { reinstall = 0, serial = 0 } = box.system ?? {};
+  const used = { reinstall: Math.max(reinstall, by.reinstall), serial: Math.max(serial, by.serial ?? 0) };
+  return {
+    box: { ...box, system: { ...by, ...used } },
+    note: ['installed', 'its disk holds a later install, so nothing was written'],
   };
 }
 
@@ -127,8 +153,12 @@ export function followSystem(view: View, box: Box, seat: Seat | undefined): Tran
   if (!system || system.phase === 'Ready') return undefined;
   if (nodeOf(view, box)?.ready) {
     const ready = { phase: 'Ready', reason: undefined, grant: undefined, neverJoined: undefined } as const;
-    return { ...withSystem(box, ready), note: ['ready', 'its Node is Ready'] };
+    const founded = system.founded === false || system.founded;
+    return { ...withSystem(box, { ...ready, founded }), note: ['ready', 'its Node is Ready'] };
   }
+  // It was installed beside the founder, whose own record goes when that is retired.
+  if (system.founded === false && seat && isFinished(system) && hasFounder(view))
+    return withSystem(box, { founded: true });
 
   const { install } = seat?.active.plan.spec ?? {};
   // A record that came from a peer has no grant, so the plan says how long it may take.

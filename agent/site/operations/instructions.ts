@@ -49,7 +49,7 @@ export function instruct(core: Core, { id }: Box, report: ServiceReport): Instru
   core.notice(id, { service: { boot, staging, isUp, freePercent, atMs: view.runningMs } });
   if (view.canRecord) {
     if (slots) core.dispatch(id, { is: 'slots reported', slots, failed, log });
-    core.dispatch(id, { is: 'service reported' });
+    core.dispatch(id, { is: 'service reported', boot });
   }
   const box = view.ledger.boxes.get(id) as Box;
   if (isRestartDue(view, box, boot)) return { to: 'restart' };

@@ -82,8 +82,7 @@ export function createNodeServices(core: Core, siteKey: string): NodeServices {
       if (!sameToken(signFor(token, 'ask', boot, nonce), proof)) return undefined;
 
       core.notice(box.id, { service: { boot, atMs: view.runningMs } });
-      if (box.system.service !== 'reported' && view.canRecord)
-        core.dispatch(box.id, { is: 'service reported' });
+      if (box.system.boot !== boot && view.canRecord) core.dispatch(box.id, { is: 'service reported', boot });
       const restarts = takeCall(box, boot) || isRestartDue(view, box, boot);
       return restarts ? signFor(token, 'restart', boot, nonce) : '';
     },

@@ -7,7 +7,7 @@ import type { ReportedDisk } from '../installer/report.ts';
 import { isUpgrade, wipeOf } from '../requests/requests.ts';
 import type { System } from '../store/ledger.ts';
 import type { Wiping } from './decision.ts';
-import { type Context, openRequest, release } from './operation.ts';
+import { type Context, hasJoinedSince, openRequest, release } from './operation.ts';
 import { beginAt, type Transition, waitedMs } from './transition.ts';
 
 const METHODS = {
@@ -26,7 +26,10 @@ function leaveCluster(
   const { box, request } = subject;
   const live = nodeOf(view, box);
   const node = live ? { name: live.name, uid: live.uid } : view.ledger.operations.get(box.id)?.node;
-  const system = box.system && ({ ...box.system, ...end, phase: 'Failed', grant: undefined } as const);
+  // Otherwise a peer's record of the working system would count as the later one.
+  const serial = (box.system?.serial ?? 0) + 1;
+  const system =
+    box.system && ({ ...box.system, ...end, serial, phase: 'Failed', grant: undefined } as const);
   return {
     ...beginAt(view, subject, step, { managed: true, takesDown: !!system, node, macs: request.macs }),
     box: { ...box, node: undefined, system },
@@ -63,7 +66,7 @@ export function erased(view: View, subject: Wiping, disks: ReportedDisk[]): Tran
 export function stop(context: Context): Transition {
   const { view, seat, operation, event } = context;
   const request = openRequest(context);
-  if (request?.kind !== 'Retire') return release(context);
+  if (request?.kind !== 'Retire' || hasJoinedSince(context)) return release(context);
   const subject = { ...seat, request };
   if (event.is === 'service ready') {
     const done = retired(view, subject, 'its system is switched off, with its disks as they were');

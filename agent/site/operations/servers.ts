@@ -1,6 +1,6 @@
 /** What the site knows of its k3s servers: which there are, whether one can be spared, and how a new one joins. */
 import type { KnownNode } from '../../api/cluster.ts';
-import { isTakenOut, liveNodeOf, mayRun } from '../boxes/health.ts';
+import { isFinished, isTakenOut, liveNodeOf, mayRun } from '../boxes/health.ts';
 import { formerBoxes, seatsOf } from '../boxes/identity.ts';
 import { nodeOf, oldNodesOf } from '../boxes/nodes.ts';
 import { remembered, type Seat, type View } from '../boxes/view.ts';
@@ -40,6 +40,10 @@ function formerServer(view: View, seat: Seat): System | undefined {
     mayRun(system) ? isServerSystem(seat, system) : system?.founded && system.replaced,
   );
 }
+
+/** The Nodes that go down with the machine. A wipe also deletes one that has its name. */
+const leavingNodes = (view: View, seat: Seat, wipes: boolean): (KnownNode | undefined)[] =>
+  wipes ? oldNodesOf(view, seat.box, seat.active.machine.name) : [liveNodeOf(view, seat)];
 
 /** The servers besides this machine: their Nodes, and the machines that have a server's system. */
 function otherServers(
@@ -86,7 +90,7 @@ function mayBeMember(view: View, seat: Seat): boolean {
 }
 
 export function standingOf(view: View, seat: Seat, wipes: boolean): Standing {
-  const own = wipes ? oldNodesOf(view, seat.box, seat.active.machine.name) : [liveNodeOf(view, seat)];
+  const own = leavingNodes(view, seat, wipes);
   const node = own.find((each) => each?.server);
   if (!node && !mayBeMember(view, seat)) return { is: 'no server' };
 
@@ -128,6 +132,13 @@ export function wasFounded(view: View, seat: Seat, certain = false): boolean {
   return nodes.length > 0 || seats.some(proves) || (former !== undefined && former.founded !== false);
 }
 
+export const hasFounder = (view: View): boolean =>
+  serverSeats(view).some(({ box: { system } }) => system?.founded && isFinished(system));
+
+/** Another installed server. If the records lack its cluster, they may only be out of date. */
+export const installedServer = (view: View, seat: Seat): string | undefined =>
+  wasFounded(view, seat) ? undefined : otherServers(view, seat).seats[0]?.active.machine.name;
+
 /** A site founds its cluster once. Only when no other server is left does a server found it anew. */
 export function foundsCluster(view: View, seat: Seat): boolean {
   const { plan, machine } = seat.active;
@@ -165,10 +176,12 @@ export function joinFactsOf(view: View, seat: Seat, founds = foundsCluster(view,
 }
 
 /** Why the plan's k3s must not join this cluster, by Kubernetes' rules on version skew. */
-export function versionFault(view: View, seat: Seat): string | undefined {
+export function versionFault(view: View, seat: Seat, wipes: boolean): string | undefined {
   const { plan, machine } = seat.active;
   const wanted = minorOf(plan.k3sVersion);
-  const others = otherServers(view, seat).nodes.filter(({ version }) => minorOf(version) >= 0);
+  const others = otherServers(view, seat, leavingNodes(view, seat, wipes)).nodes.filter(
+    ({ version }) => minorOf(version) >= 0,
+  );
   const [oldest, newest = oldest] = others
     .toSorted((a, b) => minorOf(a.version) - minorOf(b.version))
     .filter((_, at) => at === 0 || at === others.length - 1);

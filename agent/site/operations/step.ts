@@ -12,6 +12,7 @@ import {
   beginInstall,
   endHandover,
   followSystem,
+  giveWay,
   reportInstall,
   retryInstall,
   withSystem,
@@ -59,7 +60,11 @@ export function step(view: View, box: Box, event: Event): Transition {
     case 'service written':
       return withSystem(box, { service: 'awaited', isBroken: undefined });
     case 'service reported':
-      return withSystem(box, { service: 'reported' });
+      return withSystem(box, { service: 'reported', boot: event.boot });
+    case 'found whole':
+      return withSystem(box, { isBroken: undefined });
+    case 'overtaken':
+      return giveWay(box, event);
     case 'noted':
       return withSystem(box, { notes: event.notes });
     case 'given up':
@@ -101,8 +106,9 @@ function restoreMarks(view: View, box: Box): Transition {
 
 /** Writes a transition. Call it within a commit. */
 export function record(ledger: Ledger, { id }: Box, transition: Transition): void {
-  const { box, operation, request, ends, removes } = transition;
+  const { box, former, operation, request, ends, removes } = transition;
   if (box) ledger.boxes.put(box);
+  if (former) ledger.boxes.put(former);
   if (operation) ledger.operations.put(operation);
   if (operation === null) ledger.operations.delete(id);
   if (request) ledger.requests.put(request);

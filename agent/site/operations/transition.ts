@@ -47,19 +47,26 @@ export type Event =
   /** The box is in pxelet's installer, which has found nothing against its install, or this. */
   | { is: 'in installer'; found?: WipeRequest['found'] }
   /** An installer is about to get what lets it wipe the disk. */
-  | ({ is: 'install'; seed: string; nics?: Mac[] } & Pick<Grant, 'token' | 'target' | 'handover'>)
+  | ({ is: 'install'; seed: string; nics?: Mac[] } & Pick<
+      Grant,
+      'token' | 'target' | 'stampedSerial' | 'handover'
+    >)
   | ({ is: 'retry' } & Pick<Grant, 'target' | 'handover'>)
   /** The end of a `spec.boot` installer has left, or is known not to have. */
   | { is: 'handed over'; givesBack: boolean }
   | { is: 'laid out'; layout: Layout; kept: string[] }
   /** The image has systemd, and so gets the node service. */
   | { is: 'service written' }
-  | { is: 'service reported' }
+  | { is: 'service reported'; boot: string }
   | { is: 'slots reported'; slots: Slots; failed: System['failed']; log: string[] }
   /** The node service waits for its answer, in which it can be told to go down. */
   | { is: 'service ready'; boot: string }
   /** It is about to be given a system whose tokens follow from `seed`, or to start one that keeps these folders. */
   | { is: 'system given'; seed?: string; kept?: string[] }
+  /** A disk of the box has a finished stamp of its own, so a system may start from that. */
+  | { is: 'found whole' }
+  /** Another store has installed the box since this one's install began. */
+  | { is: 'overtaken'; by: System }
   | { is: 'erasing' }
   | { is: 'erased'; disks: ReportedDisk[] }
   | { is: 'noted'; notes: string[] }
@@ -73,6 +80,8 @@ export type EventOf<Kind extends Event['is']> = Extract<Event, { is: Kind }>;
 /** Whatever is absent stays as it is. */
 export interface Transition {
   box?: Box;
+  /** Another box, which had been taken for this one. */
+  former?: Box;
   /** `null` ends it. */
   operation?: Operation | null;
   request?: Request;

@@ -111,10 +111,10 @@ function askUpgrade({ ledger, entry, asker }: Change, box: Box, before: SeenEntr
   const isRaised =
     before?.pxe === entry.pxe && entry.upgrade > before.upgrade && sharesMac(before.macs, entry.macs);
   if (!isRaised || !entry.once || !box.system?.image || entry.upgrade <= (box.system.upgrade ?? 0)) return;
-  // Any other install that is pending brings the new image too.
-  if ((wipeOf(ledger, box) ?? { upgrade: 0 }).upgrade === undefined) return;
+  const wipe = wipeOf(ledger, box);
   if (worksInPlace(box, entry)) openUpgrade(ledger, box, entry.upgrade, asker);
-  else openWipe(ledger, box, { ...entry, cause: 'Upgrade' }, asker);
+  // Any other install that is pending brings the new image too.
+  else if (!wipe || isUpgrade(wipe)) openWipe(ledger, box, { ...entry, cause: 'Upgrade' }, asker);
 }
 
 /** Returns whether `restart` was raised in vain. A value that comes with a new machine may be years old. */
@@ -133,9 +133,10 @@ function askRestart({ ledger, entry, was, asker }: Change, box: Box): boolean {
 function isMet(request: Request, box: Box): boolean {
   const { system } = box;
   if (box.ended.includes(request.id)) return true;
+  if (request.command) return false;
   if (request.kind === 'Upgrade') return request.upgrade <= (system?.upgrade ?? 0);
   if (!isWipe(request)) return request.renews === undefined && request.restart <= (box.restarted ?? 0);
-  if (!system || request.command) return false;
+  if (!system) return false;
   if (request.upgrade !== undefined) return request.upgrade <= (system.upgrade ?? 0);
   return request.cause === 'NewEntry' || request.reinstall <= system.reinstall;
 }
@@ -148,19 +149,19 @@ function followed(
   entry: Listed | undefined,
   fenced: boolean,
 ): Request | undefined {
-  // The copy that asks for it may be unread.
-  const undecided = fenced && request.inherited ? request : undefined;
+  // The copy that asks for it may be unread, unless a person has chosen to go on without it.
+  const undecided =
+    fenced && request.inherited && !request.confirmed?.includes('fence') ? request : undefined;
   const box = ledger.boxes.get(request.box);
   if ('upgrade' in request && request.upgrade !== undefined && box && entry) {
     if (isUpgraded(box, entry)) return undefined;
     // A retired box may still hold its data, and only a reinstall gives that up.
     if (isRetired(box.system) && !worksInPlace(box, entry)) return undefined;
-    const isVouched = request.kind === 'Upgrade' && request.confirmed?.includes('fence');
-    if (entry.upgrade < request.upgrade) return isVouched ? undefined : undecided;
-    const { id, by, at, upgrade, inherited } = request;
+    if (entry.upgrade < request.upgrade) return undecided;
+    const { id, by, at, upgrade, inherited, command } = request;
     // A record that is learnt later may show that a box which was to be wiped has slots.
     if (request.kind !== 'Upgrade' && worksInPlace(box, entry))
-      return { id, by, at, upgrade, inherited, kind: 'Upgrade', box: box.id, machine: entry.name };
+      return { id, by, at, upgrade, inherited, command, kind: 'Upgrade', box: box.id, machine: entry.name };
   }
   if (!isWipe(request)) {
     const needsNoCounter = request.kind === 'Upgrade' || request.renews !== undefined;
@@ -180,9 +181,13 @@ function followed(
   // Its entry has come to name another box. It waits until the counter is changed, or that box is asked for.
   const heir = listed.get(request.machine);
   const heirsBox = heir && boxOf(ledger, heir);
-  const isAnswered = heirsBox && heirsBox.id !== request.box && wipeOf(ledger, heirsBox);
+  const successor = heirsBox?.id === request.box ? undefined : heirsBox;
+  const answer = successor && wipeOf(ledger, successor);
+  // Whatever an unread copy says, it would only hold back the box that has taken its place.
+  if (answer ? !answer.inherited : undecided && (successor?.system?.reinstall ?? -1) >= request.reinstall)
+    return undefined;
   const isAsked = heir?.reinstall === request.reinstall && heir.upgrade >= (request.upgrade ?? 0);
-  const isParked = isAsked && request.kind === 'Install' && !request.proposed && !isAnswered;
+  const isParked = isAsked && request.kind === 'Install' && !request.proposed && !answer;
   return isParked && !(entry && names(entry)) ? request : undecided;
 }
 

@@ -62,7 +62,8 @@ export function createFences(ledger: Ledger, peers: readonly PeerName[]): Fences
         // Nobody is there to repeat a retirement or a restart, so those wait for a confirmation too.
         const isFailover = cause === 'takeOver' && facts.get('servedBy') !== undefined;
         for (const request of requests.all()) {
-          if (request.kind === 'Upgrade') requests.put({ ...request, inherited: 'backup' });
+          if (request.kind === 'Upgrade')
+            requests.put({ ...request, inherited: 'backup', command: undefined });
           else if (isFailover && isAskedByHand(request))
             requests.put({ ...request, inherited: 'backup', confirmed: undefined });
           else if (request.kind !== 'Install') endRequest(ledger, request);

@@ -66,12 +66,7 @@ export function openWipe(
 }
 
 /** Takes the place of the box's open upgrade in place. */
-export function openUpgrade(
-  ledger: Ledger,
-  box: Box,
-  upgrade: number,
-  { command, ...asker }: Asker & { id?: string },
-): void {
+export function openUpgrade(ledger: Ledger, box: Box, upgrade: number, asker: Asker & { id?: string }): void {
   const open = upgradeOf(ledger, box);
   if (open) endRequest(ledger, open);
   ledger.requests.put({ id: newId(), kind: 'Upgrade', box: box.id, machine: box.machine, upgrade, ...asker });

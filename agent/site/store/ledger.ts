@@ -67,6 +67,8 @@ export interface System extends Omit<
   grant?: Grant;
   /** It has the node service, which has reported or has yet to. */
   service?: 'reported' | 'awaited';
+  /** The boot that its node service has last reported from. It tells whose a Node is where UUIDs do not. */
+  boot?: string;
   /** Of an install that is not done: it is known not to run. Otherwise it may have finished unseen. */
   isBroken?: boolean;
   /** Under `spec.boot`: the image that the box keeps if its installer never arrives. */
@@ -113,6 +115,8 @@ export interface Grant {
   handover?: string;
   /** Under `spec.image`: the disk of the newest attempt, and the boot of the installer that was told to write it. */
   target?: { boot: string; path: string; identity: string };
+  /** Under `spec.image`: the serial of the last finished stamp that the box had when this began, or 0. */
+  stampedSerial?: number;
   /** Under failover: it began without the Lease, so it may go on without. */
   needsNoLease?: boolean;
 }
@@ -126,6 +130,8 @@ interface Asked {
   at: string;
   /** This store did not see it asked, and has it from a peer or only from a backup. It may have ended since. */
   inherited?: 'peer' | 'backup';
+  /** A command such as `reinstall` or `upgrade` asked for it, so no counter that is learnt later can have met it. */
+  command?: boolean;
   /** The ids of the holds that `pxelet confirm` has lifted. */
   confirmed?: string[];
 }
@@ -133,8 +139,6 @@ interface Asked {
 /** It gives up the box's system. The upgrade of a Plain machine is an `Install`, and `Erase` a `Retire` that erases too. */
 export interface WipeRequest extends Asked, Omit<InstallOrder, keyof Asked> {
   kind: 'Install' | 'Retire' | 'Erase';
-  /** `reinstall` or `replace` asked for it, so no record that is learnt later can have met it. */
-  command?: boolean;
   /** A peer showed that an earlier store had it open. */
   wasOpen?: boolean;
   /** A peer's copy asked for it, and the site's own entry has not named its box yet. */
