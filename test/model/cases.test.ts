@@ -19,7 +19,7 @@ import {
   upgrade,
   withPxe,
 } from './people.ts';
-import { askAgent } from './service.ts';
+import { askAgent, serve } from './service.ts';
 import { pass } from './time.ts';
 import {
   type Box,
@@ -636,4 +636,142 @@ test("a Node that a replaced box has taken back is not the new box's, though the
   site.run(1);
   expect(site.agent.seatOf('a')!.box.node).toBeUndefined();
   expect(site.agent.store.ledger.boxes.with(old.macs[0])[0].node).toMatchObject({ name: 'a' });
+});
+
+test('a reinstall that never wrote has failed, though the old system joins again', () => {
+  const site = siteWith({});
+  const { agent, world, boxes } = site;
+  reinstall(world, site.entry('a'));
+  const target = { boot: 'lost', path: '/dev/sda', identity: 'lost' };
+  agent.core!.dispatch(agent.seatOf('a')!.box.id, { is: 'install', seed: 'lost', token: 'lost', target });
+  boxes[0].state = 'off';
+  site.run(1);
+  agent.stop();
+  reboot(world, boxes[0]);
+  agent.start();
+  site.run();
+  expect(systemOf(site, 'a')).toMatchObject({
+    phase: 'Failed',
+    reason: expect.stringContaining('old system'),
+  });
+});
+
+test('a standby without the Lease warns of a volume that it may not know', () => {
+  const site = siteWith({ failover: true });
+  const { agent, world } = site;
+  agent.backUp();
+  FAULTS['a local volume is bound'][1](world, site.boxes[0]);
+  world.cut.cluster = true;
+  agent.failOverBehind();
+  reinstall(world, site.entry('a'));
+  expect(site.waits('a')).toContain('A volume may have been bound since');
+});
+
+test('a standby does not repeat an install that was confirmed to another agent without the Lease', () => {
+  const site = siteWith({ failover: true, installer: 'boot' });
+  const { agent, world, boxes } = site;
+  world.cut.cluster = true;
+  agent.watch();
+  reinstall(world, site.entry('a'));
+  confirm(world, site.entry('a'));
+  agent.backUp();
+  reboot(world, boxes[0]);
+  site.run();
+  const installed = site.installs(boxes[0]);
+  agent.failOverBehind();
+  reboot(world, boxes[0]);
+  expect(site.installs(boxes[0])).toBe(installed);
+  expect(site.waits('a')).toContain('has no Lease');
+});
+
+test('a standby without the Lease does not finish an erasure, since the box may have been given new data', () => {
+  const site = siteWith({ failover: true });
+  const { agent, world, boxes } = site;
+  retire(world, site.entry('a'), true);
+  while (!site.events.includes('a system is erased')) site.run(1);
+  agent.backUp();
+  site.run();
+  boxes[0].disks = [newDisk(world, 'data')];
+  world.cut.cluster = true;
+  agent.failOverBehind();
+  reboot(world, boxes[0]);
+  expect(boxes[0].disks[0].holds).toBe('data');
+});
+
+test('a retired server leaves etcd before it is switched off', () => {
+  const site = siteWith({ servers: 3, workers: 0 });
+  retire(site.world, site.entry('a'), false);
+  site.run();
+  const order = ['a member is removed', 'a system is retired'];
+  expect(site.events.filter((event) => order.includes(event))).toEqual(order);
+});
+
+test('an order to try a system that has not arrived is not repeated while the other servers cannot be seen', () => {
+  const site = siteWith({ slots: true, servers: 3, workers: 0 });
+  const { agent, world, boxes } = site;
+  upgradeTo(site, 'patched');
+  askAgent(world, boxes[0]);
+  serve(world, boxes[0]);
+  runDaemon(world);
+  agent.core!.dispatch(agent.seatOf('a')!.box.id, { is: 'service ready', boot: `box01 ${boxes[0].boots}` });
+  expect(agent.store.ledger.operations.all()).toMatchObject([{ step: 'trial', taken: true }]);
+  world.cut.cluster = true;
+  FAULTS['a box dies'][1](world, boxes[2]);
+  site.run(1);
+  expect(systemOn(boxes[0])!.slots!.state).toBe('ok');
+});
+
+test('a server that may have joined unseen is not upgraded while the others cannot be seen', () => {
+  const site = siteWith({ slots: true, servers: 3, workers: 0 }, 0);
+  const { world, boxes } = site;
+  boxes[2].state = 'off';
+  site.run();
+  world.cut.cluster = true;
+  reboot(world, boxes[2]);
+  site.run();
+  upgradeTo(site, 'patched');
+  expect(site.waits('c')).toContain("cannot see whether the others keep etcd's quorum");
+});
+
+test('a box whose install is held back after each restart is restarted three times at most', () => {
+  const site = siteWith({ restart: true });
+  const { agent, world, boxes } = site;
+  const { boots } = boxes[0];
+  const suspend = (suspend: boolean) => apply(world, withPxe(world, agent.pxes[0], { suspend }));
+  reinstall(world, site.entry('a'));
+  for (let round = 0; round < 5; round++) {
+    site.run(1);
+    suspend(true);
+    site.run();
+    suspend(false);
+  }
+  expect(boxes[0].boots - boots).toBe(3);
+  expect(site.waits('a')).toContain('it was restarted 3 times');
+});
+
+test('to confirm that one server is away does not accept that another is', () => {
+  const site = siteWith({ servers: 5, workers: 0, maxUnavailable: 3 });
+  const { world, boxes } = site;
+  reinstall(world, site.entry('a'));
+  reboot(world, boxes[0]);
+  boxes[0].state = 'off';
+  for (const name of 'bc') {
+    site.edit(name, { restart: 1 });
+    confirm(world, site.entry(name));
+  }
+  runDaemon(world);
+  expect(site.waits('c')).toContain('the k3s server b is not back yet');
+});
+
+test('a halted restart is shown before a counter that asks for nothing', () => {
+  const site = siteWith({});
+  const { world, boxes } = site;
+  reinstall(world, site.entry('a'));
+  reboot(world, boxes[0]);
+  site.run();
+  site.edit('a', { reinstall: 0 });
+  FAULTS['a disruption budget is set'][1](world, boxes[0]);
+  site.edit('a', { reinstall: 1, restart: 1 });
+  site.run(15);
+  expect(site.waits('a')).toMatch(/^its restart is halted.*must exceed 1/);
 });

@@ -23,6 +23,7 @@ const shared = ({
   boot,
   neverJoined,
   isBroken,
+  wasSkipped,
   imageBefore,
   mayBeUpgraded,
   rejoins,

@@ -23,6 +23,7 @@ import { isInTime } from './decision.ts';
 import { STILL_UP_MS } from './restart-steps.ts';
 import { record, step } from './step.ts';
 import type { Effect, Event } from './transition.ts';
+import { dropLeaseConfirmations } from './waits.ts';
 
 export interface CoreParts {
   ledger: Ledger;
@@ -90,6 +91,7 @@ export function createCore(parts: CoreParts): Core {
   /** The health of each machine that is down, as it was last told. */
   const ailing = new Map<string, Finding>();
   let [watching, reviewed, scanned] = [false, true, ''];
+  let isFirstReview = true;
   let lostMs = clock.monotonic();
   let watched = { ms: watchedAtStart, atMs: clock.monotonic() };
   let authority: Authority | undefined;
@@ -204,8 +206,11 @@ export function createCore(parts: CoreParts): Core {
     const askers = new Map<string, Asker>();
     const once = (pxe: string): Asker =>
       askers.get(pxe) ?? (askers.set(pxe, askerOf(parts.sourceOf(pxe))).get(pxe) as Asker);
-    commit(() => review(ledger, view.index, once, view.fence !== undefined));
-    reviewed = true;
+    commit(() => {
+      if (isFirstReview && parts.holdsLease) dropLeaseConfirmations(ledger);
+      review(ledger, view.index, once, view.fence !== undefined);
+    });
+    [reviewed, isFirstReview] = [true, false];
     for (const id of signs.keys()) if (!boxes.get(id)) signs.delete(id);
     const unproven = boxes.all().filter(({ system }) => system && system.phase !== 'Ready');
     commit(() => unproven.forEach(({ id }) => settle(id, TICK)));

@@ -74,9 +74,10 @@ export function decide(view: View, seat: Seat): Decision {
 function decideWipe(view: View, subject: Wiping): Decision {
   const { active, box, request } = subject;
   const { image } = active.plan.spec;
-  // An erasure that has begun is finished, whatever holds have come up since.
-  if (image && operationFor(view, subject)?.step === 'erase') return { boot: 'install', request };
   const holds = holdsOf(view, subject);
+  // An erasure that has begun is finished whatever has come up since, unless another agent may have finished it.
+  const isErasing = operationFor(view, subject)?.step === 'erase' && !holds.some(({ id }) => id === NO_LEASE);
+  if (image && isErasing) return { boot: 'install', request };
   if (request.kind === 'Retire') return holds.length ? held(holds) : toDisk('it is being retired');
   const first = holds[0] ?? PREPARATIONS.drain(view, subject) ?? PREPARATIONS.leave(view, subject);
   if (!first) return { boot: 'install', request };

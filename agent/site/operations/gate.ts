@@ -16,7 +16,7 @@ import type { Request, WipeRequest } from '../store/ledger.ts';
 import { whyNotDead } from './dead.ts';
 import { changesSystem, halted, isLifted, lasting, passing, type Rule, type Subject } from './holds.ts';
 import { atWorst, lossOf } from './losses.ts';
-import { foundsCluster, installedServer, serverAway, standingOf, versionFault } from './servers.ts';
+import { foundsCluster, installedServer, serversAway, standingOf, versionFault } from './servers.ts';
 import { halt, serversFirst, turn, window } from './turns.ts';
 import { datastoreMinor, FAILURE, failureOf, snapshotOf, wantedBy } from './upgrades.ts';
 
@@ -87,6 +87,10 @@ const inherited: Rule = (view, subject) => {
   return lasting('Unverified', INHERITED, why + founds, subject);
 };
 
+const mayHoldVolumes = ({ active, box, request }: Subject): boolean =>
+  changesSystem(request) &&
+  (box.node !== undefined || (active.plan.spec.k3s !== undefined && mayRun(box.system)));
+
 /** The agent that has the Lease may have cancelled the request, or carried it out. A blank disk is installed anyway. */
 export const NO_LEASE = 'no lease';
 export const NO_QUORUM =
@@ -96,7 +100,12 @@ const lease: Rule = (view, subject) => {
   // k3s goes away with its only server, and no other agent can have had the Lease since.
   const isLast = isWipe(subject.request) && standingOf(view, subject, true).is === 'only server';
   if (isLast && view.hadLease) return undefined;
-  const why = `its ${subject.request.kind.toLowerCase()} waits, because ${NO_QUORUM}`;
+  // Its list of volumes may be older than the one that the last active agent had.
+  const volumes =
+    !view.hadLease && mayHoldVolumes(subject)
+      ? '. A volume may have been bound since, and this machine may hold one'
+      : '';
+  const why = `its ${subject.request.kind.toLowerCase()} waits, because ${NO_QUORUM}${volumes}`;
   return { ...lasting('Unverified', NO_LEASE, why, subject), passing: true };
 };
 
@@ -134,9 +143,7 @@ const data: Rule = (view, subject) => {
 };
 
 const unseenData: Rule = (view, subject) => {
-  const { active, box, request } = subject;
-  if (!changesSystem(request) || !view.hasCluster || hasSeenVolumes(view)) return undefined;
-  if (!box.node && !(active.plan.spec.k3s && mayRun(box.system))) return undefined;
+  if (!view.hasCluster || hasSeenVolumes(view) || !mayHoldVolumes(subject)) return undefined;
   const why =
     view.cluster === 'watched'
       ? 'it may hold a volume, and the agent lacks the right to list volumes, which "pxelet setup" grants'
@@ -149,12 +156,12 @@ const quorum: Rule = (view, subject) => {
   const wipes = isWipe(subject.request);
   const standing = standingOf(view, wipes ? atWorst(view, subject) : subject, wipes);
   if (standing.is === 'no server' || standing.is === 'only server' || view.reportedData) return undefined;
-  const away = serverAway(view, subject);
+  const away = serversAway(view, subject).find((name) => !isLifted(subject.request, `server ${name}`));
   // Confirming this hold does not accept a loss of quorum, so the checks below still apply.
-  if (away && !isLifted(subject.request, `server ${away}`))
-    return passing('Quorum', `server ${away}`, `the k3s server ${away} is not back yet`);
-  // A member that is down already costs nothing more by a restart.
-  if (!wipes && !isInService(view, subject)) return undefined;
+  if (away) return passing('Quorum', `server ${away}`, `the k3s server ${away} is not back yet`);
+  // A member that is down already costs nothing more by a restart. One that can be upgraded may have come back unseen.
+  const mayBeBack = standing.is === 'unknown' && subject.request.kind === 'Upgrade';
+  if (!wipes && !mayBeBack && !isInService(view, subject)) return undefined;
   if (standing.is === 'unknown') {
     const why = "it is a k3s server, and the agent cannot see whether the others keep etcd's quorum";
     return view.cluster === 'away'

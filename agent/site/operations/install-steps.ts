@@ -12,6 +12,7 @@ import { restartOf } from '../requests/requests.ts';
 import { type Box, type Grant, requestsOf, type System } from '../store/ledger.ts';
 import { isInTime, type Wiping } from './decision.ts';
 import { operationFor } from './holds.ts';
+import { STILL_UP_MS } from './restart-steps.ts';
 import { foundsCluster, hasFounder, wasFounded } from './servers.ts';
 import { beginAt, type EventOf, type Transition } from './transition.ts';
 
@@ -147,11 +148,22 @@ export function reportInstall(box: Box, event: EventOf<'installed' | 'failed'>):
     : { ...withSystem(box, { phase: 'Installed', reason: undefined }), note };
 }
 
+/** Under `spec.image`: it has not been given its node service yet, so a Node on its box is that of the system before. */
+const isUnwritten = ({ phase, isBroken, service }: System): boolean =>
+  phase === 'Installing' && isBroken === true && service !== undefined;
+
+function skipped(box: Box): Transition {
+  const reason = 'its installer was cut off before it wrote, and its old system has started again';
+  const end = { phase: 'Failed', reason, grant: undefined, isBroken: undefined, wasSkipped: true } as const;
+  return { ...withSystem(box, end), note: ['failed', reason] };
+}
+
 /** Follows a system until it works, and gives up on one whose time is over. */
 export function followSystem(view: View, box: Box, seat: Seat | undefined): Transition | undefined {
   const { system } = box;
-  if (!system || system.phase === 'Ready') return undefined;
+  if (!system || system.phase === 'Ready' || system.wasSkipped) return undefined;
   if (nodeOf(view, box)?.ready) {
+    if (isUnwritten(system)) return isInTime(view, system, STILL_UP_MS) ? undefined : skipped(box);
     const ready = { phase: 'Ready', reason: undefined, grant: undefined, neverJoined: undefined } as const;
     const founded = system.founded === false || system.founded;
     return { ...withSystem(box, { ...ready, founded }), note: ['ready', 'its Node is Ready'] };

@@ -8,7 +8,7 @@ import type { Box, UpgradeRequest } from '../store/ledger.ts';
 import type { Core } from './core.ts';
 import { pendingWipe } from './decision.ts';
 import { holdsOf, NO_LEASE } from './gate.ts';
-import { isRestartDue } from './restart-steps.ts';
+import { isRestartDue, keepsQuorum } from './restart-steps.ts';
 import { attemptOf, isOneWay, isStaged, isWanted } from './upgrades.ts';
 
 export type Instruction =
@@ -69,7 +69,7 @@ export function instruct(core: Core, { id }: Box, report: ServiceReport): Instru
   if (operation?.step === 'trial' && !staging) {
     core.dispatch(id, { is: 'service ready', boot });
     const { step, service } = view.ledger.operations.get(id) ?? {};
-    if (request && step === 'trial' && service?.boot === boot)
+    if (request && step === 'trial' && service?.boot === boot && keepsQuorum(view, seat, operation))
       return { to: 'try', attempt: attemptOf(request), seat, isOneWay: isOneWay(seat) };
   }
   if (staging) return request && staging === attemptOf(request) ? undefined : { to: 'stop staging' };

@@ -22,6 +22,7 @@ import { isAwayOnTrial, rejoin, trial } from './trial-steps.ts';
 /** A Node whose kubelet has been silent for this long is not Ready any more. So one that is has not gone down. */
 export const STILL_UP_MS = 2 * 60_000;
 const MAX_SENT = 2;
+const MAX_RESTARTS = 3;
 
 /** For a box that pxelet's installer cannot install. One without a whole system stays there, and needs no restart. */
 export function stopAt(view: View, box: Box, operation: Operation | undefined, found: Finding): Transition {
@@ -48,7 +49,13 @@ function drain(context: Context): Transition {
     return giveUp(context, `it was not drained within ${formatDuration(timeout)}: ${pods}`);
   }
   if (request.kind === 'Upgrade') return goTo(view, operation, 'trial');
-  return goTo(view, operation, isWipe(request) && leavesFirst(view, seat) ? 'leave' : 'restart');
+  // No installer waits for a retired server's member to go.
+  const isRetiring = request.kind === 'Retire' && view.cluster === 'watched' && memberToRemove(view, seat);
+  return goTo(
+    view,
+    operation,
+    isRetiring || (isWipe(request) && leavesFirst(view, seat)) ? 'leave' : 'restart',
+  );
 }
 
 function leave(context: Context): Transition {
@@ -107,7 +114,7 @@ function send(context: Context): Transition {
 }
 
 /** A restart that has not arrived is not delivered later if another server has gone down meanwhile, or the Lease is lost. */
-function keepsQuorum(view: View, seat: Seat, { request: asked, box, machine }: Operation): boolean {
+export function keepsQuorum(view: View, seat: Seat, { request: asked, box, machine }: Operation): boolean {
   const request = view.ledger.requests.get(asked.id) ?? {
     ...asked,
     kind: 'Restart',
@@ -195,10 +202,19 @@ function restart(context: Context): Transition {
   const { operation } = context;
   if (operation.request.kind === 'Retire') return stop(context);
   if (operation.sent > 0) return awaitBoot(context);
-  if (!openRequest(context) || hasJoinedSince(context)) return release(context);
+  const request = openRequest(context);
+  if (!request || hasJoinedSince(context)) return release(context);
   // A server that has left etcd waits for someone to boot it.
   if (!operation.managed) return hasStartedAnew(context) ? release(context) : {};
-  return send(context);
+  if (!isWipe(request)) return send(context);
+  // The restart itself can raise a hold, as when k3s goes down with the box, and would then be repeated for ever.
+  const { restarts = 0 } = request;
+  if (restarts >= MAX_RESTARTS) {
+    const halted = giveUp(context, `it was restarted ${restarts} times, and its install has not begun`);
+    return { ...halted, request: { ...request, restarts: undefined } };
+  }
+  const sending = send(context);
+  return sending.operation ? { ...sending, request: { ...request, restarts: restarts + 1 } } : sending;
 }
 
 /** The install has a timeout of its own. One that fails, or does not join, halts the others at the gate. */

@@ -107,12 +107,14 @@ export function standingOf(view: View, seat: Seat, wipes: boolean): Standing {
   return { is: 'member', node, members, unhealthy: unhealthy.sort(), hasMajority };
 }
 
-/** Another server that the agent has taken out of service, and that is not back yet. */
-export function serverAway(view: View, { box }: Seat): string | undefined {
+/** The other servers that the agent has taken out of service, and that are not back yet. */
+export function serversAway(view: View, { box }: Seat): string[] {
   // One that has never joined is not waited for.
   const isAway = (other: Seat): boolean =>
     isTakenOut(view, other) && !(other.box.system?.neverJoined && !view.ledger.operations.get(other.box.id));
-  return serverSeats(view).find((other) => other.box.id !== box.id && isAway(other))?.active.machine.name;
+  return serverSeats(view)
+    .filter((other) => other.box.id !== box.id && isAway(other))
+    .map(({ active }) => active.machine.name);
 }
 
 /** The old Node whose etcd member must be removed before the machine is installed. */

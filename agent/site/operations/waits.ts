@@ -3,11 +3,11 @@ import type { Hold } from '../../api/machine.ts';
 import { union } from '../../lib/collections.ts';
 import type { Seat, View } from '../boxes/view.ts';
 import { whyNotRestarted } from '../requests/counters.ts';
-import { upgradeOf } from '../requests/requests.ts';
-import { requestsOf } from '../store/ledger.ts';
+import { isWipe, upgradeOf } from '../requests/requests.ts';
+import { type Ledger, requestsOf } from '../store/ledger.ts';
 import { decide, type Decision, holdsIn, pendingWipe, wipeFor } from './decision.ts';
 import { dueRestart, dueUpgrade, IN_USE, MAY_BE_IN_USE } from './due.ts';
-import { findingOf } from './gate.ts';
+import { findingOf, NO_LEASE } from './gate.ts';
 import { isLifted, lasting, passing } from './holds.ts';
 import { lossOf } from './losses.ts';
 import { OWN_RESTART } from './turns.ts';
@@ -33,16 +33,19 @@ export function waitsOf(view: View, seat: Seat, decision: Decision = decide(view
     obstacle &&
     !isLifted(due.request, liftsObstacle) &&
     lasting('Power', liftsObstacle, `it is not ${verb}: ${obstacle.reason}`, seat);
+  // Why a counter asks for nothing is shown after what holds back a real request.
+  const isAsked = wipeFor(view, seat) !== undefined;
   const all = [
     // What a person has asked for comes before a repair.
     verb === 'restarted' && !found && noPower,
     ...(upgrade?.holds ?? []),
-    ...holdsIn(decision),
+    ...(isAsked ? holdsIn(decision) : []),
     found?.hold,
     ...(due?.holds ?? []),
     noPower,
     operation?.step === 'drain' && passing('Drain', 'drain', 'its pods are being evicted'),
     stuckBehind(view, box, operation).length > 0 && OWN_RESTART,
+    ...holdsIn(decision),
     inVain && lasting('Box', undefined, inVain, seat),
   ].flatMap((hold) => hold || []);
   return all.filter(
@@ -71,4 +74,10 @@ export function lift(view: View, seat: Seat, holds: Hold[]): void {
     ledger.requests.put({ ...request, confirmed: union(request.confirmed ?? [], ids, losses) });
   // A clock that once ran ahead would otherwise close every window until that time.
   if (holds.some(({ rule }) => rule === 'Clock')) ledger.facts.set('latestMs', String(Math.round(nowMs)));
+}
+
+/** A wipe without the Lease was allowed to one agent. That agent may have carried it out after this store's last copy. */
+export function dropLeaseConfirmations({ requests }: Ledger): void {
+  for (const request of requests.all().filter(isWipe))
+    requests.put({ ...request, confirmed: request.confirmed?.filter((id) => id !== NO_LEASE) });
 }

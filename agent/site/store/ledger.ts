@@ -71,6 +71,8 @@ export interface System extends Omit<
   boot?: string;
   /** Of an install that is not done: it is known not to run. Otherwise it may have finished unseen. */
   isBroken?: boolean;
+  /** Its installer never wrote, and the system before it has joined the cluster again. */
+  wasSkipped?: boolean;
   /** Under `spec.boot`: the image that the box keeps if its installer never arrives. */
   imageBefore?: string;
   /** A peer had an upgrade open for it, so only its node service can tell which system it has. */
@@ -139,6 +141,8 @@ interface Asked {
 /** It gives up the box's system. The upgrade of a Plain machine is an `Install`, and `Erase` a `Retire` that erases too. */
 export interface WipeRequest extends Asked, Omit<InstallOrder, keyof Asked> {
   kind: 'Install' | 'Retire' | 'Erase';
+  /** How often the agent has restarted the box for it, since its last halt. */
+  restarts?: number;
   /** A peer showed that an earlier store had it open. */
   wasOpen?: boolean;
   /** A peer's copy asked for it, and the site's own entry has not named its box yet. */
