@@ -698,12 +698,27 @@ test('a standby without the Lease does not finish an erasure, since the box may 
   expect(boxes[0].disks[0].holds).toBe('data');
 });
 
-test('a retired server leaves etcd before it is switched off', () => {
+test('a retired server that has missed its order stays on if another server has failed since', () => {
   const site = siteWith({ servers: 3, workers: 0 });
-  retire(site.world, site.entry('a'), false);
+  const { agent, world, boxes } = site;
+  retire(world, site.entry('a'), false);
+  runDaemon(world);
+  agent.core!.dispatch(agent.seatOf('a')!.box.id, { is: 'service ready', boot: `box01 ${boxes[0].boots}` });
+  expect(agent.store.ledger.operations.all()).toMatchObject([{ step: 'unlist' }]);
+  FAULTS['a box dies'][1](world, boxes[2]);
+  agent.watch();
+  askAgent(world, boxes[0]);
+  expect(boxes[0].state).toBe('running');
+});
+
+test("to retire a worker that has an unlisted server's name leaves that server in etcd", () => {
+  const site = siteWith({ installer: 'boot', servers: 3 });
+  site.edit('c');
+  site.edit('d', { name: 'c' });
+  retire(site.world, site.entry('c'), false);
   site.run();
-  const order = ['a member is removed', 'a system is retired'];
-  expect(site.events.filter((event) => order.includes(event))).toEqual(order);
+  expect([...site.world.cluster!.nodes.keys()]).toEqual(['a', 'b', 'c']);
+  expect(site.world.cluster!.members).toHaveLength(3);
 });
 
 test('an order to try a system that has not arrived is not repeated while the other servers cannot be seen', () => {

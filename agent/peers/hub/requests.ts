@@ -20,7 +20,7 @@ import { confirmAdoption } from '../../site/edits/confirm-adoption.ts';
 import { livingPxe, siteEditor } from '../../site/edits/edits.ts';
 import type { Facts } from '../../site/edits/facts.ts';
 import type { Proposal } from '../../site/edits/proposal.ts';
-import { settleConflicts } from '../../site/edits/resolve.ts';
+import { takeSide } from '../../site/edits/resolve.ts';
 import { cancelRetirement, retire } from '../../site/edits/retire.ts';
 import { conflictStatus } from '../../site/merge/conflicts.ts';
 import { isLifted } from '../../site/operations/holds.ts';
@@ -123,7 +123,7 @@ async function obey(site: Site, name: string, request: SiteRequest, copy: KubeOb
     .filter((conflict) => request.conflicts.includes(conflictId(conflictStatus(conflict))));
   // Fields that merge as one are settled together or not at all.
   if (chosen.length < request.conflicts.length) return false;
-  await settleConflicts(site, pxe, chosen, () => request.take !== 'site');
+  await takeSide(site, pxe, chosen, request.take);
   return true;
 }
 

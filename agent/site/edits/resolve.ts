@@ -35,7 +35,15 @@ export function resolve(
   field?: string,
 ): Promise<EditResult[]> {
   const pxe = requirePxe(site, name);
-  const named = chooseConflicts(name, site.conflicts(pxe), take, field);
+  return takeSide(site, pxe, chooseConflicts(name, site.conflicts(pxe), take, field), take);
+}
+
+export function takeSide(
+  site: Site,
+  pxe: StoredPxe,
+  named: PeerConflict[],
+  take: PeerName | 'site',
+): Promise<EditResult[]> {
   // The peers' values are taken, or else one agent's. Those of further agents stay in conflict with the result.
   const chosen = named.filter(({ rival }) => take === 'site' || rival?.merge === named[0]?.rival?.merge);
   return settleConflicts(site, pxe, chosen, () => take !== 'site');

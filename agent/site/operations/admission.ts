@@ -199,9 +199,12 @@ function start(core: Core, subject: Wiping, arrival: Arrival, holds: Hold[], own
 
   if (awaitsLeave(core, subject)) return wait(LEAVING);
   const target = targetOf(report, disk);
+  // A stamp of release 0.1.0 counts as the box's own once this install is on record.
   const stampedSerial = Math.max(
     0,
-    ...report.disks.map(({ stamp }) => (stamp?.finished && stamp.uid === own?.stamp?.uid ? stamp.serial : 0)),
+    ...report.disks.map(({ stamp }) =>
+      stamp?.finished && (stamp.uid === own?.stamp?.uid || !stamp.site) ? stamp.serial : 0,
+    ),
   );
   core.dispatch(box.id, { is: 'install', ...arrival.keys(), target, stampedSerial, nics: report.macs });
   return { to: 'write', disk };

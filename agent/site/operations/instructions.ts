@@ -9,6 +9,7 @@ import type { Core } from './core.ts';
 import { pendingWipe } from './decision.ts';
 import { holdsOf, NO_LEASE } from './gate.ts';
 import { isRestartDue, keepsQuorum } from './restart-steps.ts';
+import { standingOf } from './servers.ts';
 import { attemptOf, isOneWay, isStaged, isWanted } from './upgrades.ts';
 
 export type Instruction =
@@ -64,7 +65,10 @@ export function instruct(core: Core, { id }: Box, report: ServiceReport): Instru
     core.dispatch(id, { is: 'service ready', boot });
     // It may have been cancelled, or held back, since the last tick.
     const { step, service } = view.ledger.operations.get(id) ?? {};
-    return step === 'unlist' && service?.boot === boot ? { to: 'retire' } : undefined;
+    // Another server may have failed since the first order, which was lost.
+    const standing = step === operation.step ? standingOf(view, seat, true) : undefined;
+    const isNeeded = standing?.is === 'member' && !standing.hasMajority;
+    return step === 'unlist' && service?.boot === boot && !isNeeded ? { to: 'retire' } : undefined;
   }
   if (operation?.step === 'trial' && !staging) {
     core.dispatch(id, { is: 'service ready', boot });

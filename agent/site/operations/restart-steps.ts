@@ -49,13 +49,7 @@ function drain(context: Context): Transition {
     return giveUp(context, `it was not drained within ${formatDuration(timeout)}: ${pods}`);
   }
   if (request.kind === 'Upgrade') return goTo(view, operation, 'trial');
-  // No installer waits for a retired server's member to go.
-  const isRetiring = request.kind === 'Retire' && view.cluster === 'watched' && memberToRemove(view, seat);
-  return goTo(
-    view,
-    operation,
-    isRetiring || (isWipe(request) && leavesFirst(view, seat)) ? 'leave' : 'restart',
-  );
+  return goTo(view, operation, isWipe(request) && leavesFirst(view, seat) ? 'leave' : 'restart');
 }
 
 function leave(context: Context): Transition {
@@ -209,10 +203,8 @@ function restart(context: Context): Transition {
   if (!isWipe(request)) return send(context);
   // The restart itself can raise a hold, as when k3s goes down with the box, and would then be repeated for ever.
   const { restarts = 0 } = request;
-  if (restarts >= MAX_RESTARTS) {
-    const halted = giveUp(context, `it was restarted ${restarts} times, and its install has not begun`);
-    return { ...halted, request: { ...request, restarts: undefined } };
-  }
+  if (restarts >= MAX_RESTARTS)
+    return giveUp(context, `it was restarted ${restarts} times, and its install has not begun`);
   const sending = send(context);
   return sending.operation ? { ...sending, request: { ...request, restarts: restarts + 1 } } : sending;
 }

@@ -7,6 +7,7 @@ import { remembered, type Seat, type View } from '../boxes/view.ts';
 import type { JoinFacts } from '../plan/render/facts.ts';
 import { wantsToFound } from '../plan/render/k3s.ts';
 import { minorOf } from '../plan/settings.ts';
+import { isRetirement, wipeOf } from '../requests/requests.ts';
 import type { System } from '../store/ledger.ts';
 
 const serverNodes = (view: View): KnownNode[] =>
@@ -41,9 +42,15 @@ function formerServer(view: View, seat: Seat): System | undefined {
   );
 }
 
-/** The Nodes that go down with the machine. A wipe also deletes one that has its name. */
-const leavingNodes = (view: View, seat: Seat, wipes: boolean): (KnownNode | undefined)[] =>
-  wipes ? oldNodesOf(view, seat.box, seat.active.machine.name) : [liveNodeOf(view, seat)];
+/** The Nodes that go down with the machine. An install also deletes another box's Node that has its name. */
+function leavingNodes(view: View, seat: Seat, wipes: boolean): (KnownNode | undefined)[] {
+  if (!wipes) return [liveNodeOf(view, seat)];
+  const [{ ledger }, { active, box }] = [view, seat];
+  const [wipe, old] = [wipeOf(ledger, box), oldNodesOf(view, box, active.machine.name)];
+  return wipe && isRetirement(wipe)
+    ? old.filter(({ uid }) => uid === box.node?.uid || ledger.removals.get(uid))
+    : old;
+}
 
 /** The servers besides this machine: their Nodes, and the machines that have a server's system. */
 function otherServers(
@@ -119,7 +126,7 @@ export function serversAway(view: View, { box }: Seat): string[] {
 
 /** The old Node whose etcd member must be removed before the machine is installed. */
 export function memberToRemove(view: View, seat: Seat): KnownNode | undefined {
-  const node = oldNodesOf(view, seat.box, seat.active.machine.name).find(({ member }) => member);
+  const node = leavingNodes(view, seat, true).find((each) => each?.member);
   return node && standingOf(view, seat, true).is !== 'only server' ? node : undefined;
 }
 

@@ -34,7 +34,10 @@ export function step(view: View, box: Box, event: Event): Transition {
     case 'in installer':
       if (!wiping) return {};
       if (!event.found) return beginLeaving(view, wiping, operation);
-      return { ...stopAt(view, box, operation, event.found), request: { ...request, found: event.found } };
+      return {
+        ...stopAt(view, box, operation, event.found),
+        request: { ...request, found: event.found, restarts: undefined },
+      };
     case 'retry':
       return retryInstall(box, event);
     case 'handed over':

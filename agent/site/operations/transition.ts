@@ -4,6 +4,7 @@ import type { Mac } from '../../lib/mac.ts';
 import type { Seat, View } from '../boxes/view.ts';
 import type { ReportedDisk } from '../installer/report.ts';
 import type { Layout } from '../plan/layout.ts';
+import { wipeOf } from '../requests/requests.ts';
 import {
   type Box,
   type Grant,
@@ -135,5 +136,7 @@ export function halt(
 ): Transition {
   if (!operation || operation.halt || operation.step === 'uncordon') return {};
   const halted = { reason, requests: requestIds(view, box), isDown };
-  return { ...goTo(view, operation, 'uncordon', { halt: halted }), note: ['halted', reason] };
+  const wipe = wipeOf(view.ledger, box);
+  const request = wipe && { ...wipe, restarts: undefined };
+  return { ...goTo(view, operation, 'uncordon', { halt: halted }), request, note: ['halted', reason] };
 }

@@ -451,3 +451,14 @@ test('a field that would have no effect, or a value that could be misread, is re
     await expect(applyImage(site, spec, image), message).rejects.toThrow(message);
   }
 });
+
+test("a confirmed install over another machine's stamp of release 0.1.0 is repeated if its job is lost", async () => {
+  const site = await started();
+  const old = { machine: 'till', macs: [macOf(1)], reinstall: 0, image: 'old', uid: 'old', serial: 4 };
+  const stamp = `pxelet ${JSON.stringify({ ...old, startedAt: '2026-01-01T00:00:00.000Z', finished: true })}`;
+  const box = boxOf(site, { sda: disk({ stamp, PTTYPE: 'gpt' }) });
+  expect(await box.next()).toContain("not known as this machine's");
+  await site.ask().confirm(['node-1']);
+  expect((await box.ask())[0][0]).toBe('job');
+  expect(await box.next()).toBe('job sda');
+});
