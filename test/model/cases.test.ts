@@ -695,7 +695,7 @@ test('a standby without the Lease does not finish an erasure, since the box may 
   world.cut.cluster = true;
   agent.failOverBehind();
   reboot(world, boxes[0]);
-  expect(boxes[0].disks[0].holds).toBe('data');
+  expect([boxes[0].disks[0].holds, boxes[0].state]).toEqual(['data', 'installer']);
 });
 
 test('a retired server that has missed its order stays on if another server has failed since', () => {
@@ -736,17 +736,21 @@ test('an order to try a system that has not arrived is not repeated while the ot
   expect(systemOn(boxes[0])!.slots!.state).toBe('ok');
 });
 
-test('a server that may have joined unseen is not upgraded while the others cannot be seen', () => {
-  const site = siteWith({ slots: true, servers: 3, workers: 0 }, 0);
-  const { world, boxes } = site;
-  boxes[2].state = 'off';
-  site.run();
-  world.cut.cluster = true;
-  reboot(world, boxes[2]);
-  site.run();
-  upgradeTo(site, 'patched');
-  expect(site.waits('c')).toContain("cannot see whether the others keep etcd's quorum");
-});
+test.each(['upgraded', 'restarted'])(
+  'a server that may have joined unseen is not %s while k3s is away',
+  (how) => {
+    const site = siteWith({ slots: true, servers: 3, workers: 0 }, 0);
+    const { world, boxes } = site;
+    boxes[2].state = 'off';
+    site.run();
+    world.cut.cluster = true;
+    reboot(world, boxes[2]);
+    site.run();
+    if (how === 'upgraded') upgradeTo(site, 'patched');
+    else site.edit('c', { restart: 1 });
+    expect(site.waits('c')).toContain("cannot see whether the others keep etcd's quorum");
+  },
+);
 
 test('a box whose install is held back after each restart is restarted three times at most', () => {
   const site = siteWith({ restart: true });

@@ -76,8 +76,10 @@ function decideWipe(view: View, subject: Wiping): Decision {
   const { image } = active.plan.spec;
   const holds = holdsOf(view, subject);
   // An erasure that has begun is finished whatever has come up since, unless another agent may have finished it.
-  const isErasing = operationFor(view, subject)?.step === 'erase' && !holds.some(({ id }) => id === NO_LEASE);
-  if (image && isErasing) return { boot: 'install', request };
+  if (image && operationFor(view, subject)?.step === 'erase') {
+    const doubt = holds.find(({ id }) => id === NO_LEASE);
+    return doubt ? { boot: 'inspect', request, holds, reason: doubt.message } : { boot: 'install', request };
+  }
   if (request.kind === 'Retire') return holds.length ? held(holds) : toDisk('it is being retired');
   const first = holds[0] ?? PREPARATIONS.drain(view, subject) ?? PREPARATIONS.leave(view, subject);
   if (!first) return { boot: 'install', request };

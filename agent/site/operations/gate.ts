@@ -6,7 +6,7 @@ import type { Hold } from '../../api/machine.ts';
 import { imageId } from '../../api/plan.ts';
 import { digest } from '../../lib/json.ts';
 import { counted, listed } from '../../lib/words.ts';
-import { isFinished, isInService, liveNodeOf, mayRun } from '../boxes/health.ts';
+import { isFinished, isInService, isServiceListening, liveNodeOf, mayRun } from '../boxes/health.ts';
 import { boxesWith, twinOf } from '../boxes/identity.ts';
 import { hasSeenVolumes, hostOf, nodeNamed, nodeOf, rivalOf } from '../boxes/nodes.ts';
 import type { Seat, View } from '../boxes/view.ts';
@@ -159,8 +159,8 @@ const quorum: Rule = (view, subject) => {
   const away = serversAway(view, subject).find((name) => !isLifted(subject.request, `server ${name}`));
   // Confirming this hold does not accept a loss of quorum, so the checks below still apply.
   if (away) return passing('Quorum', `server ${away}`, `the k3s server ${away} is not back yet`);
-  // A member that is down already costs nothing more by a restart. One that can be upgraded may have come back unseen.
-  const mayBeBack = standing.is === 'unknown' && subject.request.kind === 'Upgrade';
+  // A member that is down already costs nothing more by a restart. While k3s is away, one whose box runs may be back.
+  const mayBeBack = view.cluster === 'away' && isServiceListening(view, subject.box);
   if (!wipes && !mayBeBack && !isInService(view, subject)) return undefined;
   if (standing.is === 'unknown') {
     const why = "it is a k3s server, and the agent cannot see whether the others keep etcd's quorum";
