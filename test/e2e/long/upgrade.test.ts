@@ -1,4 +1,4 @@
-/** Two real kubelets in QEMU are upgraded, one is replaced, and one repaired. Each test goes on from the last. */
+/** Two real kubelets in QEMU are upgraded, one is replaced, and one restarted. Each test goes on from the last. */
 import { copyFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
@@ -192,10 +192,14 @@ test('a blank box with new MACs takes the place of a dead one', async () => {
   expect(machines.find((machine) => machine.name === name).macs).toEqual([MACS[2]]);
 });
 
-test('a machine whose Node is deleted is repaired, and joins again without a wipe', async () => {
+test('a machine whose Node is deleted is not repaired while it runs, and joins again after a restart', async () => {
   const name = NAMES[1];
   await server.kubectl(['delete', 'node', name]);
   await server.kubectl(['wait', '-n', 'pxelet', `pxemachine/${name}`, '--for=condition=Healthy=false']);
+  await eventually(async () =>
+    expect(await agent.cli(['describe', 'machine', name])).toContain('its node service still reports'),
+  );
+  await agent.cli(['restart', name]);
   await sight(`${name} Ready on new`);
   await allHealthy();
   expect(seen.filter((line) => line !== `${name} not Ready`)).toEqual([
