@@ -35,3 +35,6 @@ export const NAMESPACE_LABEL = 'pxelet.dev/namespace';
 export function ownerLabels(owner: string, namespace: string): Record<string, string> {
   return { [MANAGED_BY_LABEL]: 'pxelet', [OWNER_LABEL]: owner, [NAMESPACE_LABEL]: namespace };
 }
+
+/** The annotation in which `kubectl apply` keeps what it has applied. */
+export const LAST_APPLIED = 'kubectl.kubernetes.io/last-applied-configuration';

@@ -1,4 +1,5 @@
 /** What a person can do to a PXERollout besides editing it: pause, resume and undo. */
+import { LAST_APPLIED } from '../../api/names.ts';
 import type { RolloutAction } from '../../api/action.ts';
 import { type KubeObject, refOf } from '../../api/object.ts';
 import { ROLLOUTS, rolloutSpec, type RolloutStatus } from '../../api/rollout.ts';
@@ -56,8 +57,6 @@ export async function resumeRollout(
     );
   return outcome;
 }
-
-const LAST_APPLIED = 'kubectl.kubernetes.io/last-applied-configuration';
 
 /**
  * `kubectl apply` removes only the fields that it has applied before, so it would keep the restored ones beside those of

@@ -1,5 +1,5 @@
 import { LIMITS } from '../../../api/limits.ts';
-import { ownerLabels } from '../../../api/names.ts';
+import { LAST_APPLIED, ownerLabels } from '../../../api/names.ts';
 import { describeRef, groupKindOf, type KubeObject, refOf } from '../../../api/object.ts';
 import { messageOf } from '../../../lib/errors.ts';
 import { parseDocumentsPaced } from '../../../lib/input/documents.ts';
@@ -77,7 +77,6 @@ function labelled(plan: Plan, value: unknown): KubeObject {
 
 const SERVER_METADATA =
   /^(uid|resourceVersion|generation|selfLink|managedFields|ownerReferences|(creation|deletion)Timestamp|deletionGracePeriodSeconds)$/;
-const LAST_APPLIED = 'kubectl.kubernetes.io/last-applied-configuration';
 const CONTROLLERS_ANNOTATION =
   /^(deployment\.kubernetes\.io\/|deprecated\.daemonset\.|pv\.kubernetes\.io\/|volume\.(beta\.)?kubernetes\.io\/(storage-provisioner|selected-node)$)/;
 const JOB_LABEL = /^(batch\.kubernetes\.io\/)?(controller-uid|job-name)$/;
