@@ -128,9 +128,11 @@ test('an agent that is killed in the download, and again in the patch, fetches n
   );
   await agent.apply(pxe(second));
   await paused;
-  await agent.restart('SIGKILL');
-  await eventually(() => !agent.process().running());
-  await agent.restart();
+  await agent.kill();
+  // It may reach the patch, and be killed there, before it is ready.
+  const patching = agent.launch();
+  await eventually(() => !patching.running());
+  await agent.start();
   await eventually(async () => (await assetOf(second)).state === 'ready');
   expect(readFileSync(join(agent.stateDir, 'assets/sha256', second.sha256)).equals(next)).toBe(true);
   expect(www.asked()).toEqual(['deltas.json', 'delta', 'deltas.json', 'delta bytes=100000-', 'deltas.json']);
