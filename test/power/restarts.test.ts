@@ -17,14 +17,14 @@ const isCordoned = async (box) => (await box.node()).spec.unschedulable === true
 const starts = ({ boxes }: ClusterSite) => boxes.map((box) => box.starts);
 
 /** With no grace period, an eviction needs no kubelet. */
-async function runPod(name: string, node: string, isOwned = true) {
+async function runPod(name: string, node: string, isOwned = true, terminationGracePeriodSeconds = 0) {
   // Any owner that exists will do, and one that does not would have the pod collected.
   const { uid } = (await server.admin.get({ apiVersion: 'v1', kind: 'Namespace', name: 'default' }))!
     .metadata;
   const owner = { apiVersion: 'v1', kind: 'Namespace', name: 'default', uid, controller: true };
   const metadata = { ownerReferences: isOwned ? [owner] : [] };
   const pod = sleepingPod(name, node, { app: name });
-  const spec = { ...pod.spec, terminationGracePeriodSeconds: 0 };
+  const spec = { ...pod.spec, terminationGracePeriodSeconds };
   await eventually(() => server.admin.create({ ...pod, metadata: { ...pod.metadata, ...metadata }, spec }));
   const status = { phase: 'Running', conditions: [{ type: 'Ready', status: 'True' }] };
   await server.admin.mergePatch({ ...POD, name }, { status }, 'status');
@@ -266,6 +266,30 @@ test.concurrent('a drain waits for a pod that has no controller, unless it is fo
   await site.ask().restart([box.name]);
   await eventually(() => box.starts === 2);
   expect(await podExists('bare')).toBe(false);
+});
+
+test.concurrent('a drain waits until the kubelet has cleaned up after an evicted pod', async () => {
+  const site = await startClusterSite(server, 'slow', 1);
+  const [box] = site.boxes;
+  const fail = (name: string) =>
+    server.admin.mergePatch({ ...POD, name }, { status: { phase: 'Failed' } }, 'status');
+  await runPod('long-ended', box.name, false, 30);
+  await fail('long-ended');
+  await runPod('database', box.name, true, 30);
+  await site.ask().restart([box.name]);
+  await eventually(async () =>
+    expect(await server.admin.get({ ...POD, name: 'database' })).toHaveProperty('metadata.deletionTimestamp'),
+  );
+  await fail('database');
+  await site.elapse(10 * MINUTE);
+  await eventually(() =>
+    expect(site.status(box.name).halted).toMatch(/: the pod default\/database is stopping$/),
+  );
+  expect(box.starts).toBe(1);
+
+  await server.api.kubectl(['delete', 'pod', 'database', '--force']);
+  await site.ask().restart([box.name]);
+  await eventually(() => box.starts === 2);
 });
 
 test.concurrent('a local volume holds a reinstall, and labels and taints outlast it', async () => {

@@ -19,7 +19,9 @@ const ownersOf = ({ metadata }: KubeObject): { kind: string; controller?: boolea
 function mustLeave(pod: KubeObject): boolean {
   const { phase } = (pod.status ?? {}) as { phase?: string };
   const isBound = ownersOf(pod).some(({ kind }) => kind === 'DaemonSet' || kind === 'Node');
-  return !isBound && phase !== 'Succeeded' && phase !== 'Failed';
+  // An evicted pod ends before its volumes are unmounted. Only then does its kubelet end the grace period.
+  const hasEnded = (phase === 'Succeeded' || phase === 'Failed') && !pod.metadata.deletionGracePeriodSeconds;
+  return !isBound && !hasEnded;
 }
 
 export function createNodeControl({ client, log }: Session, host: Host, namespace: string): NodeControl {

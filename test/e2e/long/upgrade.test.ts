@@ -71,7 +71,7 @@ async function createBox(name: string, mac: string, firmware: Firmware) {
       if (!on) return qemu?.signal('SIGKILL');
       qemu = machine.powerOn({ restarts: true });
       onLines(qemu, (line) => {
-        if (line.includes("pxelet's agent asks for a restart")) see(`${name} restarted by its unit`);
+        if (line.includes("pxelet: pxelet's agent asks for a restart")) see(`${name} restarted by its unit`);
         if (line.includes('pxelet: it is installed')) see(`${name} installed`);
       });
     },
