@@ -36,8 +36,8 @@ export interface KnownNode extends NodeRef {
   version?: string;
   /** It runs the control plane, etcd, or both. */
   server?: boolean;
-  /** `ailing`: its etcd member is a learner, is unhealthy, or is being removed. */
-  member?: 'voter' | 'ailing';
+  /** `ailing`: its etcd member is a learner, is unhealthy, or is being removed. `removed`: only its Node is left. */
+  member?: 'voter' | 'ailing' | 'removed';
   cordonedByHand?: boolean;
   /** It is the agent's own host. */
   own?: boolean;

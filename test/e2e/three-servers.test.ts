@@ -94,6 +94,13 @@ const untilBack = (names: string[]) =>
     }
   });
 
+const untilNotReady = (name: string) =>
+  eventually(async () =>
+    expect((await statusOf(name)).conditions).toContainEqual(
+      expect.objectContaining({ reason: 'NodeNotReady' }),
+    ),
+  );
+
 const untilTold = (lines: number) =>
   eventually(() => expect(story.length, story.join('\n')).toBeGreaterThanOrEqual(lines), UPGRADE_MS);
 
@@ -177,11 +184,7 @@ test('a dead server is replaced, by an agent that starts while the server of its
   await agent.stop();
   await cutPower('server-2');
   await agent.start();
-  await eventually(async () =>
-    expect((await statusOf('server-2')).conditions).toContainEqual(
-      expect.objectContaining({ reason: 'NodeNotReady' }),
-    ),
-  );
+  await untilNotReady('server-2');
   const spare = plugIn('server-2', '52:54:00:00:03:04');
   await agent.cli(['replace', 'server-2', '--mac', spare.mac]);
   await spare.boot();
@@ -190,10 +193,16 @@ test('a dead server is replaced, by an agent that starts while the server of its
   await untilBack(NAMES);
 });
 
-test('with two servers an upgrade is held, and after confirm the member is removed before the box goes down', async () => {
-  await edit((spec) => spec.machines.pop());
-  await serverOf('server-1').kubectl(['delete', 'node', 'server-3']);
+test('a dead server is retired, and loses its member, its Node and its entry', async () => {
   await cutPower('server-3');
+  await untilNotReady('server-3');
+  await agent.cli(['retire', 'server-3']);
+  await eventually(async () => expect(await agent.get('machines')).toHaveLength(2));
+  await eventually(async () => expect(await nodeOf('server-3')).toBeUndefined());
+  expect(await k3s.voters()).toEqual(['server-1', 'server-2']);
+});
+
+test('with two servers an upgrade is held, and after confirm the member is removed before the box goes down', async () => {
   const isHeld = (name: string) =>
     eventually(async () =>
       expect((await statusOf(name)).waiting).toMatch(/quorum.*2 members.*pxelet confirm/),

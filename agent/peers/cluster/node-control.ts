@@ -7,10 +7,7 @@ import { missingRights } from '../../kube/rights.ts';
 import type { Session } from '../../kube/session.ts';
 import { messageOf } from '../../lib/errors.ts';
 import type { Host } from '../../site/leadership.ts';
-import { CORDONED, isMember, isOwn, isReady, NODE, REMOVE_MEMBER, specOf } from './nodes.ts';
-
-/** k3s's answer to `REMOVE_MEMBER`. */
-const MEMBER_REMOVED = 'etcd.k3s.cattle.io/removed-node-name';
+import { CORDONED, isMember, isOwn, isReady, MEMBER_REMOVED, NODE, REMOVE_MEMBER, specOf } from './nodes.ts';
 
 const ownersOf = ({ metadata }: KubeObject): { kind: string; controller?: boolean }[] =>
   (metadata as { ownerReferences?: { kind: string }[] }).ownerReferences ?? [];
@@ -110,7 +107,7 @@ export function createNodeControl({ client, log }: Session, host: Host, namespac
       if (!(await hasLeftEtcd(node))) return false;
       // A conflict means that the name has passed to a new Node meanwhile.
       const left = await client.delete({ ...NODE, name }, { uid }).catch(ignoring(409));
-      log.info({ node: name }, 'deleted the old Node of a machine that is being reinstalled');
+      log.info({ node: name }, 'deleted the old Node of a machine');
       return !left;
     },
     async mark(name, marks) {

@@ -1,4 +1,4 @@
-/** Follows the cluster's Nodes, and deletes the old Node of a machine whose reinstall has started. */
+/** Follows the cluster's Nodes, and deletes the old Node of a machine that is being reinstalled or retired. */
 import { readFileSync } from 'node:fs';
 import { networkInterfaces } from 'node:os';
 import type { KnownNode, NodeControl, NodeFault, NodeMarks, Taint } from '../../api/cluster.ts';
@@ -13,6 +13,8 @@ export const NODE = { apiVersion: 'v1', kind: 'Node' };
 /** Written together with the cordon, so that a Node which a person has cordoned stays so. */
 export const CORDONED = `${GROUP}/cordoned`;
 export const REMOVE_MEMBER = 'etcd.k3s.cattle.io/remove';
+/** k3s's answer to `REMOVE_MEMBER`. */
+export const MEMBER_REMOVED = 'etcd.k3s.cattle.io/removed-node-name';
 const ROLE = 'node-role.kubernetes.io';
 
 interface NodeStatus {
@@ -66,11 +68,17 @@ function faultsOf(node: KubeObject, before: NodeFault[] | undefined): NodeFault[
   return gistOf(faults) === gistOf(before) ? before : faults;
 }
 
+function memberOf(node: KubeObject): KnownNode['member'] {
+  const { annotations = {} } = node.metadata;
+  if (!isMember(node)) return undefined;
+  if (annotations[MEMBER_REMOVED]) return 'removed';
+  const isVoter = (conditionOf(node, 'EtcdIsVoter') ?? 'True') === 'True';
+  return isVoter && annotations[REMOVE_MEMBER] !== 'true' ? 'voter' : 'ailing';
+}
+
 function known(node: KubeObject, host: Host, nodes: Site['store']['nodes']): KnownNode {
   const { name, uid = '', labels = {}, annotations = {}, creationTimestamp } = node.metadata;
   const { nodeInfo, addresses } = statusOf(node);
-  const isAiling =
-    (conditionOf(node, 'EtcdIsVoter') ?? 'True') !== 'True' || annotations[REMOVE_MEMBER] === 'true';
   return {
     name,
     uid,
@@ -82,7 +90,7 @@ function known(node: KubeObject, host: Host, nodes: Site['store']['nodes']): Kno
     createdAt: creationTimestamp,
     address: addresses?.find(({ type }) => type === 'InternalIP')?.address,
     server: isMember(node) || labels[`${ROLE}/control-plane`] !== undefined || undefined,
-    member: isMember(node) ? (isAiling ? 'ailing' : 'voter') : undefined,
+    member: memberOf(node),
     cordonedByHand: (specOf(node).unschedulable && annotations[CORDONED] === undefined) || undefined,
     own: isOwn(node, host) || undefined,
     marks: marksOf(node),
@@ -130,18 +138,12 @@ export async function followNodes(
         for (const { metadata } of items)
           if (metadata.annotations?.[CORDONED]) strayCordons.add(metadata.name);
       },
-      changed(node) {
-        machines.nodesChanged([known(node, host, store.nodes)], []);
-        // k3s may have answered the removal of its member.
-        if (store.removals.get(node.metadata.uid ?? '')) queueRemovals();
-      },
-      deleted({ metadata }) {
-        machines.nodesChanged([], [metadata.name]);
-        queueRemovals();
-      },
+      changed: (node) => machines.nodesChanged([known(node, host, store.nodes)], []),
+      deleted: ({ metadata }) => machines.nodesChanged([], [metadata.name]),
     },
     { optional: true, forbidden: () => machines.clusterLost() },
   );
-  machines.timeline.onStep(({ kind }) => kind === 'installing' && queueRemovals(), session.signal);
+  // A commit may add a removal, or bring k3s's answer to one.
+  store.onCommit((changes) => changes.machines.size > 0 && queueRemovals(), session.signal);
   queueRemovals();
 }
