@@ -249,7 +249,7 @@ test('a site of the previous release gets a template that it can read, and is na
   await old.start();
   await old.apply(workers({ machines: [] }, 'mixed'));
   hub.control();
-  await eventually(async () => (await hub.api.get('pxe', 'mixed', '-n', namespace)).status);
+  await eventually(async () => 'status' in (await hub.api.get('pxe', 'mixed', '-n', namespace)));
   await roll('v2');
   await until({ phase: 'Complete', sites: { done: 1 } });
   await roll('v2', { upgrade: true }, { vars: { a: 'new' } });

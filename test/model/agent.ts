@@ -1,5 +1,5 @@
 /** The agent's process around the real core: its store, its peers and its watch of the cluster, without their I/O. */
-import { VOLUME_KINDS } from '../../agent/api/cluster.ts';
+import { type KnownNode, VOLUME_KINDS } from '../../agent/api/cluster.ts';
 import type { PeerName } from '../../agent/api/names.ts';
 import { boxOf, seatOf } from '../../agent/site/boxes/identity.ts';
 import { boxesIn, boxesInRow, learnBox, recordsOf } from '../../agent/site/boxes/records.ts';
@@ -318,14 +318,15 @@ export class Agent {
   }
 }
 
-function known({ name, uid, ready, boot, image, system, createdMs, cordon, isLeaving }: Node) {
+function known({ name, uid, ready, boot, image, system, createdMs, cordon, isLeaving }: Node): KnownNode {
+  const isRemoved = isLeaving && !system.cluster!.members.includes(system);
   const server = system.role === 'server' || undefined;
   return {
     name,
     uid,
     ready,
     server,
-    member: server && (isLeaving ? ('ailing' as const) : ('voter' as const)),
+    member: server && (isRemoved ? 'removed' : isLeaving ? 'ailing' : 'voter'),
     uuid: system.box.uuid,
     bootId: `${system.box.label} ${boot}`,
     version: versionOf(image),

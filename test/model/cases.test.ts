@@ -794,3 +794,130 @@ test('a halted restart is shown before a counter that asks for nothing', () => {
   site.run(15);
   expect(site.waits('a')).toMatch(/^its restart is halted.*must exceed 1/);
 });
+
+test('a lone server is drained for its trial after all, if a second Node has joined meanwhile', () => {
+  const site = siteWith({ slots: true, servers: 1, workers: 0 });
+  const { agent, world, boxes } = site;
+  const second = newBox(world);
+  site.add('b', second.macs[0]);
+  upgradeTo(site, 'patched');
+  reboot(world, second);
+  site.run(1);
+  serve(world, boxes[0]);
+  runDaemon(world);
+  expect([agent.store.ledger.operations.get(agent.seatOf('a')!.box.id)?.step, second.state]).toEqual([
+    'trial',
+    'firmware',
+  ]);
+  site.run();
+  expect(site.events).toContain('an upgrade in place is committed: image');
+});
+
+test('the power cycle of a frozen trial is also the restart that was asked for', () => {
+  const site = siteWith({ slots: true });
+  const { world, boxes } = site;
+  upgradeTo(site, 'offline');
+  site.run();
+  FAULTS['a box hangs'][1](world, Object.assign(boxes[0], { state: 'running' }));
+  site.edit('a', { restart: 1 });
+  site.run(30);
+  expect(site.events).toContain('a frozen trial is power-cycled');
+  expect(site.agent.store.ledger.requests.all()).toMatchObject([{ kind: 'Upgrade' }]);
+});
+
+test('a restart stays halted when another request of its machine is cancelled', () => {
+  const site = siteWith({ k3s: 'none' });
+  const { agent, world } = site;
+  site.edit('a', { restart: 1 });
+  site.dieBeforeRestart();
+  agent.start();
+  const { id } = agent.seatOf('a')!.box;
+  agent.core!.dispatch(id, { is: 'prepared', isOn: true, byService: false });
+  reinstall(world, site.entry('a'));
+  site.run(20);
+  site.edit('a', { reinstall: 0 });
+  site.run();
+  expect(agent.store.ledger.operations.get(id)?.halt?.reason).toContain('did not confirm the restart');
+});
+
+test.each([
+  ['k3s has been away since its install', { k3s: 'seen' }],
+  ['its installer never reported', { k3s: 'none', installer: 'boot' }],
+] as const)('a restart waits for the window though %s', (_, setup) => {
+  const site = siteWith({ ...setup, window: true }, 0);
+  const { agent, world, boxes } = site;
+  site.run(1);
+  world.cut.cluster = true;
+  if (setup.k3s === 'none') agent.stop();
+  site.run();
+  if (!agent.core) agent.start();
+  pass(world, 7 * HOUR);
+  site.edit('a', { restart: 1 });
+  expect([site.waits('a'), boxes[0].state]).toEqual([expect.stringContaining('window is closed'), 'running']);
+});
+
+test('a worker that was reinstalled while k3s was away is not upgraded before the servers', () => {
+  const site = siteWith({ servers: 1 });
+  const { world, boxes } = site;
+  world.cut.cluster = true;
+  reinstall(world, site.entry('b'));
+  reboot(world, boxes[1]);
+  site.run();
+  upgradeTo(site, 'patched');
+  expect(site.waits('b')).toContain('servers are upgraded first');
+});
+
+test('an install that never wrote has failed, also if a later request sends its box back to the old system', () => {
+  const site = siteWith({ workers: 2 });
+  const { agent, world, boxes } = site;
+  reinstall(world, site.entry('a'));
+  const target = { boot: 'lost', path: '/dev/sda', identity: 'lost' };
+  const install = { is: 'install', seed: 'lost', token: 'lost', target, stampedSerial: 1 } as const;
+  agent.core!.dispatch(agent.seatOf('a')!.box.id, install);
+  boxes[0].state = 'installer';
+  apply(world, withPxe(world, agent.pxes[0], { suspend: true }));
+  site.run();
+  expect([boxes[0].state, systemOf(site, 'a').phase]).toEqual(['running', 'Failed']);
+});
+
+test('a new install does not take the Node that its box had under another name', () => {
+  const site = siteWith({ installer: 'boot' });
+  const { agent, world, boxes } = site;
+  agent.loseStore();
+  agent.start();
+  world.cut.cluster = true;
+  apply(world, [{ name: 'main', image: 'first', settings: 0, upgrade: 0, suspend: false, machines: [] }]);
+  site.add('b', boxes[0].macs[0]);
+  world.cut.cluster = false;
+  agent.watch();
+  reboot(world, boxes[0]);
+  agent.serve();
+  site.run();
+  expect(agent.seatOf('b')!.box.node).toMatchObject({ name: 'b' });
+});
+
+test('a server whose member is removed does not count, though its Node is left', () => {
+  const site = siteWith({ servers: 2, workers: 0, restart: true });
+  const { world } = site;
+  reinstall(world, site.entry('b'));
+  confirm(world, site.entry('b'));
+  runDaemon(world);
+  site.edit('b');
+  site.run();
+  reinstall(world, site.entry('a'));
+  expect([world.cluster!.nodes.size, site.waits('a')]).toEqual([
+    2,
+    expect.stringContaining('only k3s server'),
+  ]);
+});
+
+test("a request that is left with an entry's old box asks for no confirmation", () => {
+  const site = siteWith({ workers: 2, failover: true });
+  const { agent, world, boxes } = site;
+  site.edit('b');
+  reinstall(world, site.entry('a'));
+  site.edit('a', { macs: [boxes[1].macs[0]] });
+  world.cut.cluster = true;
+  agent.watch();
+  expect(site.waits('a')).toMatch(/^its install was asked for the box [^;]*$/);
+});

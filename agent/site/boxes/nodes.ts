@@ -31,7 +31,8 @@ export function hostOf(ledger: Ledger, node: KnownNode): Box | undefined {
   const [renamed, rival] = proven ? [] : boxesWithUuid(ledger, node.uuid);
   const isFree = ({ system }: Box): boolean =>
     system?.oldNode !== node.uid && !isSameUuid(ledger.nodes.get(system?.hostname ?? '')?.uuid, node.uuid);
-  if (renamed && !rival && isFree(renamed)) return renamed;
+  // A grant says so, and any other Node on that box is of the system before.
+  if (renamed && !rival && !renamed.system?.grant && isFree(renamed)) return renamed;
   // Of the boxes that were installed under one name, the last is the likeliest, if its UUID and its install allow that.
   const isAlike = ({ uuid }: Box): number => Number(uuid === node.uuid);
   const isWhole = ({ system }: Box): number => Number(!system?.isBroken);

@@ -65,7 +65,7 @@ function takeStamp(core: Core, active: ActiveMachine, stamp: Stamp): void {
   // An install that never got its steps has left the old system as it was.
   const seat = seatOf(core.view, active);
   if (seat.box.system?.isBroken && decide(core.view, seat).boot !== 'retry')
-    core.dispatch(box.id, { is: 'found whole' });
+    core.dispatch(box.id, { is: isStampOf(seat.box, stamp) ? 'found whole' : 'found unwritten' });
 }
 
 export function admit(core: Core, arrival: Arrival): Admission {

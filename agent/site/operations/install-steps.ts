@@ -8,7 +8,6 @@ import { nodeOf, oldNodesOf } from '../boxes/nodes.ts';
 import { headline } from '../boxes/timeline.ts';
 import type { Seat, View } from '../boxes/view.ts';
 import { settingsId } from '../plan/settings.ts';
-import { restartOf } from '../requests/requests.ts';
 import { type Box, type Grant, requestsOf, type System } from '../store/ledger.ts';
 import { isInTime, type Wiping } from './decision.ts';
 import { operationFor } from './holds.ts';
@@ -81,7 +80,6 @@ export function beginInstall(view: View, subject: Wiping, event: EventOf<'instal
   };
   const operation = operationFor(view, subject);
   const { managed = false, takesDown = false } = operation && !operation.halt ? operation : {};
-  const restart = restartOf(ledger, box);
   return {
     ...beginAt(view, subject, 'install', { managed, takesDown: before !== undefined || takesDown }),
     box: {
@@ -92,7 +90,6 @@ export function beginInstall(view: View, subject: Wiping, event: EventOf<'instal
         ...nics.filter((mac) => ledger.boxes.with(mac).length === 0),
       ],
       marks: oldNodes.find(({ marks }) => marks)?.marks ?? box.marks,
-      restarted: restart?.restart ?? box.restarted,
     },
     former,
     // The install is a restart and an upgrade too.
@@ -152,8 +149,8 @@ export function reportInstall(box: Box, event: EventOf<'installed' | 'failed'>):
 const isUnwritten = ({ phase, isBroken, service }: System): boolean =>
   phase === 'Installing' && isBroken === true && service !== undefined;
 
-function skipped(box: Box): Transition {
-  const reason = 'its installer was cut off before it wrote, and its old system has started again';
+export function skipped(box: Box): Transition {
+  const reason = box.system?.reason ?? 'its installer was cut off before it wrote, so it has its old system';
   const end = { phase: 'Failed', reason, grant: undefined, isBroken: undefined, wasSkipped: true } as const;
   return { ...withSystem(box, end), note: ['failed', reason] };
 }

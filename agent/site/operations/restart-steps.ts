@@ -6,7 +6,7 @@ import { formatDuration } from '../../lib/units.ts';
 import { isAwaited, isInService, isServiceListening, liveNodeOf } from '../boxes/health.ts';
 import { seatOfBox } from '../boxes/identity.ts';
 import type { Seat, View } from '../boxes/view.ts';
-import { isWipe, restartOf, wipeOf } from '../requests/requests.ts';
+import { isWipe, restartsOf, wipeOf } from '../requests/requests.ts';
 import { type Box, type Operation, type Request, requestsOf } from '../store/ledger.ts';
 import { decide, DRAIN, FAILOVER_MS, leavesFirst } from './decision.ts';
 import { BOOTING_MS } from './due.ts';
@@ -17,7 +17,7 @@ import { type Context, giveUp, hasJoinedSince, openRequest, release } from './op
 import { erase, stop, unlist } from './retire-steps.ts';
 import { memberToRemove } from './servers.ts';
 import { type Event, goTo, halt, requestIds, type Transition, waitedMs } from './transition.ts';
-import { isAwayOnTrial, rejoin, trial } from './trial-steps.ts';
+import { hasOneNode, isAwayOnTrial, rejoin, trial } from './trial-steps.ts';
 
 /** A Node whose kubelet has been silent for this long is not Ready any more. So one that is has not gone down. */
 export const STILL_UP_MS = 2 * 60_000;
@@ -38,8 +38,7 @@ function drain(context: Context): Transition {
   const { node } = operation;
   const { timeout, force } = seat.active.plan.spec.install.drain;
   const staying = event.is === 'drained' ? event.staying : undefined;
-  // The pods of a site's only node have nowhere to go.
-  const isAlone = request.kind === 'Upgrade' && view.ledger.nodes.all().length === 1;
+  const isAlone = request.kind === 'Upgrade' && hasOneNode(view);
   if (node && !isAlone && !isLifted(request, DRAIN) && staying?.length !== 0) {
     if (!staying)
       return view.cluster === 'watched' ? { effect: { do: 'drain', node: node.name, force } } : {};
@@ -48,7 +47,7 @@ function drain(context: Context): Transition {
     const pods = staying.slice(0, 3).join(', ') + more;
     return giveUp(context, `it was not drained within ${formatDuration(timeout)}: ${pods}`);
   }
-  if (request.kind === 'Upgrade') return goTo(view, operation, 'trial');
+  if (request.kind === 'Upgrade') return goTo(view, operation, 'trial', { wasAlone: isAlone });
   return goTo(view, operation, isWipe(request) && leavesFirst(view, seat) ? 'leave' : 'restart');
 }
 
@@ -85,7 +84,6 @@ function send(context: Context): Transition {
 
   const { noNetboot } = event;
   const node = liveNodeOf(view, seat);
-  const restart = restartOf(view.ledger, box);
   const boot = isServiceListening(view, box) ? view.signsOf(box).service?.boot : undefined;
   const sent = {
     sent: operation.sent + 1,
@@ -96,12 +94,8 @@ function send(context: Context): Transition {
   };
   return {
     ...goTo(view, operation, 'restart', sent),
-    box: {
-      ...box,
-      restarted: restart?.restart ?? box.restarted,
-      repairs: kind === 'Repair' ? (box.repairs ?? 0) + 1 : box.repairs,
-    },
-    ends: restart && [restart],
+    box: kind === 'Repair' ? { ...box, repairs: (box.repairs ?? 0) + 1 } : undefined,
+    ends: restartsOf(view.ledger, box),
     note: noNetboot === undefined ? undefined : ['restarting', `no one-time network boot: ${noNetboot}`],
     effect: { do: 'switch', call: (event.isOn ?? node?.ready) ? 'cycle' : 'on', gently },
   };
@@ -243,12 +237,17 @@ function uncordon(view: View, operation: Operation, event: Event): Transition {
 const hasSignOfLife = (view: View, seat: Seat, { service }: Operation): boolean =>
   liveNodeOf(view, seat)?.ready ?? (service !== undefined && isServiceListening(view, seat.box));
 
-/** A halt ends when someone asks anew, or when a box that was only restarted is back. */
+/** A halt ends when someone cancels, confirms or asks anew, or when a box that was only restarted is back. */
 function isHaltOver(view: View, box: Box, seat: Seat | undefined, operation: Operation): boolean {
-  if (!seat || operation.halt?.requests !== requestIds(view, box)) return true;
-  if (requestsOf(view.ledger, box).some((open) => isLifted(open, ownHaltId(operation)))) return true;
-  if (operation.halt.isDown) return hasSignOfLife(view, seat, operation);
-  return operation.request.kind === 'Repair' && isInService(view, seat);
+  const { halt, request, sent } = operation;
+  if (!seat || !halt) return true;
+  const goesAhead = (open: Request): boolean =>
+    !halt.requests.includes(open.id) || isLifted(open, ownHaltId(operation));
+  // A restart's request ends when it is sent, so one that is cancelled later is another.
+  const isCancelled = halt.requests !== requestIds(view, box) && !(request.kind === 'Restart' && sent > 0);
+  if (isCancelled || requestsOf(view.ledger, box).some(goesAhead)) return true;
+  if (halt.isDown) return hasSignOfLife(view, seat, operation);
+  return request.kind === 'Repair' && isInService(view, seat);
 }
 
 /** The requests behind an operation that cannot end while k3s is away. A dead server may keep it away for good. */

@@ -64,7 +64,9 @@ function otherServers(
   const isOld =
     view.cluster === 'away' && (failedToFound || own.some((node) => node?.server && !isWiped(node)));
   return {
-    nodes: serverNodes(view).filter((node) => !own.includes(node) && !(isOld && isWiped(node))),
+    nodes: serverNodes(view).filter(
+      (node) => !own.includes(node) && node.member !== 'removed' && !(isOld && isWiped(node)),
+    ),
     seats: serverSeats(view).filter(
       (other) => other.box.id !== box.id && isServerSystem(other, other.box.system),
     ),

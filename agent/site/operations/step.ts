@@ -15,6 +15,7 @@ import {
   giveWay,
   reportInstall,
   retryInstall,
+  skipped,
   withSystem,
 } from './install-steps.ts';
 import { advance, stopAt } from './restart-steps.ts';
@@ -66,6 +67,8 @@ export function step(view: View, box: Box, event: Event): Transition {
       return withSystem(box, { service: 'reported', boot: event.boot });
     case 'found whole':
       return withSystem(box, { isBroken: undefined });
+    case 'found unwritten':
+      return skipped(box);
     case 'overtaken':
       return giveWay(box, event);
     case 'noted':
@@ -115,6 +118,10 @@ export function record(ledger: Ledger, { id }: Box, transition: Transition): voi
   if (operation) ledger.operations.put(operation);
   if (operation === null) ledger.operations.delete(id);
   if (request) ledger.requests.put(request);
-  for (const done of ends ?? []) endRequest(ledger, done);
+  for (const done of ends ?? []) {
+    if (done.kind === 'Restart')
+      ledger.boxes.put({ ...(ledger.boxes.get(id) as Box), restarted: done.restart });
+    endRequest(ledger, done);
+  }
   for (const node of removes ?? []) ledger.removals.put(node);
 }

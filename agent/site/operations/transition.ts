@@ -64,8 +64,8 @@ export type Event =
   | { is: 'service ready'; boot: string }
   /** It is about to be given a system whose tokens follow from `seed`, or to start one that keeps these folders. */
   | { is: 'system given'; seed?: string; kept?: string[] }
-  /** A disk of the box has a finished stamp of its own, so a system may start from that. */
-  | { is: 'found whole' }
+  /** A disk of the box has the finished stamp of its last install, or still that of an earlier one. */
+  | { is: 'found whole' | 'found unwritten' }
   /** Another store has installed the box since this one's install began. */
   | { is: 'overtaken'; by: System }
   | { is: 'erasing' }

@@ -3,16 +3,21 @@ import { formatDuration } from '../../lib/units.ts';
 import { isInService, isServiceListening, liveNodeOf } from '../boxes/health.ts';
 import type { View } from '../boxes/view.ts';
 import { parseLabel } from '../plan/settings.ts';
+import { restartsOf } from '../requests/requests.ts';
 import type { Box, Operation } from '../store/ledger.ts';
 import { BOOTING_MS } from './due.ts';
 import { type Context, giveUp, hasJoinedSince, openRequest, release } from './operation.ts';
 import { goTo, type Transition, waitedMs } from './transition.ts';
 import { isStaged, snapshotOf } from './upgrades.ts';
 
+/** The pods of a site's only Node have nowhere to go, so it is not drained for its trial. */
+export const hasOneNode = ({ ledger }: View): boolean => ledger.nodes.all().length === 1;
+
 /** The node is told to go when it next reports. If it reports from the same boot again, it has not gone. */
 function order(context: Context): Transition {
   const { view, seat, operation, event } = context;
   if (!openRequest(context) || !isStaged(seat) || hasJoinedSince(context)) return release(context);
+  if (operation.wasAlone && !operation.taken && !hasOneNode(view)) return goTo(view, operation, 'drain');
   if (event.is === 'service ready') {
     const service = { boot: event.boot, restarts: true };
     return operation.taken ? {} : goTo(view, operation, 'trial', { sent: 1, taken: true, service });
@@ -27,6 +32,8 @@ export function trial(context: Context): Transition {
   const ordered = operation.taken ? operation.service?.boot : undefined;
   if (ordered === undefined || (event.is === 'service ready' && event.boot === ordered))
     return order(context);
+  if (event.is === 'switched' && event.unanswered === undefined)
+    return { ends: restartsOf(view.ledger, box) };
   const boot = view.signsOf(box).service?.boot ?? ordered;
   if (boot !== ordered && !box.system?.slots?.trial) return goTo(view, operation, 'join');
 

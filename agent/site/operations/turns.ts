@@ -77,13 +77,20 @@ function hasBegun({ ledger }: View, { step, halt, managed, node, sent, taken }: 
   return node ? sent > 0 || ledger.nodes.get(node.name)?.uid !== node.uid : taken === true;
 }
 
+/** A system that has not shown that it works may do so all the same: its report was lost, or k3s is away. */
+function mayWorkUnseen(view: View, seat: Seat): boolean {
+  const { system } = seat.box;
+  if (!isFinished(system)) return mayRun(system);
+  return view.cluster === 'away' && isAwaited(view, seat) && !system?.neverJoined;
+}
+
 /** Whether the request takes down a system that works, or might. */
 function takesTurn(view: View, subject: Subject): boolean {
   const { box, request } = subject;
   const operation = operationFor(view, subject);
   if (operation && hasBegun(view, operation)) return false;
   if (changesSystem(request)) return box.system !== undefined;
-  return request.kind === 'Restart' && isInService(view, subject);
+  return request.kind === 'Restart' && (isInService(view, subject) || mayWorkUnseen(view, subject));
 }
 
 /** Whether the box's last install has failed or is unfinished. Reinstalling it takes nothing more down, and ends a halt. */
@@ -93,9 +100,7 @@ function isBroken(view: View, seat: Seat): boolean {
   return isAwaited(view, seat) && !!(neverJoined ?? replaced);
 }
 
-/** An install that has not reported may have finished all the same. */
-const isKnownBroken = (view: View, seat: Seat): boolean =>
-  isBroken(view, seat) && (isFinished(seat.box.system) || !mayRun(seat.box.system));
+const isKnownBroken = (view: View, seat: Seat): boolean => isBroken(view, seat) && !mayWorkUnseen(view, seat);
 
 const OWN_HALT = 'own halt';
 

@@ -71,7 +71,7 @@ export interface System extends Omit<
   boot?: string;
   /** Of an install that is not done: it is known not to run. Otherwise it may have finished unseen. */
   isBroken?: boolean;
-  /** Its installer never wrote, and the system before it has joined the cluster again. */
+  /** Its installer never wrote, so the box has the system before it. */
   wasSkipped?: boolean;
   /** Under `spec.boot`: the image that the box keeps if its installer never arrives. */
   imageBefore?: string;
@@ -188,9 +188,11 @@ export interface Operation {
   noNetboot?: string;
   /** The boot that the node service was in, and whether it is the service that restarts the box. */
   service?: { boot: string; restarts: boolean };
+  /** Of an upgrade in place: its Node was the only one, and so was not drained. */
+  wasAlone?: boolean;
   /** Of a retirement: the MACs that it was asked for. */
   macs?: Mac[];
-  /** Why it was given up. It stays halted for as long as the box's requests are these. */
+  /** Why it was given up, and the ids of the requests that the box had then. */
   halt?: { reason: string; requests: string; isDown?: boolean };
 }
 
