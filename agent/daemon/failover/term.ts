@@ -245,7 +245,8 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
       takeAbandonedShares();
       if (successors().length === 0) return;
       successorSeenMs = clock.monotonic();
-      if (!isWritable) parts.handOver();
+      // A standby that is ready has just written a whole copy, so two full disks do not pass the site back and forth.
+      if (!isWritable || store.hadDiskFault()) parts.handOver();
     },
     listener(agent) {
       const control = controlHandler(agent);

@@ -1,6 +1,7 @@
 /** Commits, and tells listeners what each one changed. No writer has to notify anyone itself. */
 import { setImmediate, setTimeout } from 'node:timers/promises';
 import { createEmitter, type Emitter } from '../../lib/emitter.ts';
+import { isDiskFault } from '../../lib/errors.ts';
 import type { Database } from './database.ts';
 
 export interface Changes {
@@ -33,6 +34,8 @@ export interface Transactions {
   onRollback: (undo: () => void) => void;
   /** Listeners run after the commit, and before the writer goes on. */
   onCommit: Emitter<Changes>['on'];
+  /** Whether a commit has ever failed because the disk was full, read-only or broken. */
+  hadDiskFault: () => boolean;
 }
 
 const noChanges = (): Changes => ({
@@ -58,6 +61,7 @@ export function createTransactions(db: Database): Transactions {
   let next: { jobs: (() => void)[]; committed: Promise<void> } | undefined;
   let open: Changes | undefined;
   let restsUntilMs = 0;
+  let hadDiskFault = false;
 
   function transact<T>(work: () => T): { result: T; changes: Changes } {
     // SQLite ends the whole transaction at some errors, such as a full disk. What follows must not commit by itself.
@@ -71,6 +75,7 @@ export function createTransactions(db: Database): Transactions {
     } catch (error) {
       for (const undo of undos.splice(undoMark).reverse()) undo();
       effects.length = effectMark;
+      hadDiskFault ||= isDiskFault(error);
       throw error;
     } finally {
       open = outer;
@@ -141,5 +146,6 @@ export function createTransactions(db: Database): Transactions {
     },
     onRollback: (undo) => void (open && undos.push(undo)),
     onCommit: commits.on,
+    hadDiskFault: () => hadDiskFault,
   };
 }

@@ -126,6 +126,17 @@ test('a standby with a share and no news gets a copy from an agent that cannot w
   await eventually(() => (active.tick(), active.handOver.mock.calls.length > 0));
 });
 
+test('an agent whose disk stops taking writes hands over to a standby that is ready', async () => {
+  const active = await activeAgent({ owners: ['active', 'standby'] });
+  await active.join('standby', active.copy());
+  await eventually(() => (active.tick(), active.term.successors().length > 0));
+  expect(active.handOver).not.toHaveBeenCalled();
+  active.takesWrites(false);
+  expect(() => active.store.pxes.save('more', {}, 'site')).toThrow('readonly');
+  active.tick();
+  expect(active.handOver).toHaveBeenCalled();
+});
+
 test.each([
   [2, 8],
   [4, 6],
