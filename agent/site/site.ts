@@ -192,7 +192,7 @@ export function createSite(parts: SiteParts): Site {
   /** Runs within the writer's own call, so an edit has disarmed its installs by the time that it is acknowledged. */
   function committed({ pxes, secrets, machines: recorded, facts }: Changes): void {
     const fenceMoved = [...facts].some((key) => key.startsWith('fence.'));
-    if (pxes.size > 0 || secrets.size > 0 || fenceMoved) serve();
+    if (pxes.size > 0 || secrets.size > 0 || fenceMoved || facts.has('unreviewedMerge')) serve();
     for (const name of pxes) planner.request(name);
     for (const { name, spec } of secrets.size > 0 ? store.pxes.list() : []) {
       if (secretNames(spec).some((secret) => secrets.has(secret))) planner.request(name);

@@ -146,7 +146,7 @@ function compare(store: Store, theirs: Holdings): Comparison {
 
 /** Gives the names of the PXEs and Secrets in which it found an edit. */
 export function mergeHoldings(site: Merger, theirs: Holdings): string[] {
-  const { store, machines } = site;
+  const { store } = site;
   const comparison = compare(store, theirs);
   const { isNews, isLater } = comparison;
   const pxes = theirs.pxes.filter(({ name, dot }) => isNews(dot, dotOf(store, 'pxes', name)));
@@ -159,25 +159,24 @@ export function mergeHoldings(site: Merger, theirs: Holdings): string[] {
   // First, so that an edit does not ask for an install that has been done.
   mergeRecords(site, theirs, pxes.length > 0);
   const retiring = store.requests.all().filter(isRetirement);
-  machines.asking('returned', () =>
-    store.transaction(() => {
-      for (const kind of ['pxes', 'secrets'] as const)
-        for (const { name, rivals } of theirs[kind]) mergeRivals(store, kind, name, rivals, theirs.edits);
-      for (const secret of secrets) mergeSecret(comparison, secret);
-      for (const secret of theirs.secrets) mergeHubCopy(comparison, secret);
-      store.secrets.addFormerValues(unknownSecrets(store, theirs));
-      if (theirs.pxes.some(needsAssets)) mergeAssets(store, theirs);
-      for (const pxe of pxes) mergePxe(comparison, pxe);
-      for (const pxe of theirs.pxes) mergeExtras(comparison, pxe);
-      for (const { name, dot } of theirs.power) {
-        const ours = dotOf(store, 'power', name);
-        if (!isNews(dot, ours) || !(isLater(ours) || isOff(dot))) continue;
-        for (const box of store.boxes.with(name))
-          store.boxes.put({ ...box, keptOff: (box.entry && isOff(dot)) || undefined });
-      }
-      addEdits(store, theirs.edits);
-    }),
-  );
+  store.transaction(() => {
+    for (const kind of ['pxes', 'secrets'] as const)
+      for (const { name, rivals } of theirs[kind]) mergeRivals(store, kind, name, rivals, theirs.edits);
+    for (const secret of secrets) mergeSecret(comparison, secret);
+    for (const secret of theirs.secrets) mergeHubCopy(comparison, secret);
+    store.secrets.addFormerValues(unknownSecrets(store, theirs));
+    if (theirs.pxes.some(needsAssets)) mergeAssets(store, theirs);
+    for (const pxe of pxes) mergePxe(comparison, pxe);
+    for (const pxe of theirs.pxes) mergeExtras(comparison, pxe);
+    for (const { name, dot } of theirs.power) {
+      const ours = dotOf(store, 'power', name);
+      if (!isNews(dot, ours) || !(isLater(ours) || isOff(dot))) continue;
+      for (const box of store.boxes.with(name))
+        store.boxes.put({ ...box, keptOff: (box.entry && isOff(dot)) || undefined });
+    }
+    addEdits(store, theirs.edits);
+    if (pxes.length > 0) store.facts.set('unreviewedMerge', 'yes');
+  });
   mergeCommands(site, theirs, theirs.host, retiring);
   return [...pxes, ...secrets].map(({ name }) => name);
 }

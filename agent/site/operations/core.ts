@@ -39,8 +39,8 @@ export interface CoreParts {
   holdsLease?: () => boolean;
 }
 
-/** How an edit was made on site. Its requests wait for no peer, except those of an agent that has `returned`, which may be out of date. */
-export type Authority = 'edit' | 'command' | 'returned';
+/** How an edit was made on site. Its requests wait for no peer. */
+export type Authority = 'edit' | 'command';
 
 export interface Core {
   view: View;
@@ -197,7 +197,7 @@ export function createCore(parts: CoreParts): Core {
   const askerOf = (by: string): Asker => ({
     by,
     at: new Date(view.nowMs).toISOString(),
-    inherited: authority === 'returned' ? 'backup' : view.fence && !authority ? 'peer' : undefined,
+    inherited: facts.get('unreviewedMerge') ? 'backup' : view.fence && !authority ? 'peer' : undefined,
     command: authority === 'command' || undefined,
   });
 
@@ -209,6 +209,7 @@ export function createCore(parts: CoreParts): Core {
     commit(() => {
       if (isFirstReview && parts.holdsLease) dropLeaseConfirmations(ledger);
       review(ledger, view.index, once, view.fence !== undefined);
+      facts.set('unreviewedMerge', undefined);
     });
     [reviewed, isFirstReview] = [true, false];
     for (const id of signs.keys()) if (!boxes.get(id)) signs.delete(id);

@@ -21,6 +21,8 @@ export type Fact =
   | `edited.${'pxes' | 'secrets' | 'hubSecrets' | 'extras' | 'power'}.${string}`
   /** Under failover: the last revisions of a PXE that were merged in from other agents. */
   | `merged.${string}`
+  /** Under failover: present from a merge of another agent's PXEs until their requests are open. Those may be out of date. */
+  | 'unreviewedMerge'
   /** Under failover: other agents' values that are in conflict with this store's. */
   | `rivals.${'pxes' | 'secrets'}.${string}`
   /** The values that Secrets have had, which logs may still quote. */

@@ -294,6 +294,20 @@ async function installedSite(settings = {}) {
   return active;
 }
 
+test('a merged reinstall waits though the agent dies before it has opened the request, and a later one does not', async () => {
+  const active = await installedSite();
+  const returned = await standbyOf(active, 'two');
+  await returned.ask().reinstall('node-1');
+  const merged = openSnapshot(active.db().serialize());
+  const store = createStore(merged, clock);
+  mergeHoldings({ store, machines: restingCore(store) as never }, holdingsOf(returned.site().store));
+  await active.restart(() => writeFileSync(storePath(active.stateDir), merged.serialize()));
+  expect((await powerOn(active, macOf(1))).booted).toBe('disk');
+
+  await active.apply(pxe({ machines: [machine(1, { reinstall: 2 })] }));
+  expect((await powerOn(active, macOf(1))).booted).toBe('kernel');
+});
+
 const login = (password: string) => ({
   ...{ apiVersion: 'v1', kind: 'Secret', metadata: { name: 'login' } },
   stringData: { password },
