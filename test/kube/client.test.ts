@@ -26,9 +26,9 @@ let api: ApiServer;
 let admin: KubeClient;
 
 beforeAll(async () => {
-  // ConfigMaps come straight from an etcd that forgets its history within seconds.
+  // ConfigMaps come straight from an etcd that forgets its history only when a test says so.
   api = await startApiServer({
-    flags: ['--watch-cache-sizes=configmaps#0', '--etcd-compaction-interval=1s'],
+    flags: ['--watch-cache-sizes=configmaps#0', '--etcd-compaction-interval=0'],
   });
   const done = new AbortController();
   defer(() => done.abort());
@@ -99,19 +99,20 @@ describe('a list', () => {
     const release = relay.hold();
     const listing = client.list({ ...CONFIG_MAPS, namespace });
     await eventually(() => api.requests('slow').some(({ verb }) => verb === 'list'));
-    await untilCompacted();
+    await compact();
     release();
     expect((await listing).items).toHaveLength(510);
     await eventually(() => api.requests('slow').some(({ code }) => code === 410));
   });
 });
 
-/** Returns once the server has forgotten everything up to now. */
-async function untilCompacted() {
+/** Makes the server forget everything up to now. */
+async function compact() {
   const { resourceVersion } = (await admin.create(configMap('default', randomBytes(8).toString('hex'))))
     .metadata;
-  const path = `/api/v1/configmaps?limit=1&resourceVersionMatch=Exact&resourceVersion=${resourceVersion}`;
-  await eventually(async () => isStatus(await errorOf(admin.request('GET', path)), 410));
+  const body = JSON.stringify({ revision: resourceVersion });
+  const response = await fetch(`${api.etcdUrl()}/v3/kv/compaction`, { method: 'POST', body });
+  expect(response.status, await response.text()).toBe(200);
 }
 
 describe('the connection', () => {
@@ -362,7 +363,7 @@ describe('a watch', () => {
       const result = await admin.list(collection);
       if (lists++ > 0) return result;
       await admin.create(configMap(namespace, 'missed'));
-      await untilCompacted();
+      await compact();
       return result;
     }
     const { seen, stop } = follow({ ...admin, list }, { ...CONFIG_MAPS, namespace });

@@ -6,6 +6,7 @@ import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
 import { connect } from '../../agent/kube/client.ts';
+import { ignoring } from '../../agent/kube/errors.ts';
 import { clusterAdapter } from '../../agent/peers/cluster/adapter.ts';
 import { runPeer } from '../../agent/peers/peer.ts';
 import { loginSecret } from '../lab/bmc.ts';
@@ -55,27 +56,21 @@ async function startConnectedSite(server: Server, namespace: string, roles = ROL
   });
 }
 
-/** Writes a Node's status. With a `bootID` it is Ready, and is created if need be. */
+/** Writes a Node's status, unless the Node is gone. With a `bootID` it is Ready. */
 async function reportNode({ admin }: Server, name: string, bootID?: string) {
-  if (!(await admin.get({ ...NODE, name }))) {
-    if (!bootID) return;
-    await admin.create({ ...NODE, metadata: { name } });
-  }
   const ready = {
     type: 'Ready',
     status: bootID ? 'True' : 'False',
     lastHeartbeatTime: new Date().toISOString(),
   };
-  await admin.mergePatch(
-    { ...NODE, name },
-    { status: { conditions: [ready], nodeInfo: { bootID } } },
-    'status',
-  );
+  const status = { conditions: [ready], nodeInfo: { bootID } };
+  await admin.mergePatch({ ...NODE, name }, { status }, 'status').catch(ignoring(404));
 }
 
 async function createBox(server: Server, site: TestSite, name: string, mac: string) {
   let [on, token, work] = [false, '', Promise.resolve()];
-  const queue = (task: () => Promise<unknown>) => void (work = work.then(async () => void (await task())));
+  const queue = (task: () => Promise<unknown>) => (work = work.then(async () => void (await task())));
+  const goDown = () => reportNode(server, name, (box.bootId = undefined));
 
   async function netboot() {
     // The agent may be down. Firmware would try again too.
@@ -104,7 +99,10 @@ async function createBox(server: Server, site: TestSite, name: string, mac: stri
           .store.removals.all()
           .some((node) => node.name === name),
     );
-    if (!(await box.node())) await box.showToken();
+    if (!(await box.node())) {
+      await box.showToken();
+      await server.admin.create({ ...NODE, metadata: { name } });
+    }
     await reportNode(server, name, (box.bootId = randomUUID()));
   }
 
@@ -126,9 +124,10 @@ async function createBox(server: Server, site: TestSite, name: string, mac: stri
     turn(to: boolean) {
       on = to;
       if (to) box.starts++;
-      queue(to ? boot : () => box.onDown().then(box.hang));
+      void queue(to ? boot : () => box.onDown().then(goDown));
     },
-    hang: () => reportNode(server, name, (box.bootId = undefined)),
+    /** It is queued, so that no heartbeat that is on its way arrives later. */
+    hang: () => queue(goDown),
     async showToken() {
       const done = new AbortController();
       const client = await connect(server.api.kubeconfigForToken(token), done.signal);
@@ -137,13 +136,11 @@ async function createBox(server: Server, site: TestSite, name: string, mac: stri
     },
   };
   const heartbeat = setInterval(
-    () =>
-      queue(
-        async () => box.bootId && (await box.node()) && reportNode(server, name, box.bootId).catch(() => {}),
-      ),
+    () => void queue(async () => box.bootId && reportNode(server, name, box.bootId).catch(() => {})),
     10_000,
   );
-  defer(() => clearInterval(heartbeat));
+  // A boot that outlasts its test must end before the agent and the API server do.
+  defer(() => (clearInterval(heartbeat), work));
   return Object.assign(box, { bmc: await startRedfish(box) });
 }
 

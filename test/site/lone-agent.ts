@@ -7,6 +7,7 @@ import { configSchema } from '../../agent/api/config.ts';
 import type { RunningAgent } from '../../agent/daemon/admin/agent.ts';
 import { operationsOf } from '../../agent/daemon/admin/operations.ts';
 import { formatProblem } from '../../agent/lib/input/problems.ts';
+import { sleep } from '../../agent/lib/wait.ts';
 import type { FileBoot } from '../../agent/netboot/contract.ts';
 import { fileBoot } from '../../agent/netboot/files.ts';
 import { httpService } from '../../agent/netboot/http/server.ts';
@@ -55,6 +56,19 @@ export const secret = (name: string, stringData: object) => ({
   stringData,
 });
 
+/** The planner leaves a copy to the background after 5 s, and on a busy disk any copy may take that long. */
+function settleAfterCopies({ planner, signal }: Site): void {
+  const { settled } = planner;
+  const isCopying = () =>
+    planner
+      .outcomes()
+      .flatMap(({ awaited }) => awaited)
+      .some(({ reason = '' }) => /^it is being (copied|unpacked)/.test(reason));
+  planner.settled = async () => {
+    for (await settled(); !signal.aborted && isCopying(); await settled()) await sleep(50, signal);
+  };
+}
+
 export type TestSite = Awaited<ReturnType<typeof startSite>>;
 
 /** `beside` runs with each start, until the signal aborts. Each asset file holds its own name. */
@@ -80,6 +94,7 @@ export async function startSite(settings: object = {}, beside?: (site: Site, pow
     const store = createStore(db, clock);
     const assets = openAssets({ ...config, store: store.assets, clock, log, env: {} });
     const site = createSite({ config: () => config, store, assets, links, clock, log, signal });
+    settleAfterCopies(site);
     const power = createPower(site, 100);
     const tasks = [assets.run(signal, () => {}), beside?.(site, power)];
     now = {

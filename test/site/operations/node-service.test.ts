@@ -47,10 +47,8 @@ test("the service's own client takes the agent's answer, and none that is forged
   const relay = await portOf(
     createTcpServer((client) => {
       const agent = connect(site.port, '127.0.0.1').on('data', (bytes: Buffer) => recorded.push(bytes));
-      client
-        .on('error', () => {})
-        .pipe(agent)
-        .pipe(client);
+      for (const end of [client, agent]) end.on('error', () => {});
+      client.pipe(agent).pipe(client);
     }),
   );
   expect(await ask(relay)).toBe('pause\t10\n');

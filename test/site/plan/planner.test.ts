@@ -127,9 +127,7 @@ test('an edit waits for the scan of a large folder only if it concerns the image
   for (const [name, edit] of Object.entries(edits)) {
     put('mirror/0', name);
     await site.apply(pxe((spec = { ...spec, ...edit })));
-    // On a slow disk the copy goes on in the background, and the PXE says so.
-    if (site.ready().status === 'True') expect(served()).toBe(name);
-    await eventually(() => served() === name);
+    expect(served()).toBe(name);
   }
 });
 
