@@ -58,7 +58,10 @@ async function expectOneInstall(name: string): Promise<void> {
 function findsEverything(): void {
   test('has the PXEs, and their history', async () => {
     const kept = ({ metadata, spec, status }) => ({ metadata, spec, image: status.image });
-    expect(byName(await agent.get('pxes'), kept)).toMatchObject(byName(SEEN.get.pxes, kept));
+    // The agent is ready before it has planned, and after a restore it must first import each asset.
+    await eventually(async () =>
+      expect(byName(await agent.get('pxes'), kept)).toMatchObject(byName(SEEN.get.pxes, kept)),
+    );
     for (const [name, revisions] of Object.entries(SEEN.history))
       expect((await json('history', name)).items, name).toMatchObject(revisions);
   });

@@ -161,6 +161,10 @@ function findsEverything(): void {
 
 function finishesTheHalfWrittenDisk(): void {
   test('finishes the install that was half written, on the disk that it began on', async () => {
+    // After a restore the image is unpacked again, and until then the box would be sent to its disk.
+    await eventually(async () =>
+      expect((await json('get', 'pxe', 'workers')).status.image.cached).toBeDefined(),
+    );
     const box = boxes['half-written'];
     Object.assign(box.disks, { sdb: box.disks.sda, sda: disk({ serial: 'ADDED' }) });
     await box.boot();

@@ -233,7 +233,8 @@ describe.concurrent('a site and its hub', { timeout: 400_000 }, () => {
       (await site.get('machines')).map(({ status }: { status: { phase: string } }) => status.phase);
     await eventually(async () => expect(await phases()).toEqual(['Installed', 'Pending']));
     expect(await site.spec()).toEqual(pxe.spec);
-    expect(await lan.bootScript(site)).not.toMatch(/^kernel /m);
+    // A machine shows its phase before its PXE is planned, and gets no script until then.
+    expect(await eventually(() => lan.bootScript(site))).not.toMatch(/^kernel /m);
     await eventually(() => site.logged('connected') > 0);
     expect((await site.atHub.machine()).status.install).toEqual(install);
   });

@@ -88,8 +88,12 @@ export function createTestSite(given: Partial<Peers>) {
     };
   }
 
+  /** A planner that waits for the disk makes no step, and the peers may have the right status from an earlier run. */
   async function quiet(): Promise<void> {
-    for (let seen; seen !== activity || requests.size > 0; await letJobsRun(QUIET_MS)) seen = activity;
+    for (let seen; seen !== activity || requests.size > 0; await letJobsRun(QUIET_MS)) {
+      seen = activity;
+      await self.site.planner.settled();
+    }
   }
 
   /** The peer differs from the store in the conflicts alone, shows them, and has no PXE that is deleted. */
