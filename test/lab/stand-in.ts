@@ -40,7 +40,8 @@ export async function plugInStandIn(lan: Lan, mac: string) {
 
   /** Takes a lease, and gives the boot file that came with it. */
   async function lease(stage: 'pxe' | 'ipxe'): Promise<string> {
-    const udhcpc = [tool('busybox'), 'udhcpc', '-fqn', '-t', '20', '-T', '1', '-i', 'eth0', '-s', onLease];
+    // Whatever -t says, udhcpc gives up after three requests, and an ACK waits for the agent's disk.
+    const udhcpc = [tool('busybox'), 'udhcpc', '-fqn', '-t', '20', '-T', '4', '-i', 'eth0', '-s', onLease];
     return /^file=(.*)$/m.exec(await host.run([...udhcpc, ...optionFlags(mac, stage)]))![1];
   }
 

@@ -46,8 +46,9 @@ export async function plugIn(lan: Lan, number: number, httpPort = 8069) {
   /** Says what it ended up running. */
   async function boot(): Promise<'image' | 'disk'> {
     const asFirmware = ['-V', 'PXEClient:Arch:00000:UNDI:002001', '-x', '0x5d:0000'];
+    // Whatever -t says, udhcpc gives up after three requests, and an ACK waits for the agent's disk.
     const lease = await host.run([
-      ...'busybox udhcpc -i eth0 -f -q -n -t 30 -T 1 -s'.split(' '),
+      ...'busybox udhcpc -i eth0 -f -q -n -t 30 -T 4 -s'.split(' '),
       onLease,
       ...asFirmware,
     ]);
