@@ -194,14 +194,14 @@ describe('the .deb', () => {
     const pid = await box.unit('MainPID');
     await box.sh(`kill -STOP ${pid}`);
     await eventually(async () => ![pid, '0'].includes(await box.unit('MainPID')));
-    expect(await box.journal()).toContain('Watchdog timeout');
+    await eventually(async () => expect(await box.journal()).toContain('Watchdog timeout'));
     await box.remembers();
   });
 
   test('on a read-only disk it starts, feeds the watchdog, serves and answers commands', async () => {
     await box.sh('systemctl kill --signal KILL pxelet; systemctl stop pxelet');
     await box.sh('mount --bind -o ro /var/lib/pxelet /var/lib/pxelet; systemctl start pxelet');
-    expect(await box.journal()).toContain('cannot write the store');
+    await eventually(async () => expect(await box.journal()).toContain('cannot write the store'));
     const [pid, signs] = [await box.unit('MainPID'), new Set()];
     await eventually(async () => signs.add(await box.unit('WatchdogTimestampMonotonic')).size > 2);
     await box.remembers();
