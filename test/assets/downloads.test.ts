@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { mkdirSync, rmSync, statSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
 import { eventually } from '../lab/eventually.ts';
 import { DAY, MINUTE, openSite, sendFile, serve, sha256Of } from './asset-store.ts';
@@ -140,15 +141,15 @@ test("the site's own rate limit is not mistaken for a slow server", async () => 
   const site = openSite({ timing: { stallMs: 1000 }, downloads: { bytesPerSecond: 2000 } });
   const bytes = image.subarray(0, 3200);
   const { url } = await serve(async (_, response) => {
-    for (const [start, end] of [
-      [0, 3000],
-      [3000, 3100],
-      [3100, 3200],
-    ]) {
-      response.write(bytes.subarray(start, end));
-      if (end < bytes.length) await received(site, end);
+    let sent = 3000;
+    response.write(bytes.subarray(0, sent));
+    await received(site, sent);
+    // The limit holds the site up for 1.5 s. A server that was silent for so long would count as stalled.
+    while (site.assets.list()[0].receivedBytes === 3000 && sent < bytes.length - 1) {
+      response.write(bytes.subarray(sent, ++sent));
+      await sleep(50);
     }
-    response.end();
+    response.end(bytes.subarray(sent));
   });
   await site.until('ready', { url, sha256: sha256Of(bytes) });
   expect(JSON.stringify(site.logs)).not.toContain('too slow');

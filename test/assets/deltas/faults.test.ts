@@ -94,9 +94,9 @@ test.each([
 
 test('a delta that is no longer wanted is collected', async () => {
   const { www, site, source } = await start();
-  pauseOnce(www, received(site), () => undefined);
+  const paused = new Promise((done) => pauseOnce(www, received(site), done));
   await site.assets.resolve(source);
-  await eventually(received(site));
+  await paused;
   site.pass(DAY);
   await site.assets.retain({ sources: [], assets: [] });
   expect(site.onDisk('partial')).toEqual([]);

@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync, statSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { PXELET, startAgent } from '../../lab/agent.ts';
@@ -105,6 +105,9 @@ test('a file that the previous release downloaded is kept, and one that it began
     sha256: sha256Of(bytes),
   }));
   const pathOf = (folder: string, { sha256 }) => join(agent.stateDir, 'assets', folder, sha256);
+  // Files are downloaded one at a time and in no fixed order, so the one that hangs is named last.
+  await agent.apply(pxe({ boot: { kernel: whole }, machines: [] }));
+  await eventually(() => existsSync(pathOf('sha256', whole)));
   await agent.apply(pxe({ boot: { kernel: whole }, assets: { begun }, machines: [] }));
   await eventually(() =>
     expect([pathOf('sha256', whole), pathOf('partial', begun)].map((path) => statSync(path).size)).toEqual([

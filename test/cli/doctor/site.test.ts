@@ -42,6 +42,7 @@ test.concurrent('a sound site has no fault, and a stopped agent is the only one'
   copyFileSync(debianKernel(), join(agent.assetDir, 'kernel'));
   await agent.start();
   await agent.apply(pxe({ boot }));
+  await agent.serving();
   const report = await agent.cli(['doctor']);
   expect(report).toMatch(/^ok +dhcp +192\.0\.2\.1 gives the leases on eth1/m);
   expect(report).toContain('Faults: 0. Warnings: 0. Not checked: 0.\nChanges are under way.');

@@ -235,6 +235,8 @@ describe('a site of 200 machines', () => {
   test('a link, Enter and "Show more" keep the scroll position and the focus', async () => {
     await page.setViewportSize({ ...DESKTOP, height: 500 });
     await visit();
+    // The stall falls due about now, and would reorder the rows.
+    await says('#machine-node-200 .badge', 'Stalled');
     await page.evaluate(() => Object.assign(window, { isSameDocument: true }));
     const place = () =>
       page.evaluate(() => [window.isSameDocument, scrollY, document.activeElement.closest('[id]')?.id]);
