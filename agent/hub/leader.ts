@@ -4,6 +4,7 @@ import { hostname } from 'node:os';
 import { CONTROLLER_LEASE, lastWritten, leaseHolder, microTime } from '../api/lease.ts';
 import { FIELD_MANAGER, type KubeObject } from '../api/object.ts';
 import type { KubeClient, ServerClock } from '../kube/client.ts';
+import { isStatus } from '../kube/errors.ts';
 import type { Session } from '../kube/session.ts';
 import { formatDuration } from '../lib/units.ts';
 import { sleep } from '../lib/wait.ts';
@@ -65,7 +66,12 @@ export async function lead(
 export async function resign(client: KubeClient, identity: string): Promise<void> {
   const lease = await client.get(CONTROLLER_LEASE);
   if (!lease || leaseHolder(lease) !== identity) return;
-  await client.update({ ...lease, spec: { ...(lease.spec as object), holderIdentity: undefined } });
+  // The last renewal may arrive only now.
+  await client
+    .update({ ...lease, spec: { ...(lease.spec as object), holderIdentity: undefined } })
+    .catch((error: unknown) =>
+      isStatus(error, 409) ? resign(client, identity) : Promise.reject(error as Error),
+    );
 }
 
 /** Throws if no "hub run" keeps the PXEFleets and the rollouts up to date. */
