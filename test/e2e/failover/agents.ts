@@ -99,8 +99,7 @@ export const servingNow = async (waitMs?: number) =>
   (await broadcast('discover', PASSER_BY, {}, waitMs)).map(({ server }) => server);
 
 /** For a played box: it stays with one agent until that fails, and then turns to the one that answers DHCP. */
-export function followingFetch(): typeof fetchUnchecked {
-  let address: string | undefined;
+export function followingFetch(address?: string): typeof fetchUnchecked {
   return async (url, init, key) => {
     const known = (address ??= (await servingNow())[0]);
     if (!known) throw new Error('no agent answers');

@@ -1,7 +1,7 @@
 /** Three built agents lose power, and return with stores of different ages. The tests run in order on one site. */
-import { createHash } from 'node:crypto';
+import { createHash, randomBytes } from 'node:crypto';
 import { once } from 'node:events';
-import { existsSync, readFileSync, writeFileSync } from 'node:fs';
+import { existsSync, readFileSync, statfsSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { afterEach, beforeAll, expect, test } from 'vitest';
 import { EPOCH_ANNOTATION } from '../../../agent/api/lease.ts';
@@ -13,11 +13,14 @@ import { defer, tempDir } from '../../lab/cleanup.ts';
 import { eventually } from '../../lab/eventually.ts';
 import { AGENT_ADDRESS, BRIDGE, createLan } from '../../lab/lan.ts';
 import { enter } from '../../lab/network.ts';
+import { secretNamed } from '../../lab/objects.ts';
 import { issue } from '../../lab/pki.ts';
+import { local } from '../../lab/process.ts';
 import { agentKubeconfig, ALL_ROLES } from '../../lab/rbac.ts';
 import { smallImage } from '../../lab/small-image.ts';
 import { boxOf, disk } from '../../site/installer/box.ts';
 import { macOf } from '../../site/lone-agent.ts';
+import { smallDisk } from '../../site/store/small-disk.ts';
 import { HTTP_PORT } from '../scripted-node.ts';
 import {
   addHost,
@@ -30,9 +33,14 @@ import {
   settled,
 } from './agents.ts';
 
+const DISK = '2g';
 const NAMES = ['written', 'cancelled'];
 const [written, cancelled] = NAMES.map((_, at) =>
-  boxOf({ address: AGENT_ADDRESS, port: HTTP_PORT, fetch: followingFetch() }, { sda: disk() }, macOf(at + 1)),
+  boxOf(
+    { address: AGENT_ADDRESS, port: HTTP_PORT, fetch: followingFetch('192.0.2.11') },
+    { sda: disk() },
+    macOf(at + 1),
+  ),
 );
 const pxeOf = (name: string, spec: object) => ({
   ...{ apiVersion: 'pxelet.dev/v1alpha1', kind: 'PXE', metadata: { name, namespace: 'pxelet' } },
@@ -89,7 +97,8 @@ beforeAll(async () => {
   kubeconfig = await agentKubeconfig(k3s, 'pxelet', ALL_ROLES);
   for (const [at, name] of ['one', 'two', 'three'].entries()) {
     const address = `192.0.2.1${at + 1}`;
-    members.push(await createMember(name, { host: await addHost(lan, name, address), address }, kubeconfig));
+    const [host, stateDir] = [await addHost(lan, name, address), await smallDisk(DISK)];
+    members.push({ ...(await createMember(name, { host, address }, kubeconfig, { stateDir })), stateDir });
   }
   await members[0].start();
   const machines = NAMES.map((name, at) => ({ name, macs: [macOf(at + 1)] }));
@@ -107,15 +116,33 @@ afterEach(({ task }) => {
 });
 
 test('a standby outlasts a claim that names no key of the site', async () => {
-  const [, standby] = await settled(members);
+  const [active, standby, third] = await settled(members);
   const socket = await bindUdp({ interface: BRIDGE, port: 0 });
-  await Promise.all([members[0], members[2]].map((member) => member.kill()));
+  await Promise.all([active, third].map((member) => member.kill()));
   const claim = JSON.stringify({ agent: 'x', namespace: 'pxelet', hasLease: true, pin: 'constructor' });
   await eventually(() => {
     socket.send(claim, 8071, standby.address);
-    return standby.logs().some(({ active, error }) => active === 'x' && /does not have/.test(String(error)));
+    return standby.logs().some((line) => line.active === 'x' && /does not have/.test(String(line.error)));
   }).finally(() => socket.close());
-  for (const member of [members[0], members[2]]) member.launch();
+  for (const member of [active, third]) member.launch();
+});
+
+test('an active agent whose disk is full hands over, passes commands on, and stands by once it has room', async () => {
+  const [full] = await settled(members);
+  const resize = (size: unknown) => local.run(['mount', '-o', `remount,size=${size}`, full.stateDir]);
+  await eventually(() => {
+    const { blocks, bfree, bsize } = statfsSync(full.stateDir);
+    return resize((blocks - bfree) * bsize);
+  });
+  // The store's log has some room of its own, which the first edits may use up.
+  const edit = () => full.apply(secretNamed('login', { password: randomBytes(100_000).toString('hex') }));
+  await eventually(async () => {
+    await Promise.allSettled([edit()]);
+    return members.some((member) => member !== full && member.isActive());
+  });
+  await eventually(edit);
+  await resize(DISK);
+  expect((await settled(members))[0]).not.toBe(full);
 });
 
 test.each([
