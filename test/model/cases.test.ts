@@ -891,7 +891,11 @@ test('a new install does not take the Node that its box had under another name',
   world.cut.cluster = false;
   agent.watch();
   reboot(world, boxes[0]);
+  site.run(1);
+  boxes[0].state = 'off';
+  pass(world, 2 * HOUR);
   agent.serve();
+  reboot(world, boxes[0]);
   site.run();
   expect(agent.seatOf('b')!.box.node).toMatchObject({ name: 'b' });
 });
@@ -920,4 +924,16 @@ test("a request that is left with an entry's old box asks for no confirmation", 
   world.cut.cluster = true;
   agent.watch();
   expect(site.waits('a')).toMatch(/^its install was asked for the box [^;]*$/);
+});
+
+test('a halted reinstall stays halted when a restart of its machine is cancelled', () => {
+  const site = siteWith({ restart: true });
+  const { world, boxes } = site;
+  FAULTS['a disruption budget is set'][1](world, boxes[0]);
+  reinstall(world, site.entry('a'));
+  site.edit('a', { restart: 1 });
+  site.run(15);
+  site.edit('a', { restart: 0 });
+  site.run(1);
+  expect(site.waits('a')).toMatch(/^its restart is halted/);
 });

@@ -82,6 +82,7 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
   const forgiven = parts.isFenced ? [leaseEpoch() ?? []].flat() : [];
   let [hub, hubVersion] = [readHubFiles(config), 0];
   let [isWritable, isRecorded] = [true, false];
+  let diskFaults = 0;
   let pin: string | undefined;
   /** DHCP reads it for each new client, so `advance` keeps it up to date. */
   let allInStep = share.others().length === 0;
@@ -243,10 +244,12 @@ export function beginTerm(parts: TermParts, store: Store, db: Database): ActiveT
       if (!isSameJson(files, hub)) [hub, hubVersion] = [files, hubVersion + 1];
       advance();
       takeAbandonedShares();
+      // Only a new one counts, since someone may have made room. A disk that stays full fails again.
+      const hasDiskFault = store.diskFaults() > diskFaults;
+      diskFaults = store.diskFaults();
       if (successors().length === 0) return;
       successorSeenMs = clock.monotonic();
-      // A standby that is ready has just written a whole copy, so two full disks do not pass the site back and forth.
-      if (!isWritable || store.hadDiskFault()) parts.handOver();
+      if (!isWritable || hasDiskFault) parts.handOver();
     },
     listener(agent) {
       const control = controlHandler(agent);

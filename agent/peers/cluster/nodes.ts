@@ -112,6 +112,9 @@ export function isOwn(node: KubeObject, host: Host): boolean {
   );
 }
 
+/** k3s takes the annotation off at once if etcd refuses, and the agent then asks again. */
+const MEMBER_PAUSE_MS = 500;
+
 export async function followNodes(
   { store, machines }: Pick<Site, 'store' | 'machines'>,
   session: Session,
@@ -144,6 +147,9 @@ export async function followNodes(
     { optional: true, forbidden: () => machines.clusterLost() },
   );
   // A commit may add a removal, or bring k3s's answer to one.
-  store.onCommit((changes) => changes.machines.size > 0 && queueRemovals(), session.signal);
+  store.onCommit((changes) => {
+    for (const { name, uid } of store.removals.all())
+      if (changes.machines.has(name)) removals.add(uid, store.nodes.get(name)?.member ? MEMBER_PAUSE_MS : 0);
+  }, session.signal);
   queueRemovals();
 }

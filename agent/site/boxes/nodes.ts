@@ -31,8 +31,7 @@ export function hostOf(ledger: Ledger, node: KnownNode): Box | undefined {
   const [renamed, rival] = proven ? [] : boxesWithUuid(ledger, node.uuid);
   const isFree = ({ system }: Box): boolean =>
     system?.oldNode !== node.uid && !isSameUuid(ledger.nodes.get(system?.hostname ?? '')?.uuid, node.uuid);
-  // A grant says so, and any other Node on that box is of the system before.
-  if (renamed && !rival && !renamed.system?.grant && isFree(renamed)) return renamed;
+  if (renamed && !rival && isFree(renamed)) return renamed;
   // Of the boxes that were installed under one name, the last is the likeliest, if its UUID and its install allow that.
   const isAlike = ({ uuid }: Box): number => Number(uuid === node.uuid);
   const isWhole = ({ system }: Box): number => Number(!system?.isBroken);
@@ -81,6 +80,10 @@ export function oldNodesOf(view: View, box: Box, name: string): KnownNode[] {
     namesake && namesake !== own && (ledger.removals.get(namesake.uid) ?? !hostOf(ledger, namesake)?.entry);
   return [own, isFree ? namesake : undefined].filter((node) => node !== undefined);
 }
+
+/** A Node of another name with the box's UUID, as a lost store may have installed. That is too little proof to delete it. */
+export const lookalikeOf = ({ ledger }: View, box: Box): KnownNode | undefined =>
+  ledger.nodes.all().find(({ name, uuid }) => name !== box.machine && isSameUuid(box.uuid, uuid));
 
 /** A box that was found installed may run a Node of any name. These are the Nodes that no other box accounts for. */
 export function strayNodesOf(view: View, box: Box): KnownNode[] {

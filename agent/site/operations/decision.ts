@@ -76,7 +76,7 @@ function decideWipe(view: View, subject: Wiping): Decision {
   const { image } = active.plan.spec;
   const holds = holdsOf(view, subject);
   // The request is for the box that the entry had, where no confirmation of this machine reaches it.
-  if (request.box !== box.id) return held(holds.filter(({ id }) => !id));
+  if (request.box !== box.id && !pendingWipe(view, subject)) return held(holds.filter(({ id }) => !id));
   // An erasure that has begun is finished whatever has come up since, unless another agent may have finished it.
   if (image && operationFor(view, subject)?.step === 'erase') {
     const doubt = holds.find(({ id }) => id === NO_LEASE);

@@ -4,7 +4,7 @@ import { union } from '../../lib/collections.ts';
 import { formatDuration } from '../../lib/units.ts';
 import { downMs, isAwaited, isFinished } from '../boxes/health.ts';
 import { formerBoxes } from '../boxes/identity.ts';
-import { nodeOf, oldNodesOf } from '../boxes/nodes.ts';
+import { lookalikeOf, nodeOf, oldNodesOf } from '../boxes/nodes.ts';
 import { headline } from '../boxes/timeline.ts';
 import type { Seat, View } from '../boxes/view.ts';
 import { settingsId } from '../plan/settings.ts';
@@ -63,7 +63,12 @@ export function beginInstall(view: View, subject: Wiping, event: EventOf<'instal
     role,
     founded: role === 'server' ? founds || wasFounded(view, subject, true) : undefined,
     replaced: before && true,
-    oldNode: (oldNodes.find((node) => node.name === name) ?? oldNodes[0] ?? box.node)?.uid,
+    oldNode: (
+      oldNodes.find((node) => node.name === name) ??
+      oldNodes[0] ??
+      box.node ??
+      lookalikeOf(view, box)
+    )?.uid,
     seed,
     isBroken: target && true,
     rejoins: (oldNodes.length > 0 && !plan.spec.k3s && !before?.role) || undefined,

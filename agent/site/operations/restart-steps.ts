@@ -241,11 +241,12 @@ const hasSignOfLife = (view: View, seat: Seat, { service }: Operation): boolean 
 function isHaltOver(view: View, box: Box, seat: Seat | undefined, operation: Operation): boolean {
   const { halt, request, sent } = operation;
   if (!seat || !halt) return true;
-  const goesAhead = (open: Request): boolean =>
-    !halt.requests.includes(open.id) || isLifted(open, ownHaltId(operation));
+  const open = requestsOf(view.ledger, box);
+  const goesAhead = (one: Request): boolean =>
+    !halt.requests.includes(one.id) || isLifted(one, ownHaltId(operation));
   // A restart's request ends when it is sent, so one that is cancelled later is another.
-  const isCancelled = halt.requests !== requestIds(view, box) && !(request.kind === 'Restart' && sent > 0);
-  if (isCancelled || requestsOf(view.ledger, box).some(goesAhead)) return true;
+  const stands = open.some(({ id }) => id === request.id) || (request.kind === 'Restart' && sent > 0);
+  if (open.some(goesAhead) || (!stands && halt.requests !== requestIds(view, box))) return true;
   if (halt.isDown) return hasSignOfLife(view, seat, operation);
   return request.kind === 'Repair' && isInService(view, seat);
 }

@@ -111,7 +111,7 @@ export function standingOf(view: View, seat: Seat, wipes: boolean): Standing {
   if (view.cluster !== 'watched') return { is: 'unknown' };
   const unhealthy = voters.filter((other) => !isHealthy(other)).map(({ name }) => name);
   // A box may have a member of its own, and take the place of another.
-  const members = voters.length + own.filter((each) => each?.server).length;
+  const members = voters.length + own.filter((each) => each?.server && each.member !== 'removed').length;
   const hasMajority = voters.length - unhealthy.length > members / 2;
   return { is: 'member', node, members, unhealthy: unhealthy.sort(), hasMajority };
 }

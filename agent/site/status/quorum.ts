@@ -1,4 +1,5 @@
 /** Tells a lost quorum from other reasons why k3s does not answer. k3s cannot say so itself. */
+import type { KnownNode } from '../../api/cluster.ts';
 import type { Concern } from '../../api/verdict.ts';
 import { listed } from '../../lib/words.ts';
 import { liveNodeOf } from '../boxes/health.ts';
@@ -6,11 +7,13 @@ import type { View } from '../boxes/view.ts';
 import { serverSeats } from '../operations/servers.ts';
 import { isSilent } from '../operations/warnings.ts';
 
+const isMember = (node: KnownNode | undefined): boolean => !!node?.member && node.member !== 'removed';
+
 export function quorumConcerns(view: View): Concern[] {
   if (view.cluster !== 'away') return [];
-  const members = view.ledger.nodes.all().filter(({ member }) => member).length;
+  const members = view.ledger.nodes.all().filter(isMember).length;
   const silent = serverSeats(view).flatMap((seat) =>
-    liveNodeOf(view, seat)?.member && isSilent(view, seat) ? seat.active.machine.name : [],
+    isMember(liveNodeOf(view, seat)) && isSilent(view, seat) ? seat.active.machine.name : [],
   );
   if (members < 2 || members - silent.length > members / 2) return [];
   const share = `${silent.length} of its ${members} servers ${silent.length === 1 ? 'is' : 'are'} silent`;

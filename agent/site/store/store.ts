@@ -41,7 +41,7 @@ export interface Store extends Ledger {
   inventory: Record<PeerName, Inventory>;
   /** The disk took no writes at the start, so this is a copy in memory. */
   readOnly: boolean;
-  hadDiskFault: Transactions['hadDiskFault'];
+  diskFaults: Transactions['diskFaults'];
   share: Transactions['share'];
   afterCommit: Transactions['afterCommit'];
   onRollback: Transactions['onRollback'];
@@ -69,7 +69,7 @@ export function createStore(db: Database, clock: Clock): Store {
     sync: { cluster: syncStore(db, transactions, 'cluster'), hub: syncStore(db, transactions, 'hub') },
     inventory: { cluster: inventoryStore(db, 'cluster'), hub: inventoryStore(db, 'hub') },
     readOnly: db.readonly,
-    hadDiskFault: transactions.hadDiskFault,
+    diskFaults: transactions.diskFaults,
     share: transactions.share,
     afterCommit: transactions.afterCommit,
     onRollback: transactions.onRollback,

@@ -34,8 +34,8 @@ export interface Transactions {
   onRollback: (undo: () => void) => void;
   /** Listeners run after the commit, and before the writer goes on. */
   onCommit: Emitter<Changes>['on'];
-  /** Whether a commit has ever failed because the disk was full, read-only or broken. */
-  hadDiskFault: () => boolean;
+  /** How many commits have failed because the disk was full, read-only or broken. */
+  diskFaults: () => number;
 }
 
 const noChanges = (): Changes => ({
@@ -61,7 +61,7 @@ export function createTransactions(db: Database): Transactions {
   let next: { jobs: (() => void)[]; committed: Promise<void> } | undefined;
   let open: Changes | undefined;
   let restsUntilMs = 0;
-  let hadDiskFault = false;
+  let diskFaults = 0;
 
   function transact<T>(work: () => T): { result: T; changes: Changes } {
     // SQLite ends the whole transaction at some errors, such as a full disk. What follows must not commit by itself.
@@ -75,7 +75,7 @@ export function createTransactions(db: Database): Transactions {
     } catch (error) {
       for (const undo of undos.splice(undoMark).reverse()) undo();
       effects.length = effectMark;
-      hadDiskFault ||= isDiskFault(error);
+      if (!outer && isDiskFault(error)) diskFaults++;
       throw error;
     } finally {
       open = outer;
@@ -146,6 +146,6 @@ export function createTransactions(db: Database): Transactions {
     },
     onRollback: (undo) => void (open && undos.push(undo)),
     onCommit: commits.on,
-    hadDiskFault: () => hadDiskFault,
+    diskFaults: () => diskFaults,
   };
 }

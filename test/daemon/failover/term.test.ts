@@ -126,14 +126,19 @@ test('a standby with a share and no news gets a copy from an agent that cannot w
   await eventually(() => (active.tick(), active.handOver.mock.calls.length > 0));
 });
 
-test('an agent whose disk stops taking writes hands over to a standby that is ready', async () => {
+test('an agent whose disk stops taking writes hands over to a standby that is ready, unless it has recovered', async () => {
   const active = await activeAgent({ owners: ['active', 'standby'] });
+  function failWrite() {
+    active.takesWrites(false);
+    expect(() => active.store.pxes.save('more', {}, 'site')).toThrow('readonly');
+    active.tick();
+  }
+  failWrite();
+  active.takesWrites(true);
   await active.join('standby', active.copy());
   await eventually(() => (active.tick(), active.term.successors().length > 0));
   expect(active.handOver).not.toHaveBeenCalled();
-  active.takesWrites(false);
-  expect(() => active.store.pxes.save('more', {}, 'site')).toThrow('readonly');
-  active.tick();
+  failWrite();
   expect(active.handOver).toHaveBeenCalled();
 });
 
