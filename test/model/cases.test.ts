@@ -937,3 +937,15 @@ test('a halted reinstall stays halted when a restart of its machine is cancelled
   site.run(1);
   expect(site.waits('a')).toMatch(/^its restart is halted/);
 });
+
+test('an install that had written nothing at the time of a backup does not start after a restore', () => {
+  const site = siteWith({});
+  const { agent, boxes } = site;
+  const { system } = loseUpgradeJob(site);
+  agent.backUp();
+  agent.restore(false);
+  agent.start();
+  site.run();
+  expect([systemOn(boxes[0]), boxes[0].state]).toEqual([system, 'running']);
+  expect(systemOf(site, 'a').reason).toContain('may have been cancelled');
+});

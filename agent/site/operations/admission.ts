@@ -226,9 +226,13 @@ function resume(core: Core, { box }: Seat, report: HardwareReport, grant: Grant)
     ? [begun]
     : report.disks.filter((one) => identityOf(one) === identity && (!isSameBoot || one.path === path));
   if (!disk || twin) return fail('the disk that its install began on cannot be found again');
-  // A write that was allowed under the Lease may never have begun, and another agent may have gone on from there.
-  if (core.view.lacksLease && !grant.needsNoLease && !begun && disk.contents.length > 0)
-    return wait(NO_QUORUM);
+  // The write has not begun, so another store may have gone on from there, and cancelled it.
+  const wouldWipe = !begun && disk.contents.length > 0;
+  if (wouldWipe && core.view.lacksLease && !grant.needsNoLease) return wait(NO_QUORUM);
+  if (wouldWipe && grant.attempts === 0)
+    return fail(
+      'its install had written nothing when the store was restored, and may have been cancelled since',
+    );
   if (isSameBoot && !begun && phase === 'Installing') return { to: 'write', disk };
 
   if (attempts >= grant.attempts + RETURNS)
