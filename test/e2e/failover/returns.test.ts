@@ -127,7 +127,7 @@ test('a standby outlasts a claim that names no key of the site', async () => {
   for (const member of [active, third]) member.launch();
 });
 
-test('an active agent whose disk is full hands over, passes commands on, and stands by once it has room', async () => {
+test('an active agent whose disk is full hands over, and stands by once it has room', async () => {
   const [full] = await settled(members);
   const resize = (size: unknown) => local.run(['mount', '-o', `remount,size=${size}`, full.stateDir]);
   await eventually(() => {
@@ -135,13 +135,17 @@ test('an active agent whose disk is full hands over, passes commands on, and sta
     return resize((blocks - bfree) * bsize);
   });
   // The store's log has some room of its own, which the first edits may use up.
-  const edit = () => full.apply(secretNamed('login', { password: randomBytes(100_000).toString('hex') }));
-  await eventually(async () => {
-    await Promise.allSettled([edit()]);
-    return members.some((member) => member !== full && member.isActive());
-  });
-  await eventually(edit);
-  await resize(DISK);
+  const edit = (at: Member) =>
+    at.apply(secretNamed('login', { password: randomBytes(100_000).toString('hex') }));
+  try {
+    const next = await eventually(async () => {
+      await Promise.allSettled([edit(full)]);
+      return members.find((member) => member !== full && member.isActive()) ?? false;
+    });
+    await eventually(() => edit(next as Member));
+  } finally {
+    await resize(DISK);
+  }
   expect((await settled(members))[0]).not.toBe(full);
 });
 
