@@ -6,10 +6,11 @@ import { BaseSequencer, type TestSpecification } from 'vitest/node';
 const BOOT = ['test/e2e/boot/**/*.test.ts'];
 /** Each takes minutes. CI runs them after `npm test`. */
 const SLOW = [
-  'test/e2e/boot/{demo-cluster,firmware,installer,own-system,upgrade}.test.ts',
+  'test/e2e/boot/{demo,demo-cluster,firmware,installer,own-system,upgrade}.test.ts',
   'test/e2e/failover/*.test.ts',
   'test/e2e/{faults,three-servers,release/format-12,wipes/histories}.test.ts',
   'test/hub/{crash,helpdesk,page/page,rollout-histories}.test.ts',
+  'test/model/model.test.ts',
   'test/peers/{hub/absence,sync/crash,sync/model}.test.ts',
 ];
 /** Too long for CI, so only `npm run test:long` runs them. */
@@ -43,7 +44,7 @@ export default defineConfig({
       project('package', PACKAGE, [], 2_400_000),
       project('long', LONG, [], 3_600_000),
       project('cluster', CLUSTER, [...BOOT, ...PACKAGE, ...SLOW, ...LONG], 600_000),
-      project('unit', ['test/**/*.test.ts'], CLUSTER, 300_000),
+      project('unit', ['test/**/*.test.ts'], [...CLUSTER, ...SLOW], 300_000),
     ],
   },
 });
