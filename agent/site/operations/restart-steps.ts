@@ -6,7 +6,7 @@ import { formatDuration } from '../../lib/units.ts';
 import { isAwaited, isInService, isServiceListening, liveNodeOf } from '../boxes/health.ts';
 import { seatOfBox } from '../boxes/identity.ts';
 import type { Seat, View } from '../boxes/view.ts';
-import { isWipe, restartsOf, wipeOf } from '../requests/requests.ts';
+import { isWipe, restartOf, wipeOf } from '../requests/requests.ts';
 import { type Box, type Operation, type Request, requestsOf } from '../store/ledger.ts';
 import { decide, DRAIN, FAILOVER_MS, leavesFirst } from './decision.ts';
 import { BOOTING_MS } from './due.ts';
@@ -84,6 +84,7 @@ function send(context: Context): Transition {
 
   const { noNetboot } = event;
   const node = liveNodeOf(view, seat);
+  const restart = restartOf(view.ledger, box);
   const boot = isServiceListening(view, box) ? view.signsOf(box).service?.boot : undefined;
   const sent = {
     sent: operation.sent + 1,
@@ -95,7 +96,7 @@ function send(context: Context): Transition {
   return {
     ...goTo(view, operation, 'restart', sent),
     box: kind === 'Repair' ? { ...box, repairs: (box.repairs ?? 0) + 1 } : undefined,
-    ends: restartsOf(view.ledger, box),
+    ends: restart && [restart],
     note: noNetboot === undefined ? undefined : ['restarting', `no one-time network boot: ${noNetboot}`],
     effect: { do: 'switch', call: (event.isOn ?? node?.ready) ? 'cycle' : 'on', gently },
   };

@@ -3,7 +3,7 @@ import { formatDuration } from '../../lib/units.ts';
 import { isInService, isServiceListening, liveNodeOf } from '../boxes/health.ts';
 import type { View } from '../boxes/view.ts';
 import { parseLabel } from '../plan/settings.ts';
-import { restartsOf } from '../requests/requests.ts';
+import { restartOf } from '../requests/requests.ts';
 import type { Box, Operation } from '../store/ledger.ts';
 import { BOOTING_MS } from './due.ts';
 import { type Context, giveUp, hasJoinedSince, openRequest, release } from './operation.ts';
@@ -32,8 +32,11 @@ export function trial(context: Context): Transition {
   const ordered = operation.taken ? operation.service?.boot : undefined;
   if (ordered === undefined || (event.is === 'service ready' && event.boot === ordered))
     return order(context);
-  if (event.is === 'switched' && event.unanswered === undefined)
-    return { ends: restartsOf(view.ledger, box) };
+  if (event.is === 'switched' && event.unanswered === undefined) {
+    // The power cycle is also the restart that someone may have asked for.
+    const restart = restartOf(view.ledger, box);
+    return { ends: restart && [restart] };
+  }
   const boot = view.signsOf(box).service?.boot ?? ordered;
   if (boot !== ordered && !box.system?.slots?.trial) return goTo(view, operation, 'join');
 

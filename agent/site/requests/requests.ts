@@ -34,11 +34,8 @@ export const wipeOf = (ledger: Ledger, box: Box): WipeRequest | undefined =>
 export const wipeOfMachine = (ledger: Ledger, box: Box | undefined, name: string): WipeRequest | undefined =>
   (box && wipeOf(ledger, box)) ?? ledger.requests.with(name).find(isWipe);
 
-/** One at most. Any restart of the box carries it out. */
-export const restartsOf = (ledger: Ledger, box: Box): RestartRequest[] =>
-  requestsOf(ledger, box).filter((request): request is RestartRequest => request.kind === 'Restart');
-
-export const restartOf = (ledger: Ledger, box: Box): RestartRequest | undefined => restartsOf(ledger, box)[0];
+export const restartOf = (ledger: Ledger, box: Box): RestartRequest | undefined =>
+  requestsOf(ledger, box).find((request): request is RestartRequest => request.kind === 'Restart');
 
 export const upgradeOf = (ledger: Ledger, box: Box): UpgradeRequest | undefined =>
   requestsOf(ledger, box).find((request) => request.kind === 'Upgrade');
