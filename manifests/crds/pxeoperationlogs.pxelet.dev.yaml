@@ -117,5 +117,5 @@ spec:
                           - Cancelled
                         description: The state of the operation.
                       reason:
-                        description: Why it failed, or how a retirement left the disks.
+                        description: Why it failed or was not needed, or how a retirement left the disks.
                         type: string

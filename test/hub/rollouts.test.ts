@@ -205,8 +205,12 @@ test('a canary that never joins halts it, and status --watch follows it to the h
     stdout: expect.stringContaining('Complete: every wave has passed'),
   });
   expect([canary.wipes, later.wipes, later.images()]).toEqual([['v1', 'v2', 'v1'], ['v1'], ['v1']]);
-  const users = canary.agent.site.store.operationLog.of('node-1').flatMap(({ user }) => user ?? []);
-  expect(users).toEqual(['PXERollout join', 'undo of PXERollout join']);
+  expect(canary.agent.site.store.operationLog.of('node-1')).toMatchObject([
+    { cause: 'NewEntry', outcome: 'Done' },
+    { outcome: 'Cancelled', reason: 'the machine has this system already' },
+    { outcome: 'Done', user: 'PXERollout join' },
+    { outcome: 'Done', user: 'undo of PXERollout join' },
+  ]);
 });
 
 test('"hub run" reaches the Secrets of sites alone, and a site that lacks the binding halts it until it is completed', async () => {

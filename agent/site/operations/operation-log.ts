@@ -5,6 +5,7 @@ import { byTimeAsked, type LoggedOperation } from '../../api/operation-log.ts';
 import { askedKey } from '../../api/requests.ts';
 import { isRetired } from '../boxes/health.ts';
 import { boxesWith } from '../boxes/identity.ts';
+import { isUpgraded } from '../requests/counters.ts';
 import { isRetirement } from '../requests/requests.ts';
 import type { Box, Operation } from '../store/ledger.ts';
 import type { Store } from '../store/store.ts';
@@ -95,6 +96,13 @@ const PROGRESS = {
   ...{ Restart: restartProgress, Repair: restartProgress, Upgrade: restartProgress },
 };
 
+/** A raise of `upgrade` asks every machine, and the images can only be compared once its revision is in effect. */
+function wasNeedless({ machines }: Source, { entry, box }: Subject): boolean {
+  const listed = machines.index().listed.get(entry.machine);
+  const isUpgrade = entry.request === 'Upgrade' || entry.cause === 'Upgrade';
+  return isUpgrade && !!listed && listed.upgrade >= (entry.counter ?? 0) && isUpgraded(box, listed);
+}
+
 function progressOf(source: Source, subject: Subject): Progress {
   const { entry, isOpen, operation } = subject;
   const progress = PROGRESS[entry.request](source, subject);
@@ -102,7 +110,9 @@ function progressOf(source: Source, subject: Subject): Progress {
   if (operation?.halt) return { outcome: 'Failed', reason: operation.halt.reason };
   if (operation) return { outcome: 'Running' };
   if (isOpen) return { outcome: 'Waiting' };
-  return entry.outcome === 'Failed' ? { outcome: 'Failed', reason: entry.reason } : { outcome: 'Cancelled' };
+  if (entry.outcome === 'Failed') return { outcome: 'Failed', reason: entry.reason };
+  const reason = wasNeedless(source, subject) ? 'the machine has this system already' : undefined;
+  return { outcome: 'Cancelled', reason };
 }
 
 function followed(source: Source, entry: LoggedOperation): LoggedOperation {

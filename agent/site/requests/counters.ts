@@ -98,7 +98,7 @@ function askInstall(change: Change, box: Box): boolean {
 const worksInPlace = ({ system }: Box, entry: Listed): boolean => hasSlots(system) && entry.usesInstaller;
 
 /** Whether `upgrade` has nothing to bring the box. In place, it also delivers files, keys and config. */
-function isUpgraded(box: Box, { planned, ...entry }: Listed): boolean {
+export function isUpgraded(box: Box, { planned, ...entry }: Listed): boolean {
   if (!planned) return false;
   return worksInPlace(box, entry)
     ? !box.system?.slots?.trial && hasSystem(box.system, wantedSystem(planned.plan, planned.machine))

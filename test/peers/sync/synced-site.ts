@@ -19,6 +19,7 @@ import { openAssets } from '../../../agent/assets/assets.ts';
 import { secretOf } from '../../../agent/site/merge/conflicts.ts';
 import { fieldName } from '../../../agent/site/merge/fields.ts';
 import { changedFields } from '../../../agent/site/merge/merge.ts';
+import { logOperations } from '../../../agent/site/operations/operation-log.ts';
 import { createSite, type Site } from '../../../agent/site/site.ts';
 import { peersBehind } from '../../../agent/site/status/pxe.ts';
 import { type Database, openDatabase } from '../../../agent/site/store/database.ts';
@@ -165,6 +166,7 @@ export function createTestSite(given: Partial<Peers>) {
         log,
         signal,
       }));
+      logOperations(site, signal);
       site.resync();
       const loops = peers.map(([name, peer]) => runPeer(site, adapterOf(name, peer), HOST)(signal, () => {}));
       ended = async () => {

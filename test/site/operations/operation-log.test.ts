@@ -83,6 +83,14 @@ test('an upgrade that falls back, one that is committed, a restart and an erasur
   });
 });
 
+test('an upgrade that has nothing to bring says so', async () => {
+  const site = await loggingStore();
+  await site.change({ upgrade: 7 });
+  expect(site.ask().operations()).toMatchObject([
+    { request: 'Upgrade', outcome: 'Cancelled', reason: 'the machine has this system already' },
+  ]);
+});
+
 test('restarts do not push a wipe out of the log', async () => {
   const site = await loggingStore({ install: { window: { start: '0 0 29 2 *', duration: '1m' } } });
   await site.ask().reinstall('node-1');
