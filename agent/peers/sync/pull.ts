@@ -5,7 +5,8 @@ import { machineEntries, type MachineEntry, type RawSpec, specDigest } from '../
 import type { PxeStatus } from '../../api/status.ts';
 import { digest } from '../../lib/json.ts';
 import { createFences, isOutdated } from '../../site/requests/fences.ts';
-import { asksForInstall, proposeWipes } from '../../site/requests/counters.ts';
+import { asksForInstall } from '../../site/requests/counters.ts';
+import { proposeWipes } from '../../site/requests/review.ts';
 import type { Asker } from '../../site/requests/requests.ts';
 import { secretConflicts, secretOf } from '../../site/merge/conflicts.ts';
 import { getField, selectConflicts, setField } from '../../site/merge/fields.ts';

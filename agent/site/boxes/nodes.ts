@@ -1,6 +1,12 @@
 /** Which Node runs on which box, and what data it holds. A Node keeps the name of its install through any rename. */
 import { posix } from 'node:path';
-import { ANY_NODE, type KnownNode, type KnownVolume, VOLUME_KINDS } from '../../api/cluster.ts';
+import {
+  ANY_NODE,
+  type KnownNode,
+  type KnownVolume,
+  VOLUME_KINDS,
+  type VolumeKind,
+} from '../../api/cluster.ts';
 import { isKept } from '../plan/layout.ts';
 import type { Box, Ledger } from '../store/ledger.ts';
 import { areOtherUuids, boxesWithUuid, isSameUuid } from './identity.ts';
@@ -95,6 +101,19 @@ export function strayNodesOf(view: View, box: Box): KnownNode[] {
   return unbound.filter(
     (node) => !areOtherUuids(box.uuid, node.uuid) && (hostOf(ledger, node) ?? box).id === box.id,
   );
+}
+
+/** Replaces the volumes of one kind. `undefined`: the agent may not see them. */
+export function noteVolumes(
+  { volumes, facts }: Ledger,
+  kind: VolumeKind,
+  all: KnownVolume[] | undefined,
+): void {
+  const present = new Set(all?.map(({ name }) => name));
+  for (const old of volumes.all())
+    if (old.kind === kind && !present.has(old.name)) volumes.delete(`${kind} ${old.name}`);
+  for (const volume of all ?? []) volumes.put(volume);
+  facts.set(`listed.${kind}`, all && 'yes');
 }
 
 export const hasSeenVolumes = ({ ledger }: View): boolean =>

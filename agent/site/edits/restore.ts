@@ -5,7 +5,7 @@ import { createFences } from '../requests/fences.ts';
 import { buildIndex } from '../boxes/machine-index.ts';
 import type { Mac } from '../../lib/mac.ts';
 import { restingCore } from '../operations/core.ts';
-import { review } from '../requests/counters.ts';
+import { review } from '../requests/review.ts';
 import { type BoxRecord, boxesInRow, learnBox } from '../boxes/records.ts';
 import { pendingWipes, type Wipe } from './wipes.ts';
 import { openBackup, replaceStore } from '../store/backup.ts';

@@ -10,7 +10,7 @@ import { boxOf, formerBoxes, seatOf } from '../boxes/identity.ts';
 import { describeTarget } from '../installer/disks.ts';
 import { getField } from '../merge/fields.ts';
 import { dataOf, unkeptOf } from '../operations/losses.ts';
-import { review } from '../requests/counters.ts';
+import { review } from '../requests/review.ts';
 import { upgradeOf, wipeOf } from '../requests/requests.ts';
 import { type Ledger, scratchLedger } from '../store/ledger.ts';
 import type { Facts } from './facts.ts';

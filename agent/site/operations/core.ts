@@ -8,19 +8,18 @@ import type { PeerName } from '../../api/names.ts';
 import { type Clock, systemClock } from '../../lib/clock.ts';
 import type { Mac } from '../../lib/mac.ts';
 import { backoffMs } from '../../lib/wait.ts';
-import { type Finding, healthOf, mayRun } from '../boxes/health.ts';
-import { boxesWith, isSameUuid, mergeBoxes, seatsOf } from '../boxes/identity.ts';
+import { type Finding, healthOf } from '../boxes/health.ts';
+import { boxesWith, mergeBoxes, seatsOf } from '../boxes/identity.ts';
 import { buildIndex, type MachineIndex } from '../boxes/machine-index.ts';
-import { bindNodes } from '../boxes/nodes.ts';
+import { bindNodes, noteVolumes } from '../boxes/nodes.ts';
 import { type BoxRecord, learnBox } from '../boxes/records.ts';
 import type { Timeline } from '../boxes/timeline.ts';
 import type { Signs, View } from '../boxes/view.ts';
-import { review } from '../requests/counters.ts';
+import { review } from '../requests/review.ts';
 import { createFences, type Fences } from '../requests/fences.ts';
 import { type Asker, inheritWipe } from '../requests/requests.ts';
 import { type Box, type Ledger, requestsOf, type System } from '../store/ledger.ts';
-import { isInTime } from './decision.ts';
-import { STILL_UP_MS } from './restart-steps.ts';
+import { removeOldNodes } from './install-steps.ts';
 import { record, step } from './step.ts';
 import type { Effect, Event } from './transition.ts';
 import { dropLeaseConfirmations } from './waits.ts';
@@ -83,7 +82,7 @@ const hasTimeout = (system: System | undefined): boolean => !!system?.grant || s
 
 export function createCore(parts: CoreParts): Core {
   const { ledger, fences, clock, note, hasCluster } = parts;
-  const { facts, boxes, nodes, volumes } = ledger;
+  const { facts, boxes, nodes } = ledger;
   const saved = (): number[] => (facts.get('clocks') ?? '0 0').split(' ').map(Number);
   const [startedMs = 0, watchedAtStart = 0] = saved();
   const origin = clock.monotonic() - startedMs - 1;
@@ -217,23 +216,6 @@ export function createCore(parts: CoreParts): Core {
     commit(() => unproven.forEach(({ id }) => settle(id, TICK)));
   }
 
-  /** Once an installer has reported, a Node of its name may be the new install's own, as on a new k3s server. */
-  function removeOldNodes(listed: KnownNode[]): void {
-    for (const { name, uid, ready, uuid } of listed) {
-      const box = boxes.with(`host ${name}`).find(({ system }) => system?.phase === 'Installing');
-      const { grant, replaced, oldNode } = box?.system ?? {};
-      // A record from a peer may be out of date. Any Node but the one that it names may be the new install's.
-      if (!box?.system || !(grant ? (grant.replaces ?? replaced) : uid === oldNode)) continue;
-      // The install may have finished unseen. The Node of a wiped disk does not stay Ready.
-      const isBack = ready && (!replaced || !isInTime(view, box.system, STILL_UP_MS));
-      const isHere = uuid !== undefined && (uuid === box.uuid || isSameUuid(uuid, box.uuid));
-      if (grant && mayRun(box.system) && isHere && (grant.founds || isBack)) continue;
-      if (boxes.with(`host ${name}`).some((other) => other.entry && other.id !== box.id)) continue;
-      ledger.removals.put({ name, uid });
-      boxes.put({ ...box, system: { ...box.system, oldNode: uid } });
-    }
-  }
-
   function nodesChanged(seen: KnownNode[], gone: string[]): void {
     const isNew = seen.some(({ name, uid }) => nodes.get(name)?.uid !== uid);
     commit(() => {
@@ -316,21 +298,14 @@ export function createCore(parts: CoreParts): Core {
       view.hadLease = true;
       const present = new Set(all.map(({ name }) => name));
       commit(() => {
-        if (isFirst) removeOldNodes(all);
+        if (isFirst) removeOldNodes(view, all);
         facts.set('nodesListed', 'yes');
         const gone = nodes.all().flatMap(({ name }) => (present.has(name) ? [] : name));
         nodesChanged(all, gone);
       });
     },
     nodesChanged,
-    volumesListed: (kind, all) =>
-      commit(() => {
-        const present = new Set(all?.map(({ name }) => name));
-        for (const old of volumes.all())
-          if (old.kind === kind && !present.has(old.name)) volumes.delete(`${kind} ${old.name}`);
-        for (const volume of all ?? []) volumes.put(volume);
-        facts.set(`listed.${kind}`, all && 'yes');
-      }),
+    volumesListed: (kind, all) => commit(() => noteVolumes(ledger, kind, all)),
     clusterLost: () => setWatching(false),
   };
 }

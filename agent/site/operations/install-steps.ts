@@ -1,9 +1,10 @@
 /** The steps of an install, from the first byte until its system has shown that it works. */
+import type { KnownNode } from '../../api/cluster.ts';
 import { contentId, imageId } from '../../api/plan.ts';
 import { union } from '../../lib/collections.ts';
 import { formatDuration } from '../../lib/units.ts';
-import { downMs, isAwaited, isFinished } from '../boxes/health.ts';
-import { formerBoxes } from '../boxes/identity.ts';
+import { downMs, isAwaited, isFinished, mayRun } from '../boxes/health.ts';
+import { formerBoxes, isSameUuid } from '../boxes/identity.ts';
 import { lookalikeOf, nodeOf, oldNodesOf } from '../boxes/nodes.ts';
 import { headline } from '../boxes/timeline.ts';
 import type { Seat, View } from '../boxes/view.ts';
@@ -102,6 +103,27 @@ export function beginInstall(view: View, subject: Wiping, event: EventOf<'instal
     removes: oldNodes.map(({ name, uid }) => ({ name, uid })),
     note: ['installing', `${began(target)} (attempt 1 of ${attempts})`],
   };
+}
+
+/**
+ * For the installs that began before the Nodes were first listed. Once an installer has reported, a Node of its name
+ * may be the new install's own, as on a new k3s server.
+ */
+export function removeOldNodes(view: View, listed: KnownNode[]): void {
+  const { boxes, removals } = view.ledger;
+  for (const { name, uid, ready, uuid } of listed) {
+    const box = boxes.with(`host ${name}`).find(({ system }) => system?.phase === 'Installing');
+    const { grant, replaced, oldNode } = box?.system ?? {};
+    // A record from a peer may be out of date. Any Node but the one that it names may be the new install's.
+    if (!box?.system || !(grant ? (grant.replaces ?? replaced) : uid === oldNode)) continue;
+    // The install may have finished unseen. The Node of a wiped disk does not stay Ready.
+    const isBack = ready && (!replaced || !isInTime(view, box.system, STILL_UP_MS));
+    const isHere = uuid !== undefined && (uuid === box.uuid || isSameUuid(uuid, box.uuid));
+    if (grant && mayRun(box.system) && isHere && (grant.founds || isBack)) continue;
+    if (boxes.with(`host ${name}`).some((other) => other.entry && other.id !== box.id)) continue;
+    removals.put({ name, uid });
+    boxes.put({ ...box, system: { ...box.system, oldNode: uid } });
+  }
 }
 
 export function retryInstall(box: Box, { target, handover }: EventOf<'retry'>): Transition {

@@ -5,7 +5,7 @@ import { byTimeAsked, type LoggedOperation } from '../../api/operation-log.ts';
 import { askedKey } from '../../api/requests.ts';
 import { isRetired } from '../boxes/health.ts';
 import { boxesWith } from '../boxes/identity.ts';
-import { isUpgraded } from '../requests/counters.ts';
+import { hasUpgrade } from '../requests/counters.ts';
 import { isRetirement } from '../requests/requests.ts';
 import type { Box, Operation } from '../store/ledger.ts';
 import type { Store } from '../store/store.ts';
@@ -100,7 +100,7 @@ const PROGRESS = {
 function wasNeedless({ machines }: Source, { entry, box }: Subject): boolean {
   const listed = machines.index().listed.get(entry.machine);
   const isUpgrade = entry.request === 'Upgrade' || entry.cause === 'Upgrade';
-  return isUpgrade && !!listed && listed.upgrade >= (entry.counter ?? 0) && isUpgraded(box, listed);
+  return isUpgrade && !!listed && hasUpgrade(box, listed, entry.counter ?? 0);
 }
 
 function progressOf(source: Source, subject: Subject): Progress {
