@@ -294,3 +294,8 @@ export function summaryOf(status: MachineStatus): string | undefined {
   ];
   return urgent.filter(Boolean).join('; ') || lastStep?.message;
 }
+
+/** The step that an installer reports while it writes. It passes through a shell script, so it is plain text. */
+export const writingStep = (percent: number | string): string => `writing the image (${percent}%)`;
+
+export const percentIn = (step: string): string | undefined => /\((\d{1,3})%\)$/.exec(step)?.[1];

@@ -1,6 +1,6 @@
 /** One machine: its line in the list and, when that is opened, its facts and its timeline. */
 import { describeBox, describeDisk } from '../api/hardware.ts';
-import { describeSystem, healthOf, type RestartStatus, summaryOf } from '../api/machine.ts';
+import { describeSystem, healthOf, percentIn, type RestartStatus, summaryOf } from '../api/machine.ts';
 import { schemeOf } from '../api/power.ts';
 import type { Trouble } from '../api/verdict.ts';
 import { formatSize } from '../lib/units.ts';
@@ -71,7 +71,7 @@ export function machineRow(site: SiteModel, machine: MachineRow, matched: Conten
   const { name, lastStep, phase } = machine;
   const state = stateOf(machine);
   const [nextTone, next] = nextBootOf(machine);
-  const percent = phase === 'Installing' && /\((\d+)%\)$/.exec(lastStep?.message ?? '')?.[1];
+  const percent = phase === 'Installing' && percentIn(lastStep?.message ?? '');
   const isCalm = STATE_TONES[state] === 'good' && nextTone === 'idle' && !machine.warnings;
   const { steps, isKeptOff } = site.detailsOf(machine);
   return markup`<details id="machine-${name}" data-key="${name}">

@@ -1,6 +1,7 @@
 /** The steps that write a disk image: onto a whole disk, or into a slot. */
 import { randomUUID } from 'node:crypto';
 import { basename } from 'node:path/posix';
+import { percentIn, writingStep } from '../../api/machine.ts';
 import { archOf, PIECES_FIELD, type Plan } from '../../api/plan.ts';
 import type { Assets } from '../../assets/assets.ts';
 import { MIB, readImageMap } from '../../assets/pieces.ts';
@@ -13,7 +14,8 @@ import type { Step } from './steps.ts';
 /** Whether the text is one that a step `progress` gives the machine to report. */
 export const isOwnStep = (text: string, disk?: string): boolean =>
   text === `erasing ${disk}` ||
-  /^(starting|writing the image \(\d{1,3}%\)|growing the root file system|writing its files)$/.test(text);
+  text === writingStep(percentIn(text) ?? 0) ||
+  /^(starting|growing the root file system|writing its files)$/.test(text);
 
 const zero = (from: number, to: number): Step[] => (to > from ? [['zero', from, to - from]] : []);
 
@@ -34,7 +36,7 @@ function imageSteps(assets: Assets, plan: Plan, isChecked: boolean): Step[] {
   let [position, written, shown] = [MIB, 0, -1];
   for (const piece of pieces) {
     const percent = Math.floor((written / total) * 5) * 20;
-    if (percent > shown) steps.push(['progress', `writing the image (${(shown = percent)}%)`]);
+    if (percent > shown) steps.push(['progress', writingStep((shown = percent))]);
     steps.push(...zero(position, piece.mib * MIB), pieceStep(piece));
     position = piece.mib * MIB + piece.bytes;
     written += piece.bytes;
