@@ -197,6 +197,18 @@ test('a lost quorum is named when k3s is unreachable and most of its servers are
   ]);
 });
 
+test('a server whose etcd member has been removed does not count towards a lost quorum', async () => {
+  const site = await openStore([server(1, { k3s: { 'cluster-init': true } }), server(2), server(3)]);
+  for (const n of [1, 2, 3]) await site.service(n).next();
+  site.setNode('node-3', { member: 'removed' });
+  site.site().machines.clusterLost();
+  site.pass(36_000);
+  for (const n of [1, 3]) await site.service(n).next();
+  expect(agentConcerns(site.site(), []).map(({ summary }) => summary)).toContain(
+    'k3s has probably lost its quorum: 1 of its 2 servers is silent (node-2)',
+  );
+});
+
 test("no spelling of a Secret is left in a node's journal, even if it begins with another Secret", async () => {
   const site = await openStore([machine(1)], { install: { shareLogs: true } });
   // The PXE's own Secret has the value hunter2.
