@@ -3,7 +3,7 @@ import { describeDisk } from '../../api/hardware.ts';
 import { INSTALLERS_CHOICE } from '../../api/machine.ts';
 import { byTimeAsked, type LoggedOperation } from '../../api/operation-log.ts';
 import { askedKey } from '../../api/requests.ts';
-import { isRetired } from '../boxes/health.ts';
+import { isFinished, isRetired } from '../boxes/health.ts';
 import { boxesWith } from '../boxes/identity.ts';
 import { hasUpgrade } from '../requests/counters.ts';
 import { isRetirement } from '../requests/requests.ts';
@@ -100,7 +100,7 @@ const PROGRESS = {
 function wasNeedless({ machines }: Source, { entry, box }: Subject): boolean {
   const listed = machines.index().listed.get(entry.machine);
   const isUpgrade = entry.request === 'Upgrade' || entry.cause === 'Upgrade';
-  return isUpgrade && !!listed && hasUpgrade(box, listed, entry.counter ?? 0);
+  return isUpgrade && isFinished(box.system) && !!listed && hasUpgrade(box, listed, entry.counter ?? 0);
 }
 
 function progressOf(source: Source, subject: Subject): Progress {

@@ -91,6 +91,17 @@ test('an upgrade that has nothing to bring says so', async () => {
   ]);
 });
 
+test('an upgrade that gives way to a reinstall does not claim that the machine has its system', async () => {
+  const site = await loggingStore({ install: { restart: false } });
+  await site.upgrade();
+  await site.ask().reinstall('node-1');
+  await site.box(1).next();
+  expect(site.ask().operations()).toMatchObject([
+    { request: 'Upgrade', outcome: 'Cancelled', reason: undefined },
+    { request: 'Install', outcome: 'Running' },
+  ]);
+});
+
 test('restarts do not push a wipe out of the log', async () => {
   const site = await loggingStore({ install: { window: { start: '0 0 29 2 *', duration: '1m' } } });
   await site.ask().reinstall('node-1');
