@@ -4,6 +4,7 @@ import type { PeerName } from '../../agent/api/names.ts';
 import { boxOf, seatOf } from '../../agent/site/boxes/identity.ts';
 import { boxesIn, boxesInRow, learnBox, recordsOf } from '../../agent/site/boxes/records.ts';
 import { type Authority, type Core, createCore } from '../../agent/site/operations/core.ts';
+import { isDispensable } from '../../agent/site/operations/servers.ts';
 import { createFences } from '../../agent/site/requests/fences.ts';
 import { orderOf } from '../../agent/site/requests/requests.ts';
 import { type Ledger, scratchLedger } from '../../agent/site/store/ledger.ts';
@@ -311,10 +312,11 @@ export class Agent {
 
   /** Deletes the old Nodes of the installs that have begun. */
   removeOldNodes() {
-    const { removals } = this.store.ledger;
-    for (const node of removals.all())
-      if (this.isWatching && this.reaches('cluster') && removeNode(this.world, node))
-        removals.delete(node.uid);
+    const { ledger } = this.store;
+    for (const node of ledger.removals.all()) {
+      const isDue = this.isWatching && this.reaches('cluster') && isDispensable(ledger, node);
+      if (isDue && removeNode(this.world, node)) ledger.removals.delete(node.uid);
+    }
   }
 }
 

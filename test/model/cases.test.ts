@@ -698,18 +698,46 @@ test('a standby without the Lease does not finish an erasure, since the box may 
   expect([boxes[0].disks[0].holds, boxes[0].state]).toEqual(['data', 'installer']);
 });
 
-test('a retired server that has missed its order stays on if another server has failed since', () => {
+/** Retires the first of three servers. Its order is lost, and the third server hangs. */
+function loseRetirement(name: string) {
   const site = siteWith({ servers: 3, workers: 0 });
   const { agent, world, boxes } = site;
-  retire(world, site.entry('a'), false);
+  site.edit('a', { name });
+  retire(world, site.entry(name), false);
   runDaemon(world);
-  agent.core!.dispatch(agent.seatOf('a')!.box.id, { is: 'service ready', boot: `box01 ${boxes[0].boots}` });
+  agent.core!.dispatch(agent.seatOf(name)!.box.id, { is: 'service ready', boot: `box01 ${boxes[0].boots}` });
   expect(agent.store.ledger.operations.all()).toMatchObject([{ step: 'unlist' }]);
-  FAULTS['a box dies'][1](world, boxes[2]);
+  FAULTS['a box hangs'][1](world, boxes[2]);
   agent.watch();
-  askAgent(world, boxes[0]);
-  expect(boxes[0].state).toBe('running');
+  return site;
+}
+
+test('a retirement whose member cannot go halts, and ends when it is repeated', () => {
+  const site = loseRetirement('a');
+  const { agent, world, boxes } = site;
+  site.run(20);
+  expect(agent.store.ledger.operations.all()).toMatchObject([
+    { halt: { reason: expect.stringContaining('run "pxelet retire a" again') } },
+  ]);
+  reboot(world, boxes[2]);
+  site.run();
+  retire(world, site.entry('a'), false);
+  site.run();
+  expect([site.entry('a'), boxes[0].state, world.cluster!.members.length]).toEqual([undefined, 'off', 2]);
 });
+
+test.each(['a', 'renamed'])(
+  'the retired server %s, which has missed its order, stays in etcd for as long as another server is down',
+  (name) => {
+    const site = loseRetirement(name);
+    const { world, boxes } = site;
+    site.run();
+    expect([boxes[0].state, world.cluster!.members.length]).toEqual(['running', 3]);
+    reboot(world, boxes[2]);
+    site.run();
+    expect([boxes[0].state, world.cluster!.members.length]).toEqual(['off', 2]);
+  },
+);
 
 test("to retire a worker that has an unlisted server's name leaves that server in etcd", () => {
   const site = siteWith({ installer: 'boot', servers: 3 });
@@ -948,4 +976,44 @@ test('an install that had written nothing at the time of a backup does not start
   site.run();
   expect([systemOn(boxes[0]), boxes[0].state]).toEqual([system, 'running']);
   expect(systemOf(site, 'a').reason).toContain('may have been cancelled');
+});
+
+/** The agent commits to a restart, and dies before the box is told. */
+function loseRestart(site: ReturnType<typeof siteWith>, byService: boolean) {
+  const { agent } = site;
+  site.dieBeforeRestart();
+  agent.start();
+  const { id } = agent.seatOf('a')!.box;
+  askAgent(site.world, site.boxes[0]);
+  agent.core!.dispatch(id, { is: 'drained', staying: [] });
+  agent.core!.dispatch(id, { is: 'prepared', isOn: true, byService });
+  expect(agent.store.ledger.operations.get(id)).toMatchObject({ step: 'restart', sent: 1 });
+}
+
+test.each([
+  ['restart', 'its BMC'],
+  ['restart', 'its node service'],
+  ['reinstall', 'its BMC'],
+  ['reinstall', 'its node service'],
+])('a %s that is cancelled before its order has reached %s does not happen', (counter, control) => {
+  const site = siteWith({ restart: true, bmcs: control === 'its BMC' ? 'all' : 'none' });
+  site.edit('a', { [counter]: 1 });
+  loseRestart(site, control !== 'its BMC');
+  site.edit('a', { [counter]: 0 });
+  site.run();
+  expect(site.events).not.toContain('the agent switches a box');
+  expect(site.agent.store.ledger.operations.all()).toEqual([]);
+});
+
+test('a Node that comes up before the order to restart has arrived is drained', () => {
+  const site = siteWith({ bmcs: 'none' }, 1);
+  const { world } = site;
+  world.cut.cluster = true;
+  site.run();
+  site.edit('a', { restart: 1 });
+  loseRestart(site, true);
+  world.cut.cluster = false;
+  site.run();
+  expect(site.events.filter((event) => event === 'the agent switches a box')).toHaveLength(1);
+  expect(site.agent.store.ledger.operations.all()).toEqual([]);
 });

@@ -6,6 +6,7 @@ import { GROUP } from '../../api/names.ts';
 import type { KubeObject } from '../../api/object.ts';
 import type { Session } from '../../kube/session.ts';
 import type { Host } from '../../site/leadership.ts';
+import { isDispensable } from '../../site/operations/servers.ts';
 import type { Site } from '../../site/site.ts';
 
 export const NODE = { apiVersion: 'v1', kind: 'Node' };
@@ -123,7 +124,8 @@ export async function followNodes(
 ): Promise<void> {
   const removals = session.queue(async (uid) => {
     const node = store.removals.get(uid);
-    if (node && (await control.remove(node))) store.transaction(() => store.removals.delete(uid));
+    if (node && isDispensable(store, node) && (await control.remove(node)))
+      store.transaction(() => store.removals.delete(uid));
   });
   const queueRemovals = (): void => store.removals.all().forEach(({ uid }) => removals.add(uid));
   // Lifts our cordons that no operation knows of, for example after the store was lost.
@@ -146,10 +148,13 @@ export async function followNodes(
     },
     { optional: true, forbidden: () => machines.clusterLost() },
   );
-  // A commit may add a removal, or bring k3s's answer to one.
+  // A commit may add a removal, bring k3s's answer to one, or show that another member is back.
   store.onCommit((changes) => {
-    for (const { name, uid } of store.removals.all())
-      if (changes.machines.has(name)) removals.add(uid, store.nodes.get(name)?.member ? MEMBER_PAUSE_MS : 0);
+    for (const { name, uid } of store.removals.all()) {
+      const member = store.nodes.get(name)?.member;
+      if (changes.machines.has(name) || (member && changes.machines.size > 0))
+        removals.add(uid, member ? MEMBER_PAUSE_MS : 0);
+    }
   }, session.signal);
   queueRemovals();
 }

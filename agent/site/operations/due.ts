@@ -104,12 +104,16 @@ export function dueRestart(view: View, seat: Seat): Due | undefined {
   return repair ? judge(view, seat, repair) : (install ?? upgrade);
 }
 
+export function nodeToDrain(view: View, seat: Seat): Operation['node'] {
+  const live = view.cluster === 'watched' ? liveNodeOf(view, seat) : undefined;
+  return live && { name: live.name, uid: live.uid, bootId: live.bootId };
+}
+
 function begin(view: View, subject: Subject, step: Operation['step'], managed: boolean): Transition {
   const { box, request } = subject;
   const { kind } = request;
   // A Node that is down can be neither drained nor waited for.
-  const live = kind === 'Repair' || view.cluster !== 'watched' ? undefined : liveNodeOf(view, subject);
-  const node = live && { name: live.name, uid: live.uid, bootId: live.bootId };
+  const node = kind === 'Repair' ? undefined : nodeToDrain(view, subject);
   const takesDown = isWipe(request) ? !!(box.system ?? memberToRemove(view, subject)) : kind !== 'Repair';
   return {
     ...beginAt(view, subject, step, { managed, takesDown, node }),

@@ -8,7 +8,7 @@ import type { Box, UpgradeRequest } from '../store/ledger.ts';
 import type { Core } from './core.ts';
 import { pendingWipe } from './decision.ts';
 import { holdsOf, NO_LEASE } from './gate.ts';
-import { isRestartDue, keepsQuorum } from './restart-steps.ts';
+import { isRestartDue, mayRepeat } from './restart-steps.ts';
 import { standingOf } from './servers.ts';
 import { attemptOf, isOneWay, isStaged, isWanted } from './upgrades.ts';
 
@@ -66,14 +66,15 @@ export function instruct(core: Core, { id }: Box, report: ServiceReport): Instru
     // It may have been cancelled, or held back, since the last tick.
     const { step, service } = view.ledger.operations.get(id) ?? {};
     // Another server may have failed since the first order, which was lost.
-    const standing = step === operation.step ? standingOf(view, seat, true) : undefined;
+    const leaving = { ...seat, box: { ...box, node: operation.node } };
+    const standing = step === operation.step ? standingOf(view, leaving, true) : undefined;
     const isNeeded = standing?.is === 'member' && !standing.hasMajority;
     return step === 'unlist' && service?.boot === boot && !isNeeded ? { to: 'retire' } : undefined;
   }
   if (operation?.step === 'trial' && !staging) {
     core.dispatch(id, { is: 'service ready', boot });
     const { step, service } = view.ledger.operations.get(id) ?? {};
-    if (request && step === 'trial' && service?.boot === boot && keepsQuorum(view, seat, operation))
+    if (request && step === 'trial' && service?.boot === boot && mayRepeat({ view, seat, operation }))
       return { to: 'try', attempt: attemptOf(request), seat, isOneWay: isOneWay(seat) };
   }
   if (staging) return request && staging === attemptOf(request) ? undefined : { to: 'stop staging' };

@@ -17,6 +17,8 @@ export interface Context {
   event: Event;
 }
 
+export type Ongoing = Omit<Context, 'event'>;
+
 /** The operation's request, if it is still open and the gate still lets it pass. */
 export function openRequest({ view, seat, operation }: Context): Request | undefined {
   const { id, kind } = operation.request;
@@ -36,7 +38,7 @@ export const giveUp = ({ view, seat, operation }: Context, reason: string, isDow
 export const release = ({ view, operation }: Context): Transition => goTo(view, operation, 'uncordon');
 
 /** Whether a Node has come up since the drain, or a member since the last one left. */
-export function hasJoinedSince({ view, seat, operation }: Context): boolean {
+export function hasJoinedSince({ view, seat, operation }: Ongoing): boolean {
   if (view.cluster !== 'watched') return false;
   const node = liveNodeOf(view, seat);
   const isUndrained = operation.managed && node?.ready && node.uid !== operation.node?.uid;

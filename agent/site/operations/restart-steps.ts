@@ -2,18 +2,20 @@
  * The steps of a restart, and the table of all steps. Each is committed before its effect is
  * carried out, so the agent may die at any point and go on from the store.
  */
+import type { Hold } from '../../api/machine.ts';
 import { formatDuration } from '../../lib/units.ts';
 import { isAwaited, isInService, isServiceListening, liveNodeOf } from '../boxes/health.ts';
 import { seatOfBox } from '../boxes/identity.ts';
 import type { Seat, View } from '../boxes/view.ts';
+import { asksForRestart, counterOf } from '../requests/counters.ts';
 import { isWipe, restartOf, wipeOf } from '../requests/requests.ts';
 import { type Box, type Operation, type Request, requestsOf } from '../store/ledger.ts';
 import { decide, DRAIN, FAILOVER_MS, leavesFirst } from './decision.ts';
-import { BOOTING_MS } from './due.ts';
+import { BOOTING_MS, nodeToDrain } from './due.ts';
 import { type Finding, holdsOf, NO_LEASE } from './gate.ts';
 import { isLifted } from './holds.ts';
 import { OWN_RESTART, ownHaltId } from './turns.ts';
-import { type Context, giveUp, hasJoinedSince, openRequest, release } from './operation.ts';
+import { type Context, giveUp, hasJoinedSince, type Ongoing, openRequest, release } from './operation.ts';
 import { erase, stop, unlist } from './retire-steps.ts';
 import { memberToRemove } from './servers.ts';
 import { type Event, goTo, halt, requestIds, type Transition, waitedMs } from './transition.ts';
@@ -33,7 +35,7 @@ export function stopAt(view: View, box: Box, operation: Operation | undefined, f
 
 function drain(context: Context): Transition {
   const { view, seat, operation, event } = context;
-  const request = openRequest(context);
+  const request = operation.sent > 0 ? sentRequest(context) : openRequest(context);
   if (!request) return release(context);
   const { node } = operation;
   const { timeout, force } = seat.active.plan.spec.install.drain;
@@ -90,6 +92,7 @@ function send(context: Context): Transition {
     sent: operation.sent + 1,
     taken: false,
     noNetboot,
+    restart: restart ? counterOf(restart) : operation.restart,
     node: operation.node && { ...operation.node, bootId: node?.bootId ?? operation.node.bootId },
     service: boot === undefined ? undefined : { boot, restarts: event.byService },
   };
@@ -102,16 +105,19 @@ function send(context: Context): Transition {
   };
 }
 
-/** A restart that has not arrived is not delivered later if another server has gone down meanwhile, or the Lease is lost. */
-export function keepsQuorum(view: View, seat: Seat, { request: asked, box, machine }: Operation): boolean {
-  const request = view.ledger.requests.get(asked.id) ?? {
-    ...asked,
-    kind: 'Restart',
-    box,
-    machine,
-    restart: 0,
-  };
-  return !holdsOf(view, { ...seat, request }).some(({ rule, id }) => rule === 'Quorum' || id === NO_LEASE);
+/** What still asks for a restart that has been sent. A restart's own request ends then, so its counter tells. */
+function sentRequest({ view, seat, operation }: Ongoing): Request | undefined {
+  const { request, box, machine, restart } = operation;
+  const isAsked = restart === undefined ? !isWipe(request) : asksForRestart(seat.box, restart);
+  const standIn = { ...request, kind: 'Restart', box, machine, restart: 0 } as const;
+  return view.ledger.requests.get(request.id) ?? (isAsked ? standIn : undefined);
+}
+
+/** An order that has not arrived is not repeated if it is cancelled, another server has gone down or the Lease is lost. */
+export function mayRepeat(ongoing: Ongoing): boolean {
+  const request = sentRequest(ongoing);
+  const objects = ({ rule, id }: Hold): boolean => rule === 'Quorum' || id === NO_LEASE;
+  return request !== undefined && !holdsOf(ongoing.view, { ...ongoing.seat, request }).some(objects);
 }
 
 /** Whether the node service is to restart this boot. The operation is in the store, so this outlasts the agent. */
@@ -120,7 +126,8 @@ export function isRestartDue(view: View, box: Box, boot: string): boolean {
   if (operation?.step !== 'restart' || !operation.service?.restarts || operation.service.boot !== boot)
     return false;
   const seat = seatOfBox(view, box);
-  return seat !== undefined && keepsQuorum(view, seat, operation);
+  const ongoing = seat && { view, seat, operation };
+  return ongoing !== undefined && mayRepeat(ongoing) && !hasJoinedSince(ongoing);
 }
 
 function hasStartedAnew({ view, seat, operation: { node, service } }: Context): boolean {
@@ -160,6 +167,10 @@ function awaitBoot(context: Context): Transition {
     return isInstall
       ? giveUp(context, `it came back from its disk: ${whyNotInstalled(context)}`)
       : goTo(view, operation, 'join');
+  // A Node has joined before the node service got its order.
+  const joined = !isWipe(request) && hasJoinedSince(context) && nodeToDrain(view, seat);
+  if (joined && service?.restarts && joined.bootId === service.boot)
+    return goTo(view, operation, 'drain', { node: joined });
   if (!node && !service && taken && !isInstall) {
     // Nothing may show that it is back, so the others wait for as long as a boot takes.
     const isBack = liveNodeOf(view, seat)?.ready === true || waitedMs(view, operation) >= BOOTING_MS;
@@ -169,13 +180,15 @@ function awaitBoot(context: Context): Transition {
 
   const { joinTimeout } = seat.active.plan.spec.install;
   const [waited, live] = [waitedMs(view, operation), node && liveNodeOf(view, seat)];
+  const isUntouched = waited >= STILL_UP_MS && hasSignOfLife(view, seat, operation);
+  if (isUntouched && !sentRequest(context)) return release(context);
   const hasBooted = netbootSince(context) !== undefined;
   const hasNotGoneDown = live
     ? live.ready && waited >= STILL_UP_MS
     : isInstall && waited >= joinTimeout && !hasBooted;
   const isLost = !taken && hasNotGoneDown && sent < MAX_SENT;
   if (isLost && isInstall && hasJoinedSince(context)) return release(context);
-  if (isLost && (isWipe(request) ? isInstall : keepsQuorum(view, seat, operation))) return send(context);
+  if (isLost && (isWipe(request) ? isInstall : mayRepeat(context))) return send(context);
   if (waited < joinTimeout) return { effect: { do: 'keep on' } };
   const isDown = !isWipe(request) && (node ?? service) && !hasSignOfLife(view, seat, operation);
   if (!taken) return giveUp(context, 'its power control did not confirm the restart', isDown);

@@ -1,5 +1,6 @@
 /** The steps of `pxelet retire` that follow its drain: the system is stopped or its disks are erased, and its entry goes. */
 import { describeDisk } from '../../api/hardware.ts';
+import { formatDuration } from '../../lib/units.ts';
 import { isServiceListening, mayYetReport, RETIRED, SILENCE_MS } from '../boxes/health.ts';
 import { nodeOf } from '../boxes/nodes.ts';
 import type { View } from '../boxes/view.ts';
@@ -7,7 +8,7 @@ import type { ReportedDisk } from '../installer/report.ts';
 import { isUpgrade, wipeOf } from '../requests/requests.ts';
 import type { System } from '../store/ledger.ts';
 import type { Wiping } from './decision.ts';
-import { type Context, hasJoinedSince, openRequest, release } from './operation.ts';
+import { type Context, giveUp, hasJoinedSince, openRequest, release } from './operation.ts';
 import { beginAt, type Transition, waitedMs } from './transition.ts';
 
 const METHODS = {
@@ -111,6 +112,11 @@ export function unlist(context: Context): Transition {
   if (wipe && !isUpgrade(wipe)) return release(context);
   const isLeaving = node && view.cluster === 'watched' && view.ledger.removals.get(node.uid);
   const isMember = isLeaving && view.ledger.nodes.get(node.name)?.member;
+  const { joinTimeout } = seat.active.plan.spec.install;
+  if (isMember && waitedMs(view, operation) >= joinTimeout) {
+    const remedy = `when the other servers are healthy, run "pxelet retire ${seat.box.machine}" again`;
+    return giveUp(context, `it is still an etcd member after ${formatDuration(joinTimeout)}: ${remedy}`);
+  }
   return isMember || mayNotHaveStopped(context)
     ? {}
     : { effect: { do: 'unlist', machine: seat.box.machine } };

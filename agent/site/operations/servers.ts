@@ -1,5 +1,5 @@
 /** What the site knows of its k3s servers: which there are, whether one can be spared, and how a new one joins. */
-import type { KnownNode } from '../../api/cluster.ts';
+import type { KnownNode, NodeRef } from '../../api/cluster.ts';
 import { isFinished, isTakenOut, liveNodeOf, mayRun } from '../boxes/health.ts';
 import { formerBoxes, seatsOf } from '../boxes/identity.ts';
 import { nodeOf, oldNodesOf } from '../boxes/nodes.ts';
@@ -8,7 +8,7 @@ import type { JoinFacts } from '../plan/render/facts.ts';
 import { wantsToFound } from '../plan/render/k3s.ts';
 import { minorOf } from '../plan/settings.ts';
 import { isRetirement, wipeOf } from '../requests/requests.ts';
-import type { System } from '../store/ledger.ts';
+import type { Ledger, System } from '../store/ledger.ts';
 
 const serverNodes = (view: View): KnownNode[] =>
   remembered(view, 'server nodes', () =>
@@ -80,6 +80,16 @@ const hasUnlistedServer = (view: View): boolean =>
   );
 
 const isHealthy = ({ ready, member }: KnownNode): boolean => ready && member !== 'ailing';
+
+export const isMember = (node: KnownNode | undefined): boolean => !!node?.member && node.member !== 'removed';
+
+/** Whether an old Node may be deleted now. A server that has failed since that was decided may leave etcd in need of it. */
+export function isDispensable({ nodes }: Ledger, { uid }: NodeRef): boolean {
+  const members = nodes.all().filter(isMember);
+  const others = members.filter((node) => node.uid !== uid);
+  const isWorking = others.length > 0 && members.some((node) => node.uid === uid && isHealthy(node));
+  return !isWorking || others.filter(isHealthy).length > others.length / 2;
+}
 
 /** What it means for the cluster if a machine goes down, or is wiped. */
 export type Standing =

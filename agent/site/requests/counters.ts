@@ -5,7 +5,7 @@ import { hasImage, hasSlots, hasSystem } from '../boxes/health.ts';
 import { boxOf, formerBoxes } from '../boxes/identity.ts';
 import type { ActiveMachine, Listed } from '../boxes/machine-index.ts';
 import { wantedSystem } from '../plan/settings.ts';
-import type { Box, Ledger, UpgradeRequest, WipeRequest } from '../store/ledger.ts';
+import type { Box, Ledger, RestartRequest, UpgradeRequest, WipeRequest } from '../store/ledger.ts';
 import { isWipe } from './requests.ts';
 
 export type Counted = Pick<MachineEntry, 'name' | 'macs' | 'reinstall'>;
@@ -63,6 +63,12 @@ export const isInEffect = (
 
 /** Whether the counter that asked for an install has been lowered since that began. */
 export const isTakenBack = ({ reinstall }: ActiveMachine, asked: number): boolean => reinstall < asked;
+
+/** The value of `restart` that a restart needs. One that renews certificates needs none. */
+export const counterOf = ({ restart, renews }: RestartRequest): number =>
+  renews === undefined ? restart : 0;
+
+export const asksForRestart = ({ entry }: Box, asked: number): boolean => (entry?.restart ?? 0) >= asked;
 
 /** Why an entry that looks like a request has none. */
 export function whyUnasked(

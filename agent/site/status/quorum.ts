@@ -1,13 +1,10 @@
 /** Tells a lost quorum from other reasons why k3s does not answer. k3s cannot say so itself. */
-import type { KnownNode } from '../../api/cluster.ts';
 import type { Concern } from '../../api/verdict.ts';
 import { listed } from '../../lib/words.ts';
 import { liveNodeOf } from '../boxes/health.ts';
 import type { View } from '../boxes/view.ts';
-import { serverSeats } from '../operations/servers.ts';
+import { isMember, serverSeats } from '../operations/servers.ts';
 import { isSilent } from '../operations/warnings.ts';
-
-const isMember = (node: KnownNode | undefined): boolean => !!node?.member && node.member !== 'removed';
 
 export function quorumConcerns(view: View): Concern[] {
   if (view.cluster !== 'away') return [];

@@ -184,6 +184,8 @@ export interface Operation {
   /** How often the box may have been told to restart, and whether its power control has taken the last of those. */
   sent: number;
   taken?: boolean;
+  /** The value of `restart` that it has used up by that. */
+  restart?: number;
   /** Why its power control did not take the request for a network boot. */
   noNetboot?: string;
   /** The boot that the node service was in, and whether it is the service that restarts the box. */
