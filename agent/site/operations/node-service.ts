@@ -7,7 +7,7 @@ import { boxesWith, boxOf, type Identity } from '../boxes/identity.ts';
 import { signFor } from '../installer/restart-unit.ts';
 import type { Box } from '../store/ledger.ts';
 import type { Core } from './core.ts';
-import { isRestartDue } from './restart-steps.ts';
+import { isCalledOff, isRestartDue } from './restart-steps.ts';
 import { deriveKeys, sameToken } from './tickets.ts';
 
 interface ServiceDriver {
@@ -46,8 +46,9 @@ export function createNodeServices(core: Core, siteKey: string): NodeServices {
 
   const journals: NodeServices['journals'] = new Map();
 
-  function takeCall({ id }: Box, boot: string): boolean {
-    const call = calls.get(id);
+  function takeCall(box: Box, boot: string): boolean {
+    if (isCalledOff(view, box)) calls.delete(box.id);
+    const call = calls.get(box.id);
     if (!call || view.runningMs > call.untilMs || (call.boot ??= boot) !== boot) return false;
     return (call.answered = true);
   }

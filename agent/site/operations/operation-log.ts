@@ -10,6 +10,7 @@ import { isRetirement } from '../requests/requests.ts';
 import type { Box, Operation } from '../store/ledger.ts';
 import type { Store } from '../store/store.ts';
 import type { Machines } from './machines.ts';
+import { isCalledOff } from './restart-steps.ts';
 import { failureOf } from './upgrades.ts';
 
 interface Source {
@@ -80,6 +81,12 @@ function retireProgress({ store }: Source, { entry, box, operation, now }: Subje
   };
 }
 
+/** A restart that is cancelled after it was sent takes place only if its order had arrived. */
+function isCancelled({ view }: Machines, { entry, box, operation }: Subject): boolean {
+  if (operation?.step === 'join' || operation?.taken) return false;
+  return operation?.step === 'restart' ? isCalledOff(view, box) : entry.outcome === 'Cancelled';
+}
+
 function restartProgress({ machines }: Source, subject: Subject): Progress | undefined {
   const { entry, box, isOpen, operation, now } = subject;
   const startedAt = entry.startedAt ?? (operation?.sent ? now : undefined);
@@ -87,6 +94,7 @@ function restartProgress({ machines }: Source, subject: Subject): Progress | und
   const isOwn = isOpen ? failureOf(machines.view, box) : failed?.attempt.startsWith(`${entry.counter}.`);
   if (entry.request === 'Upgrade' && isOwn) return { outcome: 'Failed', reason: failed?.reason, startedAt };
   if (!startedAt || operation?.halt) return undefined;
+  if (entry.request === 'Restart' && isCancelled(machines, subject)) return { outcome: 'Cancelled' };
   if (operation ?? isOpen) return { outcome: 'Running', startedAt };
   return entry.outcome === 'Failed' ? undefined : { outcome: 'Done' };
 }

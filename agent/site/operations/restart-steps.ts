@@ -120,14 +120,28 @@ export function mayRepeat(ongoing: Ongoing): boolean {
   return request !== undefined && !holdsOf(ongoing.view, { ...ongoing.seat, request }).some(objects);
 }
 
+/** The box's operation, if it has sent a restart and waits for that. */
+function restarting(view: View, box: Box): Ongoing | undefined {
+  const [seat, operation] = [seatOfBox(view, box), view.ledger.operations.get(box.id)];
+  return seat && operation?.step === 'restart' && operation.sent > 0 ? { view, seat, operation } : undefined;
+}
+
+export function isCalledOff(view: View, box: Box): boolean {
+  const ongoing = restarting(view, box);
+  return ongoing !== undefined && !sentRequest(ongoing);
+}
+
 /** Whether the node service is to restart this boot. The operation is in the store, so this outlasts the agent. */
 export function isRestartDue(view: View, box: Box, boot: string): boolean {
-  const operation = view.ledger.operations.get(box.id);
-  if (operation?.step !== 'restart' || !operation.service?.restarts || operation.service.boot !== boot)
-    return false;
-  const seat = seatOfBox(view, box);
-  const ongoing = seat && { view, seat, operation };
-  return ongoing !== undefined && mayRepeat(ongoing) && !hasJoinedSince(ongoing);
+  const ongoing = restarting(view, box);
+  const { service } = ongoing?.operation ?? {};
+  return (
+    !!ongoing &&
+    !!service?.restarts &&
+    service.boot === boot &&
+    mayRepeat(ongoing) &&
+    !hasJoinedSince(ongoing)
+  );
 }
 
 function hasStartedAnew({ view, seat, operation: { node, service } }: Context): boolean {
