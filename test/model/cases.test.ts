@@ -721,6 +721,7 @@ test('a retirement whose member cannot go halts, and ends when it is repeated', 
   ]);
   reboot(world, boxes[2]);
   site.run();
+  expect([boxes[0].state, world.cluster!.members.length]).toEqual(['running', 3]);
   retire(world, site.entry('a'), false);
   site.run();
   expect([site.entry('a'), boxes[0].state, world.cluster!.members.length]).toEqual([undefined, 'off', 2]);

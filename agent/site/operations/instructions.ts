@@ -8,7 +8,7 @@ import type { Box, UpgradeRequest } from '../store/ledger.ts';
 import type { Core } from './core.ts';
 import { pendingWipe } from './decision.ts';
 import { holdsOf, NO_LEASE } from './gate.ts';
-import { isRestartDue, mayRepeat } from './restart-steps.ts';
+import { isRestartDue, mayRepeat } from './orders.ts';
 import { standingOf } from './servers.ts';
 import { attemptOf, isOneWay, isStaged, isWanted } from './upgrades.ts';
 

@@ -7,7 +7,7 @@ import { boxesWith, boxOf, type Identity } from '../boxes/identity.ts';
 import { signFor } from '../installer/restart-unit.ts';
 import type { Box } from '../store/ledger.ts';
 import type { Core } from './core.ts';
-import { isCalledOff, isRestartDue } from './restart-steps.ts';
+import { isRestartDue, standingOrder } from './orders.ts';
 import { deriveKeys, sameToken } from './tickets.ts';
 
 interface ServiceDriver {
@@ -29,6 +29,15 @@ export interface NodeServices {
   driverOf(machine: Identity, usesInstaller: boolean): ServiceDriver | undefined;
 }
 
+/** A power driver's wish to restart a box. It is for one boot, so the node's next boot does not restart again. */
+interface Call {
+  boot?: string;
+  untilMs: number;
+  /** An operation has made it, and not a person, so it stands only for as long as that operation's order. */
+  isOrder: boolean;
+  answered?: boolean;
+}
+
 const QUESTION = /^restart\/([0-9a-f-]{36})\/([0-9a-f-]{36})\/([0-9a-f]{64})$/;
 const RECHECK_MS = 200;
 
@@ -41,15 +50,15 @@ async function until(isDone: () => boolean, signal: AbortSignal): Promise<void> 
 
 export function createNodeServices(core: Core, siteKey: string): NodeServices {
   const { view } = core;
-  /** By box. A call is for one boot, so the node's next boot does not restart again. */
-  const calls = new Map<string, { boot?: string; untilMs: number; answered?: boolean }>();
+  /** By box. */
+  const calls = new Map<string, Call>();
 
   const journals: NodeServices['journals'] = new Map();
 
   function takeCall(box: Box, boot: string): boolean {
-    if (isCalledOff(view, box)) calls.delete(box.id);
     const call = calls.get(box.id);
     if (!call || view.runningMs > call.untilMs || (call.boot ??= boot) !== boot) return false;
+    if (call.isOrder && !standingOrder(view, box)) return false;
     return (call.answered = true);
   }
 
@@ -99,7 +108,8 @@ export function createNodeServices(core: Core, siteKey: string): NodeServices {
         async cycle(signal) {
           // It stands for a while after its first answer, which may be lost.
           const boot = isListening(machine) ? view.signsOf(box).service?.boot : undefined;
-          calls.set(box.id, { boot, untilMs: view.runningMs + 2 * SILENCE_MS });
+          const isOrder = standingOrder(view, box) !== undefined;
+          calls.set(box.id, { boot, isOrder, untilMs: view.runningMs + 2 * SILENCE_MS });
           await until(() => calls.get(box.id)?.answered === true, signal);
         },
       };

@@ -10,7 +10,6 @@ import { isRetirement } from '../requests/requests.ts';
 import type { Box, Operation } from '../store/ledger.ts';
 import type { Store } from '../store/store.ts';
 import type { Machines } from './machines.ts';
-import { isCalledOff } from './restart-steps.ts';
 import { failureOf } from './upgrades.ts';
 
 interface Source {
@@ -81,12 +80,6 @@ function retireProgress({ store }: Source, { entry, box, operation, now }: Subje
   };
 }
 
-/** A restart that is cancelled after it was sent takes place only if its order had arrived. */
-function isCancelled({ view }: Machines, { entry, box, operation }: Subject): boolean {
-  if (operation?.step === 'join' || operation?.taken) return false;
-  return operation?.step === 'restart' ? isCalledOff(view, box) : entry.outcome === 'Cancelled';
-}
-
 function restartProgress({ machines }: Source, subject: Subject): Progress | undefined {
   const { entry, box, isOpen, operation, now } = subject;
   const startedAt = entry.startedAt ?? (operation?.sent ? now : undefined);
@@ -94,7 +87,9 @@ function restartProgress({ machines }: Source, subject: Subject): Progress | und
   const isOwn = isOpen ? failureOf(machines.view, box) : failed?.attempt.startsWith(`${entry.counter}.`);
   if (entry.request === 'Upgrade' && isOwn) return { outcome: 'Failed', reason: failed?.reason, startedAt };
   if (!startedAt || operation?.halt) return undefined;
-  if (entry.request === 'Restart' && isCancelled(machines, subject)) return { outcome: 'Cancelled' };
+  const isCalledOff = operation ? operation.isCalledOff && !operation.taken : entry.outcome === 'Cancelled';
+  if (isCalledOff)
+    return { outcome: 'Cancelled', reason: 'its order had been sent, and may have arrived', startedAt };
   if (operation ?? isOpen) return { outcome: 'Running', startedAt };
   return entry.outcome === 'Failed' ? undefined : { outcome: 'Done' };
 }

@@ -2,20 +2,19 @@
  * The steps of a restart, and the table of all steps. Each is committed before its effect is
  * carried out, so the agent may die at any point and go on from the store.
  */
-import type { Hold } from '../../api/machine.ts';
 import { formatDuration } from '../../lib/units.ts';
 import { isAwaited, isInService, isServiceListening, liveNodeOf } from '../boxes/health.ts';
-import { seatOfBox } from '../boxes/identity.ts';
 import type { Seat, View } from '../boxes/view.ts';
-import { asksForRestart, counterOf } from '../requests/counters.ts';
+import { counterOf } from '../requests/counters.ts';
 import { isWipe, restartOf, wipeOf } from '../requests/requests.ts';
 import { type Box, type Operation, type Request, requestsOf } from '../store/ledger.ts';
 import { decide, DRAIN, FAILOVER_MS, leavesFirst } from './decision.ts';
 import { BOOTING_MS, nodeToDrain } from './due.ts';
-import { type Finding, holdsOf, NO_LEASE } from './gate.ts';
+import type { Finding } from './gate.ts';
 import { isLifted } from './holds.ts';
 import { OWN_RESTART, ownHaltId } from './turns.ts';
-import { type Context, giveUp, hasJoinedSince, type Ongoing, openRequest, release } from './operation.ts';
+import { type Context, giveUp, hasJoinedSince, openRequest, release } from './operation.ts';
+import { mayRepeat, sentRequest } from './orders.ts';
 import { erase, stop, unlist } from './retire-steps.ts';
 import { memberToRemove } from './servers.ts';
 import { type Event, goTo, halt, requestIds, type Transition, waitedMs } from './transition.ts';
@@ -36,7 +35,8 @@ export function stopAt(view: View, box: Box, operation: Operation | undefined, f
 function drain(context: Context): Transition {
   const { view, seat, operation, event } = context;
   const request = operation.sent > 0 ? sentRequest(context) : openRequest(context);
-  if (!request) return release(context);
+  // An order that has been sent may yet take the box down.
+  if (!request) return operation.sent > 0 ? goTo(view, operation, 'restart') : release(context);
   const { node } = operation;
   const { timeout, force } = seat.active.plan.spec.install.drain;
   const staying = event.is === 'drained' ? event.staying : undefined;
@@ -105,45 +105,6 @@ function send(context: Context): Transition {
   };
 }
 
-/** What still asks for a restart that has been sent. A restart's own request ends then, so its counter tells. */
-function sentRequest({ view, seat, operation }: Ongoing): Request | undefined {
-  const { request, box, machine, restart } = operation;
-  const isAsked = restart === undefined ? !isWipe(request) : asksForRestart(seat.box, restart);
-  const standIn = { ...request, kind: 'Restart', box, machine, restart: 0 } as const;
-  return view.ledger.requests.get(request.id) ?? (isAsked ? standIn : undefined);
-}
-
-/** An order that has not arrived is not repeated if it is cancelled, another server has gone down or the Lease is lost. */
-export function mayRepeat(ongoing: Ongoing): boolean {
-  const request = sentRequest(ongoing);
-  const objects = ({ rule, id }: Hold): boolean => rule === 'Quorum' || id === NO_LEASE;
-  return request !== undefined && !holdsOf(ongoing.view, { ...ongoing.seat, request }).some(objects);
-}
-
-/** The box's operation, if it has sent a restart and waits for that. */
-function restarting(view: View, box: Box): Ongoing | undefined {
-  const [seat, operation] = [seatOfBox(view, box), view.ledger.operations.get(box.id)];
-  return seat && operation?.step === 'restart' && operation.sent > 0 ? { view, seat, operation } : undefined;
-}
-
-export function isCalledOff(view: View, box: Box): boolean {
-  const ongoing = restarting(view, box);
-  return ongoing !== undefined && !sentRequest(ongoing);
-}
-
-/** Whether the node service is to restart this boot. The operation is in the store, so this outlasts the agent. */
-export function isRestartDue(view: View, box: Box, boot: string): boolean {
-  const ongoing = restarting(view, box);
-  const { service } = ongoing?.operation ?? {};
-  return (
-    !!ongoing &&
-    !!service?.restarts &&
-    service.boot === boot &&
-    mayRepeat(ongoing) &&
-    !hasJoinedSince(ongoing)
-  );
-}
-
 function hasStartedAnew({ view, seat, operation: { node, service } }: Context): boolean {
   const live = liveNodeOf(view, seat);
   if (node && live) return live.uid !== node.uid || live.bootId !== node.bootId;
@@ -181,8 +142,11 @@ function awaitBoot(context: Context): Transition {
     return isInstall
       ? giveUp(context, `it came back from its disk: ${whyNotInstalled(context)}`)
       : goTo(view, operation, 'join');
+  if (!operation.isCalledOff && !sentRequest(context))
+    return { operation: { ...operation, isCalledOff: true } };
   // A Node has joined before the node service got its order.
-  const joined = !isWipe(request) && hasJoinedSince(context) && nodeToDrain(view, seat);
+  const joined =
+    !isWipe(request) && !operation.isCalledOff && hasJoinedSince(context) && nodeToDrain(view, seat);
   if (joined && service?.restarts && joined.bootId === service.boot)
     return goTo(view, operation, 'drain', { node: joined });
   if (!node && !service && taken && !isInstall) {
@@ -194,8 +158,8 @@ function awaitBoot(context: Context): Transition {
 
   const { joinTimeout } = seat.active.plan.spec.install;
   const [waited, live] = [waitedMs(view, operation), node && liveNodeOf(view, seat)];
-  const isUntouched = waited >= STILL_UP_MS && hasSignOfLife(view, seat, operation);
-  if (isUntouched && !sentRequest(context)) return release(context);
+  if (operation.isCalledOff && waited >= STILL_UP_MS && hasSignOfLife(view, seat, operation))
+    return release(context);
   const hasBooted = netbootSince(context) !== undefined;
   const hasNotGoneDown = live
     ? live.ready && waited >= STILL_UP_MS

@@ -1,6 +1,5 @@
 /** The steps of `pxelet retire` that follow its drain: the system is stopped or its disks are erased, and its entry goes. */
 import { describeDisk } from '../../api/hardware.ts';
-import { formatDuration } from '../../lib/units.ts';
 import { isServiceListening, mayYetReport, RETIRED, SILENCE_MS } from '../boxes/health.ts';
 import { nodeOf } from '../boxes/nodes.ts';
 import type { View } from '../boxes/view.ts';
@@ -9,6 +8,7 @@ import { isUpgrade, wipeOf } from '../requests/requests.ts';
 import type { System } from '../store/ledger.ts';
 import type { Wiping } from './decision.ts';
 import { type Context, giveUp, hasJoinedSince, openRequest, release } from './operation.ts';
+import { isDispensable } from './servers.ts';
 import { beginAt, type Transition, waitedMs } from './transition.ts';
 
 const METHODS = {
@@ -112,10 +112,14 @@ export function unlist(context: Context): Transition {
   if (wipe && !isUpgrade(wipe)) return release(context);
   const isLeaving = node && view.cluster === 'watched' && view.ledger.removals.get(node.uid);
   const isMember = isLeaving && view.ledger.nodes.get(node.name)?.member;
-  const { joinTimeout } = seat.active.plan.spec.install;
-  if (isMember && waitedMs(view, operation) >= joinTimeout) {
+  const isLate = waitedMs(view, operation) >= seat.active.plan.spec.install.joinTimeout;
+  if (isMember && isLate && !isDispensable(view.ledger, node)) {
     const remedy = `when the other servers are healthy, run "pxelet retire ${seat.box.machine}" again`;
-    return giveUp(context, `it is still an etcd member after ${formatDuration(joinTimeout)}: ${remedy}`);
+    return {
+      ...giveUp(context, `etcd would lose its quorum without it: ${remedy}`),
+      box: { ...seat.box, node },
+      spares: node,
+    };
   }
   return isMember || mayNotHaveStopped(context)
     ? {}

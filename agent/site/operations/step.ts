@@ -112,7 +112,7 @@ function restoreMarks(view: View, box: Box): Transition {
 
 /** Writes a transition. Call it within a commit. */
 export function record(ledger: Ledger, { id }: Box, transition: Transition): void {
-  const { box, former, operation, request, ends, removes } = transition;
+  const { box, former, operation, request, ends, removes, spares } = transition;
   if (box) ledger.boxes.put(box);
   if (former) ledger.boxes.put(former);
   if (operation) ledger.operations.put(operation);
@@ -124,4 +124,5 @@ export function record(ledger: Ledger, { id }: Box, transition: Transition): voi
     endRequest(ledger, done);
   }
   for (const node of removes ?? []) ledger.removals.put(node);
+  if (spares) ledger.removals.delete(spares.uid);
 }

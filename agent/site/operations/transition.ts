@@ -90,6 +90,8 @@ export interface Transition {
   ends?: Request[];
   /** The Nodes to delete. */
   removes?: NodeRef[];
+  /** The box's Node, which is not to be deleted after all. */
+  spares?: NodeRef;
   note?: [kind: StepKind, message: string];
   /** To be carried out once the rest is committed. */
   effect?: Effect;

@@ -186,6 +186,8 @@ export interface Operation {
   taken?: boolean;
   /** The value of `restart` that it has used up by that. */
   restart?: number;
+  /** Its request was cancelled after that, so the order is not repeated. */
+  isCalledOff?: boolean;
   /** Why its power control did not take the request for a network boot. */
   noNetboot?: string;
   /** The boot that the node service was in, and whether it is the service that restarts the box. */

@@ -102,22 +102,6 @@ test('an upgrade that gives way to a reinstall does not claim that the machine h
   ]);
 });
 
-test('a restart that is cancelled before its order arrives is not logged as done', async () => {
-  const site = await loggingStore();
-  const { store } = site.site();
-  site.runPower();
-  await site.ask().restart(['node-1']);
-  await eventually(() => expect(store.operations.all()).toMatchObject([{ step: 'restart', sent: 1 }]));
-  await site.change({ machines: [machine(1)] });
-  expect(await site.service(1).next()).not.toBe('reboot');
-  await eventually(async () => {
-    site.pass(20_000);
-    await site.service(1).next();
-    expect(store.operations.all()).toEqual([]);
-  });
-  expect(told(site)).toEqual(['Restart Cancelled']);
-});
-
 test('restarts do not push a wipe out of the log', async () => {
   const site = await loggingStore({ install: { window: { start: '0 0 29 2 *', duration: '1m' } } });
   await site.ask().reinstall('node-1');
