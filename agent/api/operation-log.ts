@@ -37,7 +37,10 @@ const loggedOperation = z.object({
   outcome: z
     .enum(['Waiting', 'Running', 'Done', 'Failed', 'Cancelled'])
     .describe('The state of the operation.'),
-  reason: z.string().optional().describe('Why it failed or was not needed, or how a retirement left the disks.'),
+  reason: z
+    .string()
+    .optional()
+    .describe('Why it failed or was not needed, or how a retirement left the disks.'),
 });
 export type LoggedOperation = z.output<typeof loggedOperation>;
 
