@@ -26,10 +26,11 @@ export function mayRepeat(ongoing: Ongoing): boolean {
 
 /** The box's operation, if it has ordered the node service to restart, and that order still stands. */
 export function standingOrder(view: View, box: Box): Ongoing | undefined {
-  const [seat, operation] = [seatOfBox(view, box), view.ledger.operations.get(box.id)];
-  if (!seat || operation?.step !== 'restart' || !operation.service?.restarts) return undefined;
-  const ongoing = { view, seat, operation };
-  return sentRequest(ongoing) && !hasJoinedSince(ongoing) ? ongoing : undefined;
+  const operation = view.ledger.operations.get(box.id);
+  if (operation?.step !== 'restart' || !operation.service?.restarts) return undefined;
+  const seat = seatOfBox(view, box);
+  const ongoing = seat && { view, seat, operation };
+  return ongoing && sentRequest(ongoing) && !hasJoinedSince(ongoing) ? ongoing : undefined;
 }
 
 /** Whether the node service is to restart this boot. The operation is in the store, so this outlasts the agent. */

@@ -111,9 +111,9 @@ export function unlist(context: Context): Transition {
   const wipe = wipeOf(view.ledger, seat.box);
   if (wipe && !isUpgrade(wipe)) return release(context);
   const isLeaving = node && view.cluster === 'watched' && view.ledger.removals.get(node.uid);
-  const isMember = isLeaving && view.ledger.nodes.get(node.name)?.member;
+  const awaitsRemoval = isLeaving && view.ledger.nodes.get(node.name)?.member;
   const isLate = waitedMs(view, operation) >= seat.active.plan.spec.install.joinTimeout;
-  if (isMember && isLate && !isDispensable(view.ledger, node)) {
+  if (awaitsRemoval && isLate && !isDispensable(view.ledger, node)) {
     const remedy = `when the other servers are healthy, run "pxelet retire ${seat.box.machine}" again`;
     return {
       ...giveUp(context, `etcd would lose its quorum without it: ${remedy}`),
@@ -121,7 +121,7 @@ export function unlist(context: Context): Transition {
       spares: node,
     };
   }
-  return isMember || mayNotHaveStopped(context)
+  return awaitsRemoval || mayNotHaveStopped(context)
     ? {}
     : { effect: { do: 'unlist', machine: seat.box.machine } };
 }

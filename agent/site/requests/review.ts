@@ -11,7 +11,7 @@ import { boxOf, formerBoxes, matchEntries, newId } from '../boxes/identity.ts';
 import type { Listed, MachineIndex } from '../boxes/machine-index.ts';
 import { bindNodes, hostOf } from '../boxes/nodes.ts';
 import type { Box, Ledger, Request, SeenEntry, UpgradeRequest, WipeRequest } from '../store/ledger.ts';
-import { type Counted, isUpgraded, usedUp, worksInPlace } from './counters.ts';
+import { type Counted, counterOf, isUpgraded, usedUp, worksInPlace } from './counters.ts';
 import {
   type Asker,
   boxFor,
@@ -148,8 +148,7 @@ function followed(
       return { id, by, at, upgrade, inherited, command, kind: 'Upgrade', box: box.id, machine: entry.name };
   }
   if (!isWipe(request)) {
-    const needsNoCounter = request.kind === 'Upgrade' || request.renews !== undefined;
-    const isAsked = entry && (needsNoCounter || entry.restart >= request.restart);
+    const isAsked = entry && (request.kind === 'Upgrade' || entry.restart >= counterOf(request));
     if (isAsked) return { ...request, machine: entry.name };
     return entry || !listed.has(request.machine) ? undecided : undefined;
   }
